@@ -1,0 +1,1 @@
+//! Turns kernel source into code objects.
