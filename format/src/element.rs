@@ -34,6 +34,15 @@ pub enum ElementType {
 }
 
 impl ElementType {
+    /// The bytes of a dense tensor of this shape, or `None` if they overflow.
+    pub fn bytes(self, shape: &[usize]) -> Option<usize> {
+        if shape.contains(&0) {
+            return Some(0);
+        }
+        let bits = shape.iter().try_fold(self.bits(), |bits, &size| bits.checked_mul(size))?;
+        Some(bits.div_ceil(8))
+    }
+
     /// The width of one element.
     pub const fn bits(self) -> usize {
         match self {

@@ -1,13 +1,32 @@
 //! The bundle format. SPEC.md describes it byte by byte.
+//!
+//! The stored bytes are stable. These Rust types mirror them for the compiler and the loader;
+//! an application uses `migx-loader` instead.
 
+mod digest;
 mod element;
+mod encoding;
+mod error;
 mod expression;
+mod header;
 mod program;
+mod provenance;
+mod reader;
 mod signature;
+mod sizes;
 mod target;
+mod validate;
+mod writer;
 
+pub use digest::Digest;
 pub use element::ElementType;
-pub use expression::{Expression, ExpressionId, Operator, SymbolId};
+pub use error::{Error, ParseError};
+pub use expression::{Expression, ExpressionId, Operator, SymbolId, describe};
+pub use header::{FORMAT_VERSION, Section, SectionKind};
 pub use program::*;
+pub use provenance::Provenance;
+pub use reader::Contents;
 pub use signature::*;
+pub use sizes::{Overflow, Sizes};
 pub use target::{CpuLevel, Target};
+pub use writer::{WEIGHT_ALIGNMENT, Writer};

@@ -6,11 +6,21 @@ use bincode::{Decode, Encode};
 pub type BufferId = u32;
 pub type KernelId = u32;
 
+/// How many `If` and `Loop` steps may enclose a step.
+pub const MOST_NESTING: usize = 128;
+
 /// A run of bytes within a section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Span {
     pub offset: u64,
     pub length: u64,
+}
+
+impl Span {
+    /// The bytes of a validated span.
+    pub fn range(self) -> std::ops::Range<usize> {
+        self.offset as usize..(self.offset + self.length) as usize
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -51,7 +61,8 @@ pub enum Buffer {
     Counters(u64),
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+// A new variant also needs its arm in `encoding::decode_step`.
+#[derive(Clone, Debug, PartialEq, Encode)]
 pub enum Step {
     Allocate {
         buffer: BufferId,
@@ -177,4 +188,14 @@ pub struct ListedCode {
     /// One for each size macro.
     pub sizes: Vec<i64>,
     pub code: Span,
+}
+
+impl Kernel {
+    /// The source with its size macros defined, one size for each. The compiler and the loader
+    /// both finish through this, so the same sizes give the same code object.
+    pub fn finished_source(macros: &[SizeMacro], sizes: &[i64], source: &str) -> String {
+        let defines = macros.iter().zip(sizes);
+        let defines = defines.map(|(item, size)| format!("#define {} ({size}LL)\n", item.name));
+        defines.chain([source.to_owned()]).collect()
+    }
 }

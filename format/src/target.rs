@@ -1,6 +1,8 @@
 //! The machines that a program can be built for.
 
+use crate::ParseError;
 use bincode::{Decode, Encode};
+use std::fmt;
 
 /// What a program's code runs on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -21,4 +23,83 @@ pub enum CpuLevel {
     X86V4,
     X86V4Vnni,
     Aarch64,
+}
+
+impl CpuLevel {
+    pub const ALL: [Self; 6] =
+        [Self::X86V2, Self::X86V3, Self::X86V3Vnni, Self::X86V4, Self::X86V4Vnni, Self::Aarch64];
+
+    /// What follows `cpu:` in a target's name.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::X86V2 => "x86-64-v2",
+            Self::X86V3 => "x86-64-v3",
+            Self::X86V3Vnni => "x86-64-v3+vnni",
+            Self::X86V4 => "x86-64-v4",
+            Self::X86V4Vnni => "x86-64-v4+vnni",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+}
+
+impl Target {
+    pub const fn is_cpu(&self) -> bool {
+        matches!(self, Self::Cpu(_))
+    }
+
+    /// Arm code finds its constants by page number, so it must keep its place within a page.
+    pub(crate) fn code_alignment(&self) -> u64 {
+        if *self == Self::Cpu(CpuLevel::Aarch64) { 4096 } else { 64 }
+    }
+}
+
+/// Whether text has the form of an AMD chip's name, and so is safe to give to a tool.
+pub(crate) fn is_chip_name(name: &str) -> bool {
+    name.strip_prefix("gfx").is_some_and(|number| {
+        (3..=4).contains(&number.len())
+            && number.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+    })
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&match self {
+            Self::Cpu(level) => format!("cpu:{}", level.name()),
+            Self::Cuda(capability) => format!("cuda:sm_{capability}"),
+            Self::Hip(chip) => format!("hip:{chip}"),
+        })
+    }
+}
+
+/// Parses one exact target. A bare `cpu` stands for several, so it is not one.
+impl std::str::FromStr for Target {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (target, expected) = match text.split_once(':').unwrap_or((text, "")) {
+            ("cpu", name) => (
+                CpuLevel::ALL.into_iter().find(|level| level.name() == name).map(Self::Cpu),
+                "cpu:x86-64-v2, cpu:x86-64-v3[+vnni], cpu:x86-64-v4[+vnni] or cpu:aarch64",
+            ),
+            ("cuda", name) => (
+                parse_capability(name).map(Self::Cuda),
+                "a compute capability, such as cuda:sm_80 or cuda:sm_90",
+            ),
+            ("hip", name) => {
+                // Tools print `gfx942:sramecc+:xnack-`; code without features suits any setting.
+                let chip = name.split(':').next().filter(|chip| is_chip_name(chip));
+                let expected = "a chip, such as hip:gfx942 or hip:gfx1100";
+                (chip.map(|chip| Self::Hip(chip.into())), expected)
+            }
+            _ => (None, "a name such as cpu, cpu:x86-64-v3, cuda:sm_90 or hip:gfx942"),
+        };
+        target.ok_or_else(|| ParseError(format!("unknown target {text:?}; expected {expected}")))
+    }
+}
+
+fn parse_capability(name: &str) -> Option<u32> {
+    let number = name.strip_prefix("sm_")?;
+    let number = if number == "90a" { "90" } else { number };
+    let plain = (2..=3).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_digit());
+    number.parse().ok().filter(|_| plain)
 }
