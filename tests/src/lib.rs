@@ -1,1 +1,24 @@
-//! Support for the end-to-end tests.
+//! The harness of the end-to-end tests in `suite/`. docs/testing.md describes it.
+
+mod built;
+mod command;
+mod compare;
+mod device;
+mod folder;
+mod model;
+mod tensor;
+pub mod tools;
+
+pub use built::{Built, Ran, load_outputs, save_inputs};
+pub use command::{CommandExt, Outcome, migx_aot, run};
+pub use compare::{Tolerance, assert_close, difference};
+pub use device::Device;
+pub use folder::Folder;
+pub use model::{Attribute, Model, Node, Value};
+pub use tensor::{Element, Tensor, onnx_type};
+
+/// All that a test module needs.
+pub mod prelude {
+    pub use crate::*;
+    pub use migx_format::ElementType::{self, *};
+}

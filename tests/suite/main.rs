@@ -1,0 +1,3 @@
+//! The end-to-end tests, a module for each topic. They share one program, as linking is slow.
+
+mod basics;
