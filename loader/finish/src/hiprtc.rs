@@ -1,0 +1,123 @@
+//! AMD code from hiprtc.
+
+use crate::job::Limits;
+use crate::rtc::{Product, Rtc};
+use crate::toolchain::Compiler;
+use crate::{Code, Error, Job};
+use migx_libraries::{Kind, Library, Search};
+use std::ffi::{CStr, c_char, c_int};
+use std::path::Path;
+
+/// Version 5 loads on every runtime from ROCm 5.5 on. A random unit id would change the bytes.
+pub(crate) const CODE_OBJECT_FLAGS: &[&str] = &["-mcode-object-version=5", "-fuse-cuid=none"];
+
+/// Kernels need no header, and parsing hiprtc's takes longer than compiling them.
+const NO_HEADER_FLAGS: &[&str] = &["--hiprtc-no-builtin-header", "-nogpuinc"];
+
+/// hiprtc takes further options from these, and offers no way to ignore them.
+const OPTION_VARIABLES: &[&str] =
+    &["HIPRTC_COMPILE_OPTIONS_APPEND", "AMD_COMGR_DRIVER_OPTIONS_APPEND"];
+
+/// Puts the version of the clang inside hiprtc into a code object. Its interface does not tell.
+const PROBE: &str = include_str!("probe.hip");
+
+pub(crate) struct Hiprtc {
+    library: Library,
+    rtc: Rtc,
+    code: Product,
+    architecture: String,
+    without_header: bool,
+    identity: String,
+}
+
+/// hiprtc crashes the process on a chip that it does not know, so its back end is asked first.
+fn check_chip(library: &Library, chip: &str) -> Result<(), String> {
+    type Count = unsafe extern "C" fn(*mut usize) -> c_int;
+    type Name = unsafe extern "C" fn(usize, *mut *const c_char) -> c_int;
+    // SAFETY: amd_comgr.h declares them so.
+    let functions = unsafe {
+        let count = library.companion_function::<Count>(c"amd_comgr_get_isa_count");
+        count.zip(library.companion_function::<Name>(c"amd_comgr_get_isa_name"))
+    };
+    let (get_count, get_name) =
+        functions.ok_or("its folder has no amd_comgr library to say which chips it knows")?;
+    let mut count = 0;
+    // SAFETY: the pointer is valid.
+    unsafe { get_count(&mut count) };
+    let wanted = format!("amdgcn-amd-amdhsa--{chip}");
+    let known = (0..count).any(|index| {
+        let mut name = std::ptr::null();
+        // SAFETY: the index is in range, and on success the name is a static C string.
+        unsafe {
+            get_name(index, &mut name) == 0 && CStr::from_ptr(name).to_bytes() == wanted.as_bytes()
+        }
+    });
+    if known { Ok(()) } else { Err(format!("this version does not know {chip}")) }
+}
+
+impl Hiprtc {
+    pub(crate) fn find(chip: &str, search: &Search) -> Result<Self, Error> {
+        let accept = |library: &Library| {
+            let rtc = Rtc::load(library, "hiprtc", "hiprtc")?;
+            check_chip(library, chip)?;
+            Ok((rtc, Product::load(library, "hiprtc", "Code")?))
+        };
+        let (library, (rtc, code)) = Library::open(Kind::Hiprtc, search, accept)
+            .map_err(|error| Error::Missing(error.to_string()))?;
+        let architecture = format!("--offload-arch={chip}");
+        let mut hiprtc = Self {
+            library,
+            rtc,
+            code,
+            architecture,
+            without_header: true,
+            identity: String::new(),
+        };
+        hiprtc.identity = match hiprtc.probe() {
+            Err(Error::Failed { .. }) => {
+                hiprtc.without_header = false;
+                hiprtc.probe()?
+            }
+            result => result?,
+        };
+        Ok(hiprtc)
+    }
+
+    fn probe(&self) -> Result<String, Error> {
+        let code = self.rtc.compile(PROBE, &self.flags(), vec![self.code], Limits::PROBE)?.concat();
+        let text = String::from_utf8_lossy(&code);
+        let version =
+            text.split_once("migx-version ").and_then(|(_, rest)| rest.split('\0').next());
+        let mut identity = format!("hiprtc {}", version.unwrap_or("of unknown version").trim());
+        for variable in OPTION_VARIABLES {
+            if let Some(options) = std::env::var_os(variable).filter(|it| !it.is_empty()) {
+                identity += &format!(" {}", options.to_string_lossy());
+            }
+        }
+        Ok(identity)
+    }
+}
+
+impl Compiler for Hiprtc {
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn path(&self) -> &Path {
+        self.library.path()
+    }
+
+    fn library(&self) -> Option<&Library> {
+        Some(&self.library)
+    }
+
+    fn flags(&self) -> Vec<&str> {
+        let header = if self.without_header { NO_HEADER_FLAGS } else { &[] };
+        [&[self.architecture.as_str()], CODE_OBJECT_FLAGS, header].concat()
+    }
+
+    fn compile(&self, job: &Job, arguments: &[&str]) -> Result<Code, Error> {
+        let outputs = self.rtc.compile(job.source, arguments, vec![self.code], job.limits)?;
+        Ok(Code::native(outputs.concat()))
+    }
+}

@@ -1,0 +1,143 @@
+//! The compiler that serves a target on this machine.
+
+use crate::cc::Cc;
+use crate::hip_clang::{self, HipClang};
+use crate::hiprtc::Hiprtc;
+use crate::nvrtc::Nvrtc;
+use crate::{Code, Error, Job, Key};
+use migx_format::Target;
+use migx_libraries::{Kind, Library, Search};
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub(crate) trait Compiler: Send + Sync {
+    fn identity(&self) -> &str;
+
+    fn path(&self) -> &Path;
+
+    fn library(&self) -> Option<&Library> {
+        None
+    }
+
+    fn least_driver(&self) -> u32 {
+        0
+    }
+
+    /// The options that name the chip, and those that only this compiler knows.
+    fn flags(&self) -> Vec<&str>;
+
+    /// `arguments` are the flags followed by the job's options.
+    fn compile(&self, job: &Job, arguments: &[&str]) -> Result<Code, Error>;
+}
+
+/// A compiler for one target. It is cheap to clone, and compiles on many threads at once.
+#[derive(Clone)]
+pub struct Toolchain {
+    target: Target,
+    compiler: Arc<dyn Compiler>,
+}
+
+/// Libraries are never unloaded, so each is looked for and probed once in a process.
+static LIBRARIES: Mutex<Vec<(Search, Toolchain)>> = Mutex::new(Vec::new());
+
+impl Toolchain {
+    /// Finds the compiler and asks its version. No device is needed or touched.
+    pub fn find(target: &Target, search: &Search) -> Result<Self, Error> {
+        let libraries = || LIBRARIES.lock().unwrap_or_else(PoisonError::into_inner);
+        let same =
+            |(earlier, found): &&(Search, Self)| earlier == search && found.target == *target;
+        if let Some((_, toolchain)) = libraries().iter().find(same) {
+            return Ok(toolchain.clone());
+        }
+        let compiler: Arc<dyn Compiler> = match target {
+            Target::Cpu(_) if search.forbid_processes => {
+                return Err(Error::Missing(
+                    "CPU kernels are compiled by a `cc` process, which the application has not \
+                     allowed"
+                        .to_owned(),
+                ));
+            }
+            Target::Cpu(level) => Arc::new(Cc::find(*level)?),
+            Target::Cuda(capability) => Arc::new(Nvrtc::find(*capability, search)?),
+            Target::Hip(chip) => find_for_hip(chip, search)?,
+        };
+        let toolchain = Self { target: target.clone(), compiler };
+        if toolchain.library().is_some() {
+            libraries().push((search.clone(), toolchain.clone()));
+        }
+        Ok(toolchain)
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The tool's name and exact version, such as `NVRTC 13.0.88`. It holds no path, so it is
+    /// the same on every machine that has the tool.
+    pub fn identity(&self) -> &str {
+        self.compiler.identity()
+    }
+
+    /// The program or library.
+    pub fn path(&self) -> &Path {
+        self.compiler.path()
+    }
+
+    /// How the compiler was found, if it is a library.
+    pub fn library(&self) -> Option<&Library> {
+        self.compiler.library()
+    }
+
+    /// The least driver version that loads its code, as the driver reports it; 0 for any.
+    pub fn least_driver(&self) -> u32 {
+        self.compiler.least_driver()
+    }
+
+    /// A hash of all that decides the result of a job.
+    pub fn key(&self, job: &Job) -> Key {
+        let Job { entry, source, options, limits: _ } = job;
+        // The flags name the target.
+        let head = [env!("CARGO_PKG_VERSION"), self.identity(), entry, source];
+        Key::of(head.into_iter().chain(self.arguments(options)).map(str::as_bytes))
+    }
+
+    /// The same job and tool give the same bytes.
+    pub fn compile(&self, job: &Job) -> Result<Code, Error> {
+        self.compiler.compile(job, &self.arguments(job.options))
+    }
+
+    fn arguments<'a>(&'a self, options: &'a [String]) -> Vec<&'a str> {
+        let mut arguments = self.compiler.flags();
+        arguments.extend(options.iter().map(String::as_str));
+        arguments
+    }
+}
+
+impl fmt::Debug for Toolchain {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} at {}", self.identity(), self.path().display())
+    }
+}
+
+/// The tool that a variable names, else hiprtc, else clang.
+fn find_for_hip(chip: &str, search: &Search) -> Result<Arc<dyn Compiler>, Error> {
+    let number = chip.strip_prefix("gfx").unwrap_or_default();
+    if !(3..=4).contains(&number.len()) || !number.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return Err(Error::Missing(format!(
+            "{chip:?} is no AMD chip; expected a name like gfx942"
+        )));
+    }
+    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    let clang = || Ok(Arc::new(HipClang::find(chip, search)?) as Arc<dyn Compiler>);
+    if is_set(hip_clang::VARIABLE) && !search.forbid_processes {
+        return clang();
+    }
+    match Hiprtc::find(chip, search) {
+        Ok(hiprtc) => Ok(Arc::new(hiprtc)),
+        Err(error) if search.forbid_processes || is_set(Kind::Hiprtc.variable()) => Err(error),
+        Err(first) => {
+            clang().map_err(|second: Error| Error::Missing(format!("{first}. Also, {second}")))
+        }
+    }
+}
