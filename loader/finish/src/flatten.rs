@@ -152,7 +152,9 @@ fn relocate(machine: u16, kind: u32, word: u32, position: i64, target: i64) -> R
         (elf::EM_AARCH64, elf::R_AARCH64_LDST64_ABS_LO12_NC) => within_page(3),
         (elf::EM_AARCH64, elf::R_AARCH64_LDST128_ABS_LO12_NC) => within_page(4),
         _ => {
-            return Err(format!("the kernel has a relocation of type {kind}, which needs a linker"));
+            return Err(format!(
+                "the kernel has a relocation of type {kind}, which needs a linker"
+            ));
         }
     })
 }

@@ -16,7 +16,9 @@ pub use places::{Origin, installation_roots};
 use places::Place;
 use std::ffi::{CStr, c_void};
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// An application's say in where libraries and compilers come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,14 +67,17 @@ impl fmt::Display for NotFound {
 
 impl std::error::Error for NotFound {}
 
+/// It is never closed.
+type Handle = Arc<ManuallyDrop<libloading::Library>>;
+
 /// An open library.
 #[derive(Clone, Debug)]
 pub struct Library {
     kind: Kind,
-    handle: &'static libloading::Library,
+    handle: Handle,
     path: PathBuf,
     origin: Origin,
-    companions: Vec<(PathBuf, &'static libloading::Library)>,
+    companions: Vec<(PathBuf, Handle)>,
     refused: Vec<PassedOver>,
 }
 
@@ -107,12 +112,12 @@ impl Library {
             for stem in kind.companions() {
                 for file in places::matching_files(folder, stem) {
                     if let Ok(handle) = system::open(&file) {
-                        companions.push((file, &*Box::leak(Box::new(handle))));
+                        companions.push((file, Arc::new(ManuallyDrop::new(handle))));
                     }
                 }
             }
         }
-        let handle = Box::leak(Box::new(system::open(path)?));
+        let handle = Arc::new(ManuallyDrop::new(system::open(path)?));
         Ok(Library { kind, handle, path: path.to_owned(), origin, companions, refused: Vec::new() })
     }
 
@@ -158,7 +163,7 @@ impl Library {
     /// `F` must be the type of a pointer to that function.
     pub unsafe fn optional_function<F: Copy>(&self, name: &CStr) -> Option<F> {
         // SAFETY: the caller vouches for the type.
-        unsafe { function_in(self.handle, name) }
+        unsafe { function_in(&self.handle, name) }
     }
 
     /// A function that the library must have.
@@ -175,9 +180,9 @@ impl Library {
     /// # Safety
     /// `F` must be the type of a pointer to that function.
     pub unsafe fn companion_function<F: Copy>(&self, name: &CStr) -> Option<F> {
-        let handles = self.companions.iter().map(|(_, handle)| *handle);
+        let handles = self.companions.iter().map(|(_, handle)| handle);
         // SAFETY: the caller vouches for the type.
-        [self.handle].into_iter().chain(handles).find_map(|it| unsafe { function_in(it, name) })
+        [&self.handle].into_iter().chain(handles).find_map(|it| unsafe { function_in(it, name) })
     }
 }
 
@@ -187,7 +192,7 @@ fn lacks(name: &CStr) -> String {
 
 /// # Safety
 /// `F` must be the type of a pointer to the function.
-unsafe fn function_in<F: Copy>(handle: &'static libloading::Library, name: &CStr) -> Option<F> {
+unsafe fn function_in<F: Copy>(handle: &Handle, name: &CStr) -> Option<F> {
     const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
     let address = address_in(handle, name)?;
     // SAFETY: the address is not null, the sizes agree, and the library is never unloaded.
