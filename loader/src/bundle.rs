@@ -1,0 +1,178 @@
+//! An opened bundle.
+
+use crate::{Error, ErrorKind, Result, TensorInfo, interface};
+use memmap2::{Mmap, MmapMut};
+use migx_format::{Contents, Digest, Entry, SectionKind, Span};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+/// What CPU kernels assume of the weights, which they read in place.
+const ALIGNMENT: usize = 64;
+
+/// A compiled model. Cloning is cheap.
+///
+/// Opening and inspecting is safe for any bytes, and runs none of the bundle's code. It checks
+/// everything but the weights against its hash; [`verify`](Self::verify) checks the rest.
+#[derive(Clone)]
+pub struct Bundle(Arc<Opened>);
+
+struct Opened {
+    bytes: Bytes,
+    contents: Contents,
+    inputs: Vec<TensorInfo>,
+    outputs: Vec<TensorInfo>,
+}
+
+enum Bytes {
+    Mapped(Mmap),
+    Static(&'static [u8]),
+}
+
+impl Bytes {
+    fn as_slice(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Static(bytes) => bytes,
+        }
+    }
+
+    fn copy_of(bytes: &[u8]) -> io::Result<Self> {
+        let mut map = MmapMut::map_anon(bytes.len())?;
+        map.copy_from_slice(bytes);
+        map.make_read_only().map(Self::Mapped)
+    }
+
+    fn of_file(path: &Path) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        if file.metadata()?.is_file() {
+            // SAFETY: `Bundle::open` documents that the file must not be rewritten in place.
+            return unsafe { Mmap::map(&file) }.map(Self::Mapped);
+        }
+        // A pipe cannot be mapped. Its start is checked first, as a device may never end.
+        let mut bytes = Vec::new();
+        file.by_ref().take(64).read_to_end(&mut bytes)?;
+        if matches!(Contents::read(&bytes), Err(migx_format::Error::Truncated { .. })) {
+            file.read_to_end(&mut bytes)?;
+        }
+        Self::copy_of(&bytes)
+    }
+}
+
+impl Bundle {
+    /// Maps a file. Processes that open the same file share one copy of its weights.
+    ///
+    /// As with a shared library, the file may be deleted or replaced by a rename while it is
+    /// open, which is how `migx-aot build` replaces it, but it must not be rewritten in place.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = Bytes::of_file(path).map_err(|error| {
+            Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
+        })?;
+        Self::read(bytes)
+            .map_err(|error| Error::new(error.kind(), format!("{}: {error}", path.display())))
+    }
+
+    /// Copies a bundle from memory.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::read(Bytes::copy_of(bytes).map_err(|error| {
+            let message = format!("cannot copy a bundle of {} bytes: {error}", bytes.len());
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?)
+    }
+
+    /// Uses a bundle in place if it is aligned to 64 bytes, as
+    /// [`include_bundle!`](crate::include_bundle) makes it, and otherwise copies it.
+    pub fn from_static(bytes: &'static [u8]) -> Result<Self> {
+        if bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
+            Self::read(Bytes::Static(bytes))
+        } else {
+            Self::from_bytes(bytes)
+        }
+    }
+
+    fn read(bytes: Bytes) -> Result<Self> {
+        let contents = Contents::read(bytes.as_slice()).map_err(Error::from_format)?;
+        let (inputs, outputs) = interface::describe(&contents.entries[0].signature);
+        Ok(Self(Arc::new(Opened { bytes, contents, inputs, outputs })))
+    }
+
+    /// Checks the weights and the padding too. This reads the whole bundle.
+    pub fn verify(&self) -> Result<()> {
+        self.0.contents.verify(self.bytes()).map_err(Error::from_format)
+    }
+
+    /// Refuses any bundle but the one for which `migx-aot build --json` printed this digest.
+    /// It includes [`verify`](Self::verify), so it vouches for every byte.
+    pub fn expect_digest(&self, digest: &str) -> Result<()> {
+        let expected: Digest =
+            digest.parse().map_err(|error| Error::argument(format!("not a digest: {error}")))?;
+        let found = self.0.contents.digest;
+        if found != expected {
+            let message = format!(
+                "this is another bundle: found digest {found}, expected {expected}; \
+                 fetch the right file, or update the digest"
+            );
+            return Err(Error::new(ErrorKind::Digest, message));
+        }
+        self.verify()
+    }
+
+    /// The 64 hexadecimal digits that identify the bundle.
+    pub fn digest(&self) -> String {
+        self.0.contents.digest.to_string()
+    }
+
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.0.inputs
+    }
+
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.0.outputs
+    }
+
+    /// The targets that the bundle has code for, such as `cuda:sm_90`.
+    pub fn targets(&self) -> Vec<String> {
+        self.entry().programs.iter().map(|program| program.target.to_string()).collect()
+    }
+
+    pub(crate) fn entry(&self) -> &Entry {
+        &self.0.contents.entries[0]
+    }
+
+    pub(crate) fn weights(&self) -> &[u8] {
+        self.0.contents.section(self.bytes(), SectionKind::WEIGHTS)
+    }
+
+    pub(crate) fn code(&self, span: Span) -> &[u8] {
+        self.0.contents.code(self.bytes(), span)
+    }
+
+    pub(crate) fn source(&self, pieces: &[Span]) -> String {
+        self.0.contents.source(self.bytes(), pieces)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.0.bytes.as_slice()
+    }
+}
+
+impl std::fmt::Debug for Bundle {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Bundle({})", self.0.contents.digest)
+    }
+}
+
+/// Embeds a bundle in the program, and opens it in place.
+///
+/// It takes a path as `include_bytes!` does, and gives a `Result<Bundle>`.
+#[macro_export]
+macro_rules! include_bundle {
+    ($path:expr) => {{
+        #[repr(C, align(64))]
+        struct Aligned<Bytes: ?Sized>(Bytes);
+        static BUNDLE: &Aligned<[u8]> = &Aligned(*include_bytes!($path));
+        $crate::Bundle::from_static(&BUNDLE.0)
+    }};
+}

@@ -1,0 +1,61 @@
+//! What this processor can run.
+
+use migx_format::CpuLevel;
+
+/// The features of a level that this processor lacks, or that its system has not enabled.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn missing(level: CpuLevel) -> Vec<&'static str> {
+    let mut missing = Vec::new();
+    macro_rules! require {
+        ($($feature:tt),*) => {{$(
+            if !is_x86_feature_detected!($feature) {
+                missing.push($feature);
+            }
+        )*}};
+    }
+    if level == CpuLevel::Aarch64 {
+        return vec!["the aarch64 instruction set"];
+    }
+    require!("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cmpxchg16b");
+    if level != CpuLevel::X86V2 {
+        require!("avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe");
+    }
+    if matches!(level, CpuLevel::X86V4 | CpuLevel::X86V4Vnni) {
+        require!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
+    }
+    match level {
+        CpuLevel::X86V3Vnni => require!("avxvnni"),
+        CpuLevel::X86V4Vnni => require!("avx512vnni"),
+        _ => {}
+    }
+    missing
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn missing(level: CpuLevel) -> Vec<&'static str> {
+    match level {
+        CpuLevel::Aarch64 if cfg!(target_arch = "aarch64") => Vec::new(),
+        CpuLevel::Aarch64 => vec!["the aarch64 instruction set"],
+        _ => vec!["the x86-64 instruction set"],
+    }
+}
+
+/// The best level that this processor runs.
+pub(super) fn best() -> CpuLevel {
+    let supported = CpuLevel::ALL.into_iter().rfind(|&level| missing(level).is_empty());
+    supported.unwrap_or(CpuLevel::X86V2)
+}
+
+/// The processor's own name for itself.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn brand() -> String {
+    let leaves = (0x8000_0002..=0x8000_0004).map(std::arch::x86_64::__cpuid);
+    let words = leaves.flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
+    let bytes: Vec<u8> = words.flat_map(u32::to_le_bytes).take_while(|&byte| byte != 0).collect();
+    String::from_utf8_lossy(&bytes).trim().to_owned()
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn brand() -> String {
+    std::env::consts::ARCH.into()
+}

@@ -1,0 +1,70 @@
+//! Host memory for data and for code.
+
+use crate::backend::{Address, Function, Memory};
+use crate::{Error, ErrorKind, Result};
+use memmap2::MmapMut;
+
+/// From this size memory is mapped, so that freeing it returns it to the system at once.
+const MAPPED_FROM: usize = 128 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(256))]
+struct Line([u8; 256]);
+
+/// Zeroed memory, aligned to 256 bytes.
+pub(crate) fn allocate(bytes: usize) -> Result<Memory> {
+    let refused = || {
+        let message = format!("out of host memory: {bytes} bytes were refused; try smaller shapes");
+        Error::new(ErrorKind::OutOfMemory, message)
+    };
+    if bytes < MAPPED_FROM {
+        let count = bytes.div_ceil(size_of::<Line>()).max(1);
+        let mut lines = Vec::new();
+        lines.try_reserve_exact(count).map_err(|_| refused())?;
+        lines.resize(count, Line([0; 256]));
+        let address = lines.as_mut_ptr().expose_provenance() as Address;
+        return Ok(Memory { address, bytes, _owner: Box::new(lines) });
+    }
+    // Huge pages spare the first run its page faults, and every run its TLB misses.
+    let alignment = if bytes >= HUGE_PAGE && cfg!(target_os = "linux") { HUGE_PAGE } else { 1 };
+    let length = bytes.checked_add(alignment - 1).ok_or_else(refused)?;
+    let mut map = MmapMut::map_anon(length).map_err(|_| refused())?;
+    let start = map.as_mut_ptr().expose_provenance();
+    let address = start.next_multiple_of(alignment);
+    #[cfg(target_os = "linux")]
+    if alignment == HUGE_PAGE {
+        // Only advice: a kernel without huge pages refuses it.
+        let _ = map.advise_range(memmap2::Advice::HugePage, address - start, bytes);
+    }
+    Ok(Memory { address: address as Address, bytes, _owner: Box::new(map) })
+}
+
+/// Copies a code object to executable pages.
+///
+/// A copy also works from a `noexec` mount and from bytes in memory, and it cannot change after
+/// its hash was checked.
+pub(crate) fn load(code: &[u8]) -> Result<Function> {
+    let refused = |error: std::io::Error| {
+        Error::new(ErrorKind::Device, format!("cannot map a kernel as executable: {error}"))
+    };
+    let mut map = MmapMut::map_anon(code.len()).map_err(refused)?;
+    map.copy_from_slice(code);
+    let map = map.make_exec().map_err(refused)?;
+    flush_instruction_cache(&map);
+    Ok(Function { handle: map.as_ptr().expose_provenance(), _owner: Box::new(map) })
+}
+
+#[cfg(target_arch = "aarch64")]
+fn flush_instruction_cache(code: &[u8]) {
+    unsafe extern "C" {
+        fn __clear_cache(start: *const u8, end: *const u8);
+    }
+    let range = code.as_ptr_range();
+    // SAFETY: the range is mapped, and the function only maintains caches.
+    unsafe { __clear_cache(range.start, range.end) }
+}
+
+/// x86 keeps its instruction cache coherent by itself.
+#[cfg(not(target_arch = "aarch64"))]
+fn flush_instruction_cache(_code: &[u8]) {}

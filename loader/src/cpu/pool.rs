@@ -1,0 +1,229 @@
+//! The threads that share a launch's tasks.
+//!
+//! Each thread starts on a contiguous share, so that from kernel to kernel it meets the rows that
+//! are already in its cache, and steals half of another share when its own is done. The caller
+//! works too, and waits only for workers that have joined in. So a launch is never held up by a
+//! worker that is asleep, or that a `fork` has left behind.
+
+use super::rounding::DefaultMode;
+use super::{Job, Scratch};
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// How long an idle worker watches for the next launch before it sleeps.
+const WATCH: Duration = Duration::from_millis(1);
+/// After this long, a waiting thread offers its core to others between looks.
+const YIELD_AFTER: Duration = Duration::from_micros(50);
+const SHUT_DOWN: u64 = u64::MAX;
+
+pub(super) struct Pool {
+    shared: Arc<Shared>,
+    /// Held for the length of a launch. The workers start with the first one.
+    workers: Mutex<Option<Workers>>,
+}
+
+struct Workers {
+    threads: Vec<JoinHandle<()>>,
+    process: u32,
+}
+
+#[repr(align(128))]
+struct Shared {
+    /// Counts up. It is odd while a launch is open to workers.
+    state: AtomicU64,
+    job: UnsafeCell<Option<Job>>,
+    /// The caller's, then each worker's.
+    seats: Box<[Seat]>,
+}
+
+// SAFETY: the job is written only under the pool's lock while the state is even and no seat is
+// busy, and read only from a busy seat that has seen the state odd. It points to memory that
+// outlives the launch.
+unsafe impl Sync for Shared {}
+// SAFETY: as for `Sync`.
+unsafe impl Send for Shared {}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Seat {
+    /// The unclaimed tasks of this share: the first in the low half, the end in the high half.
+    tasks: AtomicU64,
+    busy: AtomicBool,
+    asleep: AtomicBool,
+}
+
+impl Pool {
+    /// `threads` counts the caller.
+    pub fn new(threads: usize) -> Self {
+        let seats = (0..threads).map(|_| Seat::default()).collect();
+        let shared = Shared { state: AtomicU64::new(0), job: UnsafeCell::new(None), seats };
+        Self { shared: Arc::new(shared), workers: Mutex::new(None) }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.seats.len()
+    }
+
+    /// Runs every task of the job. `scratch` is the caller's, and is large enough.
+    pub fn run(&self, job: Job, tasks: u64, scratch: &Scratch) {
+        // While another context has the workers, this one proceeds on its own thread.
+        let shareable = tasks > 1 && tasks <= u32::MAX.into() && self.threads() > 1;
+        let Some(mut workers) = shareable.then(|| self.workers.try_lock().ok()).flatten() else {
+            return (0..tasks).for_each(|task| job.run(task, scratch));
+        };
+        let workers = workers.get_or_insert_with(|| self.start());
+        let Shared { state, seats, .. } = &*self.shared;
+
+        // SAFETY: this thread holds the lock, and the last launch waited for every seat.
+        unsafe { *self.shared.job.get() = Some(job) };
+        let sharers = tasks.min(seats.len() as u64);
+        for (seat, index) in seats.iter().zip(0..sharers) {
+            let share = tasks * index / sharers..tasks * (index + 1) / sharers;
+            seat.tasks.store(pack(share), Relaxed);
+        }
+        state.fetch_add(1, SeqCst);
+        for (seat, worker) in seats[1..sharers as usize].iter().zip(&workers.threads) {
+            if seat.asleep.load(SeqCst) && seat.asleep.swap(false, SeqCst) {
+                worker.thread().unpark();
+            }
+        }
+
+        self.shared.work(0, job, scratch);
+        state.fetch_add(1, SeqCst);
+        for seat in &seats[1..] {
+            spin_until(Duration::MAX, || !seat.busy.load(SeqCst));
+        }
+    }
+
+    /// If the system refuses a thread, the others steal its share.
+    fn start(&self) -> Workers {
+        let threads = (1..self.threads()).map_while(|index| {
+            let shared = self.shared.clone();
+            thread::Builder::new().name("migx-cpu".into()).spawn(move || shared.serve(index)).ok()
+        });
+        Workers { threads: threads.collect(), process: std::process::id() }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let Some(workers) = crate::lock(&self.workers).take() else { return };
+        if workers.process != std::process::id() {
+            // The child of a `fork` has the handles, but not the threads.
+            return std::mem::forget(workers);
+        }
+        self.shared.state.store(SHUT_DOWN, SeqCst);
+        workers.threads.iter().for_each(|worker| worker.thread().unpark());
+        for worker in workers.threads {
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self, index: usize) {
+        let _mode = DefaultMode::enter();
+        let seat = &self.seats[index];
+        let mut scratch = Scratch::default();
+        let mut served = 0;
+        loop {
+            served = self.next_launch(seat, served);
+            if served == SHUT_DOWN {
+                return;
+            }
+            // Either the caller sees this seat busy, or this thread sees the launch closed.
+            seat.busy.store(true, SeqCst);
+            if self.state.load(SeqCst) == served {
+                // SAFETY: the launch is open, and its caller now waits for this seat.
+                let job = unsafe { *self.job.get() };
+                // A worker that gets no scratch memory leaves its share to the others.
+                if let Some(job) = job.filter(|job| scratch.reserve(job.scratch_bytes).is_ok()) {
+                    self.work(index, job, &scratch);
+                }
+            }
+            seat.busy.store(false, Release);
+        }
+    }
+
+    /// Waits for an odd state other than the one already served.
+    fn next_launch(&self, seat: &Seat, served: u64) -> u64 {
+        let mut state = served;
+        let mut is_new = |ordering| {
+            state = self.state.load(ordering);
+            state != served && state % 2 == 1
+        };
+        while !spin_until(WATCH, || is_new(Acquire)) {
+            seat.asleep.store(true, SeqCst);
+            if !is_new(SeqCst) {
+                thread::park();
+            }
+            seat.asleep.store(false, Relaxed);
+        }
+        state
+    }
+
+    /// Runs tasks until none is left to claim.
+    fn work(&self, index: usize, job: Job, scratch: &Scratch) {
+        let own = &self.seats[index];
+        loop {
+            while let Some(task) = own.take_first() {
+                job.run(task, scratch);
+            }
+            let mut others = self.seats[index + 1..].iter().chain(&self.seats[..index]);
+            match others.find_map(Seat::take_last_half) {
+                Some(stolen) => own.tasks.store(pack(stolen), Relaxed),
+                None => return,
+            }
+        }
+    }
+}
+
+impl Seat {
+    fn take_first(&self) -> Option<u64> {
+        let rest = |packed| (!unpack(packed).is_empty()).then(|| packed + 1);
+        self.tasks.fetch_update(Relaxed, Relaxed, rest).ok().map(|before| unpack(before).start)
+    }
+
+    fn take_last_half(&self) -> Option<Range<u64>> {
+        let middle = |tasks: &Range<u64>| tasks.start + (tasks.end - tasks.start) / 2;
+        let rest = |packed| {
+            let tasks = unpack(packed);
+            (!tasks.is_empty()).then(|| pack(tasks.start..middle(&tasks)))
+        };
+        let before = unpack(self.tasks.fetch_update(Relaxed, Relaxed, rest).ok()?);
+        Some(middle(&before)..before.end)
+    }
+}
+
+fn pack(tasks: Range<u64>) -> u64 {
+    tasks.start | tasks.end << 32
+}
+
+fn unpack(packed: u64) -> Range<u64> {
+    packed & u64::from(u32::MAX)..packed >> 32
+}
+
+/// Whether the condition came true within the limit.
+fn spin_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..64 {
+            if condition() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        let waited = start.get_or_insert_with(Instant::now).elapsed();
+        if waited > limit {
+            return false;
+        }
+        if waited > YIELD_AFTER {
+            thread::yield_now();
+        }
+    }
+}

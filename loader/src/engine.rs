@@ -1,0 +1,108 @@
+//! What the contexts of one session share.
+
+use crate::backend::{Backend, Fit};
+use crate::choice::Choice;
+use crate::finishing::{Compiler, Finisher};
+use crate::kernels::Kernels;
+use crate::recycler::Recycler;
+use crate::weights::Weights;
+use crate::{Bundle, Device, Error, Options, Result, ShapeLog, cpu};
+use migx_format::{Program, Signature};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+pub(crate) struct Engine {
+    pub bundle: Bundle,
+    pub backend: Arc<dyn Backend>,
+    pub device: Device,
+    pub weights: Weights,
+    pub kernels: Kernels,
+    pub finisher: Finisher,
+    pub host_tensors: Arc<Recycler>,
+    pub device_tensors: Arc<Recycler>,
+    pub most_shapes: usize,
+    pub shape_log: Option<Mutex<ShapeLog>>,
+    pub runs: AtomicU64,
+    pub launches: AtomicU64,
+    pub generic_launches: AtomicU64,
+}
+
+impl Engine {
+    pub fn new(bundle: &Bundle, choice: &Choice, options: &Options) -> Result<Self> {
+        if options.most_shapes == 0 {
+            return Err(Error::argument("found 0 for `most_shapes`, expected at least 1"));
+        }
+        let backend = choice.backend.clone();
+        let device = backend.device();
+        let kernels = Kernels::new(bundle, choice.program, backend.clone(), choice.fit);
+        let program = kernels.program();
+        // The program's own target gives the very code that listing the sizes would.
+        let target =
+            if choice.fit == Fit::Code { program.target.clone() } else { backend.target() };
+        let compiler = Compiler::new(bundle, choice.program, target, options);
+
+        let place_weights = || Weights::place(bundle, program, &*backend);
+        // A CPU maps a kernel in microseconds, when it is first needed.
+        let weights = match device {
+            Device::Cpu => place_weights()?,
+            _ => alongside(&|| kernels.load_all(&compiler), place_weights)?,
+        };
+
+        let signature = &bundle.entry().signature;
+        // Enough for a caller that holds one run's outputs during the next.
+        let most_spares = 2 * signature.outputs.len();
+        let host_tensors = Recycler::new(cpu::open(Some(1))?, most_spares);
+        let device_tensors = match device {
+            Device::Cpu => host_tensors.clone(),
+            _ => Recycler::new(backend.clone(), most_spares),
+        };
+        let dimensions = || signature.symbols.iter().map(|symbol| symbol.name.clone()).collect();
+        Ok(Self {
+            bundle: bundle.clone(),
+            finisher: Finisher::new(compiler, options),
+            backend,
+            device,
+            weights,
+            kernels,
+            host_tensors,
+            device_tensors,
+            most_shapes: options.most_shapes,
+            shape_log: options.record_shapes.then(|| Mutex::new(ShapeLog::new(dimensions()))),
+            runs: AtomicU64::new(0),
+            launches: AtomicU64::new(0),
+            generic_launches: AtomicU64::new(0),
+        })
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.bundle.entry().signature
+    }
+
+    pub fn program(&self) -> &Program {
+        self.kernels.program()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.host_tensors.close();
+        self.device_tensors.close();
+    }
+}
+
+/// Does both jobs, the first on another thread if the system gives one.
+fn alongside<T>(
+    first: &(dyn Fn() -> Result<()> + Sync),
+    second: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, first);
+        let result = second();
+        match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+            Err(_) => first()?,
+        }
+        result
+    })
+}

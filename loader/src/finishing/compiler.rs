@@ -1,0 +1,130 @@
+//! Turns keys into code objects. It touches no device, so any thread may own it.
+
+use super::Key;
+use super::tools::Tools;
+use crate::{Bundle, Error, ErrorKind, Finish, Options, Result, lock};
+use migx_format::{Kernel, Target};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+
+pub(crate) struct Compiler {
+    bundle: Bundle,
+    program: usize,
+    tools: Tools,
+    never: bool,
+    pub(super) cancelled: AtomicBool,
+    pub(super) compiled: AtomicU64,
+    pub(super) cache_hits: AtomicU64,
+    warned_of_failure: AtomicBool,
+    warned_of_store: AtomicBool,
+    /// Kept for a caller's thread to deliver, so that no callback outlives the session.
+    warnings: Mutex<Vec<String>>,
+}
+
+/// Where a code object came from.
+#[cfg_attr(not(feature = "finish"), expect(dead_code))]
+pub(super) enum Origin {
+    Store,
+    Compiled,
+    /// Compiled, but the store refused it for this reason.
+    NotStored(String),
+}
+
+impl Compiler {
+    /// Looks for no tool yet.
+    pub fn new(bundle: &Bundle, program: usize, target: Target, options: &Options) -> Self {
+        Self {
+            bundle: bundle.clone(),
+            program,
+            tools: Tools::new(target, options),
+            never: options.finish == Finish::Never,
+            cancelled: AtomicBool::new(false),
+            compiled: AtomicU64::new(0),
+            cache_hits: AtomicU64::new(0),
+            warned_of_failure: AtomicBool::new(false),
+            warned_of_store: AtomicBool::new(false),
+            warnings: Mutex::new(Vec::new()),
+        }
+    }
+
+    /// Whether the application has ruled out every compiler, which deserves no warning.
+    pub(super) fn is_allowed(&self) -> bool {
+        self.tools.are_allowed()
+    }
+
+    /// Finds the tool.
+    pub fn check(&self) -> Result<()> {
+        let found =
+            if self.never { Err("finishing is set to never".into()) } else { self.tools.find() };
+        found.map_err(|reason| Error::new(ErrorKind::Compiler, reason))
+    }
+
+    /// A key without sizes gives the generic form.
+    pub(super) fn compile(&self, key: &Key) -> Result<Vec<u8>> {
+        let program = &self.bundle.entry().programs[self.program];
+        let kernel = &program.kernels[key.kernel as usize];
+        let template = self.bundle.source(&kernel.source);
+        let source = Kernel::finished_source(&kernel.size_macros, &key.sizes, &template);
+        let compiled = self.tools.compile(&kernel.name, &source, &program.options, &self.cancelled);
+        let (code, origin) = compiled.map_err(|reason| {
+            let message = format!("cannot finish kernel {}: {reason}", kernel.name);
+            Error::new(ErrorKind::Compiler, message)
+        })?;
+        let counter =
+            if matches!(origin, Origin::Store) { &self.cache_hits } else { &self.compiled };
+        counter.fetch_add(1, Relaxed);
+        if let Origin::NotStored(reason) = origin {
+            self.warn_once(&self.warned_of_store, reason);
+        }
+        Ok(code)
+    }
+
+    /// Compiles on all cores, and stops at the first failure.
+    pub fn compile_all(&self, keys: &[&Key]) -> Result<Vec<Vec<u8>>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.check().map_err(|error| {
+            let advice = "The lazy and never modes run without a compiler";
+            Error::new(ErrorKind::Compiler, format!("cannot finish kernels: {error}. {advice}"))
+        })?;
+        let results: Vec<OnceLock<Result<Vec<u8>>>> =
+            keys.iter().map(|_| OnceLock::new()).collect();
+        let next = AtomicUsize::new(0);
+        let work = || {
+            loop {
+                let index = next.fetch_add(1, Relaxed);
+                let Some(key) = keys.get(index) else { return };
+                if results[index].get_or_init(|| self.compile(key)).is_err() {
+                    next.store(keys.len(), Relaxed);
+                }
+            }
+        };
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(keys.len());
+        thread::scope(|scope| {
+            for _ in 1..threads {
+                // Without the thread, the others do its part.
+                let _ = thread::Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
+        results.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    pub(super) fn warn_of_failure(&self, error: &Error) {
+        let warning = format!("generic kernels stay in use, which costs only speed: {error}");
+        self.warn_once(&self.warned_of_failure, warning);
+    }
+
+    pub(super) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.warnings))
+    }
+
+    fn warn_once(&self, warned: &AtomicBool, warning: String) {
+        if !warned.swap(true, Relaxed) {
+            lock(&self.warnings).push(warning);
+        }
+    }
+}

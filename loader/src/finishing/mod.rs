@@ -1,0 +1,189 @@
+//! Compiles kernels for the sizes that a session meets, the same way on every device.
+//!
+//! A shape [demands](demand) some kernels, each keyed by only the sizes that it uses. The session
+//! has one [slot](cache::Slot) for each key. A context keeps the slots of each remembered shape
+//! in a [`Finishing`], which it advances before a run until nothing more is awaited.
+
+mod background;
+mod cache;
+mod compiler;
+mod demand;
+#[cfg_attr(not(feature = "finish"), path = "no_tools.rs")]
+mod tools;
+
+pub(crate) use compiler::Compiler;
+
+use crate::backend::Function;
+use crate::kernels::Kernels;
+use crate::{Counters, Finish, Options, Result, WarningHandler, lock};
+use background::Background;
+use cache::{Cache, Slot, State};
+use migx_format::KernelId;
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+/// A kernel and a size for each of its macros.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub kernel: KernelId,
+    pub sizes: Vec<i64>,
+}
+
+/// How far the kernels of one shape have come.
+#[derive(Default)]
+pub(crate) struct Finishing {
+    awaited: Vec<Arc<Slot>>,
+    /// Holding a slot keeps it in the session's cache.
+    ready: HashMap<Key, (Arc<Function>, Arc<Slot>)>,
+}
+
+impl Finishing {
+    pub fn function(&self, key: &Key) -> Option<Arc<Function>> {
+        self.ready.get(key).map(|(function, _)| function.clone())
+    }
+
+    pub fn ready_count(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.awaited.is_empty()
+    }
+}
+
+pub(crate) struct Finisher {
+    mode: Finish,
+    compiler: Arc<Compiler>,
+    background: Background,
+    cache: Mutex<Cache>,
+    /// Held while a caller compiles, so that threads that meet one shape compile it once.
+    compiling: Mutex<()>,
+    on_warning: Option<WarningHandler>,
+}
+
+impl Finisher {
+    pub fn new(compiler: Compiler, options: &Options) -> Self {
+        let compiler = Arc::new(compiler);
+        Self {
+            mode: options.finish,
+            background: Background::new(compiler.clone()),
+            compiler,
+            cache: Mutex::new(Cache::new(options.most_kernels)),
+            compiling: Mutex::new(()),
+            on_warning: options.on_warning.clone(),
+        }
+    }
+
+    /// Meets a new shape. In eager mode its kernels are compiled before this returns.
+    pub fn start(&self, kernels: &Kernels, symbols: &[i64]) -> Result<Finishing> {
+        if self.mode == Finish::Never || self.mode == Finish::Lazy && !self.compiler.is_allowed() {
+            return Ok(Finishing::default());
+        }
+        let awaited = self.slots(kernels, symbols);
+        if self.mode == Finish::Eager {
+            self.finish_now(kernels, &awaited)?;
+        }
+        Ok(Finishing { awaited, ready: HashMap::new() })
+    }
+
+    pub fn prepare(&self, kernels: &Kernels, shapes: &[Vec<i64>]) -> Result<()> {
+        if self.mode == Finish::Never {
+            return Ok(());
+        }
+        let slots: Vec<_> = shapes.iter().flat_map(|shape| self.slots(kernels, shape)).collect();
+        self.finish_now(kernels, &slots)
+    }
+
+    /// Counts one more run of the shape, and takes up the kernels that have become ready.
+    pub fn advance(&self, kernels: &Kernels, finishing: &mut Finishing) {
+        let Finishing { awaited, ready } = finishing;
+        if awaited.is_empty() {
+            return;
+        }
+        let given_up = self.background.has_given_up();
+        awaited.retain(|slot| {
+            if let Err(error) = self.load(kernels, slot) {
+                self.compiler.warn_of_failure(&error);
+            }
+            let mut state = lock(&slot.state);
+            match &*state {
+                State::Loaded(function) => {
+                    ready.insert(slot.key.clone(), (function.clone(), slot.clone()));
+                    return false;
+                }
+                State::Failed => return false,
+                State::New => *state = State::RanOnce,
+                State::RanOnce if !given_up => {
+                    *state = State::Queued;
+                    drop(state);
+                    self.background.push(slot);
+                }
+                State::Compiled(_) => return true,
+                State::RanOnce | State::Queued => {}
+            }
+            !given_up
+        });
+        self.deliver_warnings();
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters {
+            compiled: self.compiler.compiled.load(Relaxed),
+            cache_hits: self.compiler.cache_hits.load(Relaxed),
+            finished_kernels: lock(&self.cache).finished() as u64,
+            ..Counters::default()
+        }
+    }
+
+    fn slots(&self, kernels: &Kernels, symbols: &[i64]) -> Vec<Arc<Slot>> {
+        let mut keys = demand::keys(kernels.program(), symbols);
+        keys.retain(|key| !kernels.is_listed(key));
+        let slots = lock(&self.cache).slots(keys);
+        let hits = slots.iter().filter(|slot| slot.is_finished()).count();
+        self.compiler.cache_hits.fetch_add(hits as u64, Relaxed);
+        slots
+    }
+
+    fn finish_now(&self, kernels: &Kernels, slots: &[Arc<Slot>]) -> Result<()> {
+        if !slots.iter().all(|slot| slot.is_finished()) {
+            let _compiling = lock(&self.compiling);
+            let mut seen = std::collections::HashSet::new();
+            let missing = slots.iter().filter(|slot| !slot.is_finished() && seen.insert(&slot.key));
+            let missing: Vec<_> = missing.collect();
+            let keys: Vec<_> = missing.iter().map(|slot| &slot.key).collect();
+            for (slot, code) in missing.iter().zip(self.compiler.compile_all(&keys)?) {
+                slot.deliver(Some(code));
+            }
+        }
+        self.deliver_warnings();
+        slots.iter().try_for_each(|slot| self.load(kernels, slot))
+    }
+
+    /// Loads the slot's code if it has just arrived. Only callers' threads talk to the driver, so
+    /// the background thread can be left behind at any time.
+    fn load(&self, kernels: &Kernels, slot: &Slot) -> Result<()> {
+        let mut state = lock(&slot.state);
+        let State::Compiled(code) = &*state else { return Ok(()) };
+        let loaded = kernels.load(slot.key.kernel, code);
+        *state = loaded.clone().map_or(State::Failed, State::Loaded);
+        drop(state);
+        lock(&self.cache).evict_finished();
+        loaded.map(drop)
+    }
+
+    fn deliver_warnings(&self) {
+        for warning in self.compiler.take_warnings() {
+            if let Some(handler) = &self.on_warning {
+                handler(&warning);
+            }
+        }
+    }
+}
+
+impl Drop for Finisher {
+    fn drop(&mut self) {
+        self.background.stop();
+        self.deliver_warnings();
+    }
+}

@@ -1,0 +1,83 @@
+//! The machine's compiler and the disk store, through `migx-finish`.
+
+use super::compiler::Origin;
+use crate::Options;
+use migx_finish::{Code, Job, Search, Store, Toolchain};
+use migx_format::Target;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Once, OnceLock};
+use std::time::Duration;
+
+/// A session that adds to the store first trims it to this.
+const MOST_STORED_BYTES: u64 = 256 << 20;
+
+pub(super) struct Tools {
+    target: Target,
+    search: Search,
+    timeout: Duration,
+    toolchain: OnceLock<Result<Toolchain, String>>,
+    store: Option<Store>,
+    trimmed: Once,
+}
+
+impl Tools {
+    pub fn new(target: Target, options: &Options) -> Self {
+        let mut search = Search::default();
+        search.folders.clone_from(&options.library_folders);
+        search.forbid_processes = !options.allow_compiler_process;
+        Self {
+            target,
+            search,
+            timeout: options.compiler_timeout,
+            toolchain: OnceLock::new(),
+            store: options.cache_dir.as_ref().map(Store::new),
+            trimmed: Once::new(),
+        }
+    }
+
+    pub fn are_allowed(&self) -> bool {
+        !(self.target.is_cpu() && self.search.forbid_processes)
+    }
+
+    pub fn find(&self) -> Result<(), String> {
+        self.toolchain().map(drop)
+    }
+
+    pub fn compile(
+        &self,
+        entry: &str,
+        source: &str,
+        options: &[String],
+        cancelled: &AtomicBool,
+    ) -> Result<(Vec<u8>, Origin), String> {
+        let toolchain = self.toolchain()?;
+        let job = Job::new(entry, source, options).timeout(self.timeout).cancelled_by(cancelled);
+        let compile = || toolchain.compile(&job).map_err(|error| error.to_string());
+        let Some(store) = &self.store else { return Ok((compile()?.object, Origin::Compiled)) };
+        let key = toolchain.key(&job);
+        if let Some(code) = store.get(&key).and_then(|bytes| Code::from_bytes(&bytes)) {
+            return Ok((code.object, Origin::Store));
+        }
+        let code = compile()?;
+        self.trimmed.call_once(|| store.trim(MOST_STORED_BYTES));
+        let origin = match store.put(&key, &code.to_bytes()) {
+            Ok(()) => Origin::Compiled,
+            Err(error) => Origin::NotStored(format!(
+                "finished kernels cannot be kept in {}, so the next process compiles them \
+                 again: {error}",
+                store.folder().display()
+            )),
+        };
+        Ok((code.object, origin))
+    }
+
+    fn toolchain(&self) -> Result<&Toolchain, String> {
+        let find = || {
+            if !self.are_allowed() {
+                return Err("CPU kernels need a `cc` process; set `allow_compiler_process`".into());
+            }
+            Toolchain::find(&self.target, &self.search).map_err(|error| error.to_string())
+        };
+        self.toolchain.get_or_init(find).as_ref().map_err(String::clone)
+    }
+}

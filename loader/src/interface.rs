@@ -1,0 +1,79 @@
+//! A bundle's inputs and outputs, as an application lists them.
+
+use migx_format::{ElementType, Expression, Signature, SymbolId};
+use std::fmt;
+
+/// An input or an output. Displays as `name: float32[batch, 3]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    pub name: String,
+    pub element: ElementType,
+    pub shape: Vec<Dimension>,
+}
+
+/// One axis of an input or an output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dimension {
+    Fixed(usize),
+    /// Comes with the inputs. Both ends of the range are included.
+    #[non_exhaustive]
+    Dynamic {
+        name: String,
+        minimum: usize,
+        maximum: usize,
+    },
+    /// Follows from the dynamic dimensions, by a formula such as `past + sequence`.
+    Derived(String),
+    /// Depends on the data, so only a run tells.
+    Unknown,
+}
+
+impl fmt::Display for Dimension {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => write!(formatter, "{size}"),
+            Self::Dynamic { name: text, .. } | Self::Derived(text) => formatter.write_str(text),
+            Self::Unknown => formatter.write_str("?"),
+        }
+    }
+}
+
+impl fmt::Display for TensorInfo {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shape: Vec<_> = self.shape.iter().map(Dimension::to_string).collect();
+        write!(formatter, "{}: {}[{}]", self.name, self.element, shape.join(", "))
+    }
+}
+
+/// The inputs and the outputs.
+pub(crate) fn describe(signature: &Signature) -> (Vec<TensorInfo>, Vec<TensorInfo>) {
+    let dynamic = |symbol: SymbolId| {
+        let symbol = &signature.symbols[symbol as usize];
+        let (minimum, maximum) = (symbol.minimum as usize, symbol.maximum as usize);
+        Dimension::Dynamic { name: symbol.name.clone(), minimum, maximum }
+    };
+    let of_input = |dimension: &migx_format::Dimension| match *dimension {
+        migx_format::Dimension::Fixed(size) => Dimension::Fixed(size as usize),
+        migx_format::Dimension::Symbol(symbol) => dynamic(symbol),
+    };
+    let table = &signature.expressions;
+    let of_output = |size: &Option<u32>| match size.map(|id| (id, table[id as usize])) {
+        None => Dimension::Unknown,
+        Some((_, Expression::Constant(size))) => Dimension::Fixed(size as usize),
+        Some((_, Expression::Symbol(symbol))) => dynamic(symbol),
+        Some((id, _)) => Dimension::Derived(migx_format::describe(table, &signature.symbols, id)),
+    };
+    let inputs = signature.inputs.iter().map(|input| TensorInfo {
+        name: input.name.clone(),
+        element: input.element,
+        shape: input.shape.iter().map(of_input).collect(),
+    });
+    let outputs = signature.outputs.iter().map(|output| TensorInfo {
+        name: output.name.clone(),
+        element: output.element,
+        shape: output.shape.iter().map(of_output).collect(),
+    });
+    (inputs.collect(), outputs.collect())
+}

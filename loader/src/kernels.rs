@@ -1,0 +1,92 @@
+//! The kernels that come with the bundle, loaded once for a session.
+
+use crate::backend::{Backend, Fit, Function};
+use crate::finishing::{Compiler, Key};
+use crate::{Bundle, Error, Result};
+use migx_format::{KernelId, Program, Span};
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+pub(crate) struct Kernels {
+    bundle: Bundle,
+    program: usize,
+    backend: Arc<dyn Backend>,
+    fit: Fit,
+    generic: Vec<OnceLock<Arc<Function>>>,
+    /// Empty unless the bundle's code objects run as they are.
+    listed: HashMap<Key, (Span, OnceLock<Arc<Function>>)>,
+}
+
+impl Kernels {
+    /// Loads nothing yet.
+    pub fn new(bundle: &Bundle, program: usize, backend: Arc<dyn Backend>, fit: Fit) -> Self {
+        let kernels = &bundle.entry().programs[program].kernels;
+        let mut listed = HashMap::new();
+        for (kernel, id) in kernels.iter().zip(0..).filter(|_| fit == Fit::Code) {
+            for code in &kernel.listed {
+                let key = Key { kernel: id, sizes: code.sizes.clone() };
+                listed.insert(key, (code.code, OnceLock::new()));
+            }
+        }
+        let generic = kernels.iter().map(|_| OnceLock::new()).collect();
+        Self { bundle: bundle.clone(), program, backend, fit, generic, listed }
+    }
+
+    /// Loads every generic and static kernel, so that no later shape waits for a driver.
+    pub fn load_all(&self, compiler: &Compiler) -> Result<()> {
+        let ids = 0..self.generic.len() as KernelId;
+        if self.fit != Fit::Source {
+            return ids.into_iter().try_for_each(|kernel| self.generic(kernel).map(drop));
+        }
+        let keys: Vec<_> = ids.map(|kernel| Key { kernel, sizes: Vec::new() }).collect();
+        for (key, code) in keys.iter().zip(compiler.compile_all(&keys.iter().collect::<Vec<_>>())?)
+        {
+            self.load_once(key.kernel, &code, &self.generic[key.kernel as usize])?;
+        }
+        Ok(())
+    }
+
+    /// The form that takes any sizes.
+    pub fn generic(&self, id: KernelId) -> Result<Arc<Function>> {
+        let kernel = &self.program().kernels[id as usize];
+        let span = match self.fit {
+            Fit::PortableCode => {
+                kernel.portable_code.ok_or_else(|| Error::malformed("a kernel has no PTX"))?
+            }
+            // After `load_all`, a kernel that was compiled from source is found loaded.
+            Fit::Code | Fit::Source => kernel.code,
+        };
+        self.load_once(id, self.bundle.code(span), &self.generic[id as usize])
+    }
+
+    pub fn is_listed(&self, key: &Key) -> bool {
+        self.listed.contains_key(key)
+    }
+
+    pub fn listed(&self, key: &Key) -> Option<Result<Arc<Function>>> {
+        let (span, loaded) = self.listed.get(key)?;
+        Some(self.load_once(key.kernel, self.bundle.code(*span), loaded))
+    }
+
+    /// Loads some form of a kernel.
+    pub fn load(&self, kernel: KernelId, code: &[u8]) -> Result<Arc<Function>> {
+        self.backend.load(&self.program().kernels[kernel as usize].name, code).map(Arc::new)
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.bundle.entry().programs[self.program]
+    }
+
+    fn load_once(
+        &self,
+        kernel: KernelId,
+        code: &[u8],
+        loaded: &OnceLock<Arc<Function>>,
+    ) -> Result<Arc<Function>> {
+        if let Some(function) = loaded.get() {
+            return Ok(function.clone());
+        }
+        let function = self.load(kernel, code)?;
+        Ok(loaded.get_or_init(|| function).clone())
+    }
+}

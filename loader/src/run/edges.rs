@@ -1,0 +1,214 @@
+//! Brings inputs to the device and outputs to the caller, copying only where it must.
+
+use super::Destination;
+use super::reserve::Reserve;
+use crate::backend::{Address, Command, Queue};
+use crate::engine::Engine;
+use crate::recycler::Block;
+use crate::view::Region;
+use crate::{Device, ElementType, Error, OutputBuffer, Result, Tensor, TensorView};
+
+const GPU_ALIGNMENT: u64 = 16;
+
+/// The inputs and then the outputs of a run.
+pub(super) struct Edges {
+    /// Where kernels find each edge. The last entry is the arena's.
+    pub addresses: Vec<Address>,
+    pub bytes: Vec<usize>,
+    pub output_shapes: Vec<Vec<usize>>,
+    inputs: usize,
+    /// The address of every empty edge.
+    nothing: Address,
+    staging: Vec<Reserve>,
+    /// The memory of outputs that will be returned as tensors.
+    blocks: Vec<Option<Block>>,
+}
+
+impl Edges {
+    pub fn new(engine: &Engine, nothing: Address) -> Self {
+        let (inputs, outputs) = (engine.bundle.inputs().len(), engine.bundle.outputs().len());
+        Self {
+            addresses: vec![nothing; inputs + outputs + 1],
+            bytes: vec![0; inputs + outputs],
+            output_shapes: Vec::new(),
+            inputs,
+            nothing,
+            staging: (0..inputs + outputs).map(|_| Reserve::default()).collect(),
+            blocks: (0..outputs).map(|_| None).collect(),
+        }
+    }
+
+    pub fn open_input(
+        &mut self,
+        engine: &Engine,
+        queue: &mut dyn Queue,
+        input: usize,
+        view: &TensorView,
+    ) -> Result<()> {
+        let Region { device, address, bytes } = view.region;
+        self.addresses[input] = if bytes == 0 {
+            self.nothing
+        } else if serves_in_place(engine, view.region, view.element) {
+            address
+        } else {
+            check_device(engine, device, "input", &engine.bundle.inputs()[input].name)?;
+            let to = self.staging[input].at_least(bytes, &*engine.backend, queue)?;
+            if device == Device::Cpu {
+                // SAFETY: the view borrows host memory of this length.
+                queue.upload(unsafe { view.region.as_slice() }, to)?;
+            } else {
+                queue.submit(&[Command::Copy { from: address, to, bytes }])?;
+            }
+            to
+        };
+        Ok(())
+    }
+
+    pub fn open_output(
+        &mut self,
+        engine: &Engine,
+        queue: &mut dyn Queue,
+        destination: Destination,
+        output: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        let edge = self.inputs + output;
+        let element = engine.bundle.outputs()[output].element;
+        let in_place = match destination {
+            Destination::Buffers(_) if bytes == 0 => Some(self.nothing),
+            Destination::Buffers(buffers) => Some(buffers[output].region)
+                .filter(|&region| region.bytes >= bytes && serves_in_place(engine, region, element))
+                .map(|region| region.address),
+            Destination::Host if engine.device != Device::Cpu => None,
+            Destination::Host | Destination::Device => {
+                Some(self.blocks[output].insert(engine.device_tensors.take(bytes)?).address())
+            }
+        };
+        self.bytes[edge] = bytes;
+        self.addresses[edge] = match in_place {
+            Some(address) => address,
+            None => self.staging[edge].at_least(bytes, &*engine.backend, queue)?,
+        };
+        Ok(())
+    }
+
+    /// Refuses buffers that are too short for the output shapes.
+    pub fn check_room(&self, engine: &Engine, destination: Destination) -> Result<()> {
+        let Destination::Buffers(buffers) = destination else { return Ok(()) };
+        let outputs = engine.bundle.outputs().iter().zip(&self.output_shapes);
+        for ((info, shape), buffer) in outputs.zip(buffers) {
+            let bytes = info.element.bytes(shape).ok_or_else(Error::too_large)?;
+            if buffer.region.bytes < bytes {
+                return Err(Error::argument(format!(
+                    "the buffer for output {:?} has {} bytes, but {}{shape:?} takes {bytes}",
+                    info.name, buffer.region.bytes, info.element
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies what was staged to its destination. The tensors are complete once the queue is idle.
+    pub fn close_outputs(
+        &mut self,
+        engine: &Engine,
+        queue: &mut dyn Queue,
+        destination: Destination,
+        tensors: &mut Vec<Tensor>,
+    ) -> Result<()> {
+        for (output, info) in engine.bundle.outputs().iter().enumerate() {
+            let (edge, shape) = (self.inputs + output, &self.output_shapes[output]);
+            let bytes = info.element.bytes(shape).filter(|&bytes| bytes <= self.bytes[edge]);
+            let bytes = bytes.ok_or_else(|| Error::malformed("an output exceeds its buffer"))?;
+            let (device, to) = if let Destination::Buffers(buffers) = destination {
+                (buffers[output].region.device, buffers[output].region.address)
+            } else {
+                let block = match self.blocks[output].take() {
+                    Some(block) => block,
+                    None => engine.host_tensors.take(bytes)?,
+                };
+                let to = (block.backend().device(), block.address());
+                tensors.push(Tensor { element: info.element, shape: shape.clone(), bytes, block });
+                to
+            };
+            let from = self.addresses[edge];
+            if bytes == 0 || (device, to) == (engine.device, from) {
+                continue;
+            }
+            if device == Device::Cpu {
+                // SAFETY: this is a new tensor's memory, or a borrowed buffer that has the room.
+                let to = unsafe { Region { device, address: to, bytes }.as_mut_slice() };
+                queue.download(from, to)?;
+            } else {
+                queue.submit(&[Command::Copy { from, to, bytes }])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of the outputs of a run that failed. The queue must be idle.
+    pub fn abandon_outputs(&mut self) {
+        self.blocks.fill_with(|| None);
+    }
+
+    /// Frees staging memory that is far more than an edge needs. The queue must be idle.
+    pub fn trim(&mut self, needed: impl Fn(usize) -> usize) {
+        self.staging.iter_mut().enumerate().for_each(|(edge, memory)| memory.trim(needed(edge)));
+    }
+}
+
+/// Checks all that can be known of the caller's buffers before the shapes are.
+pub(super) fn check_buffers(
+    engine: &Engine,
+    inputs: &[TensorView],
+    buffers: &[OutputBuffer],
+) -> Result<()> {
+    let outputs = engine.bundle.outputs();
+    if buffers.len() != outputs.len() {
+        let outputs: Vec<_> = outputs.iter().map(ToString::to_string).collect();
+        return Err(Error::argument(format!(
+            "found {} output buffers, expected one for each of {}",
+            buffers.len(),
+            outputs.join(", ")
+        )));
+    }
+    for (position, (info, buffer)) in outputs.iter().zip(buffers).enumerate() {
+        let region = buffer.region;
+        let earlier = buffers[..position].iter().map(|buffer| buffer.region);
+        let mut others = inputs.iter().map(|input| input.region).chain(earlier);
+        let fault = match buffer.element {
+            Some(element) if element != info.element => {
+                format!("has type {element}, expected {}", info.element)
+            }
+            _ if region.bytes == 0 => continue,
+            _ if region.address == 0 => "has a null address".into(),
+            _ if others.any(|other| other.overlaps(region)) => {
+                "overlaps an input or another output; give it memory of its own".into()
+            }
+            _ => {
+                check_device(engine, region.device, "the buffer for output", &info.name)?;
+                continue;
+            }
+        };
+        return Err(Error::argument(format!("the buffer for output {:?} {fault}", info.name)));
+    }
+    Ok(())
+}
+
+fn check_device(engine: &Engine, device: Device, what: &str, name: &str) -> Result<()> {
+    if device == Device::Cpu || device == engine.device {
+        return Ok(());
+    }
+    Err(Error::argument(format!(
+        "{what} {name:?} is on {device}, but the session runs on {}; move it there or to the host",
+        engine.device
+    )))
+}
+
+fn serves_in_place(engine: &Engine, region: Region, element: ElementType) -> bool {
+    let alignment = match engine.device {
+        Device::Cpu => element.bits().div_ceil(8) as u64,
+        _ => GPU_ALIGNMENT,
+    };
+    region.device == engine.device && region.address & (alignment - 1) == 0
+}

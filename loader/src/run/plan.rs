@@ -1,0 +1,200 @@
+//! The commands of one shape, resolved once and replayed with any input and output addresses.
+
+use super::placement::{self, ALIGNMENT, Event};
+use super::walk::{Machine, Outcome, Place, Reference, Source, Start, Stop, Walked};
+use super::walk::{set_address, walk};
+use crate::backend::{Address, Command, Graph, Queue};
+use crate::engine::Engine;
+use crate::{Error, Result, Timing};
+
+/// Loops with known trip counts are unrolled, until they have made this many passes or commands.
+const MOST_UNROLLED: usize = 8192;
+
+pub(super) struct Plan {
+    graph: Replay,
+    commands: Vec<Command>,
+    /// For each input, each output and the arena: where its address goes.
+    bases: Vec<Base>,
+    /// The commands whose addresses have changed since the graph last ran.
+    changed: Vec<usize>,
+    pub arena_bytes: usize,
+    pub output_bytes: Vec<usize>,
+    pub outcome: Outcome,
+}
+
+enum Replay {
+    /// Recording costs more than a run, so it waits until the shape comes again.
+    FirstRun,
+    Record,
+    Graph(Graph),
+    Submit,
+}
+
+#[derive(Clone, Default)]
+struct Base {
+    address: Address,
+    sites: Vec<Site>,
+}
+
+#[derive(Clone, Copy)]
+struct Site {
+    command: usize,
+    slot: usize,
+    offset: u64,
+}
+
+impl Plan {
+    /// The plan and the source of each command, or `None` if only a run tells the commands.
+    pub fn new<'program>(
+        engine: &'program Engine,
+        start: Start,
+    ) -> Result<Option<(Self, Vec<Source<'program>>)>> {
+        let signature = engine.signature();
+        let mut planner = Planner {
+            bases: vec![Base::default(); signature.inputs.len() + signature.outputs.len()],
+            output_bytes: vec![0; signature.outputs.len()],
+            ..Planner::default()
+        };
+        let outcome = match walk(engine, start, &mut planner) {
+            Ok(outcome) => outcome,
+            Err(Stop::Failed(error)) => return Err(error),
+            Err(Stop::Unplannable) => return Ok(None),
+        };
+        let Planner { commands, sources, mut bases, output_bytes, .. } = planner;
+        let (offsets, arena_bytes) = placement::place(&planner.sizes, &planner.events);
+        let in_arena = |(block, site): (u64, Site)| Site {
+            offset: offsets[block as usize] + site.offset,
+            ..site
+        };
+        bases.push(Base { address: 0, sites: planner.uses.into_iter().map(in_arena).collect() });
+        let plan = Self {
+            graph: Replay::FirstRun,
+            commands,
+            bases,
+            changed: Vec::new(),
+            arena_bytes: arena_bytes as usize,
+            output_bytes,
+            outcome,
+        };
+        Ok(Some((plan, sources)))
+    }
+
+    pub fn has_graph(&self) -> bool {
+        matches!(self.graph, Replay::Graph(_))
+    }
+
+    /// `addresses` are those of the inputs, the outputs and the arena.
+    pub fn run(&mut self, queue: &mut dyn Queue, addresses: &[Address]) -> Result<()> {
+        self.patch(addresses);
+        if matches!(self.graph, Replay::Record) {
+            self.graph = queue.record(&self.commands)?.map_or(Replay::Submit, Replay::Graph);
+        }
+        match &mut self.graph {
+            Replay::Graph(graph) => {
+                self.changed.sort_unstable();
+                self.changed.dedup();
+                queue.replay(graph, &self.commands, &self.changed)?;
+                self.changed.clear();
+                return Ok(());
+            }
+            Replay::FirstRun => self.graph = Replay::Record,
+            Replay::Record | Replay::Submit => {}
+        }
+        queue.submit(&self.commands)
+    }
+
+    pub fn profile(
+        mut self,
+        sources: &[Source],
+        queue: &mut dyn Queue,
+        addresses: &[Address],
+        timings: &mut Vec<Timing>,
+    ) -> Result<()> {
+        self.patch(addresses);
+        let mut durations = Vec::new();
+        queue.time(&self.commands, &mut durations)?;
+        for ((source, command), duration) in sources.iter().zip(&self.commands).zip(durations) {
+            source.record(command, duration, timings);
+        }
+        Ok(())
+    }
+
+    fn patch(&mut self, addresses: &[Address]) {
+        let has_graph = self.has_graph();
+        for (base, &address) in self.bases.iter_mut().zip(addresses) {
+            if std::mem::replace(&mut base.address, address) == address {
+                continue;
+            }
+            for site in &base.sites {
+                set_address(&mut self.commands[site.command], site.slot, address + site.offset);
+                self.changed.extend(has_graph.then_some(site.command));
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Planner<'program> {
+    commands: Vec<Command>,
+    sources: Vec<Source<'program>>,
+    bases: Vec<Base>,
+    output_bytes: Vec<usize>,
+    sizes: Vec<u64>,
+    total_bytes: u64,
+    events: Vec<Event>,
+    /// Where each block's address goes, once it has one.
+    uses: Vec<(u64, Site)>,
+    passes: usize,
+}
+
+impl<'program> Machine<'program> for Planner<'program> {
+    fn allocate(&mut self, bytes: usize) -> Walked<u64> {
+        let size = (bytes as u64).next_multiple_of(ALIGNMENT);
+        let total = self.total_bytes.checked_add(size).filter(|&total| total < u64::MAX / 2);
+        self.total_bytes = total.ok_or_else(Error::too_large)?;
+        let block = self.sizes.len();
+        self.sizes.push(size);
+        self.events.push(Event::Allocate(block));
+        Ok(block as u64)
+    }
+
+    fn release(&mut self, block: u64, _bytes: usize) {
+        self.events.push(Event::Release(block as usize));
+    }
+
+    fn open_output(&mut self, output: usize, bytes: usize) -> Walked {
+        self.output_bytes[output] = bytes;
+        Ok(())
+    }
+
+    fn emit(
+        &mut self,
+        mut command: Command,
+        references: &[Reference],
+        source: Source<'program>,
+    ) -> Walked {
+        for &Reference { slot, place, offset } in references {
+            let site = Site { command: self.commands.len(), slot, offset };
+            match place {
+                Place::Fixed(address) => set_address(&mut command, slot, address + offset),
+                Place::Edge(edge) => self.bases[edge].sites.push(site),
+                Place::Block(block) => self.uses.push((block, site)),
+            }
+        }
+        self.commands.push(command);
+        self.sources.push(source);
+        Ok(())
+    }
+
+    fn read(&mut self, _from: Place, _to: &mut [u8]) -> Walked {
+        Err(Stop::Unplannable)
+    }
+
+    fn repeat(&mut self) -> Walked {
+        self.passes += 1;
+        if self.passes.max(self.commands.len()) > MOST_UNROLLED {
+            return Err(Stop::Unplannable);
+        }
+        Ok(())
+    }
+}

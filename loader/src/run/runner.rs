@@ -1,0 +1,284 @@
+//! A context's state, and the order of things in a run.
+
+use super::constants::Constants;
+use super::edges::{Edges, check_buffers};
+use super::heap::Heap;
+use super::plan::Plan;
+use super::reserve::{Reserve, is_wasteful};
+use super::stepper::Stepper;
+use super::walk::{Outcome, Start, Stop, walk};
+use super::{Destination, Request, check_status};
+use crate::backend::Queue;
+use crate::binding::{Binding, check_requirements};
+use crate::engine::Engine;
+use crate::finishing::Finishing;
+use crate::{Device, Error, Result, Stream, Tensor, lock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) struct Runner {
+    /// The most recently used last. Their graphs must be dropped before the queue.
+    shapes: Vec<Shape>,
+    binding: Binding,
+    memory: Workspace,
+    pub stream: Option<Stream>,
+    /// Whether a run may still be in progress on the device.
+    pending: bool,
+    queue: Box<dyn Queue>,
+    engine: Arc<Engine>,
+}
+
+struct Workspace {
+    constants: Constants,
+    counters_are_clear: bool,
+    edges: Edges,
+    arena: Reserve,
+    heap: Heap,
+}
+
+/// What a context remembers about one set of input sizes.
+struct Shape {
+    symbols: Vec<i64>,
+    /// `None` if it runs step by step.
+    plan: Option<Plan>,
+    finishing: Finishing,
+    /// How many finished kernels the plan was made with.
+    planned_with: usize,
+    /// What its runs have needed, which decides how much memory the context keeps.
+    edge_bytes: Vec<usize>,
+    heap_bytes: usize,
+}
+
+impl Runner {
+    pub fn new(engine: Arc<Engine>) -> Result<Self> {
+        let queue = engine.backend.queue()?;
+        let constants = Constants::new(&engine, &*queue)?;
+        let memory = Workspace {
+            edges: Edges::new(&engine, constants.nothing()),
+            constants,
+            counters_are_clear: false,
+            arena: Reserve::default(),
+            heap: Heap::default(),
+        };
+        let (shapes, binding) = Default::default();
+        Ok(Self { shapes, binding, memory, stream: None, pending: false, queue, engine })
+    }
+
+    pub fn device(&self) -> Device {
+        self.engine.device
+    }
+
+    pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
+        self.memory.edges.output_shapes.get(output).map(Vec::as_slice)
+    }
+
+    pub fn run(&mut self, request: Request) -> Result<Vec<Tensor>> {
+        self.binding.bind(&self.engine.bundle, request.inputs)?;
+        if let Destination::Buffers(buffers) = request.destination {
+            check_buffers(&self.engine, request.inputs, buffers)?;
+        }
+        self.queue.begin(self.stream)?;
+        let mut tensors = Vec::new();
+        let wait = request.wait;
+        let mut result = self.submit(request, &mut tensors);
+        self.pending = !wait;
+        // After a failure too, nothing may still be using the caller's memory.
+        if wait || result.is_err() {
+            result = result.and(self.wait());
+        }
+        if result.is_err() {
+            self.memory.edges.abandon_outputs();
+            // A kernel that stopped at a fault may have left them counting.
+            self.memory.counters_are_clear = false;
+        }
+        self.queue.end();
+        result.map(|()| tensors)
+    }
+
+    pub fn synchronize(&mut self) -> Result<()> {
+        // Not the caller's stream, which may be gone by the time that a context is dropped.
+        self.queue.begin(None)?;
+        let result = self.wait();
+        self.queue.end();
+        self.memory.counters_are_clear &= result.is_ok();
+        result
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.pending = false;
+        self.queue.synchronize()?;
+        check_status(&self.engine, &*self.queue)
+    }
+
+    fn submit(&mut self, mut request: Request, tensors: &mut Vec<Tensor>) -> Result<()> {
+        for (bytes, &position) in self.memory.edges.bytes.iter_mut().zip(&self.binding.order) {
+            *bytes = request.inputs[position].region.bytes;
+        }
+        self.recall_shape()?;
+        let Self { engine, memory, binding, .. } = self;
+        let (engine, queue) = (&**engine, &mut *self.queue);
+        let shape = self.shapes.last_mut().expect("the shape was just recalled");
+
+        if !memory.counters_are_clear {
+            memory.constants.clear_counters(queue)?;
+            memory.counters_are_clear = true;
+        }
+        for (input, &position) in binding.order.iter().enumerate() {
+            memory.edges.open_input(engine, queue, input, &request.inputs[position])?;
+        }
+        if shape.plan.is_some() {
+            memory.run_planned(engine, queue, shape, &mut request)?;
+        } else {
+            memory.run_stepped(engine, queue, shape, &mut request)?;
+        }
+        shape.edge_bytes.clone_from(&memory.edges.bytes);
+        if let Some(log) = &engine.shape_log {
+            lock(log).record(&shape.symbols);
+        }
+        memory.edges.close_outputs(engine, queue, request.destination, tensors)
+    }
+
+    /// Makes the bound shape the last of `shapes`, with the best kernels that are ready for it.
+    fn recall_shape(&mut self) -> Result<()> {
+        let symbols = &self.binding.symbols;
+        let Some(position) = self.shapes.iter().rposition(|shape| shape.symbols == *symbols) else {
+            return self.add_shape();
+        };
+        self.shapes[position..].rotate_left(1);
+        let Self { engine, memory, .. } = self;
+        let shape = self.shapes.last_mut().expect("a shape was found");
+        engine.finisher.advance(&engine.kernels, &mut shape.finishing);
+        // A graph is costly to record again, so it waits until all its kernels have come.
+        if shape.planned_with != shape.finishing.ready_count()
+            && let Some(plan) = &shape.plan
+            && (shape.finishing.is_settled() || !plan.has_graph())
+        {
+            self.queue.synchronize()?;
+            memory.plan(engine, shape)?;
+        }
+        Ok(())
+    }
+
+    fn add_shape(&mut self) -> Result<()> {
+        let Self { engine, memory, binding: Binding { symbols, .. }, .. } = self;
+        check_requirements(engine.signature(), symbols)?;
+        let mut shape = Shape {
+            symbols: symbols.clone(),
+            plan: None,
+            finishing: engine.finisher.start(&engine.kernels, symbols)?,
+            planned_with: 0,
+            edge_bytes: memory.edges.bytes.clone(),
+            heap_bytes: 0,
+        };
+        engine.finisher.advance(&engine.kernels, &mut shape.finishing);
+        memory.plan(engine, &mut shape)?;
+        self.shapes.push(shape);
+        if self.shapes.len() > engine.most_shapes {
+            self.queue.synchronize()?;
+            self.shapes.remove(0);
+            memory.trim(&self.shapes);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        if self.pending {
+            // No one is left to hear of a fault.
+            let _ = self.synchronize();
+        }
+    }
+}
+
+impl Workspace {
+    fn start<'run>(&self, engine: &Engine, shape: &'run Shape) -> Start<'run> {
+        Start {
+            symbols: &shape.symbols,
+            finishing: &shape.finishing,
+            live: self.constants.live(engine, &self.edges.bytes),
+            nothing: self.constants.nothing(),
+        }
+    }
+
+    fn plan(&self, engine: &Engine, shape: &mut Shape) -> Result<()> {
+        shape.plan = Plan::new(engine, self.start(engine, shape))?.map(|(plan, _)| plan);
+        shape.planned_with = shape.finishing.ready_count();
+        Ok(())
+    }
+
+    fn run_planned(
+        &mut self,
+        engine: &Engine,
+        queue: &mut dyn Queue,
+        shape: &mut Shape,
+        request: &mut Request,
+    ) -> Result<()> {
+        // Only a profile needs each command's source, so it plans again to get them.
+        let profiled = match request.timings {
+            Some(_) => Plan::new(engine, self.start(engine, shape))?,
+            None => None,
+        };
+        let plan = shape.plan.as_mut().expect("the shape is planned");
+        self.edges.output_shapes.clone_from(&plan.outcome.output_shapes);
+        self.edges.check_room(engine, request.destination)?;
+        for (output, &bytes) in plan.output_bytes.iter().enumerate() {
+            self.edges.open_output(engine, queue, request.destination, output, bytes)?;
+        }
+        let arena = self.edges.bytes.len();
+        self.edges.addresses[arena] = match plan.arena_bytes {
+            0 => self.constants.nothing(),
+            bytes => self.arena.at_least(bytes, &*engine.backend, queue)?,
+        };
+        count(engine, &plan.outcome);
+        match profiled.zip(request.timings.as_deref_mut()) {
+            Some(((plan, sources), timings)) => {
+                plan.profile(&sources, queue, &self.edges.addresses, timings)
+            }
+            None => plan.run(queue, &self.edges.addresses),
+        }
+    }
+
+    fn run_stepped(
+        &mut self,
+        engine: &Engine,
+        queue: &mut dyn Queue,
+        shape: &mut Shape,
+        request: &mut Request,
+    ) -> Result<()> {
+        let start = self.start(engine, shape);
+        self.heap.reset();
+        let mut stepper = Stepper {
+            engine,
+            queue,
+            edges: &mut self.edges,
+            heap: &mut self.heap,
+            destination: request.destination,
+            timings: request.timings.as_deref_mut(),
+        };
+        let outcome = walk(engine, start, &mut stepper).map_err(|stop| match stop {
+            Stop::Failed(error) => error,
+            Stop::Unplannable => Error::malformed("its steps cannot be followed"),
+        })?;
+        shape.heap_bytes = shape.heap_bytes.max(self.heap.peak_bytes);
+        count(engine, &outcome);
+        self.edges.output_shapes = outcome.output_shapes;
+        self.edges.check_room(engine, request.destination)
+    }
+
+    /// Frees memory that only forgotten shapes needed. The queue must be idle.
+    fn trim(&mut self, shapes: &[Shape]) {
+        let most = |need: &dyn Fn(&Shape) -> usize| shapes.iter().map(need).max().unwrap_or(0);
+        self.arena.trim(most(&|shape| shape.plan.as_ref().map_or(0, |plan| plan.arena_bytes)));
+        self.edges.trim(|edge| most(&|shape| shape.edge_bytes[edge]));
+        if is_wasteful(self.heap.capacity() / 2, most(&|shape| shape.heap_bytes)) {
+            self.heap = Heap::default();
+        }
+    }
+}
+
+fn count(engine: &Engine, outcome: &Outcome) {
+    engine.runs.fetch_add(1, Relaxed);
+    engine.launches.fetch_add(outcome.launches, Relaxed);
+    engine.generic_launches.fetch_add(outcome.generic_launches, Relaxed);
+}

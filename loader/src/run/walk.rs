@@ -1,0 +1,347 @@
+//! Follows a program's steps for given sizes, and hands resolved commands to a machine.
+//!
+//! Planning and step-by-step running are two machines under this one walk.
+
+use super::evaluate_size;
+use crate::backend::{Address, Call, Command, Function, TensorMapCall};
+use crate::binding::violation;
+use crate::engine::Engine;
+use crate::finishing::{Finishing, Key};
+use crate::{Error, ErrorKind, Form, Result, Timing};
+use migx_format::{Argument, Buffer, BufferId, ExpressionId, KernelId, Launch, Program, Sizes};
+use migx_format::{Step, SymbolId, TensorMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Where a buffer's memory is, as far as a machine knows yet.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Place {
+    Fixed(Address),
+    /// An input or, counting on from those, an output.
+    Edge(usize),
+    /// A temporary, by a number that the machine gave it.
+    Block(u64),
+}
+
+/// A live buffer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extent {
+    pub place: Place,
+    pub bytes: usize,
+}
+
+/// An address that a command needs: its slot gets the place's address plus the offset.
+#[derive(Clone, Copy)]
+pub(super) struct Reference {
+    pub slot: usize,
+    pub place: Place,
+    pub offset: u64,
+}
+
+/// A launch's slots are its arguments. A copy's are its source and its destination.
+pub(super) fn set_address(command: &mut Command, slot: usize, address: Address) {
+    match command {
+        Command::Launch(call) => call.arguments[slot] = address,
+        Command::Copy { from, to, .. } => *[from, to][slot] = address,
+    }
+}
+
+/// The step that a command comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'program> {
+    pub label: &'program str,
+    /// Empty for a copy.
+    pub kernel: &'program str,
+    pub form: Form,
+}
+
+impl Source<'_> {
+    /// Adds the command to a profile.
+    pub fn record(self, command: &Command, duration: Duration, timings: &mut Vec<Timing>) {
+        let start = timings.last().map_or(Duration::ZERO, |last| last.start + last.duration);
+        let grid = if let Command::Launch(call) = command { call.grid } else { [1; 3] };
+        let (label, kernel) = (self.label.into(), self.kernel.into());
+        timings.push(Timing { label, kernel, form: self.form, grid, start, duration });
+    }
+}
+
+/// Why a walk ended early.
+pub(super) enum Stop {
+    Failed(Error),
+    /// The machine plans ahead, and this program cannot be planned.
+    Unplannable,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(super) type Walked<T = ()> = Result<T, Stop>;
+
+pub(super) trait Machine<'program> {
+    /// `bytes` is not zero.
+    fn allocate(&mut self, bytes: usize) -> Walked<u64>;
+    fn release(&mut self, block: u64, bytes: usize);
+    fn open_output(&mut self, output: usize, bytes: usize) -> Walked;
+    fn emit(
+        &mut self,
+        command: Command,
+        references: &[Reference],
+        source: Source<'program>,
+    ) -> Walked;
+    fn read(&mut self, from: Place, to: &mut [u8]) -> Walked;
+    /// Called before each pass through a loop's body.
+    fn repeat(&mut self) -> Walked;
+}
+
+/// What a walk has found out besides the commands.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub launches: u64,
+    pub generic_launches: u64,
+    pub output_shapes: Vec<Vec<usize>>,
+}
+
+pub(super) struct Walk<'walk, 'program> {
+    engine: &'program Engine,
+    program: &'program Program,
+    finishing: &'walk Finishing,
+    machine: &'walk mut dyn Machine<'program>,
+    sizes: Sizes,
+    live: Vec<Option<Extent>>,
+    /// The address of every empty temporary.
+    nothing: Address,
+    references: Vec<Reference>,
+    outcome: Outcome,
+}
+
+/// The state in which every walk of one run starts.
+#[derive(Clone)]
+pub(super) struct Start<'run> {
+    pub symbols: &'run [i64],
+    pub finishing: &'run Finishing,
+    /// Each buffer that is live before the first step.
+    pub live: Vec<Option<Extent>>,
+    pub nothing: Address,
+}
+
+pub(super) fn walk<'program>(
+    engine: &'program Engine,
+    start: Start,
+    machine: &mut dyn Machine<'program>,
+) -> Walked<Outcome> {
+    let program = engine.program();
+    let mut walk = Walk {
+        engine,
+        program,
+        finishing: start.finishing,
+        machine,
+        sizes: Sizes::new(start.symbols),
+        live: start.live,
+        nothing: start.nothing,
+        references: Vec::new(),
+        outcome: Outcome::default(),
+    };
+    walk.block(&program.steps)?;
+    for shape in &program.output_shapes {
+        let shape = shape.iter().map(|&size| walk.size(size)).collect::<Result<_>>()?;
+        walk.outcome.output_shapes.push(shape);
+    }
+    Ok(walk.outcome)
+}
+
+impl<'program> Walk<'_, 'program> {
+    fn block(&mut self, steps: &'program [Step]) -> Walked {
+        steps.iter().try_for_each(|step| self.step(step))
+    }
+
+    fn step(&mut self, step: &'program Step) -> Walked {
+        match step {
+            Step::Allocate { buffer, bytes } => self.allocate(*buffer, *bytes)?,
+            Step::Release(buffer) => {
+                if let Extent { place: Place::Block(block), bytes } = self.take(*buffer)? {
+                    self.machine.release(block, bytes);
+                }
+            }
+            Step::Move { from, to } => {
+                let extent = self.take(*from)?;
+                self.put(*to, extent)?;
+            }
+            Step::Copy { from, to, bytes } => self.copy(*from, *to, *bytes)?,
+            Step::Launch { label, variants } => {
+                for launch in variants {
+                    if launch.guard.map_or(Ok(1), |guard| self.value(guard))? != 0 {
+                        return self.launch(label, launch);
+                    }
+                }
+            }
+            Step::ReadSizes { buffer, variables } => self.read_sizes(*buffer, variables)?,
+            Step::Assign(assignments) => {
+                let values = assignments.iter().map(|&(_, value)| self.value(value));
+                let values = values.collect::<Result<Vec<_>>>()?;
+                for (&(variable, _), value) in assignments.iter().zip(values) {
+                    self.sizes.set(variable, value);
+                }
+            }
+            Step::Require(requirement) => {
+                let table = &self.program.expressions;
+                if let Some(fault) = violation(requirement, table, &mut self.sizes)? {
+                    return Err(Error::new(ErrorKind::Fault, fault).into());
+                }
+            }
+            Step::If { condition, then, otherwise } => {
+                let holds = self.value(*condition)? != 0;
+                self.block(if holds { then } else { otherwise })?;
+            }
+            Step::Loop { condition, body } => {
+                while self.value(*condition)? != 0 {
+                    self.machine.repeat()?;
+                    self.block(body)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn allocate(&mut self, buffer: BufferId, bytes: ExpressionId) -> Walked {
+        let bytes = self.size(bytes)?;
+        let place = match self.program.buffers[buffer as usize] {
+            Buffer::Output(output) => {
+                self.machine.open_output(output as usize, bytes)?;
+                Place::Edge(self.engine.signature().inputs.len() + output as usize)
+            }
+            _ if bytes == 0 => Place::Fixed(self.nothing),
+            _ => Place::Block(self.machine.allocate(bytes)?),
+        };
+        Ok(self.put(buffer, Extent { place, bytes })?)
+    }
+
+    fn copy(&mut self, from: BufferId, to: BufferId, bytes: ExpressionId) -> Walked {
+        let bytes = self.size(bytes)?;
+        let places = [self.at_least(from, bytes)?, self.at_least(to, bytes)?];
+        if bytes == 0 || from == to {
+            return Ok(());
+        }
+        let references = [0, 1].map(|slot| Reference { slot, place: places[slot], offset: 0 });
+        let source = Source { label: "copy", kernel: "", form: Form::Static };
+        self.machine.emit(Command::Copy { from: 0, to: 0, bytes }, &references, source)
+    }
+
+    fn read_sizes(&mut self, buffer: BufferId, variables: &[SymbolId]) -> Walked {
+        let mut words = vec![[0; 8]; variables.len()];
+        let place = self.at_least(buffer, size_of_val(&*words))?;
+        self.machine.read(place, words.as_flattened_mut())?;
+        for (&variable, word) in variables.iter().zip(words) {
+            self.sizes.set(variable, i64::from_le_bytes(word));
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, label: &'program str, launch: &Launch) -> Walked {
+        let mut grid = [0; 3];
+        for (size, &id) in grid.iter_mut().zip(&launch.grid) {
+            *size = self.size(id)? as u64;
+        }
+        if grid.contains(&0) {
+            return Ok(());
+        }
+        self.references.clear();
+        let mut arguments = vec![0; launch.arguments.len()];
+        let mut tensor_maps = Vec::new();
+        for (slot, argument) in launch.arguments.iter().enumerate() {
+            match argument {
+                Argument::Size(size) => arguments[slot] = self.value(*size)? as u64,
+                Argument::Buffer(buffer) => self.refer(slot, *buffer, 0)?,
+                Argument::TensorMap(map) => tensor_maps.push(self.tensor_map(slot, map)?),
+            }
+        }
+        let (function, form) = self.function(launch.kernel, &arguments)?;
+        self.outcome.launches += 1;
+        self.outcome.generic_launches += u64::from(form == Form::Generic);
+        let call = Call {
+            function,
+            arguments,
+            tensor_maps,
+            grid,
+            block: launch.block,
+            scratch_bytes: self.size(launch.scratch_bytes)?,
+            attributes: launch.attributes.clone(),
+        };
+        let kernel = &self.program.kernels[launch.kernel as usize].name;
+        self.machine.emit(Command::Launch(call), &self.references, Source { label, kernel, form })
+    }
+
+    /// The best form of a kernel that is at hand for these arguments.
+    fn function(&self, kernel: KernelId, arguments: &[u64]) -> Result<(Arc<Function>, Form)> {
+        let kernels = &self.engine.kernels;
+        let macros = &self.program.kernels[kernel as usize].size_macros;
+        if macros.is_empty() {
+            return Ok((kernels.generic(kernel)?, Form::Static));
+        }
+        let sizes = macros.iter().map(|item| arguments[item.argument as usize] as i64).collect();
+        let key = Key { kernel, sizes };
+        if let Some(function) = kernels.listed(&key) {
+            return Ok((function?, Form::Listed));
+        }
+        match self.finishing.function(&key) {
+            Some(function) => Ok((function, Form::Finished)),
+            None => Ok((kernels.generic(kernel)?, Form::Generic)),
+        }
+    }
+
+    fn tensor_map(&mut self, argument: usize, map: &TensorMap) -> Result<TensorMapCall> {
+        let offset = self.size(map.byte_offset)?;
+        self.refer(argument, map.buffer, offset)?;
+        let mut sizes = |ids: &[ExpressionId]| -> Result<Vec<u64>> {
+            ids.iter().map(|&id| Ok(self.size(id)? as u64)).collect()
+        };
+        Ok(TensorMapCall {
+            argument,
+            element: map.element,
+            shape: sizes(&map.shape)?,
+            byte_strides: sizes(&map.byte_strides)?,
+            element_strides: map.element_strides.clone(),
+            swizzle_bytes: map.swizzle_bytes,
+            window: map.window.clone(),
+        })
+    }
+
+    fn refer(&mut self, slot: usize, buffer: BufferId, offset: usize) -> Result<()> {
+        let place = self.at_least(buffer, offset)?;
+        self.references.push(Reference { slot, place, offset: offset as u64 });
+        Ok(())
+    }
+
+    fn at_least(&self, buffer: BufferId, bytes: usize) -> Result<Place> {
+        match self.live[buffer as usize] {
+            Some(extent) if extent.bytes >= bytes => Ok(extent.place),
+            Some(_) => Err(Error::malformed(&format!("a step reaches past buffer {buffer}"))),
+            None => Err(not_live(buffer)),
+        }
+    }
+
+    fn take(&mut self, buffer: BufferId) -> Result<Extent> {
+        self.live[buffer as usize].take().ok_or_else(|| not_live(buffer))
+    }
+
+    fn put(&mut self, buffer: BufferId, extent: Extent) -> Result<()> {
+        match self.live[buffer as usize].replace(extent) {
+            Some(_) => Err(Error::malformed(&format!("buffer {buffer} is made live twice"))),
+            None => Ok(()),
+        }
+    }
+
+    fn value(&mut self, id: ExpressionId) -> Result<i64> {
+        self.sizes.evaluate(&self.program.expressions, id).map_err(|_| Error::too_large())
+    }
+
+    fn size(&mut self, id: ExpressionId) -> Result<usize> {
+        evaluate_size(&mut self.sizes, &self.program.expressions, id)
+    }
+}
+
+fn not_live(buffer: BufferId) -> Error {
+    Error::malformed(&format!("a step uses buffer {buffer}, which is not live"))
+}

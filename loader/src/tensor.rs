@@ -1,0 +1,90 @@
+//! Tensors that the loader owns.
+
+use crate::recycler::Block;
+use crate::view::Region;
+use crate::{Device, Element, ElementType, Error, OutputBuffer, Result, TensorView};
+use std::ffi::c_void;
+use std::marker::PhantomData;
+
+/// A dense, row-major tensor on the host or on a device. It may outlive its session.
+pub struct Tensor {
+    pub(crate) element: ElementType,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) bytes: usize,
+    pub(crate) block: Block,
+}
+
+impl Tensor {
+    pub fn element(&self) -> ElementType {
+        self.element
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn device(&self) -> Device {
+        self.block.backend().device()
+    }
+
+    /// The address of the first element, on the tensor's device. It is aligned to 256 bytes.
+    pub fn as_ptr(&self) -> *mut c_void {
+        self.block.address() as *mut c_void
+    }
+
+    /// The elements of a host tensor.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        if T::TYPE != self.element {
+            let message = format!("the tensor holds {}, not {}", self.element, T::TYPE);
+            return Err(Error::argument(message));
+        }
+        let bytes = self.as_bytes()?;
+        if T::TYPE == ElementType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            return Err(Error::argument("a bool is neither 0 nor 1; read it with `as_bytes`"));
+        }
+        // SAFETY: the block is aligned for every element, and all these bytes are valid ones.
+        Ok(unsafe {
+            std::slice::from_raw_parts(self.as_ptr().cast(), bytes.len() / size_of::<T>())
+        })
+    }
+
+    /// The bytes of a host tensor.
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        match self.device() {
+            // SAFETY: host blocks start zeroed, and only `as_output` lets a run write this one.
+            Device::Cpu => Ok(unsafe { self.region().as_slice() }),
+            device => Err(Error::argument(format!(
+                "the tensor is on {device}; copy it to the host with `to_bytes`"
+            ))),
+        }
+    }
+
+    /// Copies the bytes to the host, from any device.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.bytes];
+        if !bytes.is_empty() {
+            self.block.backend().download(self.block.address(), &mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    /// Lends the tensor to a run as an input. It stays on its device.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { name: None, element: self.element, shape: &self.shape, region: self.region() }
+    }
+
+    /// Lends the tensor's memory to a run as an output. The tensor keeps its shape.
+    pub fn as_output(&mut self) -> OutputBuffer<'_> {
+        OutputBuffer { element: Some(self.element), region: self.region(), borrow: PhantomData }
+    }
+
+    fn region(&self) -> Region {
+        Region { device: self.device(), address: self.block.address(), bytes: self.bytes }
+    }
+}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Tensor({}{:?} on {})", self.element, self.shape, self.device())
+    }
+}
