@@ -47,6 +47,7 @@ pub use bundle::Bundle;
 pub use context::Context;
 pub use device::{Device, Stream};
 pub use error::{Error, ErrorKind, Result};
+pub use gpu::{DriverReport, GpuReport, gpu_drivers};
 pub use interface::{Dimension, TensorInfo};
 pub use migx_format::ElementType;
 pub use options::{Finish, Options, WarningHandler};

@@ -1,9 +1,83 @@
-//! NVIDIA and AMD GPUs.
+//! NVIDIA and AMD GPUs: one implementation over the two drivers, which are opened at run time.
 
-use crate::backend::Backend;
-use crate::{Device, Error, ErrorKind, Options, Result};
+mod api;
+mod device;
+mod driver;
+mod fit;
+mod graph;
+mod launch;
+mod queue;
+mod report;
+mod resource;
+mod transfer;
+
+pub use report::{DriverReport, GpuReport, gpu_drivers};
+
+use crate::backend::{Address, Backend, Fit, Function, Memory, Queue};
+use crate::{Device, Options, Result};
+use device::Gpu;
+use migx_format::{Program, Target};
+use resource::{Module, Resource};
 use std::sync::Arc;
 
-pub(crate) fn open(device: Device, _options: &Options) -> Result<Arc<dyn Backend>> {
-    Err(Error::new(ErrorKind::NoDevice, format!("this build has no support for {device}")))
+/// Starts the driver and takes the device's primary context.
+pub(crate) fn open(device: Device, options: &Options) -> Result<Arc<dyn Backend>> {
+    let gpu = Arc::new(Gpu::open(device, options)?);
+    let transfers = {
+        let _current = gpu.enter()?;
+        Resource::stream(&gpu)?
+    };
+    // HIP's graphs were in beta until ROCm 7.
+    let graphs = options.graphs.unwrap_or(matches!(device, Device::Cuda(_)));
+    Ok(Arc::new(GpuBackend { gpu, transfers, graphs }))
+}
+
+struct GpuBackend {
+    gpu: Arc<Gpu>,
+    /// The stream of the copies that belong to no queue.
+    transfers: Resource,
+    graphs: bool,
+}
+
+impl Backend for GpuBackend {
+    fn device(&self) -> Device {
+        self.gpu.properties.device
+    }
+
+    fn name(&self) -> String {
+        self.gpu.properties.name.clone()
+    }
+
+    fn target(&self) -> Target {
+        self.gpu.properties.target.clone()
+    }
+
+    fn fit(&self, program: &Program) -> Result<Fit, String> {
+        fit::fit(program, &self.gpu.properties, self.gpu.driver.version)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Memory> {
+        let _current = self.gpu.enter()?;
+        let memory = Resource::memory(&self.gpu, bytes)?;
+        Ok(Memory { address: memory.handle as Address, bytes, _owner: Box::new(memory) })
+    }
+
+    fn upload(&self, pieces: &[(Address, &[u8])]) -> Result<()> {
+        transfer::upload(&self.gpu, self.transfers.handle, pieces)
+    }
+
+    fn download(&self, from: Address, to: &mut [u8]) -> Result<()> {
+        let _current = self.gpu.enter()?;
+        transfer::download(&self.gpu, self.transfers.handle, from, to)
+    }
+
+    fn load(&self, name: &str, code: &[u8]) -> Result<Function> {
+        let _current = self.gpu.enter()?;
+        let module = Module::load(&self.gpu, code)?;
+        Ok(Function { handle: module.function(name)?, _owner: Box::new(module) })
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::GpuQueue::new(&self.gpu, self.graphs)?))
+    }
 }
