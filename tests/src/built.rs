@@ -97,7 +97,6 @@ impl Built {
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = self.device.command();
         command.arg(subcommand).arg(&self.bundle).args(["--device", self.device.kind()]);
-        self.device.show_sources(&mut command, &self.bundle);
         command
     }
 
@@ -202,10 +201,8 @@ impl Ran {
         Self { outcome, outputs: outputs.collect() }
     }
 
-    /// A driver double's complaint is a failure even if the command carried on.
     fn failure(&self) -> Option<&Outcome> {
-        let complained = self.outcome.stderr.contains(crate::device::COMPLAINT);
-        (!self.outcome.is_success() || complained).then_some(&self.outcome)
+        (!self.outcome.is_success() || self.outcome.has_complaint()).then_some(&self.outcome)
     }
 
     #[track_caller]

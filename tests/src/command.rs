@@ -9,7 +9,7 @@ pub fn migx_aot() -> Command {
     let name = format!("migx-aot-under-test{}", std::env::consts::EXE_SUFFIX);
     let mut command = Command::new(tools::build_folder().join(name));
     command.env("XDG_CACHE_HOME", tools::cache_folder("home"));
-    command.env("NO_COLOR", "1");
+    command.env("NO_COLOR", "1").env_remove(crate::DEVICE_VARIABLE);
     command
 }
 
@@ -52,9 +52,14 @@ impl Outcome {
         self.status == Some(0)
     }
 
+    /// Whether a driver double reported a misuse, which counts even if the command carried on.
+    pub fn has_complaint(&self) -> bool {
+        self.stderr.contains(migx_double::COMPLAINT)
+    }
+
     #[track_caller]
     pub fn succeeds(self) -> Self {
-        assert!(self.is_success(), "{self}");
+        assert!(self.is_success() && !self.has_complaint(), "{self}");
         self
     }
 

@@ -1,11 +1,13 @@
 //! The devices that tests run on.
 
-use crate::{command::migx_aot, tools};
-use std::path::Path;
+use crate::command::{CommandExt, migx_aot};
+use crate::tools;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// How a driver double starts the line on which it reports a misuse.
-pub(crate) const COMPLAINT: &str = "driver double:";
+/// Chooses the device of the tests that do not name one.
+pub const DEVICE_VARIABLE: &str = "MIGX_TEST_DEVICE";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -22,7 +24,7 @@ impl Device {
 
     /// What `MIGX_TEST_DEVICE` names: a target, or `double:CHIP`. The default is the CPU.
     pub fn chosen() -> Self {
-        let Ok(name) = std::env::var("MIGX_TEST_DEVICE") else { return Self::cpu() };
+        let Ok(name) = std::env::var(DEVICE_VARIABLE) else { return Self::cpu() };
         match name.strip_prefix("double:") {
             Some(chip) => Self::Double(chip.to_owned()),
             None => Self::Real(name),
@@ -36,6 +38,14 @@ impl Device {
             tools::nvrtc()?;
         }
         Some(Self::Double(chip.to_owned()))
+    }
+
+    /// The chip's double, unless `MIGX_TEST_DEVICE` names a real GPU, which then takes its place.
+    pub fn gpu(chip: &str) -> Option<Self> {
+        match Self::chosen() {
+            real @ Self::Real(_) if real.kind() != "cpu" => Some(real),
+            _ => Self::double(chip),
+        }
     }
 
     /// The argument of `--target`.
@@ -58,18 +68,83 @@ impl Device {
     /// The command under test, in an environment in which it finds this device and its compiler.
     pub fn command(&self) -> Command {
         let mut command = migx_aot();
-        if let Some(library) = tools::find_nvrtc() {
-            command.env("MIGX_NVRTC", library);
-        }
+        command.envs(self.environment());
         command
     }
 
-    /// Tells a double where the sources of the code objects that it will be given are.
-    pub(crate) fn show_sources(&self, command: &mut Command, bundle: &Path) {
-        if let Self::Double(_) = self {
-            command.env("MIGX_DOUBLE_BUNDLE", bundle);
-        }
+    /// The variables that lead the loader to this device and to the installed compilers.
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+        let nvrtc = tools::find_nvrtc();
+        let Self::Double(chip) = self else {
+            let nvrtc = nvrtc.filter(|_| std::env::var_os("MIGX_NVRTC").is_none());
+            return Vec::from_iter(nvrtc.map(|library| ("MIGX_NVRTC", library.into())));
+        };
+        let double = tools::build_folder().join("deps/libmigx_double.so");
+        let (driver, compiler) = if self.kind() == "cuda" {
+            (
+                "MIGX_CUDA_DRIVER",
+                nvrtc.map(|real| ("MIGX_NVRTC", recorder(&real, "nvrtc", "CUBIN"))),
+            )
+        } else {
+            // The installed hiprtc is older than this chip, which is left to clang.
+            let hiprtc = tools::find_hiprtc().filter(|_| chip != "gfx950");
+            (
+                "MIGX_HIP_RUNTIME",
+                hiprtc.map(|real| ("MIGX_HIPRTC", recorder(&real, "hiprtc", "Code"))),
+            )
+        };
+        let mut variables = vec![("MIGX_DOUBLE_CHIP", chip.into()), (driver, double.into())];
+        variables.extend(compiler.map(|(name, library)| (name, library.into())));
+        variables
     }
+
+    /// For tests of the loader's library, which reads its variables from its own process.
+    ///
+    /// Runs the calling test again in a process that has this device's environment, and says
+    /// whether this is that process: `if !device.enter() { return }`.
+    #[track_caller]
+    pub fn enter(&self) -> bool {
+        const ENTERED: &str = "MIGX_TEST_ENTERED";
+        if let Ok(entered) = std::env::var(ENTERED) {
+            return entered == self.to_string();
+        }
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored"]);
+        let outcome = command.envs(self.environment()).env(ENTERED, self.to_string()).outcome();
+        let passed = outcome.stdout.contains("1 passed");
+        assert!(passed && outcome.is_success() && !outcome.has_complaint(), "on {self}: {outcome}");
+        false
+    }
+}
+
+/// Builds the library that stands in front of a real compiler and records its sources.
+fn recorder(real: &Path, prefix: &str, product: &str) -> PathBuf {
+    let (folder, recorded) = (tools::cache_folder(prefix), tools::cache_folder("double/recorded"));
+    let library = folder.join(format!("lib{prefix}.so"));
+    let built = migx_double::build_once(&library, || {
+        let real_folder = real.parent().unwrap();
+        let mut command = Command::new("cc");
+        command.args(["-shared", "-fPIC"]).arg(tools::repository().join("tests/double/recorder.c"));
+        command
+            .arg(format!("-DCREATE={prefix}CreateProgram"))
+            .arg(format!("-DFOLDER={recorded:?}"));
+        command.arg(format!("-DCODE={prefix}Get{product}"));
+        command.arg(format!("-DCODE_SIZE={prefix}Get{product}Size"));
+        command
+            .arg("-Wl,--no-as-needed")
+            .arg(real)
+            .arg(format!("-Wl,-rpath,{}", real_folder.display()));
+        // The loader looks for these beside the library that it opens, or among its dependencies.
+        for file in std::fs::read_dir(real_folder).unwrap().flatten() {
+            let name = file.file_name().to_string_lossy().into_owned();
+            if name.contains("rtc-builtins.so") || name.starts_with("libamd_comgr.so") {
+                command.arg(file.path());
+            }
+        }
+        Ok(command)
+    });
+    built.unwrap_or_else(|error| panic!("{error}"));
+    library
 }
 
 impl std::fmt::Display for Device {

@@ -12,7 +12,7 @@ pub mod tools;
 pub use built::{Built, Ran, load_outputs, save_inputs};
 pub use command::{CommandExt, Outcome, migx_aot, run};
 pub use compare::{Tolerance, assert_close, difference};
-pub use device::Device;
+pub use device::{DEVICE_VARIABLE, Device};
 pub use folder::Folder;
 pub use model::{Attribute, Model, Node, Value};
 pub use tensor::{Element, Tensor, onnx_type};

@@ -73,7 +73,11 @@ pub(crate) fn find_nvrtc() -> Option<PathBuf> {
 
 /// The hiprtc library.
 pub fn hiprtc() -> Option<PathBuf> {
-    file("rocm/lib/libhiprtc.so")
+    or_skip("hiprtc", find_hiprtc())
+}
+
+pub(crate) fn find_hiprtc() -> Option<PathBuf> {
+    installed("rocm/lib/libhiprtc.so")
 }
 
 /// The clang that compiles for AMD GPUs, and compiles GPU kernels for the host.

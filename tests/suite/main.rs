@@ -1,3 +1,4 @@
 //! The end-to-end tests, a module for each topic. They share one program, as linking is slow.
 
 mod basics;
+mod emulator;

@@ -1,0 +1,98 @@
+// What the emulated instructions are built from. Each lane of a GPU kernel is a fiber.
+#pragma once
+
+namespace emulator {
+
+using Address = unsigned long;
+
+struct Dimensions {
+    unsigned x, y, z;
+};
+
+[[gnu::const]] Dimensions thread_index();
+[[gnu::const]] Dimensions block_index();
+[[gnu::const]] Dimensions block_size();
+[[gnu::const]] Dimensions grid_size();
+[[gnu::const]] Dimensions cluster_size();
+[[gnu::const]] unsigned lane_index();
+[[gnu::const]] unsigned warp_size();
+// The block's place in its cluster.
+[[gnu::const]] unsigned cluster_rank();
+
+// Ends the launch with a message, to which the thread and the source lines are added.
+[[noreturn, gnu::format(printf, 1, 2)]] void fail(const char* format, ...);
+
+// --- Waiting for other lanes ---
+
+// Sees the operands of every lane of a group, with null for a lane that takes no part.
+using Collective = void (*)(void* const* operands);
+
+// Waits for the lanes in `mask` of each of `warps` aligned warps, then runs `operation` once.
+// Lanes that have exited are not waited for.
+void gather(Collective operation, void* operands, unsigned long mask = ~0ul, unsigned warps = 1);
+
+// Lets other lanes run until the condition holds. `reason` names it if it never does.
+void wait_until(bool (*condition)(const void*), const void* context, const char* reason);
+
+template <class Condition> void wait_until(const Condition& condition, const char* reason) {
+    auto call = [](const void* context) { return (*static_cast<const Condition*>(context))(); };
+    wait_until(call, &condition, reason);
+}
+
+// One of a block's 16 barriers. With `threads` 0 it is for all that have not exited.
+void barrier(unsigned number = 0, unsigned threads = 0, bool wait = true);
+void cluster_barrier();
+void warp_barrier(unsigned long mask = ~0ul);
+
+// Gives the `value` of the lane `source`.
+unsigned long shuffle(unsigned long value, unsigned source, unsigned long mask = ~0ul);
+unsigned long ballot(bool vote, unsigned long mask = ~0ul);
+
+// What this warp did before `release` is ordered before what follows `acquire` of the same key.
+void release(Address key);
+void acquire(Address key);
+
+// --- Memory ---
+
+[[gnu::const]] void* dynamic_shared();
+// 32-bit shared addresses hold the block's rank from bit 24 up.
+unsigned shared_address(const void* pointer);
+void* shared_pointer(unsigned address);
+
+// Check an access as those of the kernel's own code are checked.
+void check_read(const void* pointer, Address bytes, Address alignment = 1);
+void check_write(const void* pointer, Address bytes, Address alignment = 1);
+
+// From now until `finish_write`, any access to these shared bytes is an error.
+void start_write(void* pointer, Address bytes, Address alignment);
+void finish_write(void* pointer, Address bytes);
+
+// cp.async. A copy lands as late as it may: when its thread waits for its group.
+void copy_async(void* to, const void* from, unsigned bytes, unsigned source_bytes);
+void commit_copies();
+void wait_for_copies(unsigned groups_left);
+
+// --- Matrix instructions ---
+
+enum class Format { float16, bfloat16, tensor_float32 };
+enum class Instruction { mma_m16n8k16, mma_m16n8k8, mfma_16x16x16, wmma_rdna3, wmma_rdna4 };
+
+// Adds a * b to `sums`. The pointers are to this lane's registers.
+void multiply(Instruction instruction, Format format, const void* a, const void* b, float* sums);
+// ldmatrix, with `count` 8x8 matrices.
+void load_matrices(unsigned* registers, const void* row, unsigned count, bool transpose);
+
+float widen(unsigned bits, Format format);
+// Rounds to the nearest, ties to even.
+unsigned short narrow(float value, Format format);
+
+// --- Launching ---
+
+// What `entry.h` records about a compiled kernel.
+struct Kernel {
+    void (*call)(void* const* arguments);
+    const char *image_start, *image_end;
+    char *shared_start, *shared_end;
+};
+
+}  // namespace emulator

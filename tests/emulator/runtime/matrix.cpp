@@ -1,0 +1,185 @@
+// The matrix instructions, from the vendors' descriptions of which lane holds which element:
+// NVIDIA's PTX manual, and the tables in ../amd-lane-layouts, which a test compares with these.
+#include "state.h"
+
+#include <string.h>
+
+namespace emulator {
+namespace {
+
+struct Place {
+    unsigned row, column;
+};
+
+// Each layout gives the place of a lane's `element`. B is described transposed, as n by k.
+struct MmaSums {
+    static constexpr unsigned lanes = 32, m = 16, n = 8, sum_count = 4;
+    static Place sum(unsigned lane, unsigned element) {
+        return {lane / 4 + element / 2 * 8, lane % 4 * 2 + element % 2};
+    }
+};
+
+struct MmaK16 : MmaSums {
+    static constexpr unsigned k = 16, a_count = 8, b_count = 4;
+    static Place a(unsigned lane, unsigned element) {
+        return {lane / 4 + element / 2 % 2 * 8, lane % 4 * 2 + element % 2 + element / 4 * 8};
+    }
+    static Place b(unsigned lane, unsigned element) {
+        return {lane / 4, lane % 4 * 2 + element % 2 + element / 2 * 8};
+    }
+};
+
+struct MmaK8 : MmaSums {
+    static constexpr unsigned k = 8, a_count = 4, b_count = 2;
+    static Place a(unsigned lane, unsigned element) {
+        return {lane / 4 + element % 2 * 8, lane % 4 + element / 2 * 4};
+    }
+    static Place b(unsigned lane, unsigned element) { return {lane / 4, lane % 4 + element * 4}; }
+};
+
+struct Mfma {
+    static constexpr unsigned lanes = 64, m = 16, n = 16, k = 16;
+    static constexpr unsigned a_count = 4, b_count = 4, sum_count = 4;
+    static Place a(unsigned lane, unsigned element) { return {lane % 16, lane / 16 * 4 + element}; }
+    static constexpr auto b = a;
+    static Place sum(unsigned lane, unsigned element) {
+        return {lane / 16 * 4 + element, lane % 16};
+    }
+};
+
+// Both halves of the wave hold all of A and B.
+struct WmmaRdna3 {
+    static constexpr unsigned lanes = 32, m = 16, n = 16, k = 16;
+    static constexpr unsigned a_count = 16, b_count = 16, sum_count = 8;
+    static Place a(unsigned lane, unsigned element) { return {lane % 16, element}; }
+    static constexpr auto b = a;
+    static Place sum(unsigned lane, unsigned element) {
+        return {element * 2 + lane / 16, lane % 16};
+    }
+};
+
+struct WmmaRdna4 {
+    static constexpr unsigned lanes = 32, m = 16, n = 16, k = 16;
+    static constexpr unsigned a_count = 8, b_count = 8, sum_count = 8;
+    static Place a(unsigned lane, unsigned element) {
+        return {lane % 16, element / 4 * 8 + lane / 16 * 4 + element % 4};
+    }
+    static constexpr auto b = a;
+    static Place sum(unsigned lane, unsigned element) {
+        return {lane / 16 * 8 + element, lane % 16};
+    }
+};
+
+struct Operands {
+    Format format;
+    const void *a, *b;
+    float* sums;
+};
+
+float element_of(const void* registers, unsigned element, Format format) {
+    bool is_wide = format == Format::tensor_float32;
+    return widen(is_wide ? static_cast<const unsigned*>(registers)[element]
+                         : static_cast<const unsigned short*>(registers)[element],
+                 format);
+}
+
+template <class Operands> Operands& operands_of(void* const* all, unsigned lane) {
+    if (!all[lane]) fail("lane %u takes no part in a matrix instruction", lane);
+    return *static_cast<Operands*>(all[lane]);
+}
+
+template <class Layout> void multiply_tiles(void* const* all) {
+    if (launch->warp_size != Layout::lanes) fail("the instruction needs %u lanes", Layout::lanes);
+    constexpr bool is_repeated = Layout::a_count * Layout::lanes > Layout::m * Layout::k;
+    float a[Layout::m][Layout::k], b[Layout::n][Layout::k];
+    for (unsigned lane = 0; lane < Layout::lanes; lane++) {
+        auto& own = operands_of<Operands>(all, lane);
+        if (is_repeated && lane >= 16) {
+            auto& twin = operands_of<Operands>(all, lane - 16);
+            if (memcmp(own.a, twin.a, 32) || memcmp(own.b, twin.b, 32)) {
+                fail("lanes %u and %u hold different operands for WMMA", lane - 16, lane);
+            }
+            continue;
+        }
+        for (unsigned element = 0; element < Layout::a_count; element++) {
+            Place place = Layout::a(lane, element);
+            a[place.row][place.column] = element_of(own.a, element, own.format);
+        }
+        for (unsigned element = 0; element < Layout::b_count; element++) {
+            Place place = Layout::b(lane, element);
+            b[place.row][place.column] = element_of(own.b, element, own.format);
+        }
+    }
+    for (unsigned lane = 0; lane < Layout::lanes; lane++) {
+        for (unsigned element = 0; element < Layout::sum_count; element++) {
+            Place place = Layout::sum(lane, element);
+            float sum = 0;
+            for (unsigned k = 0; k < Layout::k; k++) sum += a[place.row][k] * b[place.column][k];
+            static_cast<Operands*>(all[lane])->sums[element] += sum;
+        }
+    }
+}
+
+}  // namespace
+
+void multiply(Instruction instruction, Format format, const void* a, const void* b, float* sums) {
+    Operands own = {format, a, b, sums};
+    switch (instruction) {
+    case Instruction::mma_m16n8k16: return gather(multiply_tiles<MmaK16>, &own);
+    case Instruction::mma_m16n8k8: return gather(multiply_tiles<MmaK8>, &own);
+    case Instruction::mfma_16x16x16: return gather(multiply_tiles<Mfma>, &own);
+    case Instruction::wmma_rdna3: return gather(multiply_tiles<WmmaRdna3>, &own);
+    case Instruction::wmma_rdna4: return gather(multiply_tiles<WmmaRdna4>, &own);
+    }
+}
+
+void load_matrices(unsigned* registers, const void* row, unsigned count, bool transpose) {
+    struct Load {
+        unsigned* registers;
+        unsigned count;
+        bool transpose;
+        unsigned short row[8];
+    } own = {registers, count, transpose, {}};
+    // The instruction is itself a meeting of the warp, so lanes may read what others just wrote.
+    warp_barrier();
+    if (current->index < count * 8) {
+        shared_address(row);
+        check_read(row, sizeof own.row, 16);
+        memcpy(own.row, row, sizeof own.row);
+    }
+    auto distribute = [](void* const* all) {
+        for (unsigned lane = 0; lane < 32; lane++) {
+            auto& to = operands_of<Load>(all, lane);
+            for (unsigned matrix = 0; matrix < to.count; matrix++) {
+                auto at = [&](unsigned row, unsigned column) -> unsigned {
+                    auto& from = operands_of<Load>(all, matrix * 8 + (to.transpose ? column : row));
+                    return from.row[to.transpose ? row : column];
+                };
+                to.registers[matrix] = at(lane / 4, lane % 4 * 2) | at(lane / 4, lane % 4 * 2 + 1) << 16;
+            }
+        }
+    };
+    gather(distribute, &own);
+}
+
+float widen(unsigned bits, Format format) {
+    switch (format) {
+    case Format::float16: return __builtin_bit_cast(_Float16, static_cast<unsigned short>(bits));
+    case Format::bfloat16: return __builtin_bit_cast(float, bits << 16);
+    case Format::tensor_float32: return __builtin_bit_cast(float, bits & ~0x1fffu);
+    }
+}
+
+unsigned short narrow(float value, Format format) {
+    if (value != value) return 0x7fff;
+    if (format == Format::float16) return __builtin_bit_cast(unsigned short, _Float16(value));
+    auto bits = __builtin_bit_cast(unsigned, value);
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace emulator
+
+// Casts to __bf16 call this, and older versions of libgcc lack it.
+extern "C" __bf16 __truncsfbf2(float value) {
+    return __builtin_bit_cast(__bf16, emulator::narrow(value, emulator::Format::bfloat16));
+}
