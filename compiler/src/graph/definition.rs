@@ -1,0 +1,218 @@
+//! One element of an operation's result, as an expression of its operands' elements.
+
+use super::{
+    Attention, Binary, Convolution, Dequantize, Element, ElementType, Index, Node, Operands,
+    Operation, Reduction, Scalar, Size, Substitution, Unary,
+};
+
+impl Node {
+    /// The element at `at`, for operations that have a definition.
+    pub fn element(&self, at: &[Size], operands: &mut dyn Operands) -> Scalar {
+        let result = &self.types[0];
+        let source = |operand: usize| self.operands[operand].shape();
+        match &self.operation {
+            Operation::Sizes(sizes) => {
+                let position = Size::flatten(at, &result.shape);
+                let chosen = match position.as_usize() {
+                    Some(position) if position < sizes.len() => sizes[position].clone(),
+                    _ => (sizes.iter().enumerate())
+                        .fold(Size::from(0), |rest, (at, size)| position.equal(at).select(size, rest)),
+                };
+                Scalar::typed_size(result.element, chosen)
+            }
+            Operation::Elementwise(function) => {
+                let loads = (0..self.operands.len()).map(|x| operands.load(x, at.to_vec()));
+                Scalar::apply(*function, loads.collect())
+            }
+            Operation::Reshape
+            | Operation::Transpose(_)
+            | Operation::Slice { .. }
+            | Operation::Broadcast => operands.load(0, self.remap(at)),
+            Operation::Concat { axis } => {
+                self.concatenated(0..self.operands.len(), *axis, at, operands)
+            }
+            Operation::Reduce { reduction, axes } => {
+                let extents: Vec<Size> = axes.iter().map(|&axis| source(0)[axis].clone()).collect();
+                let index = operands.index(Size::product(&extents));
+                let mut at = at.to_vec();
+                for (&axis, part) in axes.iter().zip(Size::from(&index).unflatten(&extents)) {
+                    at[axis] = part;
+                }
+                operands.load(0, at).reduce(*reduction, &index)
+            }
+            Operation::MatMul => {
+                let [batch @ .., row, column] = at else { unreachable!("a product has two axes") };
+                let index = operands.index(source(0)[at.len() - 1].clone());
+                let left = operands.load(0, [batch, &[row.clone(), (&index).into()]].concat());
+                let batch = &batch[..source(1).len() - 2];
+                let right = operands.load(1, [batch, &[(&index).into(), column.clone()]].concat());
+                let element = result.element.computed();
+                (left.cast(element) * right.cast(element)).reduce(Reduction::Sum, &index)
+            }
+            Operation::Convolution(convolution) => self.convolved(convolution, at, operands),
+            Operation::Attention(attention) => self.attended(attention, at, operands),
+            Operation::Dequantize(Dequantize { bits, block_size }) => {
+                let (column, block) = (at[1].clone(), at[0].floor_divide(*block_size));
+                let bit = at[0].remainder(*block_size) * *bits;
+                let byte = operands.load(0, vec![column.clone(), block.clone(), bit.floor_divide(8)]);
+                let shift = Scalar::size(bit.remainder(8)).cast(ElementType::U8);
+                let code = byte.binary(Binary::ShiftRight, &shift)
+                    & Scalar::integer(ElementType::U8, (1 << bits) - 1);
+                let scale = operands.load(1, vec![column.clone(), block.clone()]);
+                (code.cast(scale.element()) - operands.load(2, vec![column, block])) * scale
+            }
+            Operation::Map(map) => Substitution::new(operands, &map.indices, at).scalar(&map.body),
+            other => unreachable!("{other:?} has no definition"),
+        }
+    }
+
+    /// Where in its operand a remap finds the element at `at`.
+    pub fn remap(&self, at: &[Size]) -> Vec<Size> {
+        let (source, shape) = (self.operands[0].shape(), &self.types[0].shape);
+        match &self.operation {
+            Operation::Reshape => {
+                let mut indices = vec![Size::from(0); source.len()];
+                for (from, to) in reshape_groups(source, shape) {
+                    let position = Size::flatten(&at[to.clone()], &shape[to]);
+                    indices[from.clone()].clone_from_slice(&position.unflatten(&source[from]));
+                }
+                indices
+            }
+            Operation::Transpose(permutation) => {
+                let mut indices = at.to_vec();
+                permutation.iter().zip(at).for_each(|(&axis, index)| indices[axis] = index.clone());
+                indices
+            }
+            Operation::Slice { starts, steps } => {
+                (0..at.len()).map(|axis| &starts[axis] + &at[axis] * &steps[axis]).collect()
+            }
+            Operation::Broadcast => (0..at.len())
+                .map(|axis| match source[axis] == shape[axis] {
+                    true => at[axis].clone(),
+                    false => &at[axis] * Size::from(1).less(&source[axis]),
+                })
+                .collect(),
+            other => unreachable!("{other:?} is no remap"),
+        }
+    }
+
+    /// Finds the piece by bisection; `at` counts from the start of the first of `pieces`.
+    fn concatenated(
+        &self,
+        pieces: std::ops::Range<usize>,
+        axis: usize,
+        at: &[Size],
+        operands: &mut dyn Operands,
+    ) -> Scalar {
+        if pieces.len() == 1 {
+            return operands.load(pieces.start, at.to_vec());
+        }
+        let middle = pieces.start + pieces.len() / 2;
+        let before = self.operands[pieces.start..middle].iter();
+        let boundary = before.fold(Size::from(0), |sum, piece| sum + &piece.shape()[axis]);
+        let mut shifted = at.to_vec();
+        shifted[axis] = &at[axis] - &boundary;
+        let is_early = at[axis].less(boundary);
+        match is_early.as_constant() {
+            Some(0) => self.concatenated(middle..pieces.end, axis, &shifted, operands),
+            Some(_) => self.concatenated(pieces.start..middle, axis, at, operands),
+            None => Scalar::test(is_early).guard(
+                &self.concatenated(pieces.start..middle, axis, at, operands),
+                &self.concatenated(middle..pieces.end, axis, &shifted, operands),
+            ),
+        }
+    }
+
+    fn convolved(
+        &self,
+        convolution: &Convolution,
+        at: &[Size],
+        operands: &mut dyn Operands,
+    ) -> Scalar {
+        let (input, weights) = (self.operands[0].shape(), self.operands[1].shape());
+        let element = self.types[0].element.computed();
+        let channel = operands.index(weights[1].clone());
+        let taps: Vec<Index> = weights[2..].iter().map(|size| operands.index(size.clone())).collect();
+        let group = at[1].floor_divide(weights[0].floor_divide(convolution.groups));
+        let mut input_at = vec![at[0].clone(), group * &weights[1] + &channel];
+        let mut inside = Size::from(1);
+        for (axis, tap) in taps.iter().enumerate() {
+            let position = &at[axis + 2] * convolution.strides[axis]
+                + Size::from(tap) * convolution.dilations[axis]
+                - &convolution.padding[axis];
+            inside = inside * Size::from(-1).less(&position) * position.less(&input[axis + 2]);
+            input_at.push(position);
+        }
+        let weight_at = [at[1].clone(), (&channel).into()].into_iter().chain(taps.iter().map(Size::from));
+        let weight = operands.load(1, weight_at.collect()).cast(element);
+        let product = operands.load(0, input_at).cast(element) * weight;
+        let sum = product.reduce(Reduction::Sum, &channel);
+        let padded = Scalar::test(inside).guard(&sum, &Scalar::integer(element, 0));
+        taps.iter().rev().fold(padded, |body, tap| body.reduce(Reduction::Sum, tap))
+    }
+
+    fn attended(&self, attention: &Attention, at: &[Size], operands: &mut dyn Operands) -> Scalar {
+        let [batch @ .., row, column] = at else { unreachable!("attention has two axes") };
+        let [.., keys, depth] = self.operands[1].shape() else { unreachable!() };
+        let place = |first: &Size, second: &Size| [batch, &[first.clone(), second.clone()]].concat();
+        let score = |operands: &mut dyn Operands| {
+            let (key, inner) = (operands.index(keys.clone()), operands.index(depth.clone()));
+            let query = operands.load(0, place(row, &(&inner).into()));
+            let product = query * operands.load(1, place(&(&key).into(), &(&inner).into()));
+            let product = product.reduce(Reduction::Sum, &inner);
+            (attention.score_at(product, place(row, &(&key).into()), operands), key)
+        };
+        let (scores, key) = score(operands);
+        let largest = scores.reduce(Reduction::Maximum, &key);
+        let (scores, key) = score(operands);
+        let total = (scores - &largest).unary(Unary::Exp).reduce(Reduction::Sum, &key);
+        let (scores, key) = score(operands);
+        let mut weight = (scores - largest).unary(Unary::Exp) / total;
+        if attention.zeroes_masked_rows {
+            let is_number = weight.binary(Binary::Equal, &weight);
+            weight = is_number.select(&weight, &Scalar::float(weight.element(), 0.0));
+        }
+        (weight * operands.load(2, place(&(&key).into(), column))).reduce(Reduction::Sum, &key)
+    }
+}
+
+impl Attention {
+    /// The score at `at`, which is `[batch.., query, key]`, given the dot product there.
+    pub fn score_at(&self, product: Scalar, at: Vec<Size>, operands: &mut dyn Operands) -> Scalar {
+        struct Place<'a>(Scalar, Vec<Size>, &'a mut dyn Operands);
+        impl Operands for Place<'_> {
+            fn load(&mut self, operand: usize, _: Vec<Size>) -> Scalar {
+                if operand == 0 { self.0.clone() } else { self.2.load(operand, self.1.clone()) }
+            }
+            fn index(&mut self, extent: Size) -> Index {
+                self.2.index(extent)
+            }
+        }
+        Substitution::new(&mut Place(product, at, operands), &[], &[]).scalar(&self.score)
+    }
+}
+
+/// Splits a reshape into runs of axes that hold the same elements, as finely as can be proved.
+pub fn reshape_groups(
+    from: &[Size],
+    to: &[Size],
+) -> Vec<(std::ops::Range<usize>, std::ops::Range<usize>)> {
+    let prefixes = |shape: &[Size]| -> Vec<Size> {
+        (0..=shape.len()).map(|end| Size::product(&shape[..end])).collect()
+    };
+    let suffix = |shape: &[Size], start: usize| Size::product(&shape[start..]);
+    let (before_from, before_to) = (prefixes(from), prefixes(to));
+    let (mut groups, mut start) = (Vec::new(), (0, 0));
+    for end_from in 1..from.len() {
+        // The counts are equal, so either side of a cut is enough to prove it.
+        let cut = (start.1 + 1..to.len()).find(|&end_to| {
+            before_from[end_from] == before_to[end_to] || suffix(from, end_from) == suffix(to, end_to)
+        });
+        if let Some(end_to) = cut {
+            groups.push((start.0..end_from, start.1..end_to));
+            start = (end_from, end_to);
+        }
+    }
+    groups.push((start.0..from.len(), start.1..to.len()));
+    groups
+}

@@ -1,0 +1,65 @@
+//! Exact identities of scalar functions.
+
+use super::{Binary, ElementType, Function, Scalar, Size, Unary};
+
+/// A simpler expression with the same value as `function(operands)`, whose type is `element`.
+pub(super) fn application(
+    function: Function,
+    element: ElementType,
+    operands: &[Scalar],
+) -> Option<Scalar> {
+    let is = |scalar: &Scalar, value: f64| {
+        scalar.as_constant().is_some_and(|number| number.to_f64().to_bits() == value.to_bits())
+    };
+    let is_bool = element == ElementType::Bool;
+    Some(match (function, operands) {
+        (Function::Select, [condition, then, _]) if is(condition, 1.0) => then.clone(),
+        (Function::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise.clone(),
+        (Function::Cast(to), [x]) if to == x.element() => x.clone(),
+        (Function::Binary(Binary::Multiply | Binary::Divide), [x, one]) if is(one, 1.0) => x.clone(),
+        (Function::Binary(Binary::Multiply), [one, x]) if is(one, 1.0) => x.clone(),
+        (Function::Binary(Binary::Subtract), [x, zero]) if is(zero, 0.0) => x.clone(),
+        (Function::Binary(Binary::And), [x, one] | [one, x]) if is_bool && is(one, 1.0) => x.clone(),
+        _ => {
+            let sizes: Vec<Size> = operands.iter().map(Scalar::as_size).collect::<Option<_>>()?;
+            Scalar::typed_size(element, on_sizes(function, operands[0].element(), &sizes)?)
+        }
+    })
+}
+
+/// Keeps arithmetic on shapes symbolic. `element` is the type of the first operand.
+fn on_sizes(function: Function, element: ElementType, sizes: &[Size]) -> Option<Size> {
+    let is_bool = element == ElementType::Bool;
+    // Sizes do not wrap, so large factors are left to real arithmetic.
+    let is_small = |size: &Size| size.terms().iter().all(|term| term.coefficient.abs() < 1 << 24);
+    let truncated = |a: &Size, b: &Size| {
+        let opposite = a.less(0).equal(b.less(0)).not();
+        opposite.select(-&(-a).floor_divide(b), a.floor_divide(b))
+    };
+    Some(match (function, sizes) {
+        (Function::Select, [condition, a, b]) => condition.select(a, b),
+        (Function::Cast(ElementType::I64), [a]) => a.clone(),
+        (Function::Cast(ElementType::I32), [a]) if is_small(a) => a.clone(),
+        (Function::Cast(ElementType::Bool), [a]) => a.equal(0).not(),
+        (Function::Unary(Unary::Negate), [a]) => -a,
+        (Function::Unary(Unary::Absolute), [a]) => a.maximum(-a),
+        (Function::Unary(Unary::Not), [a]) if is_bool => a.not(),
+        (Function::Binary(binary), [a, b]) => match binary {
+            Binary::Add if is_small(a) && is_small(b) => a + b,
+            Binary::Subtract if is_small(a) && is_small(b) => a - b,
+            Binary::Multiply if is_small(a) && is_small(b) => a * b,
+            Binary::Divide if b.is_uniform() => truncated(a, b),
+            Binary::Remainder if b.is_uniform() && Size::from(1).at_most(b) => a - truncated(a, b) * b,
+            Binary::Minimum => a.minimum(b),
+            Binary::Maximum => a.maximum(b),
+            Binary::And if is_bool => a * b,
+            Binary::Or if is_bool => a.or(b),
+            Binary::Xor if is_bool => a.equal(b).not(),
+            Binary::Equal => a.equal(b),
+            Binary::Less => a.less(b),
+            Binary::LessOrEqual => a.less_or_equal(b),
+            _ => return None,
+        },
+        _ => return None,
+    })
+}

@@ -1,0 +1,185 @@
+//! The parts of a size that polynomial arithmetic does not look into.
+
+use super::{Size, Uses};
+use crate::graph::{Scalar, fingerprint};
+use std::sync::Arc;
+
+/// An integer that the loader knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Symbol {
+    /// A dimension of an input.
+    Input(u32),
+    /// Set while the program runs: read from data, or by an `If` or a `Loop`.
+    Variable { id: u32, signed: bool },
+}
+
+/// A loop variable that runs from zero up to its extent.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Index {
+    id: u32,
+    extent: Size,
+}
+
+impl Index {
+    /// Ids tell apart the indices that are in scope together.
+    pub fn new(id: u32, extent: Size) -> Self {
+        Self { id, extent }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    pub fn extent(&self) -> &Size {
+        &self.extent
+    }
+}
+
+#[derive(Clone, Hash)]
+pub enum AtomKind {
+    Symbol(Symbol),
+    Index(Index),
+    /// An `I64` scalar.
+    Data(Scalar),
+    /// Zero if the divisor is.
+    FloorDivide(Size, Size),
+    Minimum(Size, Size),
+    Maximum(Size, Size),
+    Equal(Size, Size),
+    Less(Size, Size),
+    Select(Size, Size, Size),
+}
+
+impl AtomKind {
+    pub fn operands(&self) -> Vec<&Size> {
+        match self {
+            Self::Symbol(_) | Self::Index(_) | Self::Data(_) => Vec::new(),
+            Self::FloorDivide(a, b)
+            | Self::Minimum(a, b)
+            | Self::Maximum(a, b)
+            | Self::Equal(a, b)
+            | Self::Less(a, b) => vec![a, b],
+            Self::Select(condition, a, b) => vec![condition, a, b],
+        }
+    }
+
+    pub fn is_test(&self) -> bool {
+        matches!(self, Self::Equal(..) | Self::Less(..))
+    }
+}
+
+#[derive(Clone)]
+pub struct Atom(Arc<Inner>);
+
+struct Inner {
+    kind: AtomKind,
+    hash: u128,
+    uses: Uses,
+    nonnegative: bool,
+    nesting: u32,
+}
+
+impl Atom {
+    pub(super) fn new(kind: AtomKind) -> Self {
+        let mut uses = Uses::default();
+        kind.operands().iter().for_each(|operand| uses.add(operand.uses()));
+        match &kind {
+            AtomKind::Symbol(symbol) => {
+                uses.symbols = true;
+                uses.variables = matches!(symbol, Symbol::Variable { .. });
+            }
+            AtomKind::Index(index) => uses.indices.push(index.id),
+            AtomKind::Data(scalar) => uses = Uses { data: true, ..scalar.uses().clone() },
+            _ => {}
+        }
+        let nonnegative = match &kind {
+            AtomKind::Symbol(Symbol::Variable { signed, .. }) => !signed,
+            AtomKind::Data(scalar) => scalar.is_checked(),
+            AtomKind::Maximum(a, b) => a.is_nonnegative() || b.is_nonnegative(),
+            AtomKind::FloorDivide(a, b) | AtomKind::Minimum(a, b) | AtomKind::Select(_, a, b) => {
+                a.is_nonnegative() && b.is_nonnegative()
+            }
+            _ => true,
+        };
+        let inside = match &kind {
+            AtomKind::Index(index) => vec![&index.extent],
+            _ => kind.operands(),
+        };
+        let deepest = inside.iter().flat_map(|size| size.atoms()).map(Atom::nesting).max();
+        let nesting = deepest.unwrap_or(0) + u32::from(!inside.is_empty());
+        Self(Arc::new(Inner { hash: fingerprint(&kind), kind, uses, nonnegative, nesting }))
+    }
+
+    pub fn kind(&self) -> &AtomKind {
+        &self.0.kind
+    }
+
+    pub(super) fn uses(&self) -> &Uses {
+        &self.0.uses
+    }
+
+    pub fn is_nonnegative(&self) -> bool {
+        self.0.nonnegative
+    }
+
+    /// Greater than that of every atom in this one's operands or extent.
+    pub(super) fn nesting(&self) -> u32 {
+        self.0.nesting
+    }
+
+    pub fn is_uniform(&self) -> bool {
+        self.uses().indices.is_empty() && !self.uses().data
+    }
+
+    pub fn depends_on(&self, index: &Index) -> bool {
+        self.uses().indices.contains(&index.id)
+    }
+
+    /// The same operation on other operands. Symbols, indices and data stay as they are.
+    pub fn map_operands(&self, mut map: impl FnMut(&Size) -> Size) -> Size {
+        match self.kind() {
+            AtomKind::Symbol(_) | AtomKind::Index(_) | AtomKind::Data(_) => self.clone().into(),
+            AtomKind::FloorDivide(a, b) => map(a).floor_divide(map(b)),
+            AtomKind::Minimum(a, b) => map(a).minimum(map(b)),
+            AtomKind::Maximum(a, b) => map(a).maximum(map(b)),
+            AtomKind::Equal(a, b) => map(a).equal(map(b)),
+            AtomKind::Less(a, b) => map(a).less(map(b)),
+            AtomKind::Select(condition, a, b) => map(condition).select(map(a), map(b)),
+        }
+    }
+
+    /// Symbols and indices sort by number, so that printed sizes read naturally.
+    fn sort_key(&self) -> (u8, u32, u128) {
+        match self.kind() {
+            AtomKind::Symbol(Symbol::Input(id)) => (0, *id, 0),
+            AtomKind::Index(index) => (1, index.id, self.0.hash),
+            _ => (2, 0, self.0.hash),
+        }
+    }
+}
+
+impl PartialEq for Atom {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.hash == other.0.hash
+    }
+}
+
+impl Eq for Atom {}
+
+impl PartialOrd for Atom {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Atom {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.sort_key().cmp(&other.sort_key())
+    }
+}
+
+impl std::hash::Hash for Atom {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.hash.hash(state);
+    }
+}

@@ -1,0 +1,330 @@
+//! Symbolic integers: tensor dimensions, and the index arithmetic of kernels.
+//!
+//! A [`Size`] is a polynomial over atoms, in a normal form, so `==` finds most equalities.
+//! There is no remainder atom: `a % b` is `a - a / b * b`, so splitting an index and joining it
+//! again cancels by itself.
+
+mod atom;
+mod divide;
+mod order;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub use atom::{Atom, AtomKind, Index, Symbol};
+
+use super::{Scalar, fingerprint};
+use std::{ops, sync::Arc};
+
+#[derive(Clone)]
+pub struct Size(Arc<Polynomial>);
+
+struct Polynomial {
+    /// Sorted by factors, so the constant term comes first. No coefficient is zero.
+    terms: Vec<Term>,
+    hash: u128,
+    uses: Uses,
+}
+
+/// Coefficients are wide so that arithmetic on `i64::MAX`, a common slice end, stays exact.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Term {
+    pub coefficient: i128,
+    pub factors: Vec<Atom>,
+}
+
+/// What an expression depends on.
+#[derive(Clone, Default)]
+pub(super) struct Uses {
+    /// Ids of the free indices, sorted.
+    pub indices: Vec<u32>,
+    pub symbols: bool,
+    pub variables: bool,
+    /// Tensor elements, locals, or anything else that only a kernel can compute.
+    pub data: bool,
+}
+
+impl Uses {
+    pub fn add(&mut self, other: &Uses) {
+        for id in &other.indices {
+            if let Err(place) = self.indices.binary_search(id) {
+                self.indices.insert(place, *id);
+            }
+        }
+        self.symbols |= other.symbols;
+        self.variables |= other.variables;
+        self.data |= other.data;
+    }
+}
+
+impl Size {
+    pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Self {
+        let mut terms: Vec<Term> = terms.into_iter().collect();
+        terms.sort_by(|a, b| a.factors.cmp(&b.factors));
+        terms.dedup_by(|later, earlier| {
+            let same = later.factors == earlier.factors;
+            if same {
+                earlier.coefficient = earlier.coefficient.saturating_add(later.coefficient);
+            }
+            same
+        });
+        terms.retain(|term| term.coefficient != 0);
+        let mut uses = Uses::default();
+        terms.iter().flat_map(|term| &term.factors).for_each(|atom| uses.add(atom.uses()));
+        Self(Arc::new(Polynomial { hash: fingerprint(&terms), terms, uses }))
+    }
+
+    fn wide(value: i128) -> Self {
+        Self::from_terms([Term { coefficient: value, factors: Vec::new() }])
+    }
+
+    fn atom(kind: AtomKind) -> Self {
+        Atom::new(kind).into()
+    }
+
+    /// An integer scalar as an index. Nothing checks its range; see [`Scalar::checked`].
+    pub fn data(scalar: &Scalar) -> Self {
+        let scalar = scalar.cast(super::ElementType::I64);
+        scalar.as_size().unwrap_or_else(|| Self::atom(AtomKind::Data(scalar)))
+    }
+
+    pub fn terms(&self) -> &[Term] {
+        &self.0.terms
+    }
+
+    /// Saturates, so that an absurd size stays absurd.
+    pub fn as_constant(&self) -> Option<i64> {
+        match self.terms() {
+            [] => Some(0),
+            [term] if term.factors.is_empty() => {
+                Some(term.coefficient.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn as_usize(&self) -> Option<usize> {
+        self.as_constant()?.try_into().ok()
+    }
+
+    pub fn as_atom(&self) -> Option<&AtomKind> {
+        match self.terms() {
+            [Term { coefficient: 1, factors }] if factors.len() == 1 => Some(factors[0].kind()),
+            _ => None,
+        }
+    }
+
+    pub fn as_symbol(&self) -> Option<Symbol> {
+        match self.as_atom()? {
+            AtomKind::Symbol(symbol) => Some(*symbol),
+            _ => None,
+        }
+    }
+
+    /// Whether this is known to be exactly `value`.
+    pub fn is(&self, value: i64) -> bool {
+        self.as_constant() == Some(value)
+    }
+
+    pub(super) fn uses(&self) -> &Uses {
+        &self.0.uses
+    }
+
+    pub fn depends_on(&self, index: &Index) -> bool {
+        self.uses().indices.contains(&index.id())
+    }
+
+    /// Whether the loader can evaluate it: there is no index or tensor element in it.
+    pub fn is_uniform(&self) -> bool {
+        self.uses().indices.is_empty() && !self.uses().data
+    }
+
+    /// Whether it depends on a symbol that is set while the program runs.
+    pub fn has_variables(&self) -> bool {
+        self.uses().variables
+    }
+
+    /// The symbols in it, apart from those inside tensor elements.
+    pub fn symbols(&self) -> std::collections::BTreeSet<Symbol> {
+        let (mut found, mut seen) = (std::collections::BTreeSet::new(), std::collections::HashSet::new());
+        let mut pending = vec![self];
+        while let Some(size) = pending.pop() {
+            for atom in size.atoms().filter(|atom| seen.insert(*atom)) {
+                if let AtomKind::Symbol(symbol) = atom.kind() {
+                    found.insert(*symbol);
+                }
+                pending.extend(atom.kind().operands());
+            }
+        }
+        found
+    }
+
+    pub fn atoms(&self) -> impl Iterator<Item = &Atom> {
+        self.terms().iter().flat_map(|term| &term.factors)
+    }
+
+    /// Replaces each atom, and brings the result back to normal form.
+    pub fn map_atoms(&self, mut replace: impl FnMut(&Atom) -> Size) -> Size {
+        let mut terms = Vec::new();
+        for term in self.terms() {
+            let start = Self::wide(term.coefficient);
+            let product = term.factors.iter().fold(start, |all, atom| all * replace(atom));
+            terms.extend_from_slice(product.terms());
+        }
+        Self::from_terms(terms)
+    }
+
+    /// Writes the size as `base + index * stride`, if it has that form.
+    pub fn linear_in(&self, index: &Index) -> Option<(Size, Size)> {
+        let (mut base, mut stride) = (Vec::new(), Vec::new());
+        for term in self.terms() {
+            let (inside, factors): (Vec<Atom>, Vec<Atom>) =
+                term.factors.iter().cloned().partition(|atom| atom.depends_on(index));
+            match &inside[..] {
+                [] => base.push(term.clone()),
+                [only] if matches!(only.kind(), AtomKind::Index(_)) => {
+                    stride.push(Term { coefficient: term.coefficient, factors });
+                }
+                _ => return None,
+            }
+        }
+        Some((Self::from_terms(base), Self::from_terms(stride)))
+    }
+
+    pub fn is_multiple_of(&self, factor: usize) -> bool {
+        self.terms().iter().all(|term| term.coefficient % factor as i128 == 0)
+    }
+
+    pub fn product<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Size {
+        sizes.into_iter().fold(Size::from(1), |all, one| all * one)
+    }
+
+    /// The row-major position of `indices` in `shape`.
+    pub fn flatten(indices: &[Size], shape: &[Size]) -> Size {
+        indices.iter().zip(shape).fold(Size::from(0), |all, (index, size)| all * size + index)
+    }
+
+    /// The indices of a row-major position in `shape`.
+    pub fn unflatten(&self, shape: &[Size]) -> Vec<Size> {
+        let mut rest = self.clone();
+        let mut indices = vec![Size::from(0); shape.len()];
+        // The outermost axis takes what is left, which needs no division.
+        let Some(outermost) = shape.iter().position(|size| !size.is(1)) else { return indices };
+        for axis in (outermost + 1..shape.len()).rev() {
+            indices[axis] = rest.remainder(&shape[axis]);
+            rest = rest.floor_divide(&shape[axis]);
+        }
+        indices[outermost] = rest;
+        indices
+    }
+
+    fn plus(&self, other: &Size) -> Size {
+        match (self.terms(), other.terms()) {
+            ([], _) => other.clone(),
+            (_, []) => self.clone(),
+            (ours, theirs) => Self::from_terms(ours.iter().chain(theirs).cloned()),
+        }
+    }
+
+    fn minus(&self, other: &Size) -> Size {
+        self.plus(&-other)
+    }
+
+    fn times(&self, other: &Size) -> Size {
+        // Multiplying out long sums grows exponentially, so past this they stay whole.
+        const MOST_TERMS: usize = 256;
+        let (ours, theirs) = (self.terms().len(), other.terms().len());
+        if self.is(1) {
+            return other.clone();
+        } else if other.is(1) {
+            return self.clone();
+        } else if ours.min(theirs) > 1 && ours * theirs > MOST_TERMS {
+            let whole = |size: &Size| Self::atom(AtomKind::Maximum(size.clone(), size.clone()));
+            return whole(self).times(&whole(other));
+        }
+        Self::from_terms(self.terms().iter().flat_map(|a| {
+            other.terms().iter().map(|b| {
+                let mut factors = [&a.factors[..], &b.factors[..]].concat();
+                factors.sort();
+                // A test is 0 or 1, so it is its own square.
+                factors.dedup_by(|later, earlier| later == earlier && later.kind().is_test());
+                Term { coefficient: a.coefficient.saturating_mul(b.coefficient), factors }
+            })
+        }))
+    }
+}
+
+impl PartialEq for Size {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.hash == other.0.hash
+    }
+}
+
+impl Eq for Size {}
+
+/// An arbitrary but fixed order, for sorting. [`Size::at_most`] compares values.
+impl Size {
+    pub fn sort_key(&self) -> u128 {
+        self.0.hash
+    }
+}
+
+impl std::hash::Hash for Size {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.hash.hash(state);
+    }
+}
+
+macro_rules! conversions {
+    ($($source:ty => |$value:ident| $size:expr;)*) => {$(
+        impl From<$source> for Size {
+            fn from($value: $source) -> Size {
+                $size
+            }
+        }
+    )*};
+}
+
+conversions! {
+    i32 => |value| Size::wide(value.into());
+    i64 => |value| Size::wide(value.into());
+    usize => |value| Size::wide(value as i128);
+    &Size => |size| size.clone();
+    Symbol => |symbol| Size::atom(AtomKind::Symbol(symbol));
+    Term => |term| Size::from_terms([term]);
+    Atom => |atom| Term { coefficient: 1, factors: vec![atom] }.into();
+    &Index => |index| match index.extent().is(1) {
+        true => Size::from(0),
+        false => Size::atom(AtomKind::Index(index.clone())),
+    };
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $implementation:ident;)*) => {$(
+        impl<T: Into<Size>> ops::$operator<T> for Size {
+            type Output = Size;
+            fn $method(self, other: T) -> Size {
+                self.$implementation(&other.into())
+            }
+        }
+        impl<T: Into<Size>> ops::$operator<T> for &Size {
+            type Output = Size;
+            fn $method(self, other: T) -> Size {
+                self.$implementation(&other.into())
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add plus;
+    Sub sub minus;
+    Mul mul times;
+}
+
+impl ops::Neg for &Size {
+    type Output = Size;
+    fn neg(self) -> Size {
+        self.times(&Size::from(-1))
+    }
+}

@@ -1,0 +1,108 @@
+//! Rebuilding expressions with other indices and loads: the mechanism of fusion and folding.
+
+use super::{Atom, AtomKind, Index, Scalar, ScalarKind, Size};
+use std::collections::HashMap;
+
+/// Supplies what an operation's definition refers to.
+pub trait Operands {
+    /// One element of an operand.
+    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar;
+    /// A loop variable that is used nowhere else.
+    fn index(&mut self, extent: Size) -> Index;
+}
+
+/// Replaces all bound indices at once, and sends loads to an [`Operands`].
+pub struct Substitution<'a> {
+    operands: &'a mut dyn Operands,
+    indices: HashMap<u32, Size>,
+    scalars: HashMap<Scalar, Scalar>,
+    atoms: HashMap<Atom, Size>,
+}
+
+impl<'a> Substitution<'a> {
+    pub fn new(operands: &'a mut dyn Operands, indices: &[Index], values: &[Size]) -> Self {
+        let indices = indices.iter().map(Index::id).zip(values.iter().cloned()).collect();
+        Self { operands, indices, scalars: HashMap::new(), atoms: HashMap::new() }
+    }
+
+    /// Gives a loop a fresh variable, within `body` only.
+    pub fn within<T>(&mut self, index: &Index, body: impl FnOnce(&mut Self) -> T) -> (Index, T) {
+        let extent = self.size(index.extent());
+        let fresh = self.operands.index(extent);
+        let outer = self.indices.insert(index.id(), Size::from(&fresh));
+        // One index may serve several loops, so nothing that mentions it may be remembered.
+        let forget = |this: &mut Self| {
+            this.scalars.retain(|scalar, _| !scalar.depends_on(index));
+            this.atoms.retain(|atom, _| !atom.depends_on(index));
+        };
+        forget(self);
+        let result = body(self);
+        forget(self);
+        match outer {
+            Some(outer) => self.indices.insert(index.id(), outer),
+            None => self.indices.remove(&index.id()),
+        };
+        (fresh, result)
+    }
+
+    pub fn size(&mut self, size: &Size) -> Size {
+        if size.is_uniform() {
+            return size.clone();
+        }
+        size.map_atoms(|atom| {
+            if let Some(known) = self.atoms.get(atom) {
+                return known.clone();
+            }
+            let result = match atom.kind() {
+                AtomKind::Index(index) if self.indices.contains_key(&index.id()) => {
+                    self.indices[&index.id()].clone()
+                }
+                AtomKind::Data(scalar) => Size::data(&self.scalar(scalar)),
+                _ if atom.is_uniform() => atom.clone().into(),
+                _ => atom.map_operands(|operand| self.size(operand)),
+            };
+            self.atoms.insert(atom.clone(), result.clone());
+            result
+        })
+    }
+
+    pub fn sizes(&mut self, sizes: &[Size]) -> Vec<Size> {
+        sizes.iter().map(|size| self.size(size)).collect()
+    }
+
+    pub fn scalar(&mut self, scalar: &Scalar) -> Scalar {
+        if let Some(known) = self.scalars.get(scalar) {
+            return known.clone();
+        }
+        let result = match scalar.kind() {
+            ScalarKind::Constant(_) | ScalarKind::Local(_) => scalar.clone(),
+            ScalarKind::Size(size) => Scalar::typed_size(scalar.element(), self.size(size)),
+            ScalarKind::Load { operand, indices } => {
+                let indices = self.sizes(indices);
+                self.operands.load(*operand, indices)
+            }
+            ScalarKind::LoadResult { result, indices } => {
+                Scalar::load_result(*result, scalar.element(), self.sizes(indices))
+            }
+            ScalarKind::Apply(function, operands) => {
+                Scalar::apply(*function, operands.iter().map(|x| self.scalar(x)).collect())
+            }
+            ScalarKind::Guard { condition, then, otherwise } => {
+                let condition = self.scalar(condition);
+                match condition.as_constant() {
+                    Some(known) => self.scalar(if known.is_zero() { otherwise } else { then }),
+                    None => condition.guard(&self.scalar(then), &self.scalar(otherwise)),
+                }
+            }
+            ScalarKind::Reduce { reduction, index, body } => {
+                let (index, body) = self.within(index, |this| this.scalar(body));
+                body.reduce(*reduction, &index)
+            }
+            ScalarKind::Checked { value, extent, fault } => {
+                Scalar::size(self.scalar(value).checked(&self.size(extent), fault.0.clone()))
+            }
+        };
+        self.scalars.insert(scalar.clone(), result.clone());
+        result
+    }
+}

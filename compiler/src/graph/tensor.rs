@@ -1,0 +1,73 @@
+//! A tensor whose elements are known.
+
+use super::{Element, ElementType, Number};
+use bytes::Bytes;
+
+/// Dense, row-major and little-endian. Cloning shares the bytes, which may be unaligned.
+/// Types under 8 bits take one byte for each element, in its low bits.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    element: ElementType,
+    shape: Vec<usize>,
+    data: Bytes,
+}
+
+impl Tensor {
+    /// Panics unless `data` has exactly the size of the shape.
+    pub fn new(element: ElementType, shape: Vec<usize>, data: impl Into<Bytes>) -> Self {
+        let tensor = Self { element, shape, data: data.into() };
+        let expected = tensor.shape.iter().fold(element.bytes(), |all, &one| all.saturating_mul(one));
+        assert_eq!(tensor.data.len(), expected, "wrong number of bytes for {tensor:?}");
+        tensor
+    }
+
+    /// The numbers must have the type that `element` is computed in.
+    pub fn from_numbers(
+        element: ElementType,
+        shape: Vec<usize>,
+        numbers: impl IntoIterator<Item = Number>,
+    ) -> Self {
+        let mut data = Vec::new();
+        for number in numbers {
+            data.extend_from_slice(&number.to_stored(element).to_le_bytes()[..element.bytes()]);
+        }
+        Self::new(element, shape, data)
+    }
+
+    pub fn element(&self) -> ElementType {
+        self.element
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn data(&self) -> &Bytes {
+        &self.data
+    }
+
+    pub fn count(&self) -> usize {
+        self.data.len() / self.element.bytes()
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, position: usize) -> Number {
+        let (size, mut bits) = (self.element.bytes(), [0; 8]);
+        bits[..size].copy_from_slice(&self.data[position * size..][..size]);
+        Number::from_stored(self.element, u64::from_le_bytes(bits))
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = Number> + '_ {
+        (0..self.count()).map(|position| self.get(position))
+    }
+}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}{:?}", self.element, self.shape)?;
+        if self.count() <= 8 {
+            write!(formatter, " {:?}", self.numbers().collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+}
