@@ -1,1 +1,3 @@
 //! Compiles ONNX models into bundles.
+
+pub mod graph;

@@ -15,8 +15,9 @@ impl Node {
                 let position = Size::flatten(at, &result.shape);
                 let chosen = match position.as_usize() {
                     Some(position) if position < sizes.len() => sizes[position].clone(),
-                    _ => (sizes.iter().enumerate())
-                        .fold(Size::from(0), |rest, (at, size)| position.equal(at).select(size, rest)),
+                    _ => (sizes.iter().enumerate()).fold(Size::from(0), |rest, (at, size)| {
+                        position.equal(at).select(size, rest)
+                    }),
                 };
                 Scalar::typed_size(result.element, chosen)
             }
@@ -54,7 +55,8 @@ impl Node {
             Operation::Dequantize(Dequantize { bits, block_size }) => {
                 let (column, block) = (at[1].clone(), at[0].floor_divide(*block_size));
                 let bit = at[0].remainder(*block_size) * *bits;
-                let byte = operands.load(0, vec![column.clone(), block.clone(), bit.floor_divide(8)]);
+                let byte =
+                    operands.load(0, vec![column.clone(), block.clone(), bit.floor_divide(8)]);
                 let shift = Scalar::size(bit.remainder(8)).cast(ElementType::U8);
                 let code = byte.binary(Binary::ShiftRight, &shift)
                     & Scalar::integer(ElementType::U8, (1 << bits) - 1);
@@ -132,7 +134,8 @@ impl Node {
         let (input, weights) = (self.operands[0].shape(), self.operands[1].shape());
         let element = self.types[0].element.computed();
         let channel = operands.index(weights[1].clone());
-        let taps: Vec<Index> = weights[2..].iter().map(|size| operands.index(size.clone())).collect();
+        let taps: Vec<Index> =
+            weights[2..].iter().map(|size| operands.index(size.clone())).collect();
         let group = at[1].floor_divide(weights[0].floor_divide(convolution.groups));
         let mut input_at = vec![at[0].clone(), group * &weights[1] + &channel];
         let mut inside = Size::from(1);
@@ -143,7 +146,8 @@ impl Node {
             inside = inside * Size::from(-1).less(&position) * position.less(&input[axis + 2]);
             input_at.push(position);
         }
-        let weight_at = [at[1].clone(), (&channel).into()].into_iter().chain(taps.iter().map(Size::from));
+        let weight_at =
+            [at[1].clone(), (&channel).into()].into_iter().chain(taps.iter().map(Size::from));
         let weight = operands.load(1, weight_at.collect()).cast(element);
         let product = operands.load(0, input_at).cast(element) * weight;
         let sum = product.reduce(Reduction::Sum, &channel);
@@ -154,7 +158,8 @@ impl Node {
     fn attended(&self, attention: &Attention, at: &[Size], operands: &mut dyn Operands) -> Scalar {
         let [batch @ .., row, column] = at else { unreachable!("attention has two axes") };
         let [.., keys, depth] = self.operands[1].shape() else { unreachable!() };
-        let place = |first: &Size, second: &Size| [batch, &[first.clone(), second.clone()]].concat();
+        let place =
+            |first: &Size, second: &Size| [batch, &[first.clone(), second.clone()]].concat();
         let score = |operands: &mut dyn Operands| {
             let (key, inner) = (operands.index(keys.clone()), operands.index(depth.clone()));
             let query = operands.load(0, place(row, &(&inner).into()));
@@ -206,7 +211,8 @@ pub fn reshape_groups(
     for end_from in 1..from.len() {
         // The counts are equal, so either side of a cut is enough to prove it.
         let cut = (start.1 + 1..to.len()).find(|&end_to| {
-            before_from[end_from] == before_to[end_to] || suffix(from, end_from) == suffix(to, end_to)
+            before_from[end_from] == before_to[end_to]
+                || suffix(from, end_from) == suffix(to, end_to)
         });
         if let Some(end_to) = cut {
             groups.push((start.0..end_from, start.1..end_to));

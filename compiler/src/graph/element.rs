@@ -14,8 +14,8 @@ pub trait Element: Copy {
     /// `I8` to `I64` and `U8` to `U64`.
     fn is_integer(self) -> bool;
     fn is_opaque(self) -> bool;
-    /// The size of one element inside the graph.
-    fn bytes(self) -> usize;
+    /// The bytes of one element inside the graph.
+    fn width(self) -> usize;
     /// The type of the scalar that loading an element gives: `F32` for halves, `U8` for opaque.
     fn computed(self) -> ElementType;
 }
@@ -41,7 +41,7 @@ impl Element for ElementType {
         !(self.is_float() || self.is_integer() || self == Self::Bool)
     }
 
-    fn bytes(self) -> usize {
+    fn width(self) -> usize {
         self.bits().div_ceil(8)
     }
 

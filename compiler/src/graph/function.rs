@@ -11,7 +11,10 @@ pub enum Function {
     /// Converts as [`Number::cast`] does. A cast to a half type rounds, and gives an `F32`.
     Cast(ElementType),
     /// Keeps the stored bits; both types have the same size.
-    Bitcast { from: ElementType, to: ElementType },
+    Bitcast {
+        from: ElementType,
+        to: ElementType,
+    },
 }
 
 /// `Negate` and `Absolute` take any number, `Not` a Boolean or an integer, the rest floats.
@@ -119,7 +122,7 @@ impl Function {
             (Self::Select, &[condition, x, y]) => (is_bool(condition) && x == y).then_some(x),
             (Self::Cast(to), &[x]) => (!x.is_opaque() && !to.is_opaque()).then_some(to),
             (Self::Bitcast { from, to }, &[x]) => {
-                (x.computed() == from.computed() && from.bytes() == to.bytes()).then_some(to)
+                (x.computed() == from.computed() && from.width() == to.width()).then_some(to)
             }
             _ => None,
         }

@@ -21,9 +21,11 @@ impl Number {
             ElementType::BF16 => bf16::from_f32(value as f32).to_f64(),
             ElementType::Bool => return Self::from(value != 0.0),
             ElementType::U64 if value >= 0.0 => return Self { element, bits: value as u64 },
-            ElementType::I32 => return Self::from_i64(element, i64::from(value as i32)),
-            // Narrower types wrap from 64 bits, as C compilers and NumPy do in practice.
-            _ => return Self::from_i64(element, value as i64),
+            ElementType::I64 | ElementType::U64 | ElementType::U32 => {
+                return Self::from_i64(element, value as i64);
+            }
+            // Narrower types wrap from 32 bits, as C compilers and NumPy do in practice.
+            _ => return Self::from_i64(element, i64::from(value as i32)),
         };
         // The sign and payload of a computed NaN differ between processors.
         let rounded = if rounded.is_nan() { f64::NAN } else { rounded };
@@ -65,7 +67,7 @@ impl Number {
             ElementType::F16 => f16::from_f32(self.to_f64() as f32).to_bits().into(),
             ElementType::BF16 => bf16::from_f32(self.to_f64() as f32).to_bits().into(),
             ElementType::F32 => (self.to_f64() as f32).to_bits().into(),
-            _ => self.bits & (u64::MAX >> (64 - 8 * element.bytes())),
+            _ => self.bits & (u64::MAX >> (64 - 8 * element.width())),
         }
     }
 

@@ -17,12 +17,20 @@ pub enum Operation {
     /// Axis `i` of the result is axis `permutation[i]` of the operand.
     Transpose(Vec<usize>),
     /// Index `i` on each axis reads `start + i * step`.
-    Slice { starts: Vec<Size>, steps: Vec<Size> },
+    Slice {
+        starts: Vec<Size>,
+        steps: Vec<Size>,
+    },
     /// Keeps the rank. Each axis of the operand has the result's size, or 1.
     Broadcast,
-    Concat { axis: usize },
+    Concat {
+        axis: usize,
+    },
     /// The axes, which ascend, stay in the result with size 1.
-    Reduce { reduction: Reduction, axes: Vec<usize> },
+    Reduce {
+        reduction: Reduction,
+        axes: Vec<usize>,
+    },
     /// `[batch.., M, K]` times `[K, N]` or `[batch.., K, N]`. The operands have the result's
     /// type, or are 8-bit integers of either sign with an `I32` result.
     MatMul,

@@ -24,16 +24,34 @@ pub enum ScalarKind {
     /// As an `I64`, an `I32`, or a `Bool` if the size is 1 or 0.
     Size(Size),
     /// An element of one of the operation's operands. The indices must be in range.
-    Load { operand: usize, indices: Vec<Size> },
+    Load {
+        operand: usize,
+        indices: Vec<Size>,
+    },
     /// The current value of an element of one of a program's results.
-    LoadResult { result: usize, indices: Vec<Size> },
+    LoadResult {
+        result: usize,
+        indices: Vec<Size>,
+    },
     Local(Local),
     Apply(Function, Vec<Scalar>),
     /// Evaluates only the chosen side, so the other may load out of range.
-    Guard { condition: Scalar, then: Scalar, otherwise: Scalar },
-    Reduce { reduction: Reduction, index: Index, body: Scalar },
+    Guard {
+        condition: Scalar,
+        then: Scalar,
+        otherwise: Scalar,
+    },
+    Reduce {
+        reduction: Reduction,
+        index: Index,
+        body: Scalar,
+    },
     /// The `I64` value if it is in `0..extent`. Otherwise zero, and the run ends in an error.
-    Checked { value: Scalar, extent: Size, fault: Fault },
+    Checked {
+        value: Scalar,
+        extent: Size,
+        fault: Fault,
+    },
 }
 
 /// The text of a run-time error. It takes no part in comparisons.
@@ -129,7 +147,8 @@ impl Scalar {
     /// Evaluates only the chosen side.
     pub fn guard(&self, then: &Scalar, otherwise: &Scalar) -> Self {
         assert_eq!((self.element(), then.element()), (ElementType::Bool, otherwise.element()));
-        let is_safe = |side: &Scalar| matches!(side.kind(), ScalarKind::Constant(_) | ScalarKind::Size(_));
+        let is_safe =
+            |side: &Scalar| matches!(side.kind(), ScalarKind::Constant(_) | ScalarKind::Size(_));
         if self.as_constant().is_some() || (is_safe(then) && is_safe(otherwise)) {
             return self.select(then, otherwise);
         }
@@ -143,7 +162,8 @@ impl Scalar {
             Some(..=0) => reduction.identity(self.element()).into(),
             Some(1) => self.clone(),
             _ => {
-                let kind = ScalarKind::Reduce { reduction, index: index.clone(), body: self.clone() };
+                let kind =
+                    ScalarKind::Reduce { reduction, index: index.clone(), body: self.clone() };
                 Self::new(self.element(), kind)
             }
         }
@@ -157,7 +177,10 @@ impl Scalar {
             Some(size) if size.is_nonnegative() && (&size + 1).at_most(extent) => size,
             _ => {
                 let (extent, fault) = (extent.clone(), Fault(fault.into()));
-                Size::data(&Self::new(ElementType::I64, ScalarKind::Checked { value, extent, fault }))
+                Size::data(&Self::new(
+                    ElementType::I64,
+                    ScalarKind::Checked { value, extent, fault },
+                ))
             }
         }
     }
@@ -193,9 +216,10 @@ impl Scalar {
     pub fn as_size(&self) -> Option<Size> {
         match (self.kind(), self.element()) {
             (ScalarKind::Size(size), _) => Some(size.clone()),
-            (ScalarKind::Constant(number), ElementType::I64 | ElementType::I32 | ElementType::Bool) => {
-                Some(number.to_i64().into())
-            }
+            (
+                ScalarKind::Constant(number),
+                ElementType::I64 | ElementType::I32 | ElementType::Bool,
+            ) => Some(number.to_i64().into()),
             _ => None,
         }
     }
@@ -244,7 +268,9 @@ impl ScalarKind {
     pub fn sizes(&self) -> Vec<&Size> {
         match self {
             Self::Size(size) | Self::Checked { extent: size, .. } => vec![size],
-            Self::Load { indices, .. } | Self::LoadResult { indices, .. } => indices.iter().collect(),
+            Self::Load { indices, .. } | Self::LoadResult { indices, .. } => {
+                indices.iter().collect()
+            }
             Self::Reduce { index, .. } => vec![index.extent()],
             _ => Vec::new(),
         }
@@ -286,7 +312,9 @@ impl std::fmt::Debug for Scalar {
         let name = match self.kind() {
             ScalarKind::Constant(number) => return write!(formatter, "{number:?}"),
             ScalarKind::Size(size) => return write!(formatter, "{size}"),
-            ScalarKind::Load { operand, indices } => return write!(formatter, "in{operand}{indices:?}"),
+            ScalarKind::Load { operand, indices } => {
+                return write!(formatter, "in{operand}{indices:?}");
+            }
             ScalarKind::LoadResult { result, indices } => {
                 return write!(formatter, "out{result}{indices:?}");
             }

@@ -16,10 +16,14 @@ pub(super) fn application(
         (Function::Select, [condition, then, _]) if is(condition, 1.0) => then.clone(),
         (Function::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise.clone(),
         (Function::Cast(to), [x]) if to == x.element() => x.clone(),
-        (Function::Binary(Binary::Multiply | Binary::Divide), [x, one]) if is(one, 1.0) => x.clone(),
+        (Function::Binary(Binary::Multiply | Binary::Divide), [x, one]) if is(one, 1.0) => {
+            x.clone()
+        }
         (Function::Binary(Binary::Multiply), [one, x]) if is(one, 1.0) => x.clone(),
         (Function::Binary(Binary::Subtract), [x, zero]) if is(zero, 0.0) => x.clone(),
-        (Function::Binary(Binary::And), [x, one] | [one, x]) if is_bool && is(one, 1.0) => x.clone(),
+        (Function::Binary(Binary::And), [x, one] | [one, x]) if is_bool && is(one, 1.0) => {
+            x.clone()
+        }
         _ => {
             let sizes: Vec<Size> = operands.iter().map(Scalar::as_size).collect::<Option<_>>()?;
             Scalar::typed_size(element, on_sizes(function, operands[0].element(), &sizes)?)
@@ -49,7 +53,9 @@ fn on_sizes(function: Function, element: ElementType, sizes: &[Size]) -> Option<
             Binary::Subtract if is_small(a) && is_small(b) => a - b,
             Binary::Multiply if is_small(a) && is_small(b) => a * b,
             Binary::Divide if b.is_uniform() => truncated(a, b),
-            Binary::Remainder if b.is_uniform() && Size::from(1).at_most(b) => a - truncated(a, b) * b,
+            Binary::Remainder if b.is_uniform() && Size::from(1).at_most(b) => {
+                a - truncated(a, b) * b
+            }
             Binary::Minimum => a.minimum(b),
             Binary::Maximum => a.maximum(b),
             Binary::And if is_bool => a * b,

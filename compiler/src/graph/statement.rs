@@ -6,11 +6,19 @@ use super::{Index, Local, Scalar, Size};
 #[derive(Clone, Debug, Hash)]
 pub enum Statement {
     Set(Local, Scalar),
-    Store { result: usize, indices: Vec<Size>, value: Scalar },
+    Store {
+        result: usize,
+        indices: Vec<Size>,
+        value: Scalar,
+    },
     /// The body must not change what the extent reads.
     For(Index, Vec<Statement>),
     While(Scalar, Vec<Statement>),
-    If { condition: Scalar, then: Vec<Statement>, otherwise: Vec<Statement> },
+    If {
+        condition: Scalar,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
 }
 
 impl Statement {

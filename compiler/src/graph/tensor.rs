@@ -16,7 +16,8 @@ impl Tensor {
     /// Panics unless `data` has exactly the size of the shape.
     pub fn new(element: ElementType, shape: Vec<usize>, data: impl Into<Bytes>) -> Self {
         let tensor = Self { element, shape, data: data.into() };
-        let expected = tensor.shape.iter().fold(element.bytes(), |all, &one| all.saturating_mul(one));
+        let expected =
+            tensor.shape.iter().fold(element.width(), |all, &one| all.saturating_mul(one));
         assert_eq!(tensor.data.len(), expected, "wrong number of bytes for {tensor:?}");
         tensor
     }
@@ -29,7 +30,7 @@ impl Tensor {
     ) -> Self {
         let mut data = Vec::new();
         for number in numbers {
-            data.extend_from_slice(&number.to_stored(element).to_le_bytes()[..element.bytes()]);
+            data.extend_from_slice(&number.to_stored(element).to_le_bytes()[..element.width()]);
         }
         Self::new(element, shape, data)
     }
@@ -47,12 +48,12 @@ impl Tensor {
     }
 
     pub fn count(&self) -> usize {
-        self.data.len() / self.element.bytes()
+        self.data.len() / self.element.width()
     }
 
     /// The element at a row-major position.
     pub fn get(&self, position: usize) -> Number {
-        let (size, mut bits) = (self.element.bytes(), [0; 8]);
+        let (size, mut bits) = (self.element.width(), [0; 8]);
         bits[..size].copy_from_slice(&self.data[position * size..][..size]);
         Number::from_stored(self.element, u64::from_le_bytes(bits))
     }

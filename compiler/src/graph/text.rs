@@ -77,7 +77,11 @@ impl Printer<'_, '_> {
                 other => format!("{other:?}"),
             };
             let (operands, results) = (self.names(&node.operands), self.names(&node.results()));
-            writeln!(self.formatter, "{indent}{results} = {operation} ({operands}): {:?}", node.types)?;
+            writeln!(
+                self.formatter,
+                "{indent}{results} = {operation} ({operands}): {:?}",
+                node.types
+            )?;
             for block in node.operation.blocks() {
                 self.nodes(&block.nodes, &format!("{indent}  "))?;
                 let results = self.names(&block.results);

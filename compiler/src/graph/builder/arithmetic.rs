@@ -148,14 +148,17 @@ impl Builder {
         convolution: Convolution,
         space: &[Size],
     ) -> Result<Value> {
-        let element = byte_product_type(input, weights).or_else(|_| same_number_type(input, weights))?;
+        let element =
+            byte_product_type(input, weights).or_else(|_| same_number_type(input, weights))?;
         let Convolution { strides, dilations, padding, groups } = &convolution;
         let lengths = [strides.len(), dilations.len(), padding.len(), space.len()];
         if lengths.iter().any(|length| [input.rank(), weights.rank()] != [length + 2; 2])
             || strides.iter().chain(dilations).chain([groups]).any(|&step| step == 0)
         {
             let (input, weights) = (input.tensor_type(), weights.tensor_type());
-            return invalid(format!("cannot convolve {input:?} with {weights:?} by {convolution:?}"));
+            return invalid(format!(
+                "cannot convolve {input:?} with {weights:?} by {convolution:?}"
+            ));
         }
         let filters = &weights.shape()[0];
         let message = "the {} filters must divide evenly into groups";
@@ -177,7 +180,9 @@ fn same_number_type(left: &Value, right: &Value) -> Result<ElementType> {
 
 fn byte_product_type(left: &Value, right: &Value) -> Result<ElementType> {
     match (left.element(), right.element()) {
-        (ElementType::U8 | ElementType::I8, ElementType::U8 | ElementType::I8) => Ok(ElementType::I32),
+        (ElementType::U8 | ElementType::I8, ElementType::U8 | ElementType::I8) => {
+            Ok(ElementType::I32)
+        }
         (left, right) => invalid(format!("expected 8-bit integers, but found {left} and {right}")),
     }
 }

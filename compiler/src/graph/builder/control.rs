@@ -93,7 +93,8 @@ impl Builder {
             if symbols.len() == known {
                 let condition = condition.clone();
                 let body = block;
-                let repeating = Loop { counter, condition, next_condition, parameters, body, symbols };
+                let repeating =
+                    Loop { counter, condition, next_condition, parameters, body, symbols };
                 let results = self.push(Operation::Loop(repeating), initial.to_vec(), types)?;
                 return Ok((results, counter.into()));
             }

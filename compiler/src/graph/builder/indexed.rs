@@ -61,6 +61,7 @@ fn domain(shape: &[Size]) -> (Vec<Index>, Vec<Size>) {
 }
 
 fn as_operands(values: &[&Value]) -> Vec<Operand> {
-    let operand = |(position, value): (usize, &&Value)| Operand { position, element: value.element() };
+    let operand =
+        |(position, value): (usize, &&Value)| Operand { position, element: value.element() };
     values.iter().enumerate().map(operand).collect()
 }

@@ -75,7 +75,8 @@ impl Builder {
         let value = self.reshape(&self.cast(value, ElementType::I64)?, &[count.into()])?;
         let key = crate::graph::fingerprint(&("sizes", &value));
         let node = self.find(key).unwrap_or_else(|| {
-            let operation = Operation::ReadSizes((0..count).map(|_| self.variable(signed)).collect());
+            let operation =
+                Operation::ReadSizes((0..count).map(|_| self.variable(signed)).collect());
             self.append(key, self.create(operation, vec![value], Vec::new(), false))
         });
         let Operation::ReadSizes(symbols) = &node.operation else { unreachable!() };
@@ -127,7 +128,8 @@ impl Builder {
         let elements: Vec<Scalar> = (0..count)
             .map(|at| node.element(&Size::from(at).unflatten(&result.shape), &mut operands))
             .collect();
-        if let Some(numbers) = elements.iter().map(Scalar::as_constant).collect::<Option<Vec<_>>>() {
+        if let Some(numbers) = elements.iter().map(Scalar::as_constant).collect::<Option<Vec<_>>>()
+        {
             return Ok(Some(self.constant(Tensor::from_numbers(result.element, shape, numbers))));
         }
         let sizes = elements.iter().map(|element| element.as_size().filter(Size::is_uniform));

@@ -154,7 +154,8 @@ impl Builder {
         match condition.as_constant() {
             // A branch that always fails does no harm as long as it is not taken.
             Some(0) if self.state.borrow().outer_scopes.is_empty() => {
-                let fill = |text: String, value: &&Size| text.replacen("{}", &self.describe(value), 1);
+                let fill =
+                    |text: String, value: &&Size| text.replacen("{}", &self.describe(value), 1);
                 invalid(values.iter().fold(message.to_owned(), fill))
             }
             Some(1..) => Ok(()),
@@ -225,8 +226,9 @@ impl Builder {
         is_constant: bool,
     ) -> Node {
         let key = fingerprint(&(&operation, &operands, &types));
-        self.find(key)
-            .unwrap_or_else(|| self.append(key, self.create(operation, operands, types, is_constant)))
+        self.find(key).unwrap_or_else(|| {
+            self.append(key, self.create(operation, operands, types, is_constant))
+        })
     }
 
     fn find(&self, key: u128) -> Option<Node> {
@@ -266,9 +268,13 @@ fn check_limits(tensor: &TensorType) -> Result<()> {
     let count = known().fold(1i64, |all, size| all.saturating_mul(size.max(1)));
     if known().any(|size| size < 0) {
         invalid(format!("the shape {:?} has a negative dimension", tensor.shape))
-    } else if tensor.shape.len() > MOST_AXES || count > MOST_ELEMENTS / tensor.element.bytes() as i64 {
+    } else if tensor.shape.len() > MOST_AXES
+        || count > MOST_ELEMENTS / tensor.element.width() as i64
+    {
         let limits = format!("{MOST_AXES} axes and {MOST_ELEMENTS} bytes");
-        Err(GraphError::Unsupported(format!("the tensor {tensor:?} is past the limits of {limits}")))
+        Err(GraphError::Unsupported(format!(
+            "the tensor {tensor:?} is past the limits of {limits}"
+        )))
     } else {
         Ok(())
     }

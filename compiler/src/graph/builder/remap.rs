@@ -28,7 +28,8 @@ impl Builder {
             let combined: Vec<usize> = permutation.iter().map(|&axis| inner[axis]).collect();
             return self.transpose(value.operand(0), &combined);
         }
-        let shape: Vec<Size> = permutation.iter().map(|&axis| value.shape()[axis].clone()).collect();
+        let shape: Vec<Size> =
+            permutation.iter().map(|&axis| value.shape()[axis].clone()).collect();
         self.push_one(Operation::Transpose(permutation.to_vec()), &[value], value.element(), shape)
     }
 
@@ -49,7 +50,8 @@ impl Builder {
         steps: Vec<Size>,
         shape: &[Size],
     ) -> Result<Value> {
-        let is_whole = starts.iter().all(|start| start.is(0)) && steps.iter().all(|step| step.is(1));
+        let is_whole =
+            starts.iter().all(|start| start.is(0)) && steps.iter().all(|step| step.is(1));
         if is_whole && value.shape() == shape {
             return Ok(value.clone());
         }
@@ -66,7 +68,8 @@ impl Builder {
     /// The value with its shape written as `shape`, which it is required to have.
     pub fn with_shape(&self, value: &Value, shape: &[Size], what: &str) -> Result<Value> {
         if value.rank() != shape.len() {
-            let (found, expected) = (self.describe_shape(value.shape()), self.describe_shape(shape));
+            let (found, expected) =
+                (self.describe_shape(value.shape()), self.describe_shape(shape));
             return invalid(format!("{what} must be equal, but are {found} and {expected}"));
         }
         for (found, expected) in value.shape().iter().zip(shape) {
@@ -106,7 +109,9 @@ impl Builder {
     pub fn broadcast_shape(&self, shapes: &[&[Size]]) -> Vec<Size> {
         let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
         let sizes_at = |axis: usize| {
-            shapes.iter().filter_map(move |shape| shape.get((axis + shape.len()).checked_sub(rank)?))
+            shapes
+                .iter()
+                .filter_map(move |shape| shape.get((axis + shape.len()).checked_sub(rank)?))
         };
         (0..rank).map(|axis| self.broadcast_size(sizes_at(axis))).collect()
     }
@@ -139,7 +144,9 @@ impl Builder {
         const MOST_PIECES: usize = 32;
         let Some(first) = values.first() else { return invalid("nothing to concatenate") };
         if let Some(other) = values.iter().find(|value| {
-            value.element() != first.element() || value.rank() != first.rank() || axis >= value.rank()
+            value.element() != first.element()
+                || value.rank() != first.rank()
+                || axis >= value.rank()
         }) {
             let (first, other) = (first.tensor_type(), other.tensor_type());
             return invalid(format!("cannot concatenate {first:?} and {other:?} on axis {axis}"));
@@ -159,7 +166,11 @@ impl Builder {
         for piece in pieces {
             shape[axis] = piece.shape()[axis].clone();
             total = total + &shape[axis];
-            operands.push(self.with_shape(piece, &shape, "the other dimensions of joined tensors")?);
+            operands.push(self.with_shape(
+                piece,
+                &shape,
+                "the other dimensions of joined tensors",
+            )?);
         }
         shape[axis] = total;
         match &operands[..] {

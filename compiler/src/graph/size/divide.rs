@@ -17,7 +17,8 @@ impl Term {
     }
 
     fn common_factor(&self, other: &Term) -> Term {
-        let (mut a, mut b) = (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
+        let (mut a, mut b) =
+            (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
         while b != 0 {
             (a, b) = (b, a % b);
         }

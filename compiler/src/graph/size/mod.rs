@@ -146,7 +146,8 @@ impl Size {
 
     /// The symbols in it, apart from those inside tensor elements.
     pub fn symbols(&self) -> std::collections::BTreeSet<Symbol> {
-        let (mut found, mut seen) = (std::collections::BTreeSet::new(), std::collections::HashSet::new());
+        let (mut found, mut seen) =
+            (std::collections::BTreeSet::new(), std::collections::HashSet::new());
         let mut pending = vec![self];
         while let Some(size) = pending.pop() {
             for atom in size.atoms().filter(|atom| seen.insert(*atom)) {

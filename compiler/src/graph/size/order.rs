@@ -155,7 +155,9 @@ impl Size {
             AtomKind::Minimum(a, b) | AtomKind::Maximum(a, b) | AtomKind::Select(_, a, b) => {
                 Cases::All(vec![at(a.clone()), at(b.clone())])
             }
-            AtomKind::Equal(..) | AtomKind::Less(..) => Cases::All(vec![at(0.into()), at(1.into())]),
+            AtomKind::Equal(..) | AtomKind::Less(..) => {
+                Cases::All(vec![at(0.into()), at(1.into())])
+            }
             AtomKind::Index(_) if rising => Cases::All(vec![base]),
             AtomKind::Index(index) if falling => Cases::All(vec![at(index.extent() - 1)]),
             AtomKind::Index(index) => Cases::All(vec![at(index.extent() - 1), base]),
