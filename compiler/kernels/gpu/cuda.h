@@ -1,0 +1,49 @@
+// What every GPU kernel is written against, on NVIDIA chips. hip.h has the same names.
+
+#ifndef INLINE
+#define INLINE static __device__ __forceinline__
+#endif
+#define METHOD __device__ __forceinline__
+#define LANES 32
+#define LAUNCH_BOUNDS(threads) __launch_bounds__(threads)
+// Also leaves registers for this many blocks on a multiprocessor.
+#define RESIDENT_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
+#define SHARED __shared__
+
+INLINE int thread_index() { return threadIdx.x; }
+INLINE unsigned block_index_x() { return blockIdx.x; }
+INLINE unsigned block_index_y() { return blockIdx.y; }
+INLINE unsigned block_index_z() { return blockIdx.z; }
+
+INLINE void barrier() { __syncthreads(); }
+INLINE void warp_barrier() { __syncwarp(); }
+
+// Every lane of the warp must take part in a shuffle.
+INLINE unsigned shuffle(unsigned value, int lane) { return __shfl_sync(~0u, value, lane); }
+INLINE unsigned shuffle_xor(unsigned value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
+// Orders this thread's accesses for all other blocks.
+INLINE void device_fence() { __threadfence(); }
+// Returns the count from before.
+INLINE unsigned count_up(unsigned *counter) { return atomicAdd(counter, 1u); }
+// Reads 16 bytes that another block of this launch wrote.
+INLINE void load_coherent(unsigned (&words)[4], const void *from) { ptx_load_coherent(words, from); }
+INLINE void prefetch(const void *address) { ptx_prefetch(address); }
+
+// Until a dependent launch has waited, it may read only weights, and write nothing.
+#if __CUDA_ARCH__ >= 900
+INLINE void wait_for_previous_kernel() { ptx_wait_for_previous_grid(); }
+INLINE void release_next_kernel() { ptx_launch_dependent_grids(); }
+#else
+INLINE void wait_for_previous_kernel() {}
+INLINE void release_next_kernel() {}
+#endif
+
+#define HARDWARE_HALF_TO_FLOAT(bits) ptx_half_to_float(bits)
+#define HARDWARE_FLOAT_TO_HALF(value) ptx_float_to_half(value)
+#define HARDWARE_FLOAT_TO_BFLOAT(value) ptx_float_to_bfloat(value)
+// Within 2 units in the last place. Subnormal operands and results may become zero.
+#define HARDWARE_EXP2(x) ptx_exp2(x)
+#define HARDWARE_RECIPROCAL(x) ptx_reciprocal(x)
+// The other operand, if one is NaN.
+#define HARDWARE_MAXIMUM(x, y) fmaxf(x, y)

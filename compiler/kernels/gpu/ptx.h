@@ -1,0 +1,124 @@
+// The inline PTX of sm_80 and later, one instruction to a function. Tests replace this file with
+// an emulation, so nothing here may know about tiles.
+#ifndef MIGX_PTX
+#define MIGX_PTX
+
+#define PTX static __device__ __forceinline__
+
+PTX unsigned shared_address(const void *pointer) {
+    return (unsigned)__cvta_generic_to_shared(pointer);
+}
+
+// Copies `source_bytes`, which is 0 or 16, and fills the rest of 16 bytes with zeros.
+PTX void ptx_copy_async(unsigned to, const void *from, unsigned source_bytes) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :
+                 : "r"(to), "l"(from), "r"(source_bytes)
+                 : "memory");
+}
+
+PTX void ptx_commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int GROUPS_LEFT> PTX void ptx_wait_for_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS_LEFT) : "memory");
+}
+
+PTX void ptx_prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Reads past the first-level cache, which does not see what other blocks write.
+PTX void ptx_load_coherent(unsigned (&words)[4], const void *from) {
+    asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from)
+                 : "memory");
+}
+
+PTX void ptx_load_matrices(unsigned (&words)[4], unsigned row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
+                 : "memory");
+}
+
+PTX void ptx_load_matrices_transposed(unsigned (&words)[4], unsigned row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
+                 : "memory");
+}
+
+// Each adds a * b to the four `sums`.
+#define PTX_MMA(name, Sum, constraint, instruction)                                               \
+    PTX void name(Sum *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {                  \
+        asm volatile("mma.sync.aligned." instruction                                              \
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"           \
+                     : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]),             \
+                       constraint(sums[3])                                                        \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));             \
+    }
+
+PTX_MMA(ptx_mma_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+PTX_MMA(ptx_mma_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+PTX_MMA(ptx_mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+PTX_MMA(ptx_mma_i8_i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+PTX_MMA(ptx_mma_i8_u8, int, "+r", "m16n8k32.row.col.s32.s8.u8.s32")
+PTX_MMA(ptx_mma_u8_i8, int, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+PTX_MMA(ptx_mma_u8_u8, int, "+r", "m16n8k32.row.col.s32.u8.u8.s32")
+
+// Rounds to 10 bits of mantissa, ties away from zero.
+PTX unsigned ptx_float_to_tf32(float value) {
+    unsigned bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return bits;
+}
+
+PTX float ptx_half_to_float(unsigned short bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+PTX unsigned short ptx_float_to_half(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+PTX unsigned short ptx_float_to_bfloat(float value) {
+    unsigned short bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+PTX unsigned ptx_floats_to_halves(float low, float high) {
+    unsigned bits;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+PTX unsigned ptx_floats_to_bfloats(float low, float high) {
+    unsigned bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+// These two flush subnormal operands and results to zero.
+PTX float ptx_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+PTX float ptx_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+#if __CUDA_ARCH__ >= 900
+PTX void ptx_wait_for_previous_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+PTX void ptx_launch_dependent_grids() { asm volatile("griddepcontrol.launch_dependents;"); }
+#endif
+
+#endif
