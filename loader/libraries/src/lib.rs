@@ -139,7 +139,8 @@ impl Library {
     pub fn passed_over(&self, search: &Search) -> Vec<PassedOver> {
         let mut others = self.refused.clone();
         for (origin, place) in places::all(self.kind, search) {
-            if matches!(place, Place::Loaded | Place::Linker) {
+            // Asking the linker would load a second copy.
+            if !matches!(place, Place::File(_) | Place::Folder(_)) {
                 continue;
             }
             for path in place.candidates(self.kind) {

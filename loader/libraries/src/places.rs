@@ -36,6 +36,7 @@ pub(crate) enum Place {
     /// The copy that the process has loaded.
     Loaded,
     /// The copy that the dynamic linker would choose.
+    #[cfg(unix)]
     Linker,
 }
 
@@ -45,6 +46,7 @@ impl Place {
             Self::File(path) => vec![path.clone()],
             Self::Folder(folder) => matching_files(folder, kind.stem()),
             Self::Loaded => system::already_loaded(kind).into_iter().collect(),
+            #[cfg(unix)]
             Self::Linker => system::linker_choice(kind).into_iter().collect(),
         }
     }

@@ -52,11 +52,7 @@ pub(crate) fn already_loaded(kind: Kind) -> Option<PathBuf> {
     })
 }
 
-/// Windows is never asked to search, since it would look in the working directory.
-pub(crate) fn linker_choice(_: Kind) -> Option<PathBuf> {
-    None
-}
-
+/// Windows itself is never asked to search, since it would look in the working directory.
 /// `PATH` comes first: System32 holds the display driver's copy, which is often the older.
 pub(crate) fn places() -> Vec<Place> {
     // SAFETY: the buffer has that capacity.

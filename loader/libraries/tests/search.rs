@@ -1,6 +1,9 @@
 //! The order of the search, with stand-in libraries. Each search runs in a process of its own,
 //! since a loaded library stays loaded.
 
+// Under qemu a program cannot start a copy of itself, and the search is the same on Arm.
+#![cfg(target_arch = "x86_64")]
+
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::{CStr, OsStr, c_char};
 use std::path::{Path, PathBuf};
@@ -9,6 +12,7 @@ use std::{env, fs};
 
 const LIBRARY: &str = if cfg!(windows) { "bin" } else { "lib" };
 const SYSTEM_PATH: &str = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+const RUNTIME: &str = if cfg!(windows) { "runtime.dll" } else { "runtime.so" };
 const DEPENDENCY: &str = if cfg!(windows) { "amd_comgr_2.dll" } else { "libamd_comgr.so.2" };
 const SITE_PACKAGES: &str =
     if cfg!(windows) { "Lib/site-packages" } else { "lib/python3.12/site-packages" };
@@ -62,7 +66,7 @@ struct Machine {
 impl Machine {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        // Wine has no C compiler, so `tests/windows` builds them outside.
+        // Wine has no C compiler, so `tests/platforms/windows` builds them outside.
         let stand_ins =
             env::var_os("MIGX_STAND_INS").map_or_else(|| compile(root.path()), PathBuf::from);
         let machine = Self { root, stand_ins };
@@ -87,7 +91,7 @@ impl Machine {
     fn install(&self, folder: &str, version: u32, label: &str) -> PathBuf {
         let folder = self.path(folder);
         fs::create_dir_all(&folder).unwrap();
-        for (from, to) in [("runtime", &*runtime_name(version)), (DEPENDENCY, DEPENDENCY)] {
+        for (from, to) in [(RUNTIME, &*runtime_name(version)), (DEPENDENCY, DEPENDENCY)] {
             let mut bytes = fs::read(self.stand_ins.join(from)).unwrap();
             let blank = b"unlabelled stand-in";
             let start = bytes.windows(blank.len()).position(|window| window == blank).unwrap();
@@ -122,7 +126,7 @@ fn compile(folder: &Path) -> PathBuf {
         assert!(command.current_dir(folder).status().expect("a C compiler").success());
     };
     build("dependency.c", DEPENDENCY, &[&format!("-Wl,-soname,{DEPENDENCY}")]);
-    build("runtime.c", "runtime", &[DEPENDENCY, &format!("-Wl,-soname,{}", runtime_name(6))]);
+    build("runtime.c", RUNTIME, &[DEPENDENCY, &format!("-Wl,-soname,{}", runtime_name(6))]);
     folder.to_owned()
 }
 
@@ -209,10 +213,10 @@ fn the_runtime_that_the_host_program_loaded_is_shared() {
     assert_opened(&machine.search(&variables), "torch");
 }
 
-/// It writes to System32, so it runs only in the Wine prefix that `tests/windows` makes.
+/// It writes to System32, so it runs only in the Wine prefix that `tests/platforms/windows` makes.
 #[cfg(windows)]
 #[test]
-#[ignore = "tests/windows runs it under Wine"]
+#[ignore = "tests/platforms/windows runs it under Wine"]
 fn an_sdk_beats_the_display_drivers_copy_in_system32() {
     assert!(env::var_os("WINEPREFIX").is_some());
     let machine = Machine::new();

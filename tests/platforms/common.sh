@@ -1,0 +1,51 @@
+# What the scripts in this folder share. They run from anywhere, on Debian or Ubuntu for x86-64.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+TOOLS=$PWD/.tools
+TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+
+# The crates that an application links.
+LOADER_CRATES=(-p migx-format -p migx-libraries -p migx-finish -p migx-loader)
+
+# Installs those of the Debian packages that are missing.
+need_packages() {
+    dpkg -s "$@" > /dev/null 2>&1 && return
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "$@"
+}
+
+# Sets RUST_SOURCE to the standard library's source, from rustup or else from conda-forge.
+find_rust_source() {
+    local version prefix
+    version=$(rustc --version | cut -d ' ' -f 2)
+    for prefix in "$(rustc --print sysroot)" "$TOOLS/rust-src-$version"; do
+        RUST_SOURCE=$prefix/lib/rustlib/src/rust/library
+        [ -d "$RUST_SOURCE" ] && return
+    done
+    if ! PATH=$TOOLS/bin:$PATH micromamba create -q -y -p "$prefix" --no-deps \
+        -c conda-forge "rust-src=$version"; then
+        echo "no standard library for $TRIPLE; run: rustup target add $TRIPLE" >&2
+        exit 1
+    fi
+}
+
+has_standard_library() {
+    compgen -G "$(rustc --print target-libdir --target "$TRIPLE")/libstd-*.rlib" > /dev/null
+}
+
+# `cross_cargo test ...` is cargo for $TRIPLE. It builds the standard library if rustup has not
+# installed it.
+cross_cargo() {
+    local command=$1
+    shift
+    if has_standard_library; then
+        cargo "$command" --locked --target "$TRIPLE" "$@"
+    else
+        find_rust_source
+        RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$RUST_SOURCE \
+            cargo "$command" --locked --target "$TRIPLE" -Zbuild-std "$@"
+    fi
+}
