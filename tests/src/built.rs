@@ -44,16 +44,12 @@ impl Model {
         let folder = Folder::new();
         let file = folder.join("model.onnx");
         self.save(&file);
-        interpret(&file, sets)
+        try_interpret(&file, sets).succeeds().outputs
     }
 }
 
-#[track_caller]
-fn interpret(model: &Path, sets: &[impl AsRef<[Tensor]>]) -> Vec<Vec<Tensor>> {
-    let folder = model.with_file_name("reference");
-    let ran = Ran::new(migx_aot().arg("interpret").arg(model), &folder, sets);
-    ran.outcome.succeeds();
-    ran.outputs
+fn try_interpret(model: &Path, sets: &[impl AsRef<[Tensor]>]) -> Ran {
+    Ran::new(migx_aot().arg("interpret").arg(model), &model.with_file_name("reference"), sets)
 }
 
 /// A saved model and its bundle.
@@ -149,7 +145,16 @@ impl Built {
 
     #[track_caller]
     pub fn verify_with(&self, sets: &[impl AsRef<[Tensor]>], flags: &[&str]) -> Ran {
-        self.expect_all(sets, &interpret(&self.model, sets), flags)
+        self.expect_all(sets, &try_interpret(&self.model, sets).succeeds().outputs, flags)
+    }
+
+    /// Says what is wrong with the build, or with a run beside the interpreter, if anything is.
+    pub fn problem(&self, sets: &[impl AsRef<[Tensor]>], flags: &[&str]) -> Option<String> {
+        let reference = try_interpret(&self.model, sets);
+        match [&self.outcome, &reference.outcome].into_iter().find(|it| !it.is_success()) {
+            Some(failure) => Some(failure.to_string()),
+            None => self.judge(&self.try_run(sets, flags), &reference.outputs),
+        }
     }
 
     /// Says what is wrong with a run, if anything is.

@@ -9,6 +9,8 @@ pub enum Tolerance {
     Exact,
     /// For each element, this times the largest expected magnitude.
     Scaled(f64),
+    /// The same, but no less than this, for values near 1 that may cancel.
+    ScaledOrAbsolute(f64),
     /// The norm of the error over the norm of the expected values.
     RelativeL2(f64),
 }
@@ -35,10 +37,12 @@ pub fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Op
     }
     let pairs: Vec<_> = found.values().into_iter().zip(expected.values()).collect();
     let finite = || pairs.iter().filter(|pair| pair.1.is_finite());
+    let largest = finite().map(|pair| pair.1.abs()).fold(0.0, f64::max);
     let allowed = match tolerance {
         _ if !is_float(found.element) => 0.0,
         Tolerance::Exact => 0.0,
-        Tolerance::Scaled(factor) => factor * finite().map(|pair| pair.1.abs()).fold(0.0, f64::max),
+        Tolerance::Scaled(factor) => factor * largest,
+        Tolerance::ScaledOrAbsolute(factor) => factor * largest.max(1.0),
         Tolerance::RelativeL2(limit) => {
             let error: f64 = finite().map(|(found, expected)| (found - expected).powi(2)).sum();
             let norm: f64 = finite().map(|pair| pair.1.powi(2)).sum();

@@ -154,6 +154,52 @@ impl Model {
     }
 }
 
+/// Lists the nodes, for the message of a failed test.
+impl std::fmt::Display for Model {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let graph = self.graph.borrow();
+        for input in &graph.input {
+            let size = |size: &Dimension| match &size.value {
+                Some(dimension::Value::DimValue(size)) => size.to_string(),
+                _ => size.dim_param().to_owned(),
+            };
+            let shape: Vec<_> = input.type_.tensor_type().shape.dim.iter().map(size).collect();
+            writeln!(formatter, "input {}[{}]", input.name, shape.join(", "))?;
+        }
+        let operand = |name: &String| match graph.initializer.iter().find(|it| it.name == *name) {
+            Some(constant) => match Tensor::from_proto(constant.clone()) {
+                small if small.bytes.len() <= 64 && small.shape.len() < 2 => {
+                    format!("{:?}", small.values())
+                }
+                large => format!("{}{:?}", large.element, large.shape),
+            },
+            None => name.clone(),
+        };
+        for node in &graph.node {
+            let operands: Vec<_> = node.input.iter().map(operand).collect();
+            write!(
+                formatter,
+                "{} = {}({})",
+                node.output.join(", "),
+                node.op_type,
+                operands.join(", ")
+            )?;
+            for attribute in &node.attribute {
+                let value = match attribute.type_.enum_value_or_default() {
+                    AttributeType::INT => attribute.i.to_string(),
+                    AttributeType::INTS => format!("{:?}", attribute.ints),
+                    AttributeType::FLOAT => attribute.f.to_string(),
+                    AttributeType::STRING => String::from_utf8_lossy(&attribute.s).into_owned(),
+                    other => format!("{other:?}"),
+                };
+                write!(formatter, " {}={value}", attribute.name)?;
+            }
+            writeln!(formatter)?;
+        }
+        graph.output.iter().try_for_each(|output| writeln!(formatter, "output {}", output.name))
+    }
+}
+
 /// A node that joins its model when its outputs are asked for.
 #[must_use]
 pub struct Node<'a> {

@@ -200,7 +200,10 @@ impl Tensor {
     /// Reads a `.pb` file that keeps its elements in `raw_data`.
     pub fn load(path: &Path) -> Self {
         let bytes = std::fs::read(path).unwrap_or_else(|error| panic!("{path:?}: {error}"));
-        let proto = TensorProto::parse_from_bytes(&bytes).unwrap();
+        Self::from_proto(TensorProto::parse_from_bytes(&bytes).unwrap())
+    }
+
+    pub fn from_proto(proto: TensorProto) -> Self {
         let element = ONNX_TYPES.iter().find(|entry| entry.1 == proto.data_type).unwrap().0;
         let shape: Vec<_> = proto.dims.iter().map(|&size| size as usize).collect();
         Self::from_bytes(element, &shape, proto.raw_data)

@@ -1,8 +1,9 @@
 //! The host emulation of GPU kernels computes what the hardware does, and sees what is wrong.
 
-use migx_double::{Chip, CodeObject, Geometry, HostKernel, MadeFor};
+use migx_double::{Chip, CodeObject, Geometry, HostKernel, MadeFor, Region};
 use migx_finish::{Job, Toolchain, default_options};
 use migx_tests::prelude::*;
+use std::ops::Range;
 
 /// Runs a kernel whose parameters are all pointers to floats.
 fn run(
@@ -14,12 +15,17 @@ fn run(
     let kernel =
         HostKernel { source: source.into(), name: "entry".into(), chip: Chip::named(chip) };
     let ranges = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr_range());
-    let ranges: Vec<_> = ranges.map(|range| [range.start as usize, range.end as usize]).collect();
-    let arguments: Vec<_> = ranges.iter().map(|range| range.as_ptr().cast()).collect();
+    let region = |range: Range<*mut f32>| Region {
+        start: range.start as usize,
+        end: range.end as usize,
+        is_written: false,
+    };
+    let ranges: Vec<_> = ranges.map(region).collect();
+    let arguments: Vec<_> = ranges.iter().map(|range| (&raw const range.start).cast()).collect();
     let mut memory = ranges.clone();
     memory.sort();
     // SAFETY: each argument points to an address, and the buffers are borrowed for the call.
-    unsafe { kernel.run(geometry, &arguments, &memory) }
+    unsafe { kernel.run(geometry, &arguments, &mut memory) }
 }
 
 /// For each lane and register, the row and column that AMD's calculator puts there.

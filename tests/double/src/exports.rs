@@ -91,7 +91,7 @@ exports! {
         shared_bytes: u32, stream: Handle, arguments: Arguments, _extra: Arguments
     ) => { |driver| {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        driver.launch(function, Geometry { grid, block, cluster: [1; 3], shared_bytes }, stream, arguments)
+        driver.launch(function, Geometry::new(grid, block, shared_bytes), stream, arguments)
     } };
     cuLaunchKernelEx (configuration: &LaunchConfiguration, function: Handle, arguments: Arguments, extra: usize)
         => launch_configured;

@@ -55,14 +55,14 @@ pub(crate) trait KernelNode {
 impl KernelNode for CudaKernelNode {
     fn parts(&self) -> (Handle, Geometry, Arguments) {
         let Self { function, grid, block, shared_bytes, arguments } = *self;
-        (function, Geometry { grid, block, cluster: [1; 3], shared_bytes }, arguments)
+        (function, Geometry::new(grid, block, shared_bytes), arguments)
     }
 }
 
 impl KernelNode for HipKernelNode {
     fn parts(&self) -> (Handle, Geometry, Arguments) {
         let Self { function, grid, block, shared_bytes, arguments, .. } = *self;
-        (function, Geometry { grid, block, cluster: [1; 3], shared_bytes }, arguments)
+        (function, Geometry::new(grid, block, shared_bytes), arguments)
     }
 }
 
@@ -178,6 +178,9 @@ impl Driver {
         })?;
         require(!nodes[ends[1]].after.contains(&ends[0]), || "the edge exists".to_owned())?;
         nodes[ends[1]].after.push(ends[0]);
+        if let Task::Work(Work::Launch(launch)) = &mut nodes[ends[1]].task {
+            launch.geometry.is_dependent |= !is_plain;
+        }
         Ok(())
     }
 
@@ -211,6 +214,7 @@ impl Driver {
         match (&*old, &mut task) {
             (Task::Work(Work::Launch(old)), Task::Work(Work::Launch(new))) => {
                 new.geometry.cluster = old.geometry.cluster;
+                new.geometry.is_dependent = old.geometry.is_dependent;
             }
             (Task::Work(Work::Copy { .. }), Task::Work(Work::Copy { .. })) => {}
             _ => return Err(misuse(Code::INVALID_VALUE, "the node is of another kind")),

@@ -155,8 +155,10 @@ fn adapt(source: &str) -> String {
         let line = line.replace("__attribute__((always_inline))", "");
         adapted += &if is_dropped {
             String::new()
-        } else if words.starts_with("extern") && line.contains("__shared__") {
-            line.replace("__shared__", "").replace("[]", "[] EMULATOR_DYNAMIC_SHARED")
+        } else if words.starts_with("extern") && line.contains("[]") {
+            line.replace("__shared__", "")
+                .replace(" SHARED ", " ")
+                .replace("[]", "[] EMULATOR_DYNAMIC_SHARED")
         } else {
             line.replace("static __shared__", "__shared__").replace("__shared__", "EMULATOR_SHARED")
         };

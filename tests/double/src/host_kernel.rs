@@ -16,13 +16,29 @@ pub struct Geometry {
     pub block: [u32; 3],
     pub cluster: [u32; 3],
     pub shared_bytes: u32,
+    /// Whether it may start before the previous launch has ended.
+    pub is_dependent: bool,
 }
 
 impl Geometry {
+    pub fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> Self {
+        Self { grid, block, cluster: [1; 3], shared_bytes, is_dependent: false }
+    }
+
     /// A row of blocks, without dynamic shared memory.
     pub fn linear(blocks: u32, threads: u32) -> Self {
-        Self { grid: [blocks, 1, 1], block: [threads, 1, 1], cluster: [1; 3], shared_bytes: 0 }
+        Self::new([blocks, 1, 1], [threads, 1, 1], 0)
     }
+}
+
+/// Memory that a kernel may touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub struct Region {
+    pub start: usize,
+    pub end: usize,
+    /// By any kernel so far.
+    pub is_written: bool,
 }
 
 pub(crate) fn volume(size: [u32; 3]) -> u64 {
@@ -34,13 +50,14 @@ pub(crate) fn volume(size: [u32; 3]) -> u64 {
 struct Launch {
     kernel: *const c_void,
     arguments: *const *const u8,
-    memory: *const [usize; 2],
+    memory: *mut Region,
     memory_count: usize,
     grid: [u32; 3],
     block: [u32; 3],
     cluster: [u32; 3],
     warp_size: u32,
     dynamic_shared_bytes: u32,
+    is_dependent: bool,
     message: [u8; 512],
     trace: [usize; 16],
 }
@@ -55,18 +72,18 @@ pub struct HostKernel {
 }
 
 impl HostKernel {
-    /// `memory` has the start and end of each range that the kernel may touch, in order.
+    /// `memory` is in the order of its addresses.
     ///
     /// # Safety
-    /// Each argument must point to a value of its parameter's type, and the ranges must be
+    /// Each argument must point to a value of its parameter's type, and the regions must be
     /// memory that nothing else uses during the call.
     pub unsafe fn run(
         &self,
         geometry: Geometry,
         arguments: &[*const u8],
-        memory: &[[usize; 2]],
+        memory: &mut [Region],
     ) -> Result<(), String> {
-        let Geometry { grid, block, cluster, shared_bytes } = geometry;
+        let Geometry { grid, block, cluster, shared_bytes, is_dependent } = geometry;
         let optimize = volume(grid) * volume(block) > THREADS_WORTH_OPTIMIZING;
         let path = host_build::kernel(&self.source, &self.name, &self.chip, optimize)?;
         let mut runtime = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -83,13 +100,14 @@ impl HostKernel {
             let mut launch = Launch {
                 kernel: *library.get(b"emulator_kernel").map_err(text)?,
                 arguments: arguments.as_ptr(),
-                memory: memory.as_ptr(),
+                memory: memory.as_mut_ptr(),
                 memory_count: memory.len(),
                 grid,
                 block,
                 cluster,
                 warp_size: self.chip.warp_size(),
                 dynamic_shared_bytes: shared_bytes,
+                is_dependent,
                 message: [0; 512],
                 trace: [0; 16],
             };

@@ -163,7 +163,7 @@ impl Driver {
     }
 
     pub fn check_geometry(&mut self, function: Handle, geometry: Geometry) -> Result {
-        let Geometry { grid, block, cluster, shared_bytes } = geometry;
+        let Geometry { grid, block, cluster, shared_bytes, .. } = geometry;
         let (chip, device) = (self.chip.clone(), self.current_device()?);
         let module = self.module_of(function)?;
         let code = &module.code;
@@ -219,7 +219,7 @@ impl Driver {
         _extra: usize,
     ) -> Result {
         let &LaunchConfiguration { grid, block, shared_bytes, stream, .. } = configuration;
-        let mut geometry = Geometry { grid, block, cluster: [1; 3], shared_bytes };
+        let mut geometry = Geometry::new(grid, block, shared_bytes);
         for position in 0..configuration.attribute_count as usize {
             // SAFETY: the caller vouches for the list.
             let attribute = unsafe { &*configuration.attributes.add(position) };
@@ -229,6 +229,8 @@ impl Driver {
             })?;
             if attribute.kind == CLUSTER {
                 geometry.cluster.copy_from_slice(&attribute.value[..3]);
+            } else {
+                geometry.is_dependent = attribute.value[0] != 0;
             }
         }
         // SAFETY: the caller vouches for the arguments.
@@ -237,14 +239,16 @@ impl Driver {
 
     pub fn perform_launch(&mut self, launch: &KernelLaunch) -> Result {
         let device = self.module_of(launch.function)?.device;
-        let memory = self.reachable_ranges(device);
+        let mut memory = self.reachable_regions(device);
         let kernel = &self.module_of(launch.function)?.kernel;
         let arguments: Vec<_> = launch.arguments.iter().map(|it| it.0.as_ptr()).collect();
         // SAFETY: the arguments have the sizes in the code object, and the ranges are the
         // driver's own allocations, which stay while it is locked.
-        let result = unsafe { kernel.run(launch.geometry, &arguments, &memory) };
-        result.map_err(|reason| {
+        let result = unsafe { kernel.run(launch.geometry, &arguments, &mut memory) };
+        let result = result.map_err(|reason| {
             misuse(Code::LAUNCH_FAILED, format!("{} {:?}: {reason}", kernel.name, launch.geometry))
-        })
+        });
+        self.note_writes(&memory);
+        result
     }
 }

@@ -23,7 +23,7 @@ mod tensor_maps;
 pub use chip::Chip;
 pub use code_object::{CodeObject, MadeFor};
 pub use host_build::build_once;
-pub use host_kernel::{Geometry, HostKernel};
+pub use host_kernel::{Geometry, HostKernel, Region};
 
 /// How the line that reports a misuse starts.
 pub const COMPLAINT: &str = "driver double:";

@@ -1,5 +1,6 @@
 //! Device and pinned memory, and copies.
 
+use crate::Region;
 use crate::driver::{Code, Driver, Handle, Out, Result, give, misuse, require, setting};
 use crate::streams::Work;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ pub(crate) struct Allocation {
     bytes: usize,
     /// `None` for pinned memory of the host.
     device: Option<usize>,
+    is_written_by_kernels: bool,
 }
 
 pub(crate) fn capacity() -> usize {
@@ -37,14 +39,15 @@ impl Driver {
         if bytes > capacity() - self.used_bytes(device) {
             return Err(Code::OUT_OF_MEMORY.into());
         }
-        give(address, self.add_allocation(Allocation { bytes, device: Some(device) })?)
+        give(address, self.add_allocation(bytes, Some(device))?)
     }
 
     pub fn allocate_pinned(&mut self, address: Out<usize>, bytes: usize, _flags: u32) -> Result {
-        give(address, self.add_allocation(Allocation { bytes, device: None })?)
+        give(address, self.add_allocation(bytes, None)?)
     }
 
-    fn add_allocation(&mut self, allocation: Allocation) -> Result<usize> {
+    fn add_allocation(&mut self, bytes: usize, device: Option<usize>) -> Result<usize> {
+        let allocation = Allocation { bytes, device, is_written_by_kernels: false };
         if allocation.bytes == 0 {
             require(!self.chip.is_nvidia(), || "an allocation of no bytes".to_owned())?;
             return Ok(0);
@@ -81,10 +84,22 @@ impl Driver {
     }
 
     /// What a kernel on this device may touch.
-    pub fn reachable_ranges(&self, device: usize) -> Vec<[usize; 2]> {
+    pub fn reachable_regions(&self, device: usize) -> Vec<Region> {
         let reachable =
             self.allocations.iter().filter(|it| it.1.device.unwrap_or(device) == device);
-        reachable.map(|(&start, allocation)| [start, start + allocation.bytes]).collect()
+        let region = |(&start, it): (&usize, &Allocation)| Region {
+            start,
+            end: start + it.bytes,
+            is_written: it.is_written_by_kernels,
+        };
+        reachable.map(region).collect()
+    }
+
+    pub fn note_writes(&mut self, regions: &[Region]) {
+        for region in regions {
+            self.allocations.get_mut(&region.start).unwrap().is_written_by_kernels =
+                region.is_written;
+        }
     }
 
     /// The allocation that holds the bytes; `None` if they start in ordinary host memory.

@@ -29,9 +29,9 @@
 #define __builtin_amdgcn_sched_barrier(mask) ((void)0)
 #define __builtin_amdgcn_s_setprio(priority) ((void)0)
 
-#define __builtin_amdgcn_exp2f(x) __builtin_exp2f(x)
+#define __builtin_amdgcn_exp2f(x) emulator::flush(__builtin_exp2f(x))
 #define __builtin_amdgcn_logf(x) __builtin_log2f(x)
-#define __builtin_amdgcn_rcpf(x) (1.0f / (x))
+#define __builtin_amdgcn_rcpf(x) emulator::flush(1 / emulator::flush(x))
 #define __builtin_amdgcn_rsqf(x) (1.0f / __builtin_sqrtf(x))
 
 inline unsigned __builtin_amdgcn_mbcnt_lo(unsigned mask, unsigned base) {
@@ -56,8 +56,8 @@ inline int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
     template <class Operand, class Sums, class... Modifiers>                                 \
     Sums __builtin_amdgcn_##name(Operand a, Operand b, Sums sums, Modifiers... modifiers) {  \
         if ((modifiers | ... | 0)) emulator::fail("broadcast modifiers are not emulated");   \
-        emulator::multiply(emulator::Instruction::instruction, emulator::Format::format, &a, \
-                           &b, reinterpret_cast<float*>(&sums));                             \
+        auto kind = emulator::Format::format;                                                \
+        emulator::multiply(emulator::Instruction::instruction, {kind, &a}, {kind, &b}, &sums); \
         return sums;                                                                         \
     }
 

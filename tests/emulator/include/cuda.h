@@ -2,6 +2,7 @@
 #pragma once
 
 #include "language.h"
+#include "ptx.h"
 
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1

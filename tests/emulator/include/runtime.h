@@ -74,11 +74,25 @@ void wait_for_copies(unsigned groups_left);
 
 // --- Matrix instructions ---
 
-enum class Format { float16, bfloat16, tensor_float32 };
-enum class Instruction { mma_m16n8k16, mma_m16n8k8, mfma_16x16x16, wmma_rdna3, wmma_rdna4 };
+enum class Format { float16, bfloat16, tensor_float32, int8, uint8 };
 
-// Adds a * b to `sums`. The pointers are to this lane's registers.
-void multiply(Instruction instruction, Format format, const void* a, const void* b, float* sums);
+enum class Instruction {
+    mma_m16n8k8,
+    mma_m16n8k16,
+    mma_m16n8k32,
+    mfma_16x16x16,
+    wmma_rdna3,
+    wmma_rdna4,
+};
+
+// One lane's part of a matrix.
+struct Fragment {
+    Format format;
+    const void* registers;
+};
+
+// Adds a * b to this lane's `sums`, which are floats or, for integer formats, ints.
+void multiply(Instruction instruction, Fragment a, Fragment b, void* sums);
 // ldmatrix, with `count` 8x8 matrices.
 void load_matrices(unsigned* registers, const void* row, unsigned count, bool transpose);
 
@@ -86,7 +100,13 @@ float widen(unsigned bits, Format format);
 // Rounds to the nearest, ties to even.
 unsigned short narrow(float value, Format format);
 
+// Fast instructions treat subnormal numbers as zero.
+inline float flush(float value) { return __builtin_fabsf(value) < 0x1p-126f ? value * 0 : value; }
+
 // --- Launching ---
+
+// Until a dependent launch has called this, it may only read what no kernel has ever written.
+void wait_for_previous_launch();
 
 // What `entry.h` records about a compiled kernel.
 struct Kernel {

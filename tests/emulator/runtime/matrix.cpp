@@ -37,6 +37,16 @@ struct MmaK8 : MmaSums {
     static Place b(unsigned lane, unsigned element) { return {lane / 4, lane % 4 + element * 4}; }
 };
 
+struct MmaK32 : MmaSums {
+    static constexpr unsigned k = 32, a_count = 16, b_count = 8;
+    static Place a(unsigned lane, unsigned element) {
+        return {lane / 4 + element / 4 % 2 * 8, lane % 4 * 4 + element % 4 + element / 8 * 16};
+    }
+    static Place b(unsigned lane, unsigned element) {
+        return {lane / 4, lane % 4 * 4 + element % 4 + element / 4 * 16};
+    }
+};
+
 struct Mfma {
     static constexpr unsigned lanes = 64, m = 16, n = 16, k = 16;
     static constexpr unsigned a_count = 4, b_count = 4, sum_count = 4;
@@ -71,16 +81,22 @@ struct WmmaRdna4 {
 };
 
 struct Operands {
-    Format format;
-    const void *a, *b;
-    float* sums;
+    Fragment a, b;
+    void* sums;
 };
 
-float element_of(const void* registers, unsigned element, Format format) {
-    bool is_wide = format == Format::tensor_float32;
-    return widen(is_wide ? static_cast<const unsigned*>(registers)[element]
-                         : static_cast<const unsigned short*>(registers)[element],
-                 format);
+bool is_integer(Format format) { return format == Format::int8 || format == Format::uint8; }
+
+unsigned bytes_of(Format format) {
+    return is_integer(format) ? 1 : format == Format::tensor_float32 ? 4 : 2;
+}
+
+float element_of(Fragment fragment, unsigned element) {
+    switch (bytes_of(fragment.format)) {
+    case 1: return widen(static_cast<const unsigned char*>(fragment.registers)[element], fragment.format);
+    case 2: return widen(static_cast<const unsigned short*>(fragment.registers)[element], fragment.format);
+    default: return widen(static_cast<const unsigned*>(fragment.registers)[element], fragment.format);
+    }
 }
 
 template <class Operands> Operands& operands_of(void* const* all, unsigned lane) {
@@ -96,18 +112,20 @@ template <class Layout> void multiply_tiles(void* const* all) {
         auto& own = operands_of<Operands>(all, lane);
         if (is_repeated && lane >= 16) {
             auto& twin = operands_of<Operands>(all, lane - 16);
-            if (memcmp(own.a, twin.a, 32) || memcmp(own.b, twin.b, 32)) {
+            unsigned bytes = Layout::a_count * bytes_of(own.a.format);
+            if (memcmp(own.a.registers, twin.a.registers, bytes) ||
+                memcmp(own.b.registers, twin.b.registers, bytes)) {
                 fail("lanes %u and %u hold different operands for WMMA", lane - 16, lane);
             }
             continue;
         }
         for (unsigned element = 0; element < Layout::a_count; element++) {
             Place place = Layout::a(lane, element);
-            a[place.row][place.column] = element_of(own.a, element, own.format);
+            a[place.row][place.column] = element_of(own.a, element);
         }
         for (unsigned element = 0; element < Layout::b_count; element++) {
             Place place = Layout::b(lane, element);
-            b[place.row][place.column] = element_of(own.b, element, own.format);
+            b[place.row][place.column] = element_of(own.b, element);
         }
     }
     for (unsigned lane = 0; lane < Layout::lanes; lane++) {
@@ -115,18 +133,22 @@ template <class Layout> void multiply_tiles(void* const* all) {
             Place place = Layout::sum(lane, element);
             float sum = 0;
             for (unsigned k = 0; k < Layout::k; k++) sum += a[place.row][k] * b[place.column][k];
-            static_cast<Operands*>(all[lane])->sums[element] += sum;
+            auto& own = operands_of<Operands>(all, lane);
+            // Sums of 32 products of bytes are exact as floats.
+            if (is_integer(own.a.format)) static_cast<unsigned*>(own.sums)[element] += int(sum);
+            else static_cast<float*>(own.sums)[element] += sum;
         }
     }
 }
 
 }  // namespace
 
-void multiply(Instruction instruction, Format format, const void* a, const void* b, float* sums) {
-    Operands own = {format, a, b, sums};
+void multiply(Instruction instruction, Fragment a, Fragment b, void* sums) {
+    Operands own = {a, b, sums};
     switch (instruction) {
     case Instruction::mma_m16n8k16: return gather(multiply_tiles<MmaK16>, &own);
     case Instruction::mma_m16n8k8: return gather(multiply_tiles<MmaK8>, &own);
+    case Instruction::mma_m16n8k32: return gather(multiply_tiles<MmaK32>, &own);
     case Instruction::mfma_16x16x16: return gather(multiply_tiles<Mfma>, &own);
     case Instruction::wmma_rdna3: return gather(multiply_tiles<WmmaRdna3>, &own);
     case Instruction::wmma_rdna4: return gather(multiply_tiles<WmmaRdna4>, &own);
@@ -167,6 +189,8 @@ float widen(unsigned bits, Format format) {
     case Format::float16: return __builtin_bit_cast(_Float16, static_cast<unsigned short>(bits));
     case Format::bfloat16: return __builtin_bit_cast(float, bits << 16);
     case Format::tensor_float32: return __builtin_bit_cast(float, bits & ~0x1fffu);
+    case Format::int8: return static_cast<signed char>(bits);
+    case Format::uint8: return bits;
     }
 }
 

@@ -21,7 +21,8 @@ namespace {
 // As on the hardware, shared addresses start after a part that the system keeps.
 constexpr unsigned static_start = 1024;
 unsigned static_bytes, dynamic_start;
-Range recent;
+Range readable, writable;  // The regions that were last found so.
+bool has_waited;
 
 struct Copy {
     void* to;
@@ -58,11 +59,15 @@ unsigned find_shared(Address start, Address bytes) {
 }
 
 void check_global(Address start, Address bytes, bool is_write) {
-    const Range *first = launch->memory, *last = first + launch->memory_count;
+    Region *first = launch->memory, *last = first + launch->memory_count;
     auto starts_after = [](Address address, Range range) { return address < range.start; };
-    const Range* after = std::upper_bound(first, last, start, starts_after);
+    Region* after = std::upper_bound(first, last, start, starts_after);
     if (after != first && is_within(start, bytes, after[-1])) {
-        recent = after[-1];
+        after[-1].is_written |= is_write;
+        if (after[-1].is_written && !has_waited) {
+            fail("race: a dependent launch uses what kernels write before it has waited");
+        }
+        (is_write ? writable : readable) = after[-1];
         return;
     }
     Range image = {Address(launch->kernel->image_start), Address(launch->kernel->image_end)};
@@ -76,7 +81,8 @@ void check_global(Address start, Address bytes, bool is_write) {
 }
 
 inline void check(Address start, Address bytes, bool is_write) {
-    if (is_within(start, bytes, stacks) || is_within(start, bytes, recent) || !bytes) return;
+    if (is_within(start, bytes, stacks) || !bytes) return;
+    if (is_within(start, bytes, is_write ? writable : readable)) return;
     if (unsigned address = find_shared(start, bytes)) return check_race(address, bytes, is_write);
     check_global(start, bytes, is_write);
 }
@@ -90,7 +96,8 @@ void check_alignment(const void* pointer, Address alignment) {
 }  // namespace
 
 void start_memory() {
-    recent = {};
+    readable = writable = {};
+    has_waited = !launch->is_dependent;
     static_bytes = launch->kernel->shared_end - launch->kernel->shared_start;
     dynamic_start = static_start + (static_bytes + 1023) / 1024 * 1024;
     // Shared memory starts undefined; all ones is a NaN in every format.
@@ -102,6 +109,8 @@ void start_memory() {
         copies[number].pending.clear();
     }
 }
+
+void wait_for_previous_launch() { has_waited = true; }
 
 void* dynamic_shared() { return emulator_dynamic_shared[current->rank]; }
 

@@ -16,15 +16,20 @@ struct Range {
     Address start, end;
 };
 
-// The driver double declares the same structure.
+// The driver double declares these two structures too.
+struct Region : Range {
+    bool is_written;  // By any kernel so far.
+};
+
 struct Launch {
     const Kernel* kernel;
     void* const* arguments;
-    const Range* memory;  // What the kernel may touch, in order.
+    Region* memory;  // What the kernel may touch, in order.
     Address memory_count;
     Dimensions grid, block, cluster;
     unsigned warp_size;
     unsigned dynamic_shared_bytes;
+    bool is_dependent;
     // Filled if the launch fails.
     char message[512];
     Address trace[16];  // Return addresses within the kernel's image, then zeros.

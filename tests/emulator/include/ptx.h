@@ -1,0 +1,74 @@
+// Takes the place of compiler/kernels/gpu/ptx.h, an instruction at a time.
+#pragma once
+#define MIGX_PTX
+
+#include "runtime.h"
+
+using emulator::shared_address;
+
+inline void ptx_copy_async(unsigned to, const void* from, unsigned source_bytes) {
+    emulator::copy_async(emulator::shared_pointer(to), from, 16, source_bytes);
+}
+
+inline void ptx_commit_copies() { emulator::commit_copies(); }
+template <int GROUPS_LEFT> void ptx_wait_for_copies() { emulator::wait_for_copies(GROUPS_LEFT); }
+inline void ptx_prefetch(const void*) {}
+
+inline void ptx_load_coherent(unsigned (&words)[4], const void* from) {
+    emulator::check_read(from, 16, 16);
+    __builtin_memcpy(words, from, 16);
+}
+
+inline void ptx_load_matrices(unsigned (&words)[4], unsigned row) {
+    emulator::load_matrices(words, emulator::shared_pointer(row), 4, false);
+}
+
+inline void ptx_load_matrices_transposed(unsigned (&words)[4], unsigned row) {
+    emulator::load_matrices(words, emulator::shared_pointer(row), 4, true);
+}
+
+#define EMULATOR_MMA(name, Sum, instruction, left, right)                                      \
+    inline void name(Sum* sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {            \
+        unsigned b[2] = {b0, b1};                                                              \
+        emulator::multiply(emulator::Instruction::instruction, {emulator::Format::left, a},    \
+                           {emulator::Format::right, b}, sums);                                \
+    }
+
+EMULATOR_MMA(ptx_mma_f16, float, mma_m16n8k16, float16, float16)
+EMULATOR_MMA(ptx_mma_bf16, float, mma_m16n8k16, bfloat16, bfloat16)
+EMULATOR_MMA(ptx_mma_tf32, float, mma_m16n8k8, tensor_float32, tensor_float32)
+EMULATOR_MMA(ptx_mma_i8_i8, int, mma_m16n8k32, int8, int8)
+EMULATOR_MMA(ptx_mma_i8_u8, int, mma_m16n8k32, int8, uint8)
+EMULATOR_MMA(ptx_mma_u8_i8, int, mma_m16n8k32, uint8, int8)
+EMULATOR_MMA(ptx_mma_u8_u8, int, mma_m16n8k32, uint8, uint8)
+
+inline unsigned ptx_float_to_tf32(float value) {
+    auto bits = __builtin_bit_cast(unsigned, value);
+    return value == value ? (bits + 0x1000) & ~0x1fffu : 0x7fffe000;
+}
+
+inline float ptx_half_to_float(unsigned short bits) {
+    return emulator::widen(bits, emulator::Format::float16);
+}
+
+inline unsigned short ptx_float_to_half(float value) {
+    return emulator::narrow(value, emulator::Format::float16);
+}
+
+inline unsigned short ptx_float_to_bfloat(float value) {
+    return emulator::narrow(value, emulator::Format::bfloat16);
+}
+
+inline unsigned ptx_floats_to_halves(float low, float high) {
+    return ptx_float_to_half(low) | unsigned(ptx_float_to_half(high)) << 16;
+}
+
+inline unsigned ptx_floats_to_bfloats(float low, float high) {
+    return ptx_float_to_bfloat(low) | unsigned(ptx_float_to_bfloat(high)) << 16;
+}
+
+inline float ptx_exp2(float x) { return emulator::flush(__builtin_exp2f(x)); }
+inline float ptx_reciprocal(float x) { return emulator::flush(1 / emulator::flush(x)); }
+
+inline void ptx_wait_for_previous_grid() { emulator::wait_for_previous_launch(); }
+inline void ptx_launch_dependent_grids() {}
