@@ -1,0 +1,14 @@
+//! The loops that touch every element of a weight or an activation at build time.
+//!
+//! They have a crate of their own, with no generic function in its interface, so that they are
+//! optimised in debug builds too. Results are the same on every host. Bytes need no alignment.
+
+mod arithmetic;
+mod convert;
+mod layout;
+mod product;
+
+pub use arithmetic::{Arithmetic, map, select};
+pub use convert::{convert, read_floats, read_integers, write_floats, write_integers};
+pub use layout::{Layout, copy, copy_range};
+pub use product::{Numbers, Window};

@@ -1,0 +1,212 @@
+//! The operations that only compute results from operands.
+
+use super::array::{Array, Budget, byte_count, load};
+use super::machine::Machine;
+use super::{Symbols, contraction, elementwise, invalid, store, translate};
+use crate::graph::{
+    Dequantize, Element, ElementType, Function, Node, Number, Operation, Program, Reduction,
+    Result, Size, Statement,
+};
+use migx_dense::Layout;
+
+pub fn evaluate(
+    node: &Node,
+    operands: &[Array],
+    symbols: &Symbols,
+    budget: Budget,
+) -> Result<Vec<Array>> {
+    if let Operation::Program(program) = &node.operation {
+        return run_program(node, program, operands, symbols, budget);
+    }
+    let (element, shape) = (node.types[0].element, symbols.shape(&node.types[0].shape)?);
+    if shape.contains(&0) {
+        return Ok(vec![Array::dense(element, shape, Vec::new())]);
+    } else if node.operation.is_remap() {
+        return Ok(vec![remap(&node.operation, &operands[0], shape, symbols, budget)?]);
+    }
+    let bytes = match &node.operation {
+        Operation::Constant(tensor) => tensor.data().clone(),
+        Operation::Elementwise(Function::Bitcast { .. }) => {
+            return Ok(vec![Array { element, ..operands[0].clone() }]);
+        }
+        _ => {
+            let mut bytes = budget.zeros(element, &shape)?;
+            let result = Target { element, shape: &shape, bytes: &mut bytes, budget };
+            compute(&node.operation, operands, symbols, result)?;
+            bytes.into()
+        }
+    };
+    Ok(vec![Array::dense(element, shape, bytes)])
+}
+
+/// A dense result that is not empty, and starts as zeros.
+pub struct Target<'a> {
+    pub element: ElementType,
+    pub shape: &'a [usize],
+    pub bytes: &'a mut [u8],
+    /// For the intermediate arrays.
+    pub budget: Budget,
+}
+
+fn compute(
+    operation: &Operation,
+    operands: &[Array],
+    symbols: &Symbols,
+    result: Target,
+) -> Result<()> {
+    match operation {
+        Operation::Sizes(sizes) => {
+            for (position, size) in sizes.iter().enumerate() {
+                let number = Number::from_i64(result.element, symbols.evaluate(size)?);
+                store(result.element, result.bytes, position, number);
+            }
+            Ok(())
+        }
+        Operation::Concat { axis } => {
+            let mut layout = Layout::row_major(result.shape);
+            for piece in operands {
+                piece.copy_to(result.bytes, &layout);
+                layout.offset += piece.shape[*axis] as isize * layout.strides[*axis];
+            }
+            Ok(())
+        }
+        Operation::Elementwise(function) => elementwise::apply(*function, operands, result),
+        Operation::Reduce { reduction, axes } => reduce(*reduction, axes, &operands[0], result),
+        Operation::MatMul => contraction::matmul(&operands[0], &operands[1], result),
+        Operation::Convolution(convolution) => {
+            contraction::convolve(convolution, operands, symbols, result)
+        }
+        Operation::Attention(attention) => {
+            contraction::attend(attention, operands, symbols, result)
+        }
+        Operation::Dequantize(format) => dequantize(format, operands, result),
+        Operation::Map(map) => {
+            let indices = map.indices.iter().map(Size::from).collect();
+            let body = [Statement::Store { result: 0, indices, value: map.body.clone() }];
+            let code = translate::program(&map.indices, &body, symbols)?;
+            Machine::new(&code, operands, vec![result]).run(&code.body)
+        }
+        other => invalid(format!("{other:?} is not known at build time")),
+    }
+}
+
+fn remap(
+    operation: &Operation,
+    source: &Array,
+    shape: Vec<usize>,
+    symbols: &Symbols,
+    budget: Budget,
+) -> Result<Array> {
+    let mut layout = source.layout.clone();
+    let misfit = || invalid(format!("cannot view {:?} as {shape:?}", source.shape));
+    match operation {
+        Operation::Transpose(permutation) => return Ok(source.transposed(permutation)),
+        Operation::Reshape if source.count() != byte_count(ElementType::U8, &shape) => {
+            return misfit();
+        }
+        Operation::Reshape if layout.strides.iter().all(|&stride| stride == 0) => {
+            layout.strides = vec![0; shape.len()];
+        }
+        Operation::Reshape => {
+            return Ok(Array::dense(source.element, shape, source.bytes(budget)?));
+        }
+        Operation::Slice { starts, steps } => {
+            for (axis, stride) in layout.strides.iter_mut().enumerate() {
+                let start = symbols.evaluate(&starts[axis])?;
+                let step = if shape[axis] == 1 { 0 } else { symbols.evaluate(&steps[axis])? };
+                let last = i128::from(start) + i128::from(step) * (shape[axis] as i128 - 1);
+                let range = 0..source.shape[axis] as i128;
+                if !range.contains(&start.into()) || !range.contains(&last) {
+                    return misfit();
+                }
+                layout.offset += start as isize * *stride;
+                *stride *= step as isize;
+            }
+        }
+        _ => {
+            for (axis, stride) in layout.strides.iter_mut().enumerate() {
+                match source.shape[axis] {
+                    1 => *stride = 0,
+                    size if size != shape[axis] => return misfit(),
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(Array { shape, layout, ..source.clone() })
+}
+
+fn reduce(reduction: Reduction, axes: &[usize], source: &Array, result: Target) -> Result<()> {
+    let (element, combiner) = (result.element, reduction.combiner());
+    let kept = (0..source.shape.len()).filter(|axis| !axes.contains(axis));
+    let order: Vec<usize> = kept.chain(axes.iter().copied()).collect();
+    let bytes = source.transposed(&order).bytes(result.budget)?;
+    let count = result.bytes.len() / element.width();
+    let (length, identity) = (source.count() / count, reduction.identity(element));
+    let mut floats = vec![0.0; if element.is_float() { length } else { 0 }];
+    for position in 0..count {
+        let row = &bytes[position * length * element.width()..][..length * element.width()];
+        let total = if element.is_float() {
+            migx_dense::read_floats(element, row, &mut floats);
+            let total =
+                floats.iter().fold(identity.to_f64(), |all, &one| combiner.on_floats(all, one));
+            Number::from_f64(element, total)
+        } else {
+            let combine =
+                |all, at| Function::Binary(combiner).evaluate(&[all, load(element, row, at)]);
+            (0..length).fold(identity, combine)
+        };
+        store(element, result.bytes, position, total);
+    }
+    Ok(())
+}
+
+fn dequantize(format: &Dequantize, operands: &[Array], result: Target) -> Result<()> {
+    let (&[depth, columns], element) = (result.shape, result.element) else { unreachable!() };
+    let codes = operands[0].bytes(result.budget)?;
+    let (scales, zeros) = (operands[1].bytes(result.budget)?, operands[2].bytes(result.budget)?);
+    let (blocks, block_bytes) = (operands[0].shape[1], operands[0].shape[2]);
+    let mut row = vec![0.0; columns];
+    for (step, bytes) in (0..depth).zip(result.bytes.chunks_mut(columns * element.width())) {
+        let bit = step % format.block_size * format.bits;
+        for (column, weight) in row.iter_mut().enumerate() {
+            let block = column * blocks + step / format.block_size;
+            let byte = usize::from(codes[block * block_bytes + bit / 8]);
+            let code = (byte >> (bit % 8)) & ((1 << format.bits) - 1);
+            let centred = code as f64 - load(element, &zeros, block).to_f64();
+            *weight = centred * load(element, &scales, block).to_f64();
+        }
+        migx_dense::write_floats(element, &row, bytes);
+    }
+    Ok(())
+}
+
+fn run_program(
+    node: &Node,
+    program: &Program,
+    operands: &[Array],
+    symbols: &Symbols,
+    budget: Budget,
+) -> Result<Vec<Array>> {
+    let mut results = Vec::new();
+    for (tensor, initial) in node.types.iter().zip(&program.initial) {
+        let shape = symbols.shape(&tensor.shape)?;
+        let mut bytes = budget.zeros(tensor.element, &shape)?;
+        if let Some(operand) = *initial {
+            operands[operand].copy_to(&mut bytes, &Layout::row_major(&operands[operand].shape));
+        }
+        results.push((tensor.element, shape, bytes));
+    }
+    let code = translate::program(&program.domain, &program.body, symbols)?;
+    let targets = results.iter_mut().map(|(element, shape, bytes)| Target {
+        element: *element,
+        shape,
+        bytes,
+        budget,
+    });
+    Machine::new(&code, operands, targets.collect()).run(&code.body)?;
+    Ok(results
+        .into_iter()
+        .map(|(element, shape, bytes)| Array::dense(element, shape, bytes))
+        .collect())
+}
