@@ -6,6 +6,7 @@ mod compare;
 mod device;
 mod folder;
 mod model;
+pub mod networks;
 mod tensor;
 pub mod tools;
 

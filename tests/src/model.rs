@@ -76,7 +76,22 @@ impl Model {
 
     /// A random float32 constant, different from the model's others.
     pub fn weight(&self, shape: &[usize]) -> Value {
-        self.constant(Tensor::random(ElementType::F32, shape, self.names_given.get()))
+        self.weight_within(shape, 1.0)
+    }
+
+    /// The same, with no element larger than `limit`.
+    pub fn weight_within(&self, shape: &[usize], limit: f64) -> Value {
+        self.constant(Tensor::uniform(
+            ElementType::F32,
+            shape,
+            -limit..limit,
+            self.names_given.get(),
+        ))
+    }
+
+    /// The same, at the scale that keeps sums of `terms` products near 1.
+    pub fn weight_for_sums(&self, shape: &[usize], terms: usize) -> Value {
+        self.weight_within(shape, 2.0 / (terms as f64).sqrt())
     }
 
     /// An int64 vector, as shapes and axes are.

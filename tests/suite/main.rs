@@ -2,4 +2,6 @@
 
 mod basics;
 mod emulator;
+mod networks;
 mod random;
+mod table;
