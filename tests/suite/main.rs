@@ -5,3 +5,4 @@ mod emulator;
 mod networks;
 mod random;
 mod table;
+mod toolchains;

@@ -3,7 +3,7 @@
 use crate::job::Limits;
 use crate::rtc::{Product, Rtc};
 use crate::toolchain::Compiler;
-use crate::{Code, Error, Job};
+use crate::{Code, Error, Job, worker};
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::{CStr, c_char, c_int};
 use std::path::Path;
@@ -57,14 +57,13 @@ fn check_chip(library: &Library, chip: &str) -> Result<(), String> {
 
 impl Hiprtc {
     pub(crate) fn find(chip: &str, search: &Search) -> Result<Self, Error> {
-        let accept = |library: &Library| {
+        let (architecture, chip) = (format!("--offload-arch={chip}"), chip.to_owned());
+        let accept = move |library: &Library| {
             let rtc = Rtc::load(library, "hiprtc", "hiprtc")?;
-            check_chip(library, chip)?;
+            check_chip(library, &chip)?;
             Ok((rtc, Product::load(library, "hiprtc", "Code")?))
         };
-        let (library, (rtc, code)) = Library::open(Kind::Hiprtc, search, accept)
-            .map_err(|error| Error::Missing(error.to_string()))?;
-        let architecture = format!("--offload-arch={chip}");
+        let (library, (rtc, code)) = worker::open(Kind::Hiprtc, search, accept)?;
         let mut hiprtc = Self {
             library,
             rtc,

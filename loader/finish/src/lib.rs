@@ -15,6 +15,7 @@
 
 mod cc;
 mod error;
+mod exit;
 mod flatten;
 mod hip_clang;
 mod hiprtc;

@@ -3,7 +3,7 @@
 use crate::job::Limits;
 use crate::rtc::{Product, Rtc};
 use crate::toolchain::Compiler;
-use crate::{Code, Error, Job};
+use crate::{Code, Error, Job, worker};
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::c_int;
 use std::path::Path;
@@ -75,9 +75,8 @@ impl Functions {
 
 impl Nvrtc {
     pub(crate) fn find(capability: u32, search: &Search) -> Result<Self, Error> {
-        let (library, functions) =
-            Library::open(Kind::Nvrtc, search, |library| Functions::load(library, capability))
-                .map_err(|error| Error::Missing(error.to_string()))?;
+        let load = move |library: &Library| Functions::load(library, capability);
+        let (library, functions) = worker::open(Kind::Nvrtc, search, load)?;
         // wgmma exists only in the variant that runs on no later chip.
         let variant = if capability == 90 { "a" } else { "" };
         let architecture = format!("--gpu-architecture=sm_{capability}{variant}");

@@ -1,13 +1,15 @@
 //! The interface that NVRTC and hiprtc share.
 
+use crate::Error;
 use crate::job::Limits;
-use crate::{Error, worker};
+use crate::worker::{self, Abandoned};
 use migx_libraries::Library;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
 type Handle = *mut c_void;
 type Strings = *const *const c_char;
+type FlowCallback = unsafe extern "C" fn(*const Abandoned, *mut c_void) -> c_int;
 
 /// The two functions that fetch one of a program's products.
 #[derive(Clone, Copy)]
@@ -29,7 +31,17 @@ pub(crate) struct Rtc {
     ) -> c_int,
     compile: unsafe extern "C" fn(Handle, c_int, Strings) -> c_int,
     destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
+    /// NVRTC 12.8 and later ask a callback, now and then, whether to stop.
+    set_flow_callback:
+        Option<unsafe extern "C" fn(Handle, FlowCallback, *const Abandoned) -> c_int>,
     log: Product,
+}
+
+/// # Safety
+/// The flag must be alive.
+unsafe extern "C" fn should_stop(abandoned: *const Abandoned, _: *mut c_void) -> c_int {
+    // SAFETY: the caller vouches for it.
+    unsafe { &*abandoned }.is_set().into()
 }
 
 fn symbol(parts: &[&str]) -> CString {
@@ -77,6 +89,7 @@ impl Rtc {
                 create: library.function(&symbol(&[prefix, "CreateProgram"]))?,
                 compile: library.function(&symbol(&[prefix, "CompileProgram"]))?,
                 destroy: library.function(&symbol(&[prefix, "DestroyProgram"]))?,
+                set_flow_callback: library.optional_function(c"nvrtcSetFlowCallback"),
                 log: Product::load(library, prefix, "ProgramLog")?,
             })
         }
@@ -95,7 +108,9 @@ impl Rtc {
         };
         let source = text(source)?;
         let options = options.iter().map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
-        worker::run(self.tool, limits, move || self.compile_here(&source, &options, &products))
+        worker::run(self.tool, limits, move |abandoned| {
+            self.compile_here(&source, &options, &products, abandoned)
+        })
     }
 
     fn compile_here(
@@ -103,13 +118,14 @@ impl Rtc {
         source: &CStr,
         options: &[CString],
         products: &[Product],
+        abandoned: &Abandoned,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let mut program = ptr::null_mut();
         // The name reaches the code object, so it is always the same.
         let name = c"kernel.cu".as_ptr();
-        // SAFETY: the strings end in zeros and outlive the program, which is used only between
-        // its creation and its destruction.
+        // SAFETY: the strings end in zeros. They and the flag outlive the program, which is used
+        // only between its creation and its destruction.
         unsafe {
             let status =
                 (self.create)(&mut program, source.as_ptr(), name, 0, ptr::null(), ptr::null());
@@ -118,6 +134,9 @@ impl Rtc {
                     self.tool,
                     &format!("status {status} on creating a program"),
                 ));
+            }
+            if let Some(set_flow_callback) = self.set_flow_callback {
+                set_flow_callback(program, should_stop, abandoned);
             }
             let status = (self.compile)(program, options.len() as c_int, options.as_ptr());
             let fetch_all = || products.iter().map(|product| product.fetch(program)).collect();
