@@ -181,28 +181,32 @@ fn site_packages(prefix: &Path) -> Vec<PathBuf> {
     versions.iter().flat_map(|it| [it.join("site-packages"), it.join("dist-packages")]).collect()
 }
 
-/// Where the vendors' installers put things.
+/// Where the vendors' installers put things. TheRock's packages add a `core-X.Y` level.
 fn default_roots(kind: Kind) -> Vec<PathBuf> {
-    let (parent, plain, prefix) = match (kind, variable("ProgramFiles").filter(|_| cfg!(windows))) {
-        (Kind::CudaDriver, _) => return Vec::new(),
-        (Kind::Nvrtc, Some(programs)) => {
-            (programs.join("NVIDIA GPU Computing Toolkit\\CUDA"), None, "v")
+    let programs = variable("ProgramFiles").unwrap_or_default();
+    let numbered = |parent: &str, prefix| numbered_folders(&programs.join(parent), prefix);
+    let plain = |folder: &str| vec![PathBuf::from(folder)];
+    let mut roots = match (kind, cfg!(windows)) {
+        (Kind::CudaDriver, _) => Vec::new(),
+        (Kind::Nvrtc, true) => numbered("NVIDIA GPU Computing Toolkit\\CUDA", "v"),
+        (Kind::Nvrtc, false) => {
+            [plain("/usr/local/cuda"), numbered("/usr/local", "cuda-")].concat()
         }
-        (_, Some(programs)) => (programs.join("AMD\\ROCm"), None, ""),
-        (Kind::Nvrtc, None) => ("/usr/local".into(), Some("cuda"), "cuda-"),
-        (_, None) => ("/opt".into(), Some("rocm"), "rocm-"),
+        (_, true) => [numbered("AMD\\ROCm", "core-"), numbered("AMD\\ROCm", "")].concat(),
+        (_, false) => {
+            let cores = numbered("/opt/rocm", "core-");
+            [plain("/opt/rocm"), plain("/opt/rocm/core"), cores, numbered("/opt", "rocm-")].concat()
+        }
     };
-    let plain = plain.map(|name| parent.join(name));
-    plain
-        .into_iter()
-        .chain(numbered_folders(&parent, prefix))
-        .filter(|it| it.is_absolute())
-        .collect()
+    roots.retain(|root| root.is_absolute());
+    roots
 }
 
 /// The entries named by the prefix and a version, such as `python3.12`, newest first.
 fn numbered_folders(parent: &Path, prefix: &str) -> Vec<PathBuf> {
     newest_first(parent, &|name| {
+        let name = name.to_ascii_lowercase();
+        // Free-threaded Python is `python3.13t`.
         let version = name.strip_prefix(prefix)?.trim_end_matches('t');
         version.split('.').map(|number| number.parse().ok()).collect()
     })
