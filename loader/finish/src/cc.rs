@@ -37,7 +37,7 @@ pub(crate) struct Cc {
 }
 
 impl Cc {
-    pub(crate) fn find(level: CpuLevel) -> Result<Self, Error> {
+    pub(crate) fn find(level: CpuLevel, limits: Limits) -> Result<Self, Error> {
         let arm = level == CpuLevel::Aarch64;
         let (architecture, cross) = if arm {
             ("aarch64", "aarch64-linux-gnu-gcc")
@@ -51,11 +51,11 @@ impl Cc {
         let usual = ["cc", "gcc", cross].into_iter().filter_map(Program::on_path);
         let mut passed_over = String::new();
         for program in chosen.into_iter().chain(usual).chain(Program::clangs()) {
-            let description = program.run(&["-v"], "", Limits::PROBE)?.log;
+            let description = program.run(&["-v"], "", limits)?.log;
             let clang = description.contains("clang version");
             let triple = line_with(&description, "Target: ").unwrap_or_default();
             if clang || (triple.contains(architecture) && triple.contains("linux")) {
-                return Self::new(program, level, clang, &description);
+                return Self::new(program, level, clang, &description, limits);
             }
             let triple = triple.strip_prefix("Target: ").unwrap_or("an unknown machine");
             passed_over += &format!(" ({} compiles for {triple})", program.name());
@@ -76,6 +76,7 @@ impl Cc {
         level: CpuLevel,
         clang: bool,
         description: &str,
+        limits: Limits,
     ) -> Result<Self, Error> {
         let arm = level == CpuLevel::Aarch64;
         let mut flags =
@@ -99,7 +100,7 @@ impl Cc {
             // The assembler seeks in its output, so it takes no `-`.
             flags.extend(["-o", "/dev/fd/1"]);
             let arguments = ["-v", "-c", "-x", "assembler", "-", "-o", "/dev/fd/1"];
-            let log = program.run(&arguments, "", Limits::PROBE)?.log;
+            let log = program.run(&arguments, "", limits)?.log;
             let assembler = line_with(&log, "GNU assembler version").unwrap_or_default();
             if let Some(version) = assembler.split_whitespace().nth(3) {
                 identity += &format!(", GNU as {version}");

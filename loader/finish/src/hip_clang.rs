@@ -25,7 +25,7 @@ pub(crate) struct HipClang {
 
 impl HipClang {
     /// The first clang that makes a code object for the chip, else why each one does not.
-    pub(crate) fn find(chip: &str, search: &Search) -> Result<Self, Error> {
+    pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Self, Error> {
         let programs: Vec<_> = match Program::from_variable(VARIABLE)? {
             Some(program) => vec![program],
             None => {
@@ -39,7 +39,7 @@ impl HipClang {
         for program in programs {
             let architecture = format!("--offload-arch={chip}");
             let mut clang = Self { program, architecture, identity: String::new() };
-            match clang.probe() {
+            match clang.probe(limits) {
                 Ok(identity) => {
                     clang.identity = identity;
                     return Ok(clang);
@@ -59,9 +59,9 @@ impl HipClang {
     }
 
     /// Compiles an empty file, which fails if the chip is unknown or lld is missing.
-    fn probe(&self) -> Result<String, Error> {
+    fn probe(&self, limits: Limits) -> Result<String, Error> {
         let arguments = [&self.flags()[..], &["-v", "-x", "hip", "-", "-o", "-"]].concat();
-        let log = self.program.run(&arguments, "", Limits::PROBE)?.log;
+        let log = self.program.run(&arguments, "", limits)?.log;
         let version = line_with(&log, "clang version").unwrap_or("an unknown clang");
         Ok(format!("{version}{}", self.program.extra_options()))
     }

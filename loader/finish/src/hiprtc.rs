@@ -56,14 +56,14 @@ fn check_chip(library: &Library, chip: &str) -> Result<(), String> {
 }
 
 impl Hiprtc {
-    pub(crate) fn find(chip: &str, search: &Search) -> Result<Self, Error> {
+    pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Self, Error> {
         let (architecture, chip) = (format!("--offload-arch={chip}"), chip.to_owned());
         let accept = move |library: &Library| {
             let rtc = Rtc::load(library, "hiprtc", "hiprtc")?;
             check_chip(library, &chip)?;
             Ok((rtc, Product::load(library, "hiprtc", "Code")?))
         };
-        let (library, (rtc, code)) = worker::open(Kind::Hiprtc, search, accept)?;
+        let (library, (rtc, code)) = worker::open(Kind::Hiprtc, search, limits, accept)?;
         let mut hiprtc = Self {
             library,
             rtc,
@@ -72,18 +72,18 @@ impl Hiprtc {
             without_header: true,
             identity: String::new(),
         };
-        hiprtc.identity = match hiprtc.probe() {
+        hiprtc.identity = match hiprtc.probe(limits) {
             Err(Error::Failed { .. }) => {
                 hiprtc.without_header = false;
-                hiprtc.probe()?
+                hiprtc.probe(limits)?
             }
             result => result?,
         };
         Ok(hiprtc)
     }
 
-    fn probe(&self) -> Result<String, Error> {
-        let code = self.rtc.compile(PROBE, &self.flags(), vec![self.code], Limits::PROBE)?.concat();
+    fn probe(&self, limits: Limits) -> Result<String, Error> {
+        let code = self.rtc.compile(PROBE, &self.flags(), vec![self.code], limits)?.concat();
         let text = String::from_utf8_lossy(&code);
         let version =
             text.split_once("migx-version ").and_then(|(_, rest)| rest.split('\0').next());

@@ -1,6 +1,6 @@
 //! What goes into a compilation, and what comes out.
 
-use crate::Error;
+use crate::{Error, exit};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -48,11 +48,8 @@ impl Default for Limits<'_> {
 }
 
 impl Limits<'_> {
-    /// For asking a compiler its version.
-    pub(crate) const PROBE: Self = Self { timeout: Duration::from_secs(20), cancelled: None };
-
     pub(crate) fn check(&self, tool: &str, start: Instant) -> Result<(), Error> {
-        if self.cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+        if exit::has_begun() || self.cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             Err(Error::Cancelled)
         } else if start.elapsed() > self.timeout {
             Err(Error::TimedOut { tool: tool.to_owned(), limit: self.timeout })

@@ -62,9 +62,9 @@ impl Functions {
     }
 
     /// Only the header of its PTX gives NVRTC's patch level.
-    fn identity(&self) -> Result<String, Error> {
+    fn identity(&self, limits: Limits) -> Result<String, Error> {
         let flags = Vec::from_iter(self.cache_flag());
-        let ptx = self.rtc.compile("", &flags, vec![self.ptx], Limits::PROBE)?.concat();
+        let ptx = self.rtc.compile("", &flags, vec![self.ptx], limits)?.concat();
         let ptx = String::from_utf8_lossy(&ptx);
         Ok(match ptx.lines().find_map(|line| line.split_once(", V")) {
             Some((_, version)) => format!("NVRTC {}", version.trim()),
@@ -74,13 +74,19 @@ impl Functions {
 }
 
 impl Nvrtc {
-    pub(crate) fn find(capability: u32, search: &Search) -> Result<Self, Error> {
+    pub(crate) fn find(capability: u32, search: &Search, limits: Limits) -> Result<Self, Error> {
         let load = move |library: &Library| Functions::load(library, capability);
-        let (library, functions) = worker::open(Kind::Nvrtc, search, load)?;
+        let (library, functions) = worker::open(Kind::Nvrtc, search, limits, load)?;
         // wgmma exists only in the variant that runs on no later chip.
         let variant = if capability == 90 { "a" } else { "" };
         let architecture = format!("--gpu-architecture=sm_{capability}{variant}");
-        Ok(Self { identity: functions.identity()?, library, functions, capability, architecture })
+        Ok(Self {
+            identity: functions.identity(limits)?,
+            library,
+            functions,
+            capability,
+            architecture,
+        })
     }
 }
 

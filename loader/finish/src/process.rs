@@ -1,7 +1,7 @@
 //! Finds and runs compilers that are programs.
 
-use crate::Error;
 use crate::job::Limits;
+use crate::{Error, exit};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -95,6 +95,8 @@ impl Program {
         let failed = |error: io::Error| Error::failed(&name, &error.to_string());
         let start = Instant::now();
         limits.check(&name, start)?;
+        // An exit cancels the compiler and waits for that, so none outlives the process.
+        let _delay = exit::Delay::new().ok_or(Error::Cancelled)?;
         let (mut child, output, log) = self.spawn(arguments, input).map_err(failed)?;
         let status = loop {
             if let Some(status) = child.try_wait().map_err(failed)? {

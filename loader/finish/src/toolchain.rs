@@ -3,13 +3,19 @@
 use crate::cc::Cc;
 use crate::hip_clang::{self, HipClang};
 use crate::hiprtc::Hiprtc;
+use crate::job::Limits;
 use crate::nvrtc::Nvrtc;
 use crate::{Code, Error, Job, Key};
 use migx_format::Target;
 use migx_libraries::{Kind, Library, Search};
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+/// A compiler that takes longer to say its version has hung.
+const LONGEST_PROBE: Duration = Duration::from_secs(30);
 
 pub(crate) trait Compiler: Send + Sync {
     fn identity(&self) -> &str;
@@ -44,6 +50,17 @@ static LIBRARIES: Mutex<Vec<(Search, Toolchain)>> = Mutex::new(Vec::new());
 impl Toolchain {
     /// Finds the compiler and asks its version. No device is needed or touched.
     pub fn find(target: &Target, search: &Search) -> Result<Self, Error> {
+        Self::find_within(target, search, LONGEST_PROBE, &AtomicBool::new(false))
+    }
+
+    /// As [`find`](Self::find), under the limits that a [`Job`] can have.
+    pub fn find_within(
+        target: &Target,
+        search: &Search,
+        timeout: Duration,
+        cancelled: &AtomicBool,
+    ) -> Result<Self, Error> {
+        let limits = Limits { timeout: timeout.min(LONGEST_PROBE), cancelled: Some(cancelled) };
         let libraries = || LIBRARIES.lock().unwrap_or_else(PoisonError::into_inner);
         let same =
             |(earlier, found): &&(Search, Self)| earlier == search && found.target == *target;
@@ -58,9 +75,9 @@ impl Toolchain {
                         .to_owned(),
                 ));
             }
-            Target::Cpu(level) => Arc::new(Cc::find(*level)?),
-            Target::Cuda(capability) => Arc::new(Nvrtc::find(*capability, search)?),
-            Target::Hip(chip) => find_for_hip(chip, search)?,
+            Target::Cpu(level) => Arc::new(Cc::find(*level, limits)?),
+            Target::Cuda(capability) => Arc::new(Nvrtc::find(*capability, search, limits)?),
+            Target::Hip(chip) => find_for_hip(chip, search, limits)?,
         };
         let toolchain = Self { target: target.clone(), compiler };
         if toolchain.library().is_some() {
@@ -121,7 +138,7 @@ impl fmt::Debug for Toolchain {
 }
 
 /// The tool that a variable names, else hiprtc, else clang.
-fn find_for_hip(chip: &str, search: &Search) -> Result<Arc<dyn Compiler>, Error> {
+fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Arc<dyn Compiler>, Error> {
     let number = chip.strip_prefix("gfx").unwrap_or_default();
     if !(3..=4).contains(&number.len()) || !number.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         return Err(Error::Missing(format!(
@@ -129,12 +146,13 @@ fn find_for_hip(chip: &str, search: &Search) -> Result<Arc<dyn Compiler>, Error>
         )));
     }
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
-    let clang = || Ok(Arc::new(HipClang::find(chip, search)?) as Arc<dyn Compiler>);
+    let clang = || Ok(Arc::new(HipClang::find(chip, search, limits)?) as Arc<dyn Compiler>);
     if is_set(hip_clang::VARIABLE) && !search.forbid_processes {
         return clang();
     }
-    match Hiprtc::find(chip, search) {
+    match Hiprtc::find(chip, search, limits) {
         Ok(hiprtc) => Ok(Arc::new(hiprtc)),
+        Err(error @ Error::Cancelled) => Err(error),
         Err(error) if search.forbid_processes || is_set(Kind::Hiprtc.variable()) => Err(error),
         Err(first) => {
             clang().map_err(|second: Error| Error::Missing(format!("{first}. Also, {second}")))

@@ -32,10 +32,11 @@ impl Abandoned {
 pub(crate) fn open<T: Send + 'static>(
     kind: Kind,
     search: &Search,
+    limits: Limits,
     accept: impl FnMut(&Library) -> Result<T, String> + Send + 'static,
 ) -> Result<(Library, T), Error> {
     let search = search.clone();
-    run(&kind.to_string(), Limits::PROBE, move |_| {
+    run(&kind.to_string(), limits, move |_| {
         Library::open(kind, &search, accept).map_err(|error| Error::Missing(error.to_string()))
     })
 }

@@ -71,7 +71,9 @@ impl Background {
 impl Shared {
     fn serve(&self) {
         lower_priority();
-        if let Err(error) = self.compiler.check() {
+        if let Err(error) = self.compiler.check()
+            && !self.compiler.cancelled.load(Relaxed)
+        {
             self.give_up(&error);
         }
         while let Some(slot) = self.next() {

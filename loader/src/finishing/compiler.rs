@@ -56,8 +56,11 @@ impl Compiler {
 
     /// Finds the tool.
     pub fn check(&self) -> Result<()> {
-        let found =
-            if self.never { Err("finishing is set to never".into()) } else { self.tools.find() };
+        let found = if self.never {
+            Err("finishing is set to never".into())
+        } else {
+            self.tools.find(&self.cancelled)
+        };
         found.map_err(|reason| Error::new(ErrorKind::Compiler, reason))
     }
 

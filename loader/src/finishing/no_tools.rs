@@ -18,7 +18,7 @@ impl Tools {
         false
     }
 
-    pub fn find(&self) -> Result<(), String> {
+    pub fn find(&self, _cancelled: &AtomicBool) -> Result<(), String> {
         Err(REASON.into())
     }
 

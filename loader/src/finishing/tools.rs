@@ -39,8 +39,8 @@ impl Tools {
         !(self.target.is_cpu() && self.search.forbid_processes)
     }
 
-    pub fn find(&self) -> Result<(), String> {
-        self.toolchain().map(drop)
+    pub fn find(&self, cancelled: &AtomicBool) -> Result<(), String> {
+        self.toolchain(cancelled).map(drop)
     }
 
     pub fn compile(
@@ -50,7 +50,7 @@ impl Tools {
         options: &[String],
         cancelled: &AtomicBool,
     ) -> Result<(Vec<u8>, Origin), String> {
-        let toolchain = self.toolchain()?;
+        let toolchain = self.toolchain(cancelled)?;
         let job = Job::new(entry, source, options).timeout(self.timeout).cancelled_by(cancelled);
         let compile = || toolchain.compile(&job).map_err(|error| error.to_string());
         let Some(store) = &self.store else { return Ok((compile()?.object, Origin::Compiled)) };
@@ -71,12 +71,13 @@ impl Tools {
         Ok((code.object, origin))
     }
 
-    fn toolchain(&self) -> Result<&Toolchain, String> {
+    fn toolchain(&self, cancelled: &AtomicBool) -> Result<&Toolchain, String> {
         let find = || {
             if !self.are_allowed() {
                 return Err("CPU kernels need a `cc` process; set `allow_compiler_process`".into());
             }
-            Toolchain::find(&self.target, &self.search).map_err(|error| error.to_string())
+            Toolchain::find_within(&self.target, &self.search, self.timeout, cancelled)
+                .map_err(|error| error.to_string())
         };
         self.toolchain.get_or_init(find).as_ref().map_err(String::clone)
     }
