@@ -3,7 +3,7 @@
 use crate::command::{CommandExt, Outcome, migx_aot};
 use crate::compare::{Tolerance, difference};
 use crate::{Device, Folder, Model, Tensor};
-use migx_format::ElementType;
+use migx_format::{Contents, ElementType, Kernel};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -178,11 +178,27 @@ impl Built {
         None
     }
 
+    /// The kernels of the bundle's first program.
+    pub fn kernels(&self) -> Vec<BuiltKernel> {
+        let file = std::fs::read(&self.bundle).unwrap();
+        let contents = Contents::read(&file).unwrap();
+        let read = |kernel: &Kernel| BuiltKernel {
+            source: contents.source(&file, &kernel.source),
+            code: contents.code(&file, kernel.code).to_vec(),
+        };
+        contents.entries[0].programs[0].kernels.iter().map(read).collect()
+    }
+
     /// What `inspect --json` says.
     #[track_caller]
     pub fn inspect(&self) -> serde_json::Value {
         migx_aot().arg("inspect").arg(&self.bundle).arg("--json").outcome().json()
     }
+}
+
+pub struct BuiltKernel {
+    pub source: String,
+    pub code: Vec<u8>,
 }
 
 /// The result of running sets of inputs.

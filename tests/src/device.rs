@@ -1,6 +1,6 @@
 //! The devices that tests run on.
 
-use crate::command::{CommandExt, migx_aot};
+use crate::command::{CommandExt, Outcome, migx_aot};
 use crate::tools;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,9 @@ use std::process::Command;
 
 /// Chooses the device of the tests that do not name one.
 pub const DEVICE_VARIABLE: &str = "MIGX_TEST_DEVICE";
+
+/// Names the device in a process that `Device::enter` started.
+const ENTERED: &str = "MIGX_TEST_ENTERED";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -104,16 +107,24 @@ impl Device {
     /// whether this is that process: `if !device.enter() { return }`.
     #[track_caller]
     pub fn enter(&self) -> bool {
-        const ENTERED: &str = "MIGX_TEST_ENTERED";
-        if let Ok(entered) = std::env::var(ENTERED) {
-            return entered == self.to_string();
+        if let Some(outcome) = self.run_test_again() {
+            assert!(!outcome.has_complaint(), "on {self}: {outcome}");
+        }
+        std::env::var(ENTERED).is_ok_and(|entered| entered == self.to_string())
+    }
+
+    /// The same, but gives what the other process printed; `None` within that process.
+    #[track_caller]
+    pub fn run_test_again(&self) -> Option<Outcome> {
+        if std::env::var_os(ENTERED).is_some() {
+            return None;
         }
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored"]);
         let outcome = command.envs(self.environment()).env(ENTERED, self.to_string()).outcome();
-        let passed = outcome.stdout.contains("1 passed");
-        assert!(passed && outcome.is_success() && !outcome.has_complaint(), "on {self}: {outcome}");
-        false
+        let passed = outcome.is_success() && outcome.stdout.contains("1 passed");
+        assert!(passed, "on {self}: {outcome}");
+        Some(outcome)
     }
 }
 

@@ -6,3 +6,6 @@ mod networks;
 mod random;
 mod table;
 mod toolchains;
+mod doubles;
+mod chips;
+mod mutations;

@@ -3,6 +3,7 @@
 use crate::code_object::image_at;
 use crate::driver::{Code, Driver, Handle, Out, Result, give, misuse, require};
 use crate::host_kernel::volume;
+use crate::sources::edited;
 use crate::streams::Work;
 use crate::{Chip, CodeObject, Geometry, HostKernel, MadeFor};
 use std::ffi::{CStr, c_char};
@@ -76,7 +77,7 @@ impl Driver {
             Chip::Amd(_) => chip.shared_bytes(),
         };
         let loaded = Module {
-            kernel: HostKernel { source, name: code.name.clone(), chip },
+            kernel: HostKernel { source: edited(source), name: code.name.clone(), chip },
             device: self.current_device()?,
             most_dynamic_shared: room.saturating_sub(code.shared_bytes),
             code,

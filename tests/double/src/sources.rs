@@ -4,6 +4,7 @@
 //! `recorder.c` fills as it stands in front of the real compiler.
 
 use crate::cache_folder;
+use crate::driver::setting;
 use memmap2::Mmap;
 use migx_format::{Argument, Contents, Kernel, Launch, Program, Span, Step};
 use std::collections::HashMap;
@@ -83,6 +84,18 @@ impl Sources {
             self.bundles.entry(format!("{inode} {path}")).or_insert_with(|| open_bundle(path));
         }
     }
+}
+
+/// Breaks a source on purpose. `MIGX_DOUBLE_EDIT` has three lines: the number of an occurrence,
+/// counted from 0, the text to find, and the text to put in its place.
+pub(crate) fn edited(mut source: String) -> String {
+    let edit = setting::<String>("EDIT").unwrap_or_default();
+    if let [number, from, to] = edit.split('\n').collect::<Vec<_>>()[..]
+        && let Some((start, _)) = source.match_indices(from).nth(number.parse().unwrap())
+    {
+        source.replace_range(start..start + from.len(), to);
+    }
+    source
 }
 
 fn open_bundle(path: &str) -> Option<Bundle> {

@@ -63,6 +63,8 @@ inline int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
 
 EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x16f16, mfma_16x16x16, float16)
 EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x16bf16_1k, mfma_16x16x16, bfloat16)
+EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x32_f16, mfma_16x16x32, float16)
+EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x32_bf16, mfma_16x16x32, bfloat16)
 EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_f16_w32, wmma_rdna3, float16)
 EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_bf16_w32, wmma_rdna3, bfloat16)
 EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_f16_w32_gfx12, wmma_rdna4, float16)

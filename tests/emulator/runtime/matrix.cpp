@@ -47,10 +47,13 @@ struct MmaK32 : MmaSums {
     }
 };
 
-struct Mfma {
-    static constexpr unsigned lanes = 64, m = 16, n = 16, k = 16;
-    static constexpr unsigned a_count = 4, b_count = 4, sum_count = 4;
-    static Place a(unsigned lane, unsigned element) { return {lane % 16, lane / 16 * 4 + element}; }
+// The tables are for a depth of 16. The instruction of CDNA 4 gives each lane twice as much.
+template <unsigned Depth> struct Mfma {
+    static constexpr unsigned lanes = 64, m = 16, n = 16, k = Depth;
+    static constexpr unsigned a_count = k / 4, b_count = k / 4, sum_count = 4;
+    static Place a(unsigned lane, unsigned element) {
+        return {lane % 16, lane / 16 * a_count + element};
+    }
     static constexpr auto b = a;
     static Place sum(unsigned lane, unsigned element) {
         return {lane / 16 * 4 + element, lane % 16};
@@ -149,7 +152,8 @@ void multiply(Instruction instruction, Fragment a, Fragment b, void* sums) {
     case Instruction::mma_m16n8k16: return gather(multiply_tiles<MmaK16>, &own);
     case Instruction::mma_m16n8k8: return gather(multiply_tiles<MmaK8>, &own);
     case Instruction::mma_m16n8k32: return gather(multiply_tiles<MmaK32>, &own);
-    case Instruction::mfma_16x16x16: return gather(multiply_tiles<Mfma>, &own);
+    case Instruction::mfma_16x16x16: return gather(multiply_tiles<Mfma<16>>, &own);
+    case Instruction::mfma_16x16x32: return gather(multiply_tiles<Mfma<32>>, &own);
     case Instruction::wmma_rdna3: return gather(multiply_tiles<WmmaRdna3>, &own);
     case Instruction::wmma_rdna4: return gather(multiply_tiles<WmmaRdna4>, &own);
     }
