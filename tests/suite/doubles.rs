@@ -5,7 +5,8 @@ use migx_finish::{Job, Toolchain, default_options};
 use migx_format::Target;
 use migx_tests::prelude::*;
 
-const KERNEL: &str = "extern \"C\" __global__ __launch_bounds__(64) void entry(int* data, long count) {
+const KERNEL: &str =
+    "extern \"C\" __global__ __launch_bounds__(64) void entry(int* data, long count) {
     data[threadIdx.x] = count;
 }";
 
@@ -25,7 +26,8 @@ impl Driver {
         let mut driver = Self { library, stream: 0, module: 0, function: 0, memory: 0 };
         let target = Target::Cuda(80);
         let toolchain = Toolchain::find(&target, &Default::default()).unwrap();
-        let code = toolchain.compile(&Job::new("entry", KERNEL, &default_options(&target))).unwrap();
+        let code =
+            toolchain.compile(&Job::new("entry", KERNEL, &default_options(&target))).unwrap();
 
         assert_eq!(driver.call("cuMemFree_v2", &[0]), 3);
         assert_eq!(driver.call("cuInit", &[0]), 0);
@@ -34,7 +36,8 @@ impl Driver {
         assert_eq!(driver.call("cuCtxSetCurrent", &[context]), 0);
         driver.stream = driver.make("cuStreamCreate", &[1]);
         driver.module = driver.make("cuModuleLoadData", &[code.object.as_ptr() as usize]);
-        driver.function = driver.make("cuModuleGetFunction", &[driver.module, c"entry".as_ptr() as usize]);
+        driver.function =
+            driver.make("cuModuleGetFunction", &[driver.module, c"entry".as_ptr() as usize]);
         driver.memory = driver.make("cuMemAlloc_v2", &[256]);
         driver
     }
@@ -42,10 +45,13 @@ impl Driver {
     fn call(&self, name: &str, arguments: &[usize]) -> i32 {
         type W = usize;
         type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W) -> i32;
-        let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|it| *arguments.get(it).unwrap_or(&0));
+        let [a, b, c, d, e, f, g, h, i, j, k] =
+            std::array::from_fn(|it| *arguments.get(it).unwrap_or(&0));
         // SAFETY: every parameter is an integer or a pointer, which the C convention passes as a
         // word, and it lets a callee ignore the words after its last.
-        unsafe { self.library.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e, f, g, h, i, j, k) }
+        unsafe {
+            self.library.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e, f, g, h, i, j, k)
+        }
     }
 
     fn make(&self, name: &str, arguments: &[usize]) -> usize {
@@ -58,7 +64,10 @@ impl Driver {
         let values = [self.memory, 7];
         let pointers = [&raw const values[0], &raw const values[1]];
         let geometry = [self.function, grid[0], grid[1], 1, threads, 1, 1, shared_bytes];
-        self.call("cuLaunchKernel", &[&geometry[..], &[self.stream, pointers.as_ptr() as usize]].concat())
+        self.call(
+            "cuLaunchKernel",
+            &[&geometry[..], &[self.stream, pointers.as_ptr() as usize]].concat(),
+        )
     }
 }
 

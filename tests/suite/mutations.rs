@@ -19,7 +19,8 @@ impl Subject {
         let built = model.build_for(&Device::double(chip)?, &[]);
         let expected = model.interpret(&[&inputs]);
         built.expect(&inputs, &expected[0]);
-        let source = built.kernels().into_iter().map(|kernel| kernel.source).max_by_key(String::len)?;
+        let source =
+            built.kernels().into_iter().map(|kernel| kernel.source).max_by_key(String::len)?;
         Some(Self { built, inputs, expected, source })
     }
 
@@ -51,7 +52,11 @@ fn another_chips_lane_layout_gives_wrong_values() {
     for (chip, right, wrong) in [
         ("gfx942", "lane_index() / 16 * 4 + c", "lane_index() / 16 * 4 ^ 4 ^ c"),
         ("gfx1100", "own_row(0) % 2 * 8 + own_row(0) / 2", "own_row(0)"),
-        ("gfx1201", "own_right_row() { return own_row(0); }", "own_right_row() { return own_row(0) % 2 * 8 + own_row(0) / 2; }"),
+        (
+            "gfx1201",
+            "own_right_row() { return own_row(0); }",
+            "own_right_row() { return own_row(0) % 2 * 8 + own_row(0) / 2; }",
+        ),
     ] {
         let Some(subject) = Subject::product(chip) else { return };
         let problem = subject.problem_after(0, right, wrong).expect(chip);
