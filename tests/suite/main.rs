@@ -6,6 +6,7 @@ mod doubles;
 mod emulator;
 mod mutations;
 mod networks;
+mod math;
 mod random;
 mod table;
 mod toolchains;
