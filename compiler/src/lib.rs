@@ -1,3 +1,8 @@
 //! Compiles ONNX models into bundles.
 
+pub mod backend;
+pub mod emit;
 pub mod graph;
+pub mod passes;
+pub mod schedule;
+pub mod settings;

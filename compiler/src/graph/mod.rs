@@ -71,7 +71,7 @@ pub enum GraphError {
 pub type Result<T, E = GraphError> = std::result::Result<T, E>;
 
 /// A 128-bit structural hash, by which expressions are compared and ordered.
-fn fingerprint(value: &impl std::hash::Hash) -> u128 {
+pub fn fingerprint(value: &impl std::hash::Hash) -> u128 {
     struct Bytes(Vec<u8>);
     impl std::hash::Hasher for Bytes {
         fn write(&mut self, bytes: &[u8]) {

@@ -146,6 +146,10 @@ impl Operation {
         matches!(self, Self::Reshape | Self::Transpose(_) | Self::Slice { .. } | Self::Broadcast)
     }
 
+    pub fn is_contraction(&self) -> bool {
+        matches!(self, Self::MatMul | Self::Convolution(_) | Self::Attention(_))
+    }
+
     /// Whether [`super::Node::element`] defines the result.
     pub fn has_definition(&self) -> bool {
         !matches!(

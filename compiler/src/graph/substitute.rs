@@ -1,6 +1,6 @@
 //! Rebuilding expressions with other indices and loads: the mechanism of fusion and folding.
 
-use super::{Atom, AtomKind, Index, Scalar, ScalarKind, Size};
+use super::{Atom, AtomKind, Index, Scalar, ScalarKind, Size, Statement};
 use std::collections::HashMap;
 
 /// Supplies what an operation's definition refers to.
@@ -13,7 +13,8 @@ pub trait Operands {
 
 /// Replaces all bound indices at once, and sends loads to an [`Operands`].
 pub struct Substitution<'a> {
-    operands: &'a mut dyn Operands,
+    /// Without them, loads and loop variables stay as they are.
+    operands: Option<&'a mut dyn Operands>,
     indices: HashMap<u32, Size>,
     scalars: HashMap<Scalar, Scalar>,
     atoms: HashMap<Atom, Size>,
@@ -21,14 +22,22 @@ pub struct Substitution<'a> {
 
 impl<'a> Substitution<'a> {
     pub fn new(operands: &'a mut dyn Operands, indices: &[Index], values: &[Size]) -> Self {
+        Self { operands: Some(operands), ..Self::of_indices(indices, values) }
+    }
+
+    /// Changes only the parts that depend on `indices`, none of which a loop inside may bind.
+    pub fn of_indices(indices: &[Index], values: &[Size]) -> Self {
         let indices = indices.iter().map(Index::id).zip(values.iter().cloned()).collect();
-        Self { operands, indices, scalars: HashMap::new(), atoms: HashMap::new() }
+        Self { operands: None, indices, scalars: HashMap::new(), atoms: HashMap::new() }
     }
 
     /// Gives a loop a fresh variable, within `body` only.
-    pub fn within<T>(&mut self, index: &Index, body: impl FnOnce(&mut Self) -> T) -> (Index, T) {
+    fn within<T>(&mut self, index: &Index, body: impl FnOnce(&mut Self) -> T) -> (Index, T) {
         let extent = self.size(index.extent());
-        let fresh = self.operands.index(extent);
+        let fresh = match &mut self.operands {
+            Some(operands) => operands.index(extent),
+            None => Index::new(index.id(), extent),
+        };
         let outer = self.indices.insert(index.id(), Size::from(&fresh));
         // One index may serve several loops, so nothing that mentions it may be remembered.
         let forget = |this: &mut Self| {
@@ -70,16 +79,43 @@ impl<'a> Substitution<'a> {
         sizes.iter().map(|size| self.size(size)).collect()
     }
 
+    pub fn statements(&mut self, statements: &[Statement]) -> Vec<Statement> {
+        let substituted = statements.iter().map(|statement| match statement {
+            Statement::Set(local, value) => Statement::Set(*local, self.scalar(value)),
+            Statement::Store { result, indices, value } => {
+                Statement::Store { result: *result, indices: self.sizes(indices), value: self.scalar(value) }
+            }
+            Statement::For(index, body) => {
+                let (index, body) = self.within(index, |this| this.statements(body));
+                Statement::For(index, body)
+            }
+            Statement::While(condition, body) => Statement::While(self.scalar(condition), self.statements(body)),
+            Statement::If { condition, then, otherwise } => Statement::If {
+                condition: self.scalar(condition),
+                then: self.statements(then),
+                otherwise: self.statements(otherwise),
+            },
+        });
+        substituted.collect()
+    }
+
     pub fn scalar(&mut self, scalar: &Scalar) -> Scalar {
         if let Some(known) = self.scalars.get(scalar) {
             return known.clone();
+        }
+        let is_affected = scalar.uses().indices.iter().any(|id| self.indices.contains_key(id));
+        if self.operands.is_none() && !is_affected {
+            return scalar.clone();
         }
         let result = match scalar.kind() {
             ScalarKind::Constant(_) | ScalarKind::Local(_) => scalar.clone(),
             ScalarKind::Size(size) => Scalar::typed_size(scalar.element(), self.size(size)),
             ScalarKind::Load { operand, indices } => {
                 let indices = self.sizes(indices);
-                self.operands.load(*operand, indices)
+                match &mut self.operands {
+                    Some(operands) => operands.load(*operand, indices),
+                    None => Scalar::load(*operand, scalar.element(), indices),
+                }
             }
             ScalarKind::LoadResult { result, indices } => {
                 Scalar::load_result(*result, scalar.element(), self.sizes(indices))

@@ -33,6 +33,13 @@ impl Term {
 }
 
 impl Size {
+    /// The largest positive constant that divides every term.
+    pub fn content(&self) -> i64 {
+        let zero = Term { coefficient: 0, factors: Vec::new() };
+        let common = self.terms().iter().fold(zero, |all, term| all.common_factor(term));
+        i64::try_from(common.coefficient).unwrap_or(1).max(1)
+    }
+
     /// Rounds toward negative infinity.
     pub fn floor_divide(&self, divisor: impl Into<Size>) -> Size {
         let divisor = divisor.into();

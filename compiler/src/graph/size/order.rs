@@ -41,9 +41,24 @@ impl Size {
             Size::from(1)
         } else if other.at_most(self) {
             Size::from(0)
+        } else if let Some(groups) = (self - &other).whole_groups() {
+            groups.less(0)
+        } else if let Some(groups) = (&other - self - 1).whole_groups() {
+            Size::from(-1).less(groups)
         } else {
             Size::atom(AtomKind::Less(self.clone(), other))
         }
+    }
+
+    /// `groups` if the size is `groups * n + lane` for a lane below `n`; their signs agree. So a
+    /// test at the edge of a vector does not depend on the lane.
+    fn whole_groups(&self) -> Option<Size> {
+        self.atoms().find_map(|atom| {
+            let AtomKind::Index(lane) = atom.kind() else { return None };
+            let (count, rest) = (lane.extent().as_usize()?, self - atom.clone());
+            (count > 1 && rest.is_multiple_of(count) && !rest.depends_on(lane))
+                .then(|| rest.floor_divide(count))
+        })
     }
 
     /// 1 or 0.

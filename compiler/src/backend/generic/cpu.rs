@@ -1,0 +1,96 @@
+//! Generic kernels for CPUs. The innermost loops are plain, for the C compiler to vectorise.
+
+use super::loops::{Loops, cost, likely_extent, substituted};
+use super::{count, set_indices};
+use crate::emit::{Lanes, Writer, literal, scalar_type};
+use crate::graph::{Index, Scalar, ScalarKind, Size, Substitution};
+use crate::schedule::{Kernel, Variant};
+
+/// The operations in one task: enough to hide the cost of handing it out.
+const TASK_COST: usize = 1 << 16;
+/// Running totals of a row's reduction. Their number fixes the order of sums on every processor.
+const TOTALS: usize = 64;
+/// Lanes whose intermediate values are kept in arrays on the stack.
+const STAGED_LANES: usize = 64;
+
+pub(super) fn map<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
+    let is_staged = |scalar: &&Scalar| matches!(scalar.kind(), ScalarKind::Reduce { .. } | ScalarKind::Guard { .. });
+    let for_task = (TASK_COST / cost(&loops.store.value)).max(1).next_multiple_of(STAGED_LANES);
+    let capacity = if loops.store.value.walk().iter().any(is_staged) { STAGED_LANES } else { for_task };
+    let extent = loops.inner.extent();
+    let (run, lane) = (kernel.index(extent.ceiling_divide(capacity)), kernel.index(extent.as_usize().map_or(capacity, |known| known.min(capacity))));
+    let first = Size::from(&run) * capacity;
+    let store = substituted(&loops.store, std::slice::from_ref(&loops.inner), &[&first + &lane]);
+    let domain: Vec<Index> = loops.outer.iter().chain([&run]).cloned().collect();
+    let run_cost = cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(capacity));
+    points(kernel, &domain, run_cost, |writer| {
+        let count = writer.size(&(extent - first).minimum(capacity));
+        writer.store_across(&Lanes { index: lane, count }, &store);
+    })
+}
+
+pub(super) fn rows<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
+    let mut reductions = Vec::new();
+    for scalar in &loops.row_reductions {
+        let ScalarKind::Reduce { index, .. } = scalar.kind() else { unreachable!() };
+        // The last run is short, so the runs are counted without telling the simplifier how.
+        reductions.push((scalar, kernel.index(index.extent() + 1), kernel.index(TOTALS)));
+    }
+    let fixed = loops.row_reductions.iter().map(cost).fold(0, usize::saturating_add);
+    points(kernel, &loops.outer, fixed.saturating_add(likely_extent(&loops.inner)), |writer| {
+        for (scalar, run, lane) in reductions {
+            reduce_row(writer, scalar, &run, lane);
+        }
+        writer.hoist(&[&loops.store.value], &[&loops.inner]);
+        writer.repeat(&loops.inner, |writer| writer.store(&loops.store));
+    })
+}
+
+fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, lane: Index) {
+    let ScalarKind::Reduce { reduction, index, body } = scalar.kind() else { unreachable!() };
+    writer.hoist(&[body], &[index]);
+    let position = Size::from(run) * TOTALS + &lane;
+    let body = Substitution::of_indices(std::slice::from_ref(index), &[position]).scalar(body);
+    let (all, identity) = (Lanes::full(lane.clone()), literal(reduction.identity(body.element())));
+    let totals = writer.lane_array(&all, scalar_type(body.element()), Some(&identity));
+    let add = |writer: &mut Writer, lanes: &Lanes| {
+        writer.across(lanes, &[&body], |writer, value| writer.accumulate(*reduction, &body, &lanes.of(&totals), &value[0]));
+    };
+    let (whole_runs, rest) = (index.extent().floor_divide(TOTALS), index.extent().remainder(TOTALS));
+    let whole_runs = writer.size(&whole_runs);
+    writer.repeat_between(run, "0", &whole_runs, "1", |writer| add(writer, &all));
+    if !rest.is(0) {
+        writer.block("", |writer| {
+            writer.set_index(run, &whole_runs);
+            let count = writer.size(&rest);
+            add(writer, &Lanes { index: lane.clone(), count });
+        });
+    }
+    for step in (0..TOTALS.ilog2()).rev().map(|power| 1 << power) {
+        let partner = format!("{totals}[{} + {step}]", Writer::index_name(&lane));
+        let half = Lanes { index: lane.clone(), count: step.to_string() };
+        writer.each_lane(&half, |writer| writer.accumulate(*reduction, &body, &half.of(&totals), &partner));
+    }
+    let total = writer.declare(scalar_type(body.element()), format!("{totals}[0]"));
+    writer.bind(scalar, total);
+}
+
+/// Runs `point` for each point of `domain`, in tasks of about the same cost.
+pub(super) fn points<'k>(
+    mut kernel: Kernel<'k>,
+    domain: &[Index],
+    point_cost: usize,
+    point: impl FnOnce(&mut Writer),
+) -> Variant<'k> {
+    let (total, for_task) = (count(domain), (TASK_COST / point_cost.max(16)).max(1));
+    kernel.procedure("void", "run_task", &[], &["i64 task", "void *scratch"], |writer| {
+        let total = writer.size(&total);
+        writer.line(format!("const index first = task * {for_task};"));
+        writer.line(format!("const index end = first + {for_task} < {total} ? first + {for_task} : {total};"));
+        writer.block("for (index point = first; point < end; point++)", |writer| {
+            set_indices(writer, domain, "point");
+            point(writer);
+        });
+    });
+    Variant::new(kernel, total.ceiling_divide(for_task), 1)
+}

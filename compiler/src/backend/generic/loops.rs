@@ -1,0 +1,150 @@
+//! The loop structure of a generic kernel, whatever the target.
+
+use crate::emit::Store;
+use crate::graph::{AtomKind, Index, Scalar, ScalarKind, Size, Substitution, Symbol};
+use crate::schedule::Kernel;
+use std::collections::HashSet;
+
+pub(super) struct Loops {
+    pub outer: Vec<Index>,
+    /// With row reductions, this runs over one row, and has the extent 1 if only they do.
+    pub inner: Index,
+    pub store: Store,
+    /// The reductions that depend on the outer indices alone, each after those that it uses.
+    pub row_reductions: Vec<Scalar>,
+}
+
+/// Shorter reductions run serially within each lane.
+const LEAST_SHARED_REDUCTION: usize = 16;
+
+impl Loops {
+    pub fn new(kernel: &mut Kernel, mut domain: Vec<Index>, mut store: Store) -> Self {
+        domain.retain(|index| !index.extent().is(1));
+        let reductions = row_reductions(&store.value);
+        let used = |index: &Index| reductions.iter().any(|reduction| reduction.depends_on(index));
+        let row_start = domain.iter().rposition(used).map_or(0, |axis| axis + 1);
+        let has_rows = !reductions.is_empty()
+            && (row_start < domain.len() || reductions.iter().all(|reduction| runs_along_memory(reduction, &domain)));
+        if has_rows {
+            let row = domain.split_off(row_start);
+            let inner = kernel.index(super::count(&row));
+            let extents: Vec<Size> = row.iter().map(|index| index.extent().clone()).collect();
+            store = substituted(&store, &row, &Size::from(&inner).unflatten(&extents));
+            join_axes(kernel, &mut domain, &mut store);
+            return Self { outer: domain, inner, row_reductions: row_reductions(&store.value), store };
+        }
+        split_innermost(kernel, &mut domain, &mut store);
+        join_axes(kernel, &mut domain, &mut store);
+        let inner = domain.pop().unwrap_or_else(|| kernel.index(1));
+        Self { outer: domain, inner, store, row_reductions: Vec::new() }
+    }
+}
+
+pub(super) fn substituted(store: &Store, indices: &[Index], values: &[Size]) -> Store {
+    let mut substitution = Substitution::of_indices(indices, values);
+    Store { slot: store.slot, offset: substitution.size(&store.offset), value: substitution.scalar(&store.value) }
+}
+
+/// The reductions that are always evaluated, and depend on no other reduction's index.
+fn row_reductions(value: &Scalar) -> Vec<Scalar> {
+    fn visit<'a>(scalar: &'a Scalar, bound: &mut Vec<&'a Index>, seen: &mut HashSet<&'a Scalar>, found: &mut Vec<Scalar>) {
+        if !seen.insert(scalar) {
+            return;
+        }
+        match scalar.kind() {
+            ScalarKind::Guard { condition, .. } => visit(condition, bound, seen, found),
+            ScalarKind::Reduce { index, body, .. } => {
+                bound.push(index);
+                visit(body, bound, seen, found);
+                bound.pop();
+                if index.extent().is_uniform() && !bound.iter().any(|index| scalar.depends_on(index)) {
+                    found.push(scalar.clone());
+                }
+            }
+            _ => scalar.children().into_iter().for_each(|child| visit(child, bound, seen, found)),
+        }
+    }
+    let mut found = Vec::new();
+    visit(value, &mut Vec::new(), &mut HashSet::new(), &mut found);
+    found
+}
+
+/// Whether lanes should share the reduction, rather than each do that of its own result.
+fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
+    let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
+    let is_adjacent = |index: &Index| {
+        offsets(body).iter().any(|offset| offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1)))
+    };
+    let results = super::count(domain).as_usize().unwrap_or(usize::MAX);
+    let has_few_results = results.saturating_mul(4) <= likely_extent(index);
+    likely_extent(index) >= LEAST_SHARED_REDUCTION
+        && (has_few_results || is_adjacent(index) || !domain.last().is_some_and(is_adjacent))
+}
+
+fn offsets(scalar: &Scalar) -> Vec<&Size> {
+    let loads = scalar.walk().into_iter().filter(|scalar| matches!(scalar.kind(), ScalarKind::Load { .. }));
+    loads.flat_map(|load| load.kind().sizes()).collect()
+}
+
+/// Splits the innermost axis where a reshape divides it, so that lanes need no division.
+fn split_innermost(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
+    while let Some(inner) = domain.last().cloned() {
+        let atoms = offsets(&store.value).into_iter().flat_map(Size::atoms);
+        let divisors = atoms.filter_map(|atom| match atom.kind() {
+            AtomKind::FloorDivide(dividend, divisor) if *dividend == Size::from(&inner) => Some(divisor.clone()),
+            _ => None,
+        });
+        let divides = |divisor: &Size| {
+            divisor.is_uniform() && !divisor.at_most(7) && inner.extent().remainder(divisor).is(0)
+        };
+        let Some(divisor) = { divisors }.find(divides) else { return };
+        let parts = [kernel.index(inner.extent().floor_divide(&divisor)), kernel.index(&divisor)];
+        *store = substituted(store, &[inner], &[Size::from(&parts[0]) * divisor + &parts[1]]);
+        domain.pop();
+        domain.extend(parts);
+    }
+}
+
+/// Makes one axis of two neighbours wherever they only appear as `outer * extent + inner`.
+fn join_axes(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
+    for axis in (1..domain.len()).rev() {
+        let (outer, inner) = (&domain[axis - 1], &domain[axis]);
+        let sizes = store.value.walk().into_iter().flat_map(|scalar| scalar.kind().sizes());
+        if sizes.chain([&store.offset]).all(|size| walks_both_as_one(size, outer, inner)) {
+            let joined = kernel.index(outer.extent() * inner.extent());
+            *store = substituted(store, &domain[axis - 1..=axis], &[0.into(), (&joined).into()]);
+            domain.splice(axis - 1..=axis, [joined]);
+        }
+    }
+}
+
+fn walks_both_as_one(size: &Size, outer: &Index, inner: &Index) -> bool {
+    // Sizes within data are checked where the walk reaches them.
+    let size = size.map_atoms(|atom| match atom.kind() {
+        AtomKind::Data(_) => Symbol::Input(u32::MAX).into(),
+        _ => atom.clone().into(),
+    });
+    match (size.linear_in(outer), size.linear_in(inner)) {
+        (Some((_, outer_stride)), Some((_, inner_stride))) => outer_stride == inner_stride * inner.extent(),
+        _ => false,
+    }
+}
+
+/// The extent if it is fixed, else a guess for weighing costs.
+pub(super) fn likely_extent(index: &Index) -> usize {
+    index.extent().as_usize().unwrap_or(128)
+}
+
+/// A rough count of the operations in one evaluation.
+pub(super) fn cost(scalar: &Scalar) -> usize {
+    let walk = scalar.walk();
+    let indices: Vec<&Index> = walk.iter().filter_map(|scalar| match scalar.kind() {
+        ScalarKind::Reduce { index, .. } => Some(index),
+        _ => None,
+    }).collect();
+    let repeats = |scalar: &&Scalar| {
+        let around = indices.iter().filter(|index| scalar.depends_on(index));
+        around.fold(1usize, |all, index| all.saturating_mul(likely_extent(index)))
+    };
+    walk.iter().map(repeats).fold(1, usize::saturating_add)
+}

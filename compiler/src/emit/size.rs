@@ -1,0 +1,91 @@
+//! Index arithmetic as source text. Whatever the loader can compute becomes a size parameter.
+
+use super::Writer;
+use crate::graph::{Atom, AtomKind, ElementType, ScalarKind, Size, Term};
+
+/// Past this, a constant may overflow 32-bit index arithmetic.
+const LARGE: i128 = 1 << 30;
+
+impl Writer<'_> {
+    /// Evaluates a size, and returns an `index` expression that needs no parentheses.
+    pub fn size(&mut self, size: &Size) -> String {
+        // Terms with the same per-element factors share one parameter.
+        let mut groups: Vec<(Vec<Atom>, Vec<Term>)> = Vec::new();
+        for term in size.terms() {
+            let (factors, varying) = term.factors.iter().cloned().partition(Atom::is_uniform);
+            let uniform = Term { coefficient: term.coefficient, factors };
+            match groups.iter_mut().find(|(other, _)| *other == varying) {
+                Some((_, terms)) => terms.push(uniform),
+                None => groups.push((varying, vec![uniform])),
+            }
+        }
+        let mut products = Vec::new();
+        for (varying, terms) in groups {
+            let mut factors: Vec<String> = varying.iter().map(|atom| self.atom(atom)).collect();
+            let coefficient = Size::from_terms(terms);
+            if !coefficient.is(1) || factors.is_empty() {
+                factors.push(self.parameters.index_size(&coefficient));
+            }
+            products.push(factors.join(" * "));
+        }
+        match &products[..] {
+            [] => "0".into(),
+            [only] if !only.contains(' ') => only.clone(),
+            _ => format!("({})", products.join(" + ")),
+        }
+    }
+
+    /// A size as the value of a tensor element, which may be far larger than any offset.
+    pub(super) fn size_value(&mut self, size: &Size, element: ElementType) -> String {
+        if size.is_uniform() {
+            return self.parameters.size(size);
+        }
+        let is_plain = size.terms().iter().all(|term| term.factors.len() < 2 && term.coefficient.abs() < 256);
+        self.parameters.needs_wide_index |= element == ElementType::I64 && !is_plain;
+        self.size(size)
+    }
+
+    fn atom(&mut self, atom: &Atom) -> String {
+        if let Some(known) = self.known_atom(atom) {
+            return known.clone();
+        }
+        let operands: Vec<String> = atom.kind().operands().iter().map(|size| self.size(size)).collect();
+        let value = match (atom.kind(), &operands[..]) {
+            (AtomKind::Index(index), _) => return Self::index_name(index),
+            (AtomKind::Data(scalar), _) => {
+                let is_checked = matches!(scalar.kind(), ScalarKind::Checked { .. });
+                self.parameters.needs_wide_index |= !is_checked;
+                self.scalar(scalar)
+            }
+            (AtomKind::FloorDivide(..), [a, b]) if atom.is_nonnegative() => format!("divide_sizes({a}, {b})"),
+            (AtomKind::FloorDivide(..), [a, b]) => format!("floor_divide({a}, {b})"),
+            (AtomKind::Minimum(..), [a, b]) => format!("{a} < {b} ? {a} : {b}"),
+            (AtomKind::Maximum(..), [a, b]) => format!("{a} > {b} ? {a} : {b}"),
+            (AtomKind::Equal(..), [a, b]) => format!("{a} == {b}"),
+            (AtomKind::Less(..), [a, b]) => format!("{a} < {b}"),
+            (AtomKind::Select(..), [condition, a, b]) => format!("{condition} ? {a} : {b}"),
+            _ => unreachable!("symbols are uniform"),
+        };
+        let name = self.declare("const index", value);
+        self.bind_atom(atom, name.clone());
+        name
+    }
+}
+
+impl super::Parameters {
+    /// A size that the loader can compute, as an `index` expression. A constant factor stays in
+    /// the text, where it tells the compiler about alignment and lets kernels share parameters.
+    pub fn index_size(&mut self, size: &Size) -> String {
+        let is_large = size.terms().iter().any(|term| term.coefficient.abs() >= LARGE);
+        self.needs_wide_index |= is_large || size.has_variables();
+        match size.as_constant() {
+            Some(i64::MIN) => return format!("({} - 1)", i64::MIN + 1),
+            Some(value @ ..0) => return format!("({value})"),
+            Some(value) => return value.to_string(),
+            None => {}
+        }
+        let content = size.content();
+        let name = format!("((index){})", self.size(&size.floor_divide(content)));
+        if content == 1 { name } else { format!("({content} * {name})") }
+    }
+}

@@ -1,0 +1,209 @@
+//! Writes the statements that evaluate scalars, each once within its scope.
+
+use super::function::{self, decoded, literal, scalar_type};
+use super::Parameters;
+use crate::graph::{Atom, Index, Local, Reduction, Scalar, ScalarKind, Size};
+use std::collections::{HashMap, HashSet};
+
+pub struct Writer<'a> {
+    pub parameters: &'a mut Parameters,
+    text: String,
+    scopes: Vec<Scope>,
+    names: u32,
+    pub(super) locals: HashMap<Local, String>,
+    /// For a program: the buffer parameter and the shape of each result.
+    pub(super) results: Vec<(usize, Vec<Size>)>,
+}
+
+#[derive(Default)]
+struct Scope {
+    scalars: HashMap<Scalar, String>,
+    atoms: HashMap<Atom, String>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(parameters: &'a mut Parameters) -> Self {
+        let (text, scopes) = (String::new(), vec![Scope::default()]);
+        Self { parameters, text, scopes, names: 0, locals: HashMap::new(), results: Vec::new() }
+    }
+
+    pub fn finish(self) -> String {
+        self.text
+    }
+
+    pub fn line(&mut self, line: impl AsRef<str>) {
+        self.text.extend(std::iter::repeat_n("    ", self.scopes.len() - 1));
+        self.text += line.as_ref();
+        self.text.push('\n');
+    }
+
+    /// Writes `opening {`, the body, and `}`. What the body evaluates is forgotten afterwards.
+    pub fn block<T>(&mut self, opening: impl AsRef<str>, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.line(format!("{} {{", opening.as_ref()).trim_start());
+        self.scopes.push(Scope::default());
+        let result = body(self);
+        self.scopes.pop();
+        self.line("}");
+        result
+    }
+
+    /// A loop over the whole extent of `index`.
+    pub fn repeat(&mut self, index: &Index, body: impl FnOnce(&mut Self)) {
+        let extent = self.size(index.extent());
+        self.repeat_between(index, "0", &extent, "1", body);
+    }
+
+    pub fn repeat_between(
+        &mut self,
+        index: &Index,
+        first: &str,
+        end: &str,
+        step: &str,
+        body: impl FnOnce(&mut Self),
+    ) {
+        let name = Self::index_name(index);
+        self.block(format!("for (index {name} = {first}; {name} < {end}; {name} += {step})"), body);
+    }
+
+    pub fn index_name(index: &Index) -> String {
+        format!("at_{}", index.id())
+    }
+
+    /// Gives `index` its value for the rest of the scope.
+    pub fn set_index(&mut self, index: &Index, value: impl AsRef<str>) {
+        self.line(format!("const index {} = {};", Self::index_name(index), value.as_ref()));
+    }
+
+    pub fn fresh_name(&mut self) -> String {
+        self.names += 1;
+        format!("v{}", self.names)
+    }
+
+    /// Declares a variable, and returns its name.
+    pub fn declare(&mut self, kind: &str, value: impl AsRef<str>) -> String {
+        let name = self.fresh_name();
+        self.line(format!("{kind} {name} = {};", value.as_ref()));
+        name
+    }
+
+    /// Makes `text` stand for `scalar` for the rest of the scope.
+    pub fn bind(&mut self, scalar: &Scalar, text: impl Into<String>) {
+        self.innermost().scalars.insert(scalar.clone(), text.into());
+    }
+
+    pub fn known(&self, scalar: &Scalar) -> Option<&String> {
+        self.scopes.iter().rev().find_map(|scope| scope.scalars.get(scalar))
+    }
+
+    pub(super) fn bind_atom(&mut self, atom: &Atom, text: String) {
+        self.innermost().atoms.insert(atom.clone(), text);
+    }
+
+    pub(super) fn known_atom(&self, atom: &Atom) -> Option<&String> {
+        self.scopes.iter().rev().find_map(|scope| scope.atoms.get(atom))
+    }
+
+    fn innermost(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("the outermost scope stays")
+    }
+
+    /// Evaluates a scalar, and returns a name or literal for its value.
+    pub fn scalar(&mut self, scalar: &Scalar) -> String {
+        if let Some(known) = self.known(scalar) {
+            return known.clone();
+        }
+        let kind = scalar_type(scalar.element());
+        let name = match scalar.kind() {
+            ScalarKind::Constant(number) => return literal(*number),
+            ScalarKind::Local(local) => return self.locals[local].clone(),
+            ScalarKind::Size(size) => {
+                let value = self.size_value(size, scalar.element());
+                self.declare(kind, value)
+            }
+            ScalarKind::Load { operand, indices } => self.load(*operand, &indices[0]),
+            ScalarKind::LoadResult { result, indices } => {
+                let (slot, shape) = &self.results[*result];
+                self.load(*slot, &Size::flatten(indices, shape))
+            }
+            ScalarKind::Apply(function, operands) => {
+                let names: Vec<String> = operands.iter().map(|operand| self.scalar(operand)).collect();
+                let element = operands[operands.len() - 1].element();
+                self.declare(kind, function::application(*function, element, &names))
+            }
+            ScalarKind::Guard { condition, then, otherwise } => {
+                let (condition, name) = (self.scalar(condition), self.fresh_name());
+                self.line(format!("{kind} {name};"));
+                for (opening, side) in [(format!("if ({condition})"), then), ("else".into(), otherwise)] {
+                    self.block(opening, |this| {
+                        let value = this.scalar(side);
+                        this.line(format!("{name} = {value};"));
+                    });
+                }
+                name
+            }
+            ScalarKind::Reduce { reduction, index, body } => {
+                self.hoist(&[body], &[index]);
+                let total = self.declare(kind, literal(reduction.identity(body.element())));
+                self.repeat(index, |this| {
+                    let value = this.scalar(body);
+                    this.accumulate(*reduction, body, &total, &value);
+                });
+                total
+            }
+            ScalarKind::Checked { value, extent, fault } => {
+                let (value, extent) = (self.scalar(value), self.size(extent));
+                let is_inside = self.declare("i32", format!("(u64){value} < (u64){extent}"));
+                let fault = self.parameters.fault(&fault.0);
+                self.line(format!("if (!{is_inside}) *status = (i32){fault};"));
+                self.declare(kind, format!("{is_inside} ? {value} : 0"))
+            }
+        };
+        self.bind(scalar, &name);
+        name
+    }
+
+    fn load(&mut self, slot: usize, offset: &Size) -> String {
+        let (element, offset) = (self.parameters.buffers[slot].element, self.size(offset));
+        self.declare(scalar_type(element), decoded(element, &format!("buffer_{slot}[{offset}]")))
+    }
+
+    /// Combines `value` into `total`, both of the type of `like`.
+    pub fn accumulate(&mut self, reduction: Reduction, like: &Scalar, total: &str, value: &str) {
+        let combined = function::binary(reduction.combiner(), like.element(), total, value);
+        self.line(format!("{total} = {combined};"));
+    }
+
+    /// Evaluates, ahead of a loop, the parts of `scalars` that do not change within it. Nothing
+    /// leaves a guard, where it may be unsafe.
+    pub fn hoist(&mut self, scalars: &[&Scalar], indices: &[&Index]) {
+        let mut seen = HashSet::new();
+        for scalar in scalars {
+            self.hoist_from(scalar, &mut indices.to_vec(), &mut seen);
+        }
+    }
+
+    fn hoist_from<'s>(
+        &mut self,
+        scalar: &'s Scalar,
+        inner: &mut Vec<&'s Index>,
+        seen: &mut HashSet<&'s Scalar>,
+    ) {
+        if self.known(scalar).is_some() || !seen.insert(scalar) {
+            return;
+        } else if !inner.iter().any(|index| scalar.depends_on(index)) {
+            self.scalar(scalar);
+            return;
+        }
+        let depth = inner.len();
+        let children = match scalar.kind() {
+            ScalarKind::Guard { condition, .. } => vec![condition],
+            ScalarKind::Reduce { index, .. } => {
+                inner.push(index);
+                scalar.children()
+            }
+            _ => scalar.children(),
+        };
+        children.into_iter().for_each(|child| self.hoist_from(child, inner, seen));
+        inner.truncate(depth);
+    }
+}

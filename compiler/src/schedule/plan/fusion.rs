@@ -1,0 +1,235 @@
+//! Which values are inlined into the kernels that read them.
+//!
+//! The graph is walked backwards, so that all of a value's readers have their kernels by the time
+//! it is reached. It is inlined if that computes each element about once, or if it is trivial.
+//! A reduction that is broadcast back over its own axes joins its reader, which is how softmax
+//! and every kind of norm become one kernel, however they were spelled.
+
+use super::Plan;
+use super::layout::significant;
+use crate::graph::{Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Unary, Value};
+use std::collections::HashMap;
+
+/// Bounds a kernel's code and its number of parameters.
+const MOST_OPERANDS: usize = 128;
+/// Bounds the work that is repeated instead of stored.
+const MOST_TRIVIAL_COST: usize = 12;
+
+/// How a kernel walks over a value.
+#[derive(Clone, PartialEq)]
+enum Access {
+    /// In step with the kernel's own elements.
+    Direct,
+    /// Once for each row; the axes within a row have size 1.
+    Row(Vec<usize>),
+    /// Each element about once, along a path that this number stands for.
+    Once(u64),
+    Repeated,
+}
+
+#[derive(Clone, PartialEq)]
+struct Use {
+    kernel: usize,
+    access: Access,
+}
+
+struct KernelPlan {
+    block: Option<usize>,
+    operands: usize,
+    /// The root's axes in memory, if this is a generic kernel, which can hold reductions.
+    order: Option<Vec<usize>>,
+    row_axes: Option<Vec<usize>>,
+}
+
+#[derive(Default)]
+struct Fusion {
+    kernels: Vec<KernelPlan>,
+    uses: HashMap<Value, Vec<Use>>,
+    /// The cost of values that follow from indices and numbers alone.
+    free_costs: HashMap<Value, usize>,
+}
+
+impl Plan {
+    pub(super) fn choose_roots(&mut self) {
+        let mut fusion = Fusion::default();
+        for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
+            fusion.note_if_free(&node.result(0));
+        }
+        for value in self.uses.copied.iter().chain(&self.uses.yielded) {
+            let kernel = fusion.kernel(self.uses.block(value.node()), None);
+            fusion.add(value, Use { kernel, access: Access::Repeated });
+        }
+        for node in self.uses.nodes.clone().iter().rev() {
+            let block = self.uses.block(node);
+            let uses = if node.operation.has_definition() {
+                self.place_value(&mut fusion, &node.result(0))
+            } else {
+                vec![Use { kernel: fusion.kernel(block, None), access: Access::Repeated }]
+            };
+            for (position, operand) in node.operands.iter().enumerate() {
+                if node.operation.is_contraction() && position < 3 {
+                    self.store_for_template(operand);
+                }
+                for Use { kernel, access } in &uses {
+                    fusion.kernels[*kernel].operands += 1;
+                    fusion.add(operand, Use { kernel: *kernel, access: access.through(node, position) });
+                }
+            }
+        }
+    }
+
+    /// Templates read their operands from buffers.
+    fn store_for_template(&mut self, operand: &Value) {
+        let source = source(operand);
+        if source.operation().has_definition() && !matches!(source.operation(), Operation::Dequantize(_)) {
+            self.roots.insert(source.clone());
+        }
+    }
+
+    /// Makes the value a root or inlines it, and returns the uses that its operands inherit.
+    fn place_value(&mut self, fusion: &mut Fusion, value: &Value) -> Vec<Use> {
+        let uses = fusion.uses.remove(value).unwrap_or_default();
+        let block = self.uses.block(value.node());
+        if !self.roots.contains(value) && (self.epilogue_members.contains(value) || fusion.inlines(value, &uses, block)) {
+            return uses;
+        }
+        self.roots.insert(value.clone());
+        let order = significant(value.shape(), &self.order(value));
+        let order = Some(order).filter(|_| !self.contractions.contains_key(value));
+        vec![Use { kernel: fusion.kernel(block, order), access: Access::Direct }]
+    }
+}
+
+impl Fusion {
+    fn kernel(&mut self, block: Option<usize>, order: Option<Vec<usize>>) -> usize {
+        self.kernels.push(KernelPlan { block, operands: 0, order, row_axes: None });
+        self.kernels.len() - 1
+    }
+
+    fn add(&mut self, value: &Value, new: Use) {
+        if !value.is_constant() {
+            let uses = self.uses.entry(value.clone()).or_default();
+            // Uses arrive kernel by kernel, so repeats are near the end.
+            if !uses.iter().rev().take(16).any(|old| *old == new) {
+                uses.push(new);
+            }
+        }
+    }
+
+    fn inlines(&mut self, value: &Value, uses: &[Use], block: Option<usize>) -> bool {
+        let has_room = uses.iter().all(|one| self.kernels[one.kernel].operands < MOST_OPERANDS);
+        match value.operation() {
+            Operation::Sizes(_) | Operation::Dequantize(_) | Operation::Broadcast => return true,
+            _ if !has_room => return false,
+            operation if operation.is_remap() || self.is_trivial(value) => return true,
+            _ => {}
+        }
+        let [Use { kernel, access }] = uses else { return false };
+        let kernel = &mut self.kernels[*kernel];
+        if kernel.block != block {
+            return false;
+        }
+        match (access, value.operation()) {
+            (Access::Repeated, _) => false,
+            (Access::Row(axes), operation) => {
+                let fits = match operation {
+                    Operation::Reduce { axes: reduced, .. } => reduced == axes,
+                    other => matches!(other, Operation::Elementwise(_)),
+                };
+                let is_innermost = kernel.order.as_ref().is_some_and(|order| {
+                    order.len() >= axes.len() && order.iter().rev().take(axes.len()).all(|axis| axes.contains(axis))
+                });
+                fits && is_innermost && kernel.row_axes.get_or_insert_with(|| axes.clone()) == axes
+            }
+            _ if has_loops(value) => *access == Access::Direct && kernel.order.is_some() && kernel.row_axes.is_none(),
+            _ => true,
+        }
+    }
+
+    fn free_cost(&self, value: &Value) -> Option<usize> {
+        match value.is_constant() {
+            true => source(value).count().is(1).then_some(0),
+            false => self.free_costs.get(value).copied(),
+        }
+    }
+
+    fn note_if_free(&mut self, value: &Value) {
+        let operands: Option<usize> = value.node().operands.iter().map(|operand| self.free_cost(operand)).sum();
+        if let Some((operands, own)) = operands.zip(own_cost(value))
+            && operands + own <= MOST_TRIVIAL_COST
+        {
+            self.free_costs.insert(value.clone(), operands + own);
+        }
+    }
+
+    /// Whether computing the value again is cheaper than loading it: it needs no loads, or it
+    /// widens one narrower tensor, as when a Boolean mask becomes a bias.
+    fn is_trivial(&self, value: &Value) -> bool {
+        let mut loaded = value.node().operands.iter().filter(|operand| self.free_cost(operand).is_none());
+        let widens = matches!(value.operation(), Operation::Elementwise(_))
+            && own_cost(value).is_some()
+            && loaded.next().is_some_and(|operand| operand.element().width() < value.element().width())
+            && loaded.next().is_none();
+        widens || self.free_costs.contains_key(value)
+    }
+}
+
+impl Access {
+    /// How a kernel that walks over a node's result this way walks over one of its operands.
+    fn through(&self, node: &Node, position: usize) -> Access {
+        let (shape, source) = (node.types.first().map(|tensor| &tensor.shape), node.operands[position].shape());
+        let path = |before: u64| before.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(u64::from(node.id) << 8 | position as u64);
+        match (&node.operation, self) {
+            (Operation::Elementwise(_), _) => self.clone(),
+            (Operation::Reduce { .. }, Access::Row(_)) => Access::Direct,
+            (Operation::Broadcast, Access::Direct) => {
+                let axes: Vec<usize> = (0..source.len()).filter(|&axis| shape.is_some_and(|shape| shape[axis] != source[axis])).collect();
+                if axes.iter().all(|&axis| source[axis].is(1)) { Access::Row(axes) } else { Access::Repeated }
+            }
+            (
+                Operation::Reshape | Operation::Transpose(_) | Operation::Slice { .. } | Operation::Concat { .. } | Operation::Reduce { .. },
+                Access::Direct | Access::Once(_),
+            ) => Access::Once(path(if let Access::Once(before) = self { *before } else { 0 })),
+            _ => Access::Repeated,
+        }
+    }
+}
+
+/// The value that `value` only rearranges or widens.
+pub(super) fn source(mut value: &Value) -> &Value {
+    let is_widening = |value: &Value| {
+        matches!(value.operation(), Operation::Elementwise(Function::Cast(ElementType::F32))) && value.operand(0).element().is_half()
+    };
+    while value.operation().is_remap() || is_widening(value) {
+        value = value.operand(0);
+    }
+    value
+}
+
+fn has_loops(value: &Value) -> bool {
+    match value.operation() {
+        Operation::Map(map) => map.body.walk().iter().any(|scalar| matches!(scalar.kind(), ScalarKind::Reduce { .. })),
+        operation => matches!(operation, Operation::Reduce { .. }),
+    }
+}
+
+/// The number of simple instructions for one element, or `None` if it takes more than those.
+fn own_cost(value: &Value) -> Option<usize> {
+    let is_simple = |function: &Function| match function {
+        Function::Unary(unary) => matches!(unary, Unary::Negate | Unary::Absolute | Unary::Not | Unary::Floor),
+        Function::Binary(binary) => !matches!(binary, Binary::Divide | Binary::Remainder | Binary::Power),
+        _ => true,
+    };
+    match value.operation() {
+        Operation::Elementwise(function) => is_simple(function).then_some(1),
+        Operation::Sizes(sizes) => Some(sizes.len() - 1),
+        Operation::Map(map) => (map.body.walk().iter())
+            .map(|scalar| match scalar.kind() {
+                ScalarKind::Apply(function, _) => is_simple(function).then_some(1),
+                ScalarKind::Reduce { .. } => None,
+                _ => Some(0),
+            })
+            .sum(),
+        operation => operation.is_remap().then_some(0),
+    }
+}

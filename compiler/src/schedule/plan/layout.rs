@@ -1,0 +1,77 @@
+//! The order of each value's axes in memory. Convolutions produce channels-last, and every other
+//! operation keeps the order of its operand, so that transposes cost nothing.
+
+use super::Plan;
+use crate::graph::{Operation, Size, Value, reshape_groups};
+
+impl Plan {
+    pub(super) fn choose_orders(&mut self) {
+        for node in self.uses.nodes.clone() {
+            if node.operation.has_definition()
+                && let Some(order) = self.natural_order(&node.result(0))
+            {
+                self.orders.insert(node.result(0), order);
+            }
+        }
+    }
+
+    /// `None` stands for row-major.
+    fn natural_order(&self, value: &Value) -> Option<Vec<usize>> {
+        let rank = value.rank();
+        let order = match value.operation() {
+            Operation::Convolution(_) => Some([0].into_iter().chain(2..rank).chain([1]).collect()),
+            Operation::Attention(_) => self.wanted_order(value),
+            Operation::MatMul | Operation::Dequantize(_) => None,
+            Operation::Transpose(_) | Operation::Reshape => {
+                self.order_after(value, &self.product_order(value.operand(0)))
+            }
+            _ => {
+                let is_repeated = |operand: &Value| matches!(operand.operation(), Operation::Broadcast);
+                let operands = value.node().operands.iter().filter(|operand| operand.rank() == rank);
+                let mut ordered = operands.filter(|operand| !is_repeated(operand) && !self.is_row_major(operand));
+                ordered.next().map(|operand| self.orders[operand].clone())
+            }
+        };
+        order.filter(|order: &Vec<usize>| !order.is_sorted())
+    }
+
+    /// The order in which the transpose that follows would be free, if the last axis stays last.
+    fn wanted_order(&self, value: &Value) -> Option<Vec<usize>> {
+        let [reader] = self.uses.readers(value) else { return None };
+        match &reader.operation {
+            Operation::Transpose(order) if order.last() == Some(&(value.rank() - 1)) => Some(order.clone()),
+            Operation::Elementwise(_) => self.wanted_order(&reader.result(0)),
+            _ => None,
+        }
+    }
+
+    /// The order in which a transpose or reshape has the same bytes as its operand has in `order`.
+    pub(super) fn order_after(&self, value: &Value, order: &[usize]) -> Option<Vec<usize>> {
+        if let Operation::Transpose(permutation) = value.operation() {
+            return order.iter().map(|axis| permutation.iter().position(|other| other == axis)).collect();
+        }
+        let source = value.operand(0).shape();
+        let order = significant(source, order);
+        let mut groups = Vec::new();
+        for (from, to) in reshape_groups(source, value.shape()) {
+            let axes: Vec<usize> = from.filter(|&axis| !source[axis].is(1)).collect();
+            // Axes that are joined must be neighbours in memory already.
+            let place = match axes.len() {
+                0 => 0,
+                count => order.windows(count).position(|window| window == axes)? + 1,
+            };
+            groups.push((place, to));
+        }
+        groups.sort_by_key(|(place, _)| *place);
+        Some(groups.into_iter().flat_map(|(_, axes)| axes).collect())
+    }
+
+    pub(super) fn is_row_major(&self, value: &Value) -> bool {
+        self.orders.get(value).is_none_or(|order| significant(value.shape(), order).is_sorted())
+    }
+}
+
+/// The order without axes of size 1, whose place makes no difference.
+pub(super) fn significant(shape: &[Size], order: &[usize]) -> Vec<usize> {
+    order.iter().copied().filter(|&axis| !shape[axis].is(1)).collect()
+}

@@ -1,0 +1,84 @@
+//! Who reads each value.
+
+use crate::graph::{Graph, Node, Operation, Scalar, ScalarKind, Statement, Value};
+use std::collections::HashMap;
+
+#[derive(Default)]
+pub(super) struct Uses {
+    /// Every node, each after those that it reads. A block's nodes precede the node that has it.
+    pub nodes: Vec<Node>,
+    /// For each node id: its place in `nodes`, and a number for its block.
+    places: HashMap<u32, (usize, usize)>,
+    readers: HashMap<Value, Vec<Node>>,
+    /// Reads that are not operands: outputs, the results of blocks, and programs' loads of the
+    /// value that they update.
+    other_reads: HashMap<Value, usize>,
+    /// The results of blocks.
+    pub yielded: Vec<Value>,
+    /// Outputs that a kernel of their own fills at the end.
+    pub copied: Vec<Value>,
+    blocks: usize,
+}
+
+impl Uses {
+    pub fn new(graph: &Graph) -> Self {
+        let mut uses = Self::default();
+        uses.add_block(&graph.nodes);
+        graph.outputs.iter().for_each(|port| uses.add_other_read(&port.value));
+        uses
+    }
+
+    fn add_block(&mut self, nodes: &[Node]) {
+        let block = self.blocks;
+        self.blocks += 1;
+        for node in nodes {
+            for inner in node.operation.blocks() {
+                self.add_block(&inner.nodes);
+                inner.results.iter().for_each(|result| self.add_other_read(result));
+                self.yielded.extend_from_slice(&inner.results);
+            }
+            for operand in &node.operands {
+                self.readers.entry(operand.clone()).or_default().push(node.clone());
+            }
+            if let Operation::Program(program) = &node.operation {
+                let expressions: Vec<Scalar> = Statement::walk(&program.body).into_iter().flat_map(Statement::expressions).collect();
+                for scalar in expressions.iter().flat_map(Scalar::walk) {
+                    if let ScalarKind::Load { operand, .. } = scalar.kind()
+                        && program.initial.contains(&Some(*operand))
+                    {
+                        self.add_other_read(&node.operands[*operand]);
+                    }
+                }
+                for (result, initial) in program.initial.iter().enumerate() {
+                    if let Some(operand) = initial.filter(|_| program.initial[..result].contains(initial)) {
+                        self.add_other_read(&node.operands[operand]);
+                    }
+                }
+            }
+            self.places.insert(node.id, (self.nodes.len(), block));
+            self.nodes.push(node.clone());
+        }
+    }
+
+    fn add_other_read(&mut self, value: &Value) {
+        *self.other_reads.entry(value.clone()).or_default() += 1;
+    }
+
+    /// The nodes that have the value as an operand, once for each time.
+    pub fn readers(&self, value: &Value) -> &[Node] {
+        self.readers.get(value).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn count(&self, value: &Value) -> usize {
+        self.readers(value).len() + self.other_reads.get(value).unwrap_or(&0)
+    }
+
+    pub fn position(&self, node: &Node) -> usize {
+        self.places[&node.id].0
+    }
+
+    /// `None` for constants and parameters.
+    pub fn block(&self, node: &Node) -> Option<usize> {
+        self.places.get(&node.id).map(|place| place.1)
+    }
+}

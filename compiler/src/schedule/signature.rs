@@ -1,0 +1,38 @@
+//! The part of an entry point that all targets share.
+
+use super::expressions::Expressions;
+use crate::graph::{Graph, Node, Operation, Requirement, Size};
+use migx_format::{Dimension, Input, Output, Signature};
+
+pub fn signature(graph: &Graph) -> Signature {
+    let mut expressions = Expressions::new(graph.symbols.len());
+    let inputs = graph.inputs.iter().map(|port| {
+        let dimensions = port.shape.iter().map(|size| match size.as_symbol() {
+            Some(symbol) => Dimension::Symbol(expressions.symbol(symbol)),
+            None => Dimension::Fixed(size.as_usize().expect("an input's size is plain") as u64),
+        });
+        Input { name: port.name.clone(), element: port.element, shape: dimensions.collect() }
+    });
+    let inputs = inputs.collect();
+    let requirements = graph.nodes.iter().filter_map(on_inputs);
+    let requirements = requirements.map(|requirement| expressions.requirement(requirement)).collect();
+    let outputs = graph.outputs.iter().map(|port| {
+        let shape = port.shape.iter().map(|size| (!size.has_variables()).then(|| expressions.size(size)));
+        Output { name: port.name.clone(), element: port.element, shape: shape.collect() }
+    });
+    Signature {
+        symbols: graph.symbols.clone(),
+        inputs,
+        outputs: outputs.collect(),
+        requirements,
+        expressions: expressions.table,
+        frozen: graph.frozen.clone(),
+    }
+}
+
+/// The node's requirement, if the shapes of the inputs decide it.
+pub(super) fn on_inputs(node: &Node) -> Option<&Requirement> {
+    let Operation::Require(requirement) = &node.operation else { return None };
+    let mut sizes = requirement.values.iter().chain([&requirement.condition]);
+    (!sizes.any(Size::has_variables)).then_some(requirement)
+}
