@@ -45,7 +45,9 @@ fn suffix(element: ElementType) -> &'static str {
 /// Turns a stored element into a scalar.
 pub(super) fn decoded(element: ElementType, stored: &str) -> String {
     match element {
-        ElementType::F16 | ElementType::BF16 => format!("{}_to_float({stored})", stored_type(element)),
+        ElementType::F16 | ElementType::BF16 => {
+            format!("{}_to_float({stored})", stored_type(element))
+        }
         ElementType::Bool => format!("({stored} != 0)"),
         _ => stored.into(),
     }
@@ -53,7 +55,9 @@ pub(super) fn decoded(element: ElementType, stored: &str) -> String {
 
 pub(super) fn encoded(element: ElementType, scalar: &str) -> String {
     match element {
-        ElementType::F16 | ElementType::BF16 => format!("float_to_{}({scalar})", stored_type(element)),
+        ElementType::F16 | ElementType::BF16 => {
+            format!("float_to_{}({scalar})", stored_type(element))
+        }
         _ => scalar.into(),
     }
 }
@@ -62,7 +66,9 @@ pub(super) fn encoded(element: ElementType, scalar: &str) -> String {
 /// initialise a variable of the result's type, which does any narrowing.
 pub(super) fn application(function: Function, element: ElementType, operands: &[String]) -> String {
     match (function, operands) {
-        (Function::Select, [condition, then, otherwise]) => format!("{condition} ? {then} : {otherwise}"),
+        (Function::Select, [condition, then, otherwise]) => {
+            format!("{condition} ? {then} : {otherwise}")
+        }
         (Function::Cast(to), [x]) => cast(element, to, x),
         (Function::Bitcast { from, to }, [x]) => {
             let bits = match from {
@@ -127,7 +133,9 @@ pub(super) fn binary(binary: Binary, element: ElementType, x: &str, y: &str) -> 
     };
     let in_width = format!("({wrapping}){y} < {bits}");
     match binary {
-        Binary::Remainder | Binary::Power | Binary::Minimum | Binary::Maximum if element.is_float() => {
+        Binary::Remainder | Binary::Power | Binary::Minimum | Binary::Maximum
+            if element.is_float() =>
+        {
             format!("{}_{}({x}, {y})", lowercase(binary), suffix(element))
         }
         _ if element.is_float() => format!("{x} {operator} {y}"),
@@ -139,8 +147,12 @@ pub(super) fn binary(binary: Binary, element: ElementType, x: &str, y: &str) -> 
             format!("{}_{sign}({x}, {y})", lowercase(binary))
         }
         Binary::Minimum | Binary::Maximum => format!("{x} {operator} {y} ? {x} : {y}"),
-        Binary::ShiftRight if element.is_signed() => format!("{x} >> ({in_width} ? {y} : {bits} - 1)"),
-        Binary::ShiftLeft | Binary::ShiftRight => format!("{in_width} ? ({wrapping}){x} {operator} {y} : 0"),
+        Binary::ShiftRight if element.is_signed() => {
+            format!("{x} >> ({in_width} ? {y} : {bits} - 1)")
+        }
+        Binary::ShiftLeft | Binary::ShiftRight => {
+            format!("{in_width} ? ({wrapping}){x} {operator} {y} : 0")
+        }
         _ => format!("{x} {operator} {y}"),
     }
 }

@@ -40,7 +40,12 @@ impl Lanes {
 
 impl Writer<'_> {
     /// Runs `sink` for each lane, with the values of `scalars` there.
-    pub fn across(&mut self, lanes: &Lanes, scalars: &[&Scalar], sink: impl FnOnce(&mut Self, &[String])) {
+    pub fn across(
+        &mut self,
+        lanes: &Lanes,
+        scalars: &[&Scalar],
+        sink: impl FnOnce(&mut Self, &[String]),
+    ) {
         self.prepare(lanes, scalars);
         self.each_lane(lanes, |this| {
             let values: Vec<String> = scalars.iter().map(|scalar| this.scalar(scalar)).collect();
@@ -74,16 +79,21 @@ impl Writer<'_> {
 
     /// Computes into arrays the loops, branches and packets that all lanes go through together.
     fn stage<'s>(&mut self, lanes: &Lanes, scalar: &'s Scalar, seen: &mut HashSet<&'s Scalar>) {
-        if !scalar.depends_on(&lanes.index) || self.known(scalar).is_some() || !seen.insert(scalar) {
+        if !scalar.depends_on(&lanes.index) || self.known(scalar).is_some() || !seen.insert(scalar)
+        {
             return;
         }
         let kind = scalar_type(scalar.element());
         match scalar.kind() {
-            ScalarKind::Reduce { reduction, index, body } if !index.extent().depends_on(&lanes.index) => {
+            ScalarKind::Reduce { reduction, index, body }
+                if !index.extent().depends_on(&lanes.index) =>
+            {
                 self.hoist(&[body], &[index, &lanes.index]);
                 let identity = literal(reduction.identity(body.element()));
                 let total = lanes.of(&self.lane_array(lanes, kind, Some(&identity)));
-                if self.parameters.on_gpu && index.extent().as_usize().is_some_and(|count| count <= 4) {
+                if self.parameters.on_gpu
+                    && index.extent().as_usize().is_some_and(|count| count <= 4)
+                {
                     self.line("UNROLL");
                 }
                 self.repeat(index, |this| {
@@ -93,10 +103,14 @@ impl Writer<'_> {
                 });
                 self.bind(scalar, total);
             }
-            ScalarKind::Guard { condition, then, otherwise } if !condition.depends_on(&lanes.index) => {
+            ScalarKind::Guard { condition, then, otherwise }
+                if !condition.depends_on(&lanes.index) =>
+            {
                 let condition = self.scalar(condition);
                 let chosen = lanes.of(&self.lane_array(lanes, kind, None));
-                for (opening, side) in [(format!("if ({condition})"), then), ("else".into(), otherwise)] {
+                for (opening, side) in
+                    [(format!("if ({condition})"), then), ("else".into(), otherwise)]
+                {
                     self.block(opening, |this| {
                         this.across(lanes, &[side], |this, value| {
                             this.line(format!("{chosen} = {};", value[0]));
@@ -107,14 +121,22 @@ impl Writer<'_> {
             }
             ScalarKind::Guard { condition, .. } => self.stage(lanes, condition, seen),
             ScalarKind::Reduce { .. } => {}
-            ScalarKind::Load { operand, indices } => match self.packet(lanes, *operand, &indices[0]) {
-                Some((packet, address)) => {
-                    let name = self.declare(&format!("const {packet}"), format!("*(const {packet} *){address}"));
-                    let element = self.parameters.buffers[*operand].element;
-                    self.bind(scalar, decoded(element, &lanes.of(&format!("{name}.at"))));
+            ScalarKind::Load { operand, indices } => {
+                match self.packet(lanes, *operand, &indices[0]) {
+                    Some((packet, address)) => {
+                        let name = self.declare(
+                            &format!("const {packet}"),
+                            format!("*(const {packet} *){address}"),
+                        );
+                        let element = self.parameters.buffers[*operand].element;
+                        self.bind(scalar, decoded(element, &lanes.of(&format!("{name}.at"))));
+                    }
+                    None => scalar
+                        .children()
+                        .into_iter()
+                        .for_each(|child| self.stage(lanes, child, seen)),
                 }
-                None => scalar.children().into_iter().for_each(|child| self.stage(lanes, child, seen)),
-            },
+            }
             _ => scalar.children().into_iter().for_each(|child| self.stage(lanes, child, seen)),
         }
     }
@@ -123,11 +145,18 @@ impl Writer<'_> {
     fn packet(&mut self, lanes: &Lanes, slot: usize, offset: &Size) -> Option<(String, String)> {
         let (base, stride) = offset.linear_in(&lanes.index)?;
         let count = lanes.capacity();
-        if !(self.parameters.on_gpu && stride.is(1) && count.is_power_of_two() && base.is_multiple_of(count)) {
+        if !(self.parameters.on_gpu
+            && stride.is(1)
+            && count.is_power_of_two()
+            && base.is_multiple_of(count))
+        {
             return None;
         }
         let element = stored_type(self.parameters.buffers[slot].element);
-        Some((format!("Packet<{element}, {count}>"), format!("(buffer_{slot} + {})", self.size(&base))))
+        Some((
+            format!("Packet<{element}, {count}>"),
+            format!("(buffer_{slot} + {})", self.size(&base)),
+        ))
     }
 
     /// Stores a value for each lane.
@@ -139,7 +168,11 @@ impl Writer<'_> {
         let (name, element) = (self.fresh_name(), self.parameters.buffers[store.slot].element);
         self.line(format!("{packet} {name};"));
         self.across(lanes, &[value], |this, value| {
-            this.line(format!("{} = {};", lanes.of(&format!("{name}.at")), encoded(element, &value[0])));
+            this.line(format!(
+                "{} = {};",
+                lanes.of(&format!("{name}.at")),
+                encoded(element, &value[0])
+            ));
         });
         self.line(format!("*({packet} *){address} = {name};"));
     }

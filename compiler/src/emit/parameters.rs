@@ -58,10 +58,14 @@ impl Parameters {
 
     /// The macros that finishing may define: sizes that follow from the shapes of the inputs.
     pub fn size_macros(&self) -> Vec<SizeMacro> {
-        let first = self.tensor_maps.len() + self.buffers.len() + usize::from(!self.faults.is_empty());
+        let first =
+            self.tensor_maps.len() + self.buffers.len() + usize::from(!self.faults.is_empty());
         let sizes = self.sizes.iter().enumerate().filter(|(_, size)| !size.has_variables());
         sizes
-            .map(|(slot, _)| SizeMacro { name: format!("SIZE_{slot}"), argument: (first + slot) as u32 })
+            .map(|(slot, _)| SizeMacro {
+                name: format!("SIZE_{slot}"),
+                argument: (first + slot) as u32,
+            })
             .collect()
     }
 
@@ -86,10 +90,15 @@ impl Parameters {
         for (slot, buffer) in self.buffers.iter().enumerate() {
             let constant = if buffer.is_written { "" } else { "const " };
             // A GPU compiler may move restricted loads above the wait for the previous kernel.
-            let is_alone = self.buffers.iter().filter(|other| other.buffer == buffer.buffer).count() == 1;
+            let is_alone =
+                self.buffers.iter().filter(|other| other.buffer == buffer.buffer).count() == 1;
             let restrict = is_alone && (!self.on_gpu || buffer.is_fixed);
             let pointer = format!("{constant}{} *", stored_type(buffer.element));
-            declared.push((pointer, if restrict { "__restrict__ " } else { "" }, format!("buffer_{slot}")));
+            declared.push((
+                pointer,
+                if restrict { "__restrict__ " } else { "" },
+                format!("buffer_{slot}"),
+            ));
         }
         if !self.faults.is_empty() {
             declared.push(("volatile i32 *".into(), "", "status".into()));
@@ -99,14 +108,17 @@ impl Parameters {
         declared.extend(sizes.chain(faults).map(|name| ("i64 ".into(), "", name)));
         let mut list = |name: &str, item: &dyn Fn(usize, &str, &str, &str) -> String| {
             let items = declared.iter().enumerate();
-            let items: Vec<_> = items.map(|(slot, (kind, qualifier, name))| item(slot, kind, qualifier, name)).collect();
+            let items: Vec<_> = items
+                .map(|(slot, (kind, qualifier, name))| item(slot, kind, qualifier, name))
+                .collect();
             text += &format!("#define {name} {}\n", items.join(", "));
         };
         list("PARAMETERS", &|_, kind, qualifier, name| format!("{kind}{qualifier}{name}"));
         list("ARGUMENTS", &|_, _, _, name| name.into());
         if self.on_gpu {
             let maps = self.tensor_maps.iter();
-            let maps: String = maps.map(|name| format!(" const __grid_constant__ TensorMap {name},")).collect();
+            let maps: String =
+                maps.map(|name| format!(" const __grid_constant__ TensorMap {name},")).collect();
             text += &format!("#define TENSOR_MAPS{maps}\n");
         } else {
             list("FROM_SLOTS", &|slot, kind, _, _| format!("({})slots[{slot}]", kind.trim_end()));

@@ -40,7 +40,8 @@ impl Writer<'_> {
         if size.is_uniform() {
             return self.parameters.size(size);
         }
-        let is_plain = size.terms().iter().all(|term| term.factors.len() < 2 && term.coefficient.abs() < 256);
+        let is_plain =
+            size.terms().iter().all(|term| term.factors.len() < 2 && term.coefficient.abs() < 256);
         self.parameters.needs_wide_index |= element == ElementType::I64 && !is_plain;
         self.size(size)
     }
@@ -49,7 +50,8 @@ impl Writer<'_> {
         if let Some(known) = self.known_atom(atom) {
             return known.clone();
         }
-        let operands: Vec<String> = atom.kind().operands().iter().map(|size| self.size(size)).collect();
+        let operands: Vec<String> =
+            atom.kind().operands().iter().map(|size| self.size(size)).collect();
         let value = match (atom.kind(), &operands[..]) {
             (AtomKind::Index(index), _) => return Self::index_name(index),
             (AtomKind::Data(scalar), _) => {
@@ -57,7 +59,9 @@ impl Writer<'_> {
                 self.parameters.needs_wide_index |= !is_checked;
                 self.scalar(scalar)
             }
-            (AtomKind::FloorDivide(..), [a, b]) if atom.is_nonnegative() => format!("divide_sizes({a}, {b})"),
+            (AtomKind::FloorDivide(..), [a, b]) if atom.is_nonnegative() => {
+                format!("divide_sizes({a}, {b})")
+            }
             (AtomKind::FloorDivide(..), [a, b]) => format!("floor_divide({a}, {b})"),
             (AtomKind::Minimum(..), [a, b]) => format!("{a} < {b} ? {a} : {b}"),
             (AtomKind::Maximum(..), [a, b]) => format!("{a} > {b} ? {a} : {b}"),

@@ -1,7 +1,7 @@
 //! Writes the statements that evaluate scalars, each once within its scope.
 
-use super::function::{self, decoded, literal, scalar_type};
 use super::Parameters;
+use super::function::{self, decoded, literal, scalar_type};
 use crate::graph::{Atom, Index, Local, Reduction, Scalar, ScalarKind, Size};
 use std::collections::{HashMap, HashSet};
 
@@ -126,14 +126,17 @@ impl<'a> Writer<'a> {
                 self.load(*slot, &Size::flatten(indices, shape))
             }
             ScalarKind::Apply(function, operands) => {
-                let names: Vec<String> = operands.iter().map(|operand| self.scalar(operand)).collect();
+                let names: Vec<String> =
+                    operands.iter().map(|operand| self.scalar(operand)).collect();
                 let element = operands[operands.len() - 1].element();
                 self.declare(kind, function::application(*function, element, &names))
             }
             ScalarKind::Guard { condition, then, otherwise } => {
                 let (condition, name) = (self.scalar(condition), self.fresh_name());
                 self.line(format!("{kind} {name};"));
-                for (opening, side) in [(format!("if ({condition})"), then), ("else".into(), otherwise)] {
+                for (opening, side) in
+                    [(format!("if ({condition})"), then), ("else".into(), otherwise)]
+                {
                     self.block(opening, |this| {
                         let value = this.scalar(side);
                         this.line(format!("{name} = {value};"));

@@ -82,14 +82,18 @@ impl<'a> Substitution<'a> {
     pub fn statements(&mut self, statements: &[Statement]) -> Vec<Statement> {
         let substituted = statements.iter().map(|statement| match statement {
             Statement::Set(local, value) => Statement::Set(*local, self.scalar(value)),
-            Statement::Store { result, indices, value } => {
-                Statement::Store { result: *result, indices: self.sizes(indices), value: self.scalar(value) }
-            }
+            Statement::Store { result, indices, value } => Statement::Store {
+                result: *result,
+                indices: self.sizes(indices),
+                value: self.scalar(value),
+            },
             Statement::For(index, body) => {
                 let (index, body) = self.within(index, |this| this.statements(body));
                 Statement::For(index, body)
             }
-            Statement::While(condition, body) => Statement::While(self.scalar(condition), self.statements(body)),
+            Statement::While(condition, body) => {
+                Statement::While(self.scalar(condition), self.statements(body))
+            }
             Statement::If { condition, then, otherwise } => Statement::If {
                 condition: self.scalar(condition),
                 then: self.statements(then),

@@ -17,7 +17,8 @@ impl Lowering<'_> {
             let value = &port.value;
             if !self.plan.is_written_in_place(position) {
                 self.state.borrow_mut().origin = value.node().origin.clone();
-                let buffer = self.allocate(format::Buffer::Output(position), value.element(), value.count());
+                let buffer =
+                    self.allocate(format::Buffer::Output(position), value.element(), value.count());
                 self.compute(value, &View::row_major(buffer, value.shape()), &row_major(value))?;
             }
         }
@@ -98,7 +99,8 @@ impl Lowering<'_> {
             results.push((kernel.slot(&buffer, true), result.shape().to_vec()));
             self.set_place(result, View::row_major(buffer, result.shape()));
         }
-        let variant = crate::backend::generic::program(self.backend, kernel, &domain, &body, results);
+        let variant =
+            crate::backend::generic::program(self.backend, kernel, &domain, &body, results);
         self.launch(vec![variant])
     }
 
@@ -106,7 +108,8 @@ impl Lowering<'_> {
     fn last_use(&self, value: &Value) -> Option<Buffer> {
         let view = self.place(value).filter(|_| self.plan.has_one_reader(value))?;
         let is_plain = view.buffer.element == value.element() && view.is_dense(&row_major(value));
-        (is_plain && self.state.borrow().block.owned.contains(&view.buffer.id)).then_some(view.buffer)
+        (is_plain && self.state.borrow().block.owned.contains(&view.buffer.id))
+            .then_some(view.buffer)
     }
 
     /// Moves `values` into the buffers `to`, copying those that cannot give up their own.
@@ -137,12 +140,19 @@ impl Lowering<'_> {
 
     /// The steps of an inner block, which starts out owning `owned`. The steps that `end`
     /// returns follow all releases.
-    fn inner(&self, nodes: &[Node], owned: &[Buffer], end: impl FnOnce() -> Result<Vec<Step>>) -> Result<Vec<Step>> {
-        let block = Steps { owned: owned.iter().map(|buffer| buffer.id).collect(), ..Steps::default() };
+    fn inner(
+        &self,
+        nodes: &[Node],
+        owned: &[Buffer],
+        end: impl FnOnce() -> Result<Vec<Step>>,
+    ) -> Result<Vec<Step>> {
+        let block =
+            Steps { owned: owned.iter().map(|buffer| buffer.id).collect(), ..Steps::default() };
         let outer = std::mem::replace(&mut self.state.borrow_mut().block, block);
         nodes.iter().try_for_each(|node| self.node(node))?;
         let last = end()?;
-        let Steps { steps, owned, .. } = std::mem::replace(&mut self.state.borrow_mut().block, outer);
+        let Steps { steps, owned, .. } =
+            std::mem::replace(&mut self.state.borrow_mut().block, outer);
         Ok([lifetime::with_releases(steps, owned), last].concat())
     }
 
@@ -151,7 +161,11 @@ impl Lowering<'_> {
         let [then, otherwise] = branching.branches.each_ref().map(|block| {
             self.inner(&block.nodes, &[], || {
                 let mut steps = self.hand_over(&block.results, &buffers)?;
-                steps.push(self.assign(shape_bindings(&branching.symbols, &results, &block.results)));
+                steps.push(self.assign(shape_bindings(
+                    &branching.symbols,
+                    &results,
+                    &block.results,
+                )));
                 Ok(steps)
             })
         });
@@ -171,7 +185,9 @@ impl Lowering<'_> {
             bindings.extend([(*counter, count), (goes_on, condition.clone())]);
             Ok([self.hand_over(values, &buffers)?, vec![self.assign(bindings)]].concat())
         };
-        advance(&node.operands, 0.into(), &repeating.condition)?.into_iter().for_each(|step| self.step(step));
+        advance(&node.operands, 0.into(), &repeating.condition)?
+            .into_iter()
+            .for_each(|step| self.step(step));
         for (parameter, buffer) in parameters.iter().zip(&buffers) {
             self.set_place(parameter, View::row_major(buffer.clone(), parameter.shape()));
         }
@@ -184,11 +200,15 @@ impl Lowering<'_> {
 
     /// Temporaries that get their memory from a `Move`.
     fn result_buffers(&self, node: &Node) -> Vec<Buffer> {
-        node.results().iter().map(|result| self.place_in(result, format::Buffer::Temporary)).collect()
+        node.results()
+            .iter()
+            .map(|result| self.place_in(result, format::Buffer::Temporary))
+            .collect()
     }
 
     fn place_in(&self, value: &Value, role: format::Buffer) -> Buffer {
-        let buffer = Buffer { id: self.declare(role), element: value.element(), count: value.count() };
+        let buffer =
+            Buffer { id: self.declare(role), element: value.element(), count: value.count() };
         self.set_place(value, View::row_major(buffer.clone(), value.shape()));
         buffer
     }
@@ -202,7 +222,12 @@ impl Lowering<'_> {
     }
 
     fn assign(&self, bindings: Vec<(Symbol, Size)>) -> Step {
-        Step::Assign(bindings.iter().map(|(symbol, size)| (self.symbol(*symbol), self.expression(size))).collect())
+        Step::Assign(
+            bindings
+                .iter()
+                .map(|(symbol, size)| (self.symbol(*symbol), self.expression(size)))
+                .collect(),
+        )
     }
 }
 
@@ -212,7 +237,11 @@ fn row_major(value: &Value) -> Vec<usize> {
 
 /// The size that each of `symbols`, a dimension of one of `declared`, has in `actual`.
 fn shape_bindings(symbols: &[Symbol], declared: &[Value], actual: &[Value]) -> Vec<(Symbol, Size)> {
-    let sizes = declared.iter().zip(actual).flat_map(|(declared, actual)| declared.shape().iter().zip(actual.shape()));
-    let bindings = sizes.filter_map(|(declared, actual)| Some((declared.as_symbol()?, actual.clone())));
+    let sizes = declared
+        .iter()
+        .zip(actual)
+        .flat_map(|(declared, actual)| declared.shape().iter().zip(actual.shape()));
+    let bindings =
+        sizes.filter_map(|(declared, actual)| Some((declared.as_symbol()?, actual.clone())));
     bindings.filter(|(symbol, _)| symbols.contains(symbol)).collect()
 }

@@ -27,12 +27,24 @@ pub struct Epilogue {
 }
 
 impl Contraction {
-    pub(super) fn new(lowering: &Lowering, product: &Value, stored: &Value, output: Buffer) -> Self {
+    pub(super) fn new(
+        lowering: &Lowering,
+        product: &Value,
+        stored: &Value,
+        output: Buffer,
+    ) -> Self {
         let order = lowering.plan.product_order(product);
         let mut shape = permuted(product.shape(), &order);
         let columns = shape.pop().expect("a product has axes");
         let stored = (stored.clone(), lowering.plan.order(stored));
-        Self { node: product.node().clone(), rows: Size::product(&shape), columns, output, order, stored }
+        Self {
+            node: product.node().clone(),
+            rows: Size::product(&shape),
+            columns,
+            output,
+            order,
+            stored,
+        }
     }
 
     /// The type of the sums: `F32` for halves too.
@@ -48,13 +60,21 @@ impl Contraction {
     }
 
     /// The epilogue at one place. `accumulator` is a [`Kernel::placeholder`], or any expression.
-    pub fn epilogue_at(&self, kernel: &mut Kernel, row: &Size, column: &Size, accumulator: Scalar) -> Epilogue {
+    pub fn epilogue_at(
+        &self,
+        kernel: &mut Kernel,
+        row: &Size,
+        column: &Size,
+        accumulator: Scalar,
+    ) -> Epilogue {
         let (value, order) = &self.stored;
         let (shape, offset) = (permuted(value.shape(), order), row * &self.columns + column);
         // Rows and columns are split apart where possible, which needs no proof of their ranges.
         let split = (0..=shape.len()).find(|&axis| Size::product(&shape[axis..]) == self.columns);
         let at = match split {
-            Some(axis) => [row.unflatten(&shape[..axis]), column.unflatten(&shape[axis..])].concat(),
+            Some(axis) => {
+                [row.unflatten(&shape[..axis]), column.unflatten(&shape[axis..])].concat()
+            }
             None => offset.unflatten(&shape),
         };
         kernel.elements.clear();
@@ -67,11 +87,13 @@ impl Contraction {
     /// which finishes and stores `lanes` adjacent columns. All must exist, and the first must be
     /// a multiple of `lanes`.
     pub fn epilogue(&self, kernel: &mut Kernel, name: &str, lanes: usize) {
-        let (row, group) = (kernel.index(&self.rows), kernel.index(self.columns.floor_divide(lanes)));
+        let (row, group) =
+            (kernel.index(&self.rows), kernel.index(self.columns.floor_divide(lanes)));
         let (first, lanes) = (kernel.index(&self.columns), Lanes::full(kernel.index(lanes)));
         let column = Size::from(&group) * lanes.capacity() + &lanes.index;
         let accumulator = kernel.placeholder(self.accumulator_type(), &[&lanes.index]);
-        let Epilogue { accumulator, store } = self.epilogue_at(kernel, &(&row).into(), &column, accumulator);
+        let Epilogue { accumulator, store } =
+            self.epilogue_at(kernel, &(&row).into(), &column, accumulator);
         let values = format!("const {} *values", scalar_type(accumulator.element()));
         kernel.procedure("void", name, &[&row, &first], &[&values], |writer| {
             let first = crate::emit::Writer::index_name(&first);
@@ -89,7 +111,9 @@ impl Contraction {
 
     /// For attention: the score at `at`, which is `[batch.., query, key]`, of a dot product.
     pub fn score_at(&self, kernel: &mut Kernel, at: Vec<Size>, product: Scalar) -> Scalar {
-        let Operation::Attention(attention) = &self.node.operation else { unreachable!("only attention scores") };
+        let Operation::Attention(attention) = &self.node.operation else {
+            unreachable!("only attention scores")
+        };
         attention.score_at(product, at, &mut kernel.operands(&self.node))
     }
 
@@ -98,7 +122,8 @@ impl Contraction {
     pub fn score(&self, kernel: &mut Kernel, name: &str) {
         let (query, key) = (self.node.operands[0].shape(), self.node.operands[1].shape());
         let axis = query.len() - 2;
-        let indices: [Index; 3] = [&Size::product(&query[..axis]), &query[axis], &key[axis]].map(|extent| kernel.index(extent));
+        let indices: [Index; 3] = [&Size::product(&query[..axis]), &query[axis], &key[axis]]
+            .map(|extent| kernel.index(extent));
         let [batch, query_at, key_at] = indices.each_ref().map(Size::from);
         let product = kernel.placeholder(self.accumulator_type(), &indices.each_ref());
         let at = [batch.unflatten(&query[..axis]), vec![query_at, key_at]].concat();

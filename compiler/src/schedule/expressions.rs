@@ -61,7 +61,12 @@ impl Expressions {
         }
     }
 
-    fn combine(&mut self, operator: Operator, left: Option<ExpressionId>, right: ExpressionId) -> ExpressionId {
+    fn combine(
+        &mut self,
+        operator: Operator,
+        left: Option<ExpressionId>,
+        right: ExpressionId,
+    ) -> ExpressionId {
         left.map_or(right, |left| self.intern(Expression::Binary(operator, left, right)))
     }
 
@@ -69,7 +74,8 @@ impl Expressions {
         if let Some(&known) = self.atoms.get(atom) {
             return known;
         }
-        let operands: Vec<_> = atom.kind().operands().into_iter().map(|size| self.size(size)).collect();
+        let operands: Vec<_> =
+            atom.kind().operands().into_iter().map(|size| self.size(size)).collect();
         let binary = |operator| Expression::Binary(operator, operands[0], operands[1]);
         let expression = match atom.kind() {
             AtomKind::Symbol(symbol) => Expression::Symbol(self.symbol(*symbol)),

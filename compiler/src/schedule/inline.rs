@@ -18,7 +18,8 @@ const LEAST_NARROWED: usize = 1 << 16;
 impl Kernel<'_> {
     /// One element of a value of the graph, as an expression over this kernel's buffers.
     pub fn element(&mut self, value: &Value, at: &[Size]) -> Scalar {
-        if let Some((_, scalar)) = self.accumulator.as_ref().filter(|(product, _)| product == value) {
+        if let Some((_, scalar)) = self.accumulator.as_ref().filter(|(product, _)| product == value)
+        {
             return scalar.clone();
         }
         let key = (value.clone(), at.to_vec());
@@ -64,10 +65,16 @@ impl Kernel<'_> {
         Inliner(self, node)
     }
 
-    pub(super) fn program(&mut self, node: &Node, program: &Program) -> (Vec<Index>, Vec<Statement>) {
-        let domain: Vec<Index> = program.domain.iter().map(|index| self.index(index.extent())).collect();
+    pub(super) fn program(
+        &mut self,
+        node: &Node,
+        program: &Program,
+    ) -> (Vec<Index>, Vec<Statement>) {
+        let domain: Vec<Index> =
+            program.domain.iter().map(|index| self.index(index.extent())).collect();
         let at: Vec<Size> = domain.iter().map(Size::from).collect();
-        let body = Substitution::new(&mut self.operands(node), &program.domain, &at).statements(&program.body);
+        let body = Substitution::new(&mut self.operands(node), &program.domain, &at)
+            .statements(&program.body);
         (domain, body)
     }
 
@@ -122,7 +129,8 @@ fn narrowed(tensor: &Tensor, to: ElementType) -> Option<Tensor> {
     if tensor.element() != ElementType::F32 {
         return None;
     }
-    let largest = if to == ElementType::F16 { half::f16::MAX.to_f32() } else { half::bf16::MAX.to_f32() };
+    let largest =
+        if to == ElementType::F16 { half::f16::MAX.to_f32() } else { half::bf16::MAX.to_f32() };
     let mut bytes = Vec::with_capacity(2 * tensor.count());
     for element in tensor.data().as_chunks().0 {
         let element = f32::from_le_bytes(*element);

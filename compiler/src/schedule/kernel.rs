@@ -9,7 +9,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 
-const SHARED_PRELUDES: [&str; 1] = [include_str!("../../kernels/common.h")];
+const SHARED_PRELUDES: [&str; 3] = [
+    include_str!("../../kernels/common.h"),
+    include_str!("../../kernels/math.h"),
+    include_str!("../../kernels/math64.h"),
+];
 
 pub struct Kernel<'k> {
     pub(super) lowering: &'k dyn Host,
@@ -151,7 +155,8 @@ impl<'k> Kernel<'k> {
     pub fn slot(&mut self, buffer: &Buffer, is_written: bool) -> usize {
         let role = self.lowering.state().buffers[buffer.id as usize];
         let is_fixed = matches!(role, format::Buffer::Weight(_));
-        let parameter = BufferParameter { buffer: buffer.id, element: buffer.element, is_written, is_fixed };
+        let parameter =
+            BufferParameter { buffer: buffer.id, element: buffer.element, is_written, is_fixed };
         let slot = self.parameters.buffer(parameter);
         if slot == self.buffers.len() {
             self.buffers.push(buffer.clone());
@@ -191,15 +196,25 @@ impl<'k> Kernel<'k> {
     ) {
         let indices = indices.iter().map(|index| format!(", index {}", Writer::index_name(index)));
         let rest: String = indices.chain(extra.iter().map(|extra| format!(", {extra}"))).collect();
-        self.write(|writer| writer.block(format!("INLINE {result} {name}(PARAMETERS{rest})"), body));
+        self.write(|writer| {
+            writer.block(format!("INLINE {result} {name}(PARAMETERS{rest})"), body)
+        });
     }
 
     /// Generates `name(PARAMETERS, index .., ARGUMENT ..)`, which returns `value`. Each of
     /// `arguments` comes from [`Self::placeholder`].
-    pub fn function(&mut self, name: &str, indices: &[&Index], arguments: &[&Scalar], value: &Scalar) {
+    pub fn function(
+        &mut self,
+        name: &str,
+        indices: &[&Index],
+        arguments: &[&Scalar],
+        value: &Scalar,
+    ) {
         let names: Vec<String> = (0..arguments.len()).map(|at| format!("argument_{at}")).collect();
         let declared = arguments.iter().zip(&names);
-        let declared: Vec<String> = declared.map(|(scalar, name)| format!("{} {name}", scalar_type(scalar.element()))).collect();
+        let declared: Vec<String> = declared
+            .map(|(scalar, name)| format!("{} {name}", scalar_type(scalar.element())))
+            .collect();
         let declared: Vec<&str> = declared.iter().map(String::as_str).collect();
         self.procedure(scalar_type(value.element()), name, indices, &declared, |writer| {
             arguments.iter().zip(&names).for_each(|(scalar, name)| writer.bind(scalar, name));
@@ -274,7 +289,8 @@ impl<'k> Kernel<'k> {
         let entry = (!self.parameters.on_gpu).then_some(include_str!("../../kernels/cpu/entry.c"));
         let after = self.templates.iter().copied().chain(entry).map(Cow::from);
         let functions = Cow::from(std::mem::take(&mut self.functions));
-        let mut pieces: Vec<Cow<str>> = [header.into()].into_iter().chain(before).chain([functions]).chain(after).collect();
+        let mut pieces: Vec<Cow<str>> =
+            [header.into()].into_iter().chain(before).chain([functions]).chain(after).collect();
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
         pieces.iter().for_each(|piece| hasher.update(piece.as_bytes()));
         let name = format!("{}_{:024x}", self.kind, hasher.digest128() >> 32);

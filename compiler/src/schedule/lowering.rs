@@ -6,7 +6,9 @@ use super::view::permuted;
 use super::{Buffer, Kernel, KernelSource, Lowered, Result, View, WeightSink, lifetime};
 use crate::backend::Backend;
 use crate::emit::Store;
-use crate::graph::{Element, ElementType, Graph, Index, Size, Tensor, Value, fingerprint, interpret};
+use crate::graph::{
+    Element, ElementType, Graph, Index, Size, Tensor, Value, fingerprint, interpret,
+};
 use crate::settings::Settings;
 use migx_format::{self as format, Attribute, BufferId, Step, Target};
 use std::cell::RefCell;
@@ -64,7 +66,14 @@ impl<'k> Variant<'k> {
     /// An unguarded launch of `blocks` blocks (or tasks) of `threads` threads (1 on a CPU).
     pub fn new(kernel: Kernel<'k>, blocks: Size, threads: usize) -> Self {
         let (grid, block) = ([blocks, 1.into(), 1.into()], [threads as u32, 1, 1]);
-        Self { kernel, guard: 1.into(), grid, block, scratch_bytes: 0.into(), attributes: Vec::new() }
+        Self {
+            kernel,
+            guard: 1.into(),
+            grid,
+            block,
+            scratch_bytes: 0.into(),
+            attributes: Vec::new(),
+        }
     }
 }
 
@@ -109,7 +118,12 @@ impl<'a> Lowering<'a> {
             steps: lifetime::with_releases(state.block.steps, state.block.owned),
             faults: state.faults,
         };
-        Lowered { program, kernels: state.kernels, nodes: state.nodes, missed_fusions: state.missed_fusions }
+        Lowered {
+            program,
+            kernels: state.kernels,
+            nodes: state.nodes,
+            missed_fusions: state.missed_fusions,
+        }
     }
 
     /// Starts a kernel; `kind` is a word for profiles, such as `matmul`.
@@ -125,7 +139,8 @@ impl<'a> Lowering<'a> {
             label.get_or_insert_with(|| format!("{} {}", variant.kernel.kind(), nodes[0]));
             nodes.extend(variant.kernel.origins());
             let (kernel, arguments) = variant.kernel.finish()?;
-            let (expressions, always) = (&mut self.state.borrow_mut().expressions, variant.guard.is(1));
+            let (expressions, always) =
+                (&mut self.state.borrow_mut().expressions, variant.guard.is(1));
             launches.push(format::Launch {
                 guard: (!always).then(|| expressions.size(&variant.guard)),
                 kernel,
@@ -185,7 +200,8 @@ impl<'a> Lowering<'a> {
             return Ok(());
         }
         let mut kernel = self.kernel("map");
-        let domain: Vec<_> = permuted(value.shape(), order).into_iter().map(|size| kernel.index(size)).collect();
+        let domain: Vec<_> =
+            permuted(value.shape(), order).into_iter().map(|size| kernel.index(size)).collect();
         let at = super::view::unpermuted(&domain.iter().map(Size::from).collect::<Vec<_>>(), order);
         let element = kernel.element(value, &at);
         let store = kernel.store(&view.buffer, view.offset(&at), element);
@@ -233,7 +249,12 @@ impl<'a> Lowering<'a> {
         Buffer { id, element: ElementType::U32, count: count.into() }
     }
 
-    pub(super) fn allocate(&self, role: format::Buffer, element: ElementType, count: Size) -> Buffer {
+    pub(super) fn allocate(
+        &self,
+        role: format::Buffer,
+        element: ElementType,
+        count: Size,
+    ) -> Buffer {
         let (id, bytes) = (self.declare(role), self.expression(&(&count * element.width())));
         self.step(Step::Allocate { buffer: id, bytes });
         Buffer { id, element, count }

@@ -52,7 +52,12 @@ pub type Result<T, E = LowerError> = std::result::Result<T, E>;
 /// Stores one packed weight in the bundle.
 pub type WeightSink<'a> = &'a mut dyn FnMut(&[u8]) -> std::io::Result<Span>;
 
-pub fn lower(graph: &Graph, target: &Target, settings: &Settings, weights: WeightSink) -> Result<Lowered> {
+pub fn lower(
+    graph: &Graph,
+    target: &Target,
+    settings: &Settings,
+    weights: WeightSink,
+) -> Result<Lowered> {
     let backend = crate::backend::for_target(target)?;
     let mut weights = |bytes: &[u8]| weights(bytes);
     let lowering = Lowering::new(graph, target, settings, &*backend, &mut weights);

@@ -15,9 +15,11 @@ pub fn signature(graph: &Graph) -> Signature {
     });
     let inputs = inputs.collect();
     let requirements = graph.nodes.iter().filter_map(on_inputs);
-    let requirements = requirements.map(|requirement| expressions.requirement(requirement)).collect();
+    let requirements =
+        requirements.map(|requirement| expressions.requirement(requirement)).collect();
     let outputs = graph.outputs.iter().map(|port| {
-        let shape = port.shape.iter().map(|size| (!size.has_variables()).then(|| expressions.size(size)));
+        let shape =
+            port.shape.iter().map(|size| (!size.has_variables()).then(|| expressions.size(size)));
         Output { name: port.name.clone(), element: port.element, shape: shape.collect() }
     });
     Signature {

@@ -14,15 +14,22 @@ const TOTALS: usize = 64;
 const STAGED_LANES: usize = 64;
 
 pub(super) fn map<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
-    let is_staged = |scalar: &&Scalar| matches!(scalar.kind(), ScalarKind::Reduce { .. } | ScalarKind::Guard { .. });
+    let is_staged = |scalar: &&Scalar| {
+        matches!(scalar.kind(), ScalarKind::Reduce { .. } | ScalarKind::Guard { .. })
+    };
     let for_task = (TASK_COST / cost(&loops.store.value)).max(1).next_multiple_of(STAGED_LANES);
-    let capacity = if loops.store.value.walk().iter().any(is_staged) { STAGED_LANES } else { for_task };
+    let capacity =
+        if loops.store.value.walk().iter().any(is_staged) { STAGED_LANES } else { for_task };
     let extent = loops.inner.extent();
-    let (run, lane) = (kernel.index(extent.ceiling_divide(capacity)), kernel.index(extent.as_usize().map_or(capacity, |known| known.min(capacity))));
+    let (run, lane) = (
+        kernel.index(extent.ceiling_divide(capacity)),
+        kernel.index(extent.as_usize().map_or(capacity, |known| known.min(capacity))),
+    );
     let first = Size::from(&run) * capacity;
     let store = substituted(&loops.store, std::slice::from_ref(&loops.inner), &[&first + &lane]);
     let domain: Vec<Index> = loops.outer.iter().chain([&run]).cloned().collect();
-    let run_cost = cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(capacity));
+    let run_cost =
+        cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(capacity));
     points(kernel, &domain, run_cost, |writer| {
         let count = writer.size(&(extent - first).minimum(capacity));
         writer.store_across(&Lanes { index: lane, count }, &store);
@@ -54,9 +61,12 @@ fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, lane: Index) {
     let (all, identity) = (Lanes::full(lane.clone()), literal(reduction.identity(body.element())));
     let totals = writer.lane_array(&all, scalar_type(body.element()), Some(&identity));
     let add = |writer: &mut Writer, lanes: &Lanes| {
-        writer.across(lanes, &[&body], |writer, value| writer.accumulate(*reduction, &body, &lanes.of(&totals), &value[0]));
+        writer.across(lanes, &[&body], |writer, value| {
+            writer.accumulate(*reduction, &body, &lanes.of(&totals), &value[0])
+        });
     };
-    let (whole_runs, rest) = (index.extent().floor_divide(TOTALS), index.extent().remainder(TOTALS));
+    let (whole_runs, rest) =
+        (index.extent().floor_divide(TOTALS), index.extent().remainder(TOTALS));
     let whole_runs = writer.size(&whole_runs);
     writer.repeat_between(run, "0", &whole_runs, "1", |writer| add(writer, &all));
     if !rest.is(0) {
@@ -69,7 +79,9 @@ fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, lane: Index) {
     for step in (0..TOTALS.ilog2()).rev().map(|power| 1 << power) {
         let partner = format!("{totals}[{} + {step}]", Writer::index_name(&lane));
         let half = Lanes { index: lane.clone(), count: step.to_string() };
-        writer.each_lane(&half, |writer| writer.accumulate(*reduction, &body, &half.of(&totals), &partner));
+        writer.each_lane(&half, |writer| {
+            writer.accumulate(*reduction, &body, &half.of(&totals), &partner)
+        });
     }
     let total = writer.declare(scalar_type(body.element()), format!("{totals}[0]"));
     writer.bind(scalar, total);
@@ -86,7 +98,9 @@ pub(super) fn points<'k>(
     kernel.procedure("void", "run_task", &[], &["i64 task", "void *scratch"], |writer| {
         let total = writer.size(&total);
         writer.line(format!("const index first = task * {for_task};"));
-        writer.line(format!("const index end = first + {for_task} < {total} ? first + {for_task} : {total};"));
+        writer.line(format!(
+            "const index end = first + {for_task} < {total} ? first + {for_task} : {total};"
+        ));
         writer.block("for (index point = first; point < end; point++)", |writer| {
             set_indices(writer, domain, "point");
             point(writer);

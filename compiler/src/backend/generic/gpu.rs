@@ -20,7 +20,8 @@ pub(super) fn map<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varian
     while width > 1 && cost(&loops.store.value) > 64 && elements / width < BUSY_THREADS {
         width /= 2;
     }
-    let (packet, lanes) = (kernel.index(loops.inner.extent().floor_divide(width)), Lanes::full(kernel.index(width)));
+    let (packet, lanes) =
+        (kernel.index(loops.inner.extent().floor_divide(width)), Lanes::full(kernel.index(width)));
     let position = Size::from(&packet) * width + &lanes.index;
     let store = substituted(&loops.store, std::slice::from_ref(&loops.inner), &[position]);
     let domain: Vec<Index> = loops.outer.iter().chain([&packet]).cloned().collect();
@@ -28,11 +29,18 @@ pub(super) fn map<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varian
 }
 
 /// Runs `point` on one thread for each point of `domain`.
-pub(super) fn points<'k>(gpu: Gpu, kernel: Kernel<'k>, domain: &[Index], point: impl FnOnce(&mut Writer)) -> Variant<'k> {
+pub(super) fn points<'k>(
+    gpu: Gpu,
+    kernel: Kernel<'k>,
+    domain: &[Index],
+    point: impl FnOnce(&mut Writer),
+) -> Variant<'k> {
     let total = count(domain);
     entry(gpu, kernel, total.ceiling_divide(BLOCK_THREADS), BLOCK_THREADS, |writer| {
         let total = writer.size(&total);
-        writer.line(format!("const index point = (index)block_index_x() * {BLOCK_THREADS} + (index)thread_index();"));
+        writer.line(format!(
+            "const index point = (index)block_index_x() * {BLOCK_THREADS} + (index)thread_index();"
+        ));
         writer.block(format!("if (point < {total})"), |writer| {
             set_indices(writer, domain, "point");
             point(writer);
@@ -40,9 +48,17 @@ pub(super) fn points<'k>(gpu: Gpu, kernel: Kernel<'k>, domain: &[Index], point: 
     })
 }
 
-fn entry<'k>(gpu: Gpu, mut kernel: Kernel<'k>, blocks: Size, threads: usize, body: impl FnOnce(&mut Writer)) -> Variant<'k> {
+fn entry<'k>(
+    gpu: Gpu,
+    mut kernel: Kernel<'k>,
+    blocks: Size,
+    threads: usize,
+    body: impl FnOnce(&mut Writer),
+) -> Variant<'k> {
     kernel.write(|writer| {
-        let opening = format!("extern \"C\" __global__ void LAUNCH_BOUNDS({threads}) KERNEL_NAME(PARAMETERS)");
+        let opening = format!(
+            "extern \"C\" __global__ void LAUNCH_BOUNDS({threads}) KERNEL_NAME(PARAMETERS)"
+        );
         writer.block(opening, |writer| {
             writer.line("release_next_kernel();");
             writer.line("wait_for_previous_kernel();");
@@ -60,7 +76,8 @@ fn packet_width(kernel: &Kernel, loops: &Loops, extents: &[&Size]) -> usize {
         ScalarKind::Load { operand, .. } => Some(*operand),
         _ => None,
     });
-    let narrowest = loaded.chain([loops.store.slot]).map(|slot| kernel.buffer(slot).element.width()).min();
+    let narrowest =
+        loaded.chain([loops.store.slot]).map(|slot| kernel.buffer(slot).element.width()).min();
     let mut width = (16 / narrowest.unwrap_or(4)).min(8);
     while !extents.iter().all(|extent| extent.is_multiple_of(width)) {
         width /= 2;
@@ -84,10 +101,12 @@ pub(super) fn rows<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varia
         ScalarKind::Reduce { index, .. } => index,
         _ => unreachable!(),
     });
-    let passes: Vec<&Index> = reduced.chain([&loops.inner]).filter(|index| !index.extent().is(1)).collect();
+    let passes: Vec<&Index> =
+        reduced.chain([&loops.inner]).filter(|index| !index.extent().is(1)).collect();
     let extents: Vec<&Size> = passes.iter().map(|index| index.extent()).collect();
     let width = packet_width(&kernel, loops, &extents);
-    let packets = passes.iter().map(|index| likely_extent(index)).max().unwrap_or(1).div_ceil(width);
+    let packets =
+        passes.iter().map(|index| likely_extent(index)).max().unwrap_or(1).div_ceil(width);
     let rows = count(&loops.outer);
     // With few rows, the time is that of one row, so more threads share it.
     let is_known = extents.iter().all(|extent| extent.as_constant().is_some());
@@ -99,7 +118,13 @@ pub(super) fn rows<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varia
     let threads = threads.next_power_of_two().min(1024);
     let block_threads = threads.max(BLOCK_THREADS);
     let (member, lanes) = (kernel.index(threads), Lanes::full(kernel.index(width)));
-    let team = Team { threads, wave: gpu.lanes, member, lanes, packet: kernel.index(i64::from(i32::MAX) << 8) };
+    let team = Team {
+        threads,
+        wave: gpu.lanes,
+        member,
+        lanes,
+        packet: kernel.index(i64::from(i32::MAX) << 8),
+    };
     kernel.header(include_str!("../../../kernels/gpu/exchange.h"));
     let teams = block_threads / threads;
     entry(gpu, kernel, rows.ceiling_divide(teams), block_threads, |writer| {
@@ -121,7 +146,8 @@ impl Team {
     /// to exist, if there are few enough to write out. Passes then share their loads.
     fn held_packets(&self, extent: &Size) -> Option<Vec<(Size, Size)>> {
         let packets = extent.as_usize()? / self.lanes.capacity();
-        let rounds = Some(packets.div_ceil(self.threads)).filter(|rounds| *rounds <= MOST_HELD_PACKETS)?;
+        let rounds =
+            Some(packets.div_ceil(self.threads)).filter(|rounds| *rounds <= MOST_HELD_PACKETS)?;
         let numbers = (0..rounds).map(|round| Size::from(&self.member) + round * self.threads);
         Some(numbers.map(|number| (number.minimum(packets - 1), number.less(packets))).collect())
     }
@@ -140,20 +166,29 @@ impl Team {
     fn reduce(&self, writer: &mut Writer, scalar: &Scalar, block_threads: usize) {
         let ScalarKind::Reduce { reduction, index, body } = scalar.kind() else { unreachable!() };
         let (kind, identity) = (scalar_type(body.element()), reduction.identity(body.element()));
-        let at = |packet: Size| Substitution::of_indices(std::slice::from_ref(index), &self.position(packet)).scalar(body);
+        let at = |packet: Size| {
+            Substitution::of_indices(std::slice::from_ref(index), &self.position(packet))
+                .scalar(body)
+        };
         writer.hoist(&[body], &[index]);
         let total = writer.declare(kind, literal(identity));
         let add = |writer: &mut Writer, value: &Scalar| {
-            writer.across(&self.lanes, &[value], |writer, value| writer.accumulate(*reduction, body, &total, &value[0]));
+            writer.across(&self.lanes, &[value], |writer, value| {
+                writer.accumulate(*reduction, body, &total, &value[0])
+            });
         };
         match self.held_packets(index.extent()) {
             Some(packets) => {
-                let values = packets.into_iter().map(|(packet, exists)| Scalar::test(exists).select(&at(packet), &identity.into()));
+                let values = packets.into_iter().map(|(packet, exists)| {
+                    Scalar::test(exists).select(&at(packet), &identity.into())
+                });
                 let values: Vec<Scalar> = values.collect();
                 writer.prepare(&self.lanes, &values.iter().collect::<Vec<_>>());
                 values.iter().for_each(|value| add(writer, value));
             }
-            None => self.each_packet(writer, index.extent(), |writer| add(writer, &at((&self.packet).into()))),
+            None => self.each_packet(writer, index.extent(), |writer| {
+                add(writer, &at((&self.packet).into()))
+            }),
         }
         for mask in (0..self.threads.min(self.wave).ilog2()).rev().map(|power| 1 << power) {
             let other = writer.declare(kind, format!("exchange({total}, {mask})"));
@@ -162,9 +197,12 @@ impl Team {
         if self.threads > self.wave {
             let (shared, wave, waves) = (writer.fresh_name(), self.wave, self.threads / self.wave);
             writer.line(format!("SHARED {kind} {shared}[{}];", block_threads / wave));
-            writer.line(format!("if (thread_index() % {wave} == 0) {shared}[thread_index() / {wave}] = {total};"));
+            writer.line(format!(
+                "if (thread_index() % {wave} == 0) {shared}[thread_index() / {wave}] = {total};"
+            ));
             writer.line("barrier();");
-            let first = writer.declare("const int", format!("thread_index() / {} * {waves}", self.threads));
+            let first =
+                writer.declare("const int", format!("thread_index() / {} * {waves}", self.threads));
             writer.line(format!("{total} = {shared}[{first}];"));
             for wave in 1..waves {
                 writer.accumulate(*reduction, body, &total, &format!("{shared}[{first} + {wave}]"));
@@ -175,20 +213,28 @@ impl Team {
 
     fn store(&self, writer: &mut Writer, loops: &Loops) {
         let Loops { inner, store, .. } = loops;
-        let at = |packet: Size| substituted(store, std::slice::from_ref(inner), &self.position(packet));
+        let at =
+            |packet: Size| substituted(store, std::slice::from_ref(inner), &self.position(packet));
         writer.hoist(&[&store.value], &[inner]);
         if inner.extent().is(1) {
             let is_first = format!("if ({} == 0)", Writer::index_name(&self.member));
             return writer.block(is_first, |writer| writer.store(store));
         }
         let Some(packets) = self.held_packets(inner.extent()) else {
-            return self.each_packet(writer, inner.extent(), |writer| writer.store_across(&self.lanes, &at((&self.packet).into())));
+            return self.each_packet(writer, inner.extent(), |writer| {
+                writer.store_across(&self.lanes, &at((&self.packet).into()))
+            });
         };
-        let stores: Vec<_> = packets.into_iter().map(|(packet, exists)| (at(packet), exists)).collect();
-        writer.prepare(&self.lanes, &stores.iter().map(|(store, _)| &store.value).collect::<Vec<_>>());
+        let stores: Vec<_> =
+            packets.into_iter().map(|(packet, exists)| (at(packet), exists)).collect();
+        writer.prepare(
+            &self.lanes,
+            &stores.iter().map(|(store, _)| &store.value).collect::<Vec<_>>(),
+        );
         for (store, exists) in stores {
             let exists = writer.size(&exists);
-            writer.block(format!("if ({exists})"), |writer| writer.store_across(&self.lanes, &store));
+            writer
+                .block(format!("if ({exists})"), |writer| writer.store_across(&self.lanes, &store));
         }
     }
 }

@@ -24,14 +24,20 @@ impl Loops {
         let used = |index: &Index| reductions.iter().any(|reduction| reduction.depends_on(index));
         let row_start = domain.iter().rposition(used).map_or(0, |axis| axis + 1);
         let has_rows = !reductions.is_empty()
-            && (row_start < domain.len() || reductions.iter().all(|reduction| runs_along_memory(reduction, &domain)));
+            && (row_start < domain.len()
+                || reductions.iter().all(|reduction| runs_along_memory(reduction, &domain)));
         if has_rows {
             let row = domain.split_off(row_start);
             let inner = kernel.index(super::count(&row));
             let extents: Vec<Size> = row.iter().map(|index| index.extent().clone()).collect();
             store = substituted(&store, &row, &Size::from(&inner).unflatten(&extents));
             join_axes(kernel, &mut domain, &mut store);
-            return Self { outer: domain, inner, row_reductions: row_reductions(&store.value), store };
+            return Self {
+                outer: domain,
+                inner,
+                row_reductions: row_reductions(&store.value),
+                store,
+            };
         }
         split_innermost(kernel, &mut domain, &mut store);
         join_axes(kernel, &mut domain, &mut store);
@@ -42,12 +48,21 @@ impl Loops {
 
 pub(super) fn substituted(store: &Store, indices: &[Index], values: &[Size]) -> Store {
     let mut substitution = Substitution::of_indices(indices, values);
-    Store { slot: store.slot, offset: substitution.size(&store.offset), value: substitution.scalar(&store.value) }
+    Store {
+        slot: store.slot,
+        offset: substitution.size(&store.offset),
+        value: substitution.scalar(&store.value),
+    }
 }
 
 /// The reductions that are always evaluated, and depend on no other reduction's index.
 fn row_reductions(value: &Scalar) -> Vec<Scalar> {
-    fn visit<'a>(scalar: &'a Scalar, bound: &mut Vec<&'a Index>, seen: &mut HashSet<&'a Scalar>, found: &mut Vec<Scalar>) {
+    fn visit<'a>(
+        scalar: &'a Scalar,
+        bound: &mut Vec<&'a Index>,
+        seen: &mut HashSet<&'a Scalar>,
+        found: &mut Vec<Scalar>,
+    ) {
         if !seen.insert(scalar) {
             return;
         }
@@ -57,7 +72,9 @@ fn row_reductions(value: &Scalar) -> Vec<Scalar> {
                 bound.push(index);
                 visit(body, bound, seen, found);
                 bound.pop();
-                if index.extent().is_uniform() && !bound.iter().any(|index| scalar.depends_on(index)) {
+                if index.extent().is_uniform()
+                    && !bound.iter().any(|index| scalar.depends_on(index))
+                {
                     found.push(scalar.clone());
                 }
             }
@@ -73,7 +90,9 @@ fn row_reductions(value: &Scalar) -> Vec<Scalar> {
 fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
     let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
     let is_adjacent = |index: &Index| {
-        offsets(body).iter().any(|offset| offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1)))
+        offsets(body)
+            .iter()
+            .any(|offset| offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1)))
     };
     let results = super::count(domain).as_usize().unwrap_or(usize::MAX);
     let has_few_results = results.saturating_mul(4) <= likely_extent(index);
@@ -82,7 +101,8 @@ fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
 }
 
 fn offsets(scalar: &Scalar) -> Vec<&Size> {
-    let loads = scalar.walk().into_iter().filter(|scalar| matches!(scalar.kind(), ScalarKind::Load { .. }));
+    let loads =
+        scalar.walk().into_iter().filter(|scalar| matches!(scalar.kind(), ScalarKind::Load { .. }));
     loads.flat_map(|load| load.kind().sizes()).collect()
 }
 
@@ -91,7 +111,9 @@ fn split_innermost(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Sto
     while let Some(inner) = domain.last().cloned() {
         let atoms = offsets(&store.value).into_iter().flat_map(Size::atoms);
         let divisors = atoms.filter_map(|atom| match atom.kind() {
-            AtomKind::FloorDivide(dividend, divisor) if *dividend == Size::from(&inner) => Some(divisor.clone()),
+            AtomKind::FloorDivide(dividend, divisor) if *dividend == Size::from(&inner) => {
+                Some(divisor.clone())
+            }
             _ => None,
         });
         let divides = |divisor: &Size| {
@@ -125,7 +147,9 @@ fn walks_both_as_one(size: &Size, outer: &Index, inner: &Index) -> bool {
         _ => atom.clone().into(),
     });
     match (size.linear_in(outer), size.linear_in(inner)) {
-        (Some((_, outer_stride)), Some((_, inner_stride))) => outer_stride == inner_stride * inner.extent(),
+        (Some((_, outer_stride)), Some((_, inner_stride))) => {
+            outer_stride == inner_stride * inner.extent()
+        }
         _ => false,
     }
 }
@@ -138,10 +162,13 @@ pub(super) fn likely_extent(index: &Index) -> usize {
 /// A rough count of the operations in one evaluation.
 pub(super) fn cost(scalar: &Scalar) -> usize {
     let walk = scalar.walk();
-    let indices: Vec<&Index> = walk.iter().filter_map(|scalar| match scalar.kind() {
-        ScalarKind::Reduce { index, .. } => Some(index),
-        _ => None,
-    }).collect();
+    let indices: Vec<&Index> = walk
+        .iter()
+        .filter_map(|scalar| match scalar.kind() {
+            ScalarKind::Reduce { index, .. } => Some(index),
+            _ => None,
+        })
+        .collect();
     let repeats = |scalar: &&Scalar| {
         let around = indices.iter().filter(|index| scalar.depends_on(index));
         around.fold(1usize, |all, index| all.saturating_mul(likely_extent(index)))

@@ -11,7 +11,12 @@ use crate::schedule::{Kernel, Variant};
 use loops::Loops;
 
 /// A kernel that does `store` at each point of `domain`, whose last axis is innermost in memory.
-pub fn map<'k>(backend: &dyn Backend, mut kernel: Kernel<'k>, domain: Vec<Index>, store: Store) -> Variant<'k> {
+pub fn map<'k>(
+    backend: &dyn Backend,
+    mut kernel: Kernel<'k>,
+    domain: Vec<Index>,
+    store: Store,
+) -> Variant<'k> {
     let loops = Loops::new(&mut kernel, domain, store);
     if !loops.row_reductions.is_empty() {
         kernel.set_kind("rows");
@@ -43,9 +48,13 @@ pub fn program<'k>(
 /// A rough count of the operations in one run of the statements.
 fn statement_cost(statements: &[Statement]) -> usize {
     let cost = |statement: &Statement| match statement {
-        Statement::For(index, body) => loops::likely_extent(index).saturating_mul(statement_cost(body)),
+        Statement::For(index, body) => {
+            loops::likely_extent(index).saturating_mul(statement_cost(body))
+        }
         Statement::While(_, body) => statement_cost(body).saturating_mul(16),
-        Statement::If { then, otherwise, .. } => statement_cost(then).max(statement_cost(otherwise)),
+        Statement::If { then, otherwise, .. } => {
+            statement_cost(then).max(statement_cost(otherwise))
+        }
         other => other.expressions().iter().map(loops::cost).fold(4, usize::saturating_add),
     };
     statements.iter().map(cost).fold(1, usize::saturating_add)

@@ -11,7 +11,9 @@ const MOST_NODES: usize = 40;
 impl Plan {
     pub(super) fn choose_epilogues(&mut self) {
         // The later of two products that meet takes what follows, as the other is done by then.
-        for node in self.uses.nodes.clone().iter().rev().filter(|node| node.operation.is_contraction()) {
+        for node in
+            self.uses.nodes.clone().iter().rev().filter(|node| node.operation.is_contraction())
+        {
             let product = node.result(0);
             let mut chain = self.chain(&product);
             self.epilogue_members.extend(chain.iter().map(|(value, _)| value.clone()));
@@ -38,7 +40,9 @@ impl Plan {
             let Some((_, node)) = waiting.pop_first() else { break };
             let Some(order) = self.order_in_chain(node, &orders) else { break };
             let value = node.result(0);
-            if self.epilogue_members.contains(&value) || self.uses.block(node) != self.uses.block(product.node()) {
+            if self.epilogue_members.contains(&value)
+                || self.uses.block(node) != self.uses.block(product.node())
+            {
                 break;
             }
             let is_output = self.outputs.contains_key(&value);
@@ -56,14 +60,22 @@ impl Plan {
     }
 
     /// The order in which the node's elements lie where those of the product do.
-    fn order_in_chain(&self, node: &Node, orders: &HashMap<Value, Vec<usize>>) -> Option<Vec<usize>> {
+    fn order_in_chain(
+        &self,
+        node: &Node,
+        orders: &HashMap<Value, Vec<usize>>,
+    ) -> Option<Vec<usize>> {
         let mut inherited = node.operands.iter().filter_map(|operand| orders.get(operand));
         let first = inherited.next()?;
         match node.operation {
-            Operation::Transpose(_) | Operation::Reshape => self.order_after(&node.result(0), first),
+            Operation::Transpose(_) | Operation::Reshape => {
+                self.order_after(&node.result(0), first)
+            }
             Operation::Elementwise(_) => {
                 let shape = &node.types[0].shape;
-                inherited.all(|other| significant(shape, other) == significant(shape, first)).then(|| first.clone())
+                inherited
+                    .all(|other| significant(shape, other) == significant(shape, first))
+                    .then(|| first.clone())
             }
             _ => None,
         }

@@ -7,7 +7,9 @@
 
 use super::Plan;
 use super::layout::significant;
-use crate::graph::{Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Unary, Value};
+use crate::graph::{
+    Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Unary, Value,
+};
 use std::collections::HashMap;
 
 /// Bounds a kernel's code and its number of parameters.
@@ -72,7 +74,10 @@ impl Plan {
                 }
                 for Use { kernel, access } in &uses {
                     fusion.kernels[*kernel].operands += 1;
-                    fusion.add(operand, Use { kernel: *kernel, access: access.through(node, position) });
+                    fusion.add(
+                        operand,
+                        Use { kernel: *kernel, access: access.through(node, position) },
+                    );
                 }
             }
         }
@@ -81,7 +86,9 @@ impl Plan {
     /// Templates read their operands from buffers.
     fn store_for_template(&mut self, operand: &Value) {
         let source = source(operand);
-        if source.operation().has_definition() && !matches!(source.operation(), Operation::Dequantize(_)) {
+        if source.operation().has_definition()
+            && !matches!(source.operation(), Operation::Dequantize(_))
+        {
             self.roots.insert(source.clone());
         }
     }
@@ -90,7 +97,9 @@ impl Plan {
     fn place_value(&mut self, fusion: &mut Fusion, value: &Value) -> Vec<Use> {
         let uses = fusion.uses.remove(value).unwrap_or_default();
         let block = self.uses.block(value.node());
-        if !self.roots.contains(value) && (self.epilogue_members.contains(value) || fusion.inlines(value, &uses, block)) {
+        if !self.roots.contains(value)
+            && (self.epilogue_members.contains(value) || fusion.inlines(value, &uses, block))
+        {
             return uses;
         }
         self.roots.insert(value.clone());
@@ -137,11 +146,14 @@ impl Fusion {
                     other => matches!(other, Operation::Elementwise(_)),
                 };
                 let is_innermost = kernel.order.as_ref().is_some_and(|order| {
-                    order.len() >= axes.len() && order.iter().rev().take(axes.len()).all(|axis| axes.contains(axis))
+                    order.len() >= axes.len()
+                        && order.iter().rev().take(axes.len()).all(|axis| axes.contains(axis))
                 });
                 fits && is_innermost && kernel.row_axes.get_or_insert_with(|| axes.clone()) == axes
             }
-            _ if has_loops(value) => *access == Access::Direct && kernel.order.is_some() && kernel.row_axes.is_none(),
+            _ if has_loops(value) => {
+                *access == Access::Direct && kernel.order.is_some() && kernel.row_axes.is_none()
+            }
             _ => true,
         }
     }
@@ -154,7 +166,8 @@ impl Fusion {
     }
 
     fn note_if_free(&mut self, value: &Value) {
-        let operands: Option<usize> = value.node().operands.iter().map(|operand| self.free_cost(operand)).sum();
+        let operands: Option<usize> =
+            value.node().operands.iter().map(|operand| self.free_cost(operand)).sum();
         if let Some((operands, own)) = operands.zip(own_cost(value))
             && operands + own <= MOST_TRIVIAL_COST
         {
@@ -165,10 +178,13 @@ impl Fusion {
     /// Whether computing the value again is cheaper than loading it: it needs no loads, or it
     /// widens one narrower tensor, as when a Boolean mask becomes a bias.
     fn is_trivial(&self, value: &Value) -> bool {
-        let mut loaded = value.node().operands.iter().filter(|operand| self.free_cost(operand).is_none());
+        let mut loaded =
+            value.node().operands.iter().filter(|operand| self.free_cost(operand).is_none());
         let widens = matches!(value.operation(), Operation::Elementwise(_))
             && own_cost(value).is_some()
-            && loaded.next().is_some_and(|operand| operand.element().width() < value.element().width())
+            && loaded
+                .next()
+                .is_some_and(|operand| operand.element().width() < value.element().width())
             && loaded.next().is_none();
         widens || self.free_costs.contains_key(value)
     }
@@ -177,17 +193,32 @@ impl Fusion {
 impl Access {
     /// How a kernel that walks over a node's result this way walks over one of its operands.
     fn through(&self, node: &Node, position: usize) -> Access {
-        let (shape, source) = (node.types.first().map(|tensor| &tensor.shape), node.operands[position].shape());
-        let path = |before: u64| before.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(u64::from(node.id) << 8 | position as u64);
+        let (shape, source) =
+            (node.types.first().map(|tensor| &tensor.shape), node.operands[position].shape());
+        let path = |before: u64| {
+            before
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .wrapping_add(u64::from(node.id) << 8 | position as u64)
+        };
         match (&node.operation, self) {
             (Operation::Elementwise(_), _) => self.clone(),
             (Operation::Reduce { .. }, Access::Row(_)) => Access::Direct,
             (Operation::Broadcast, Access::Direct) => {
-                let axes: Vec<usize> = (0..source.len()).filter(|&axis| shape.is_some_and(|shape| shape[axis] != source[axis])).collect();
-                if axes.iter().all(|&axis| source[axis].is(1)) { Access::Row(axes) } else { Access::Repeated }
+                let axes: Vec<usize> = (0..source.len())
+                    .filter(|&axis| shape.is_some_and(|shape| shape[axis] != source[axis]))
+                    .collect();
+                if axes.iter().all(|&axis| source[axis].is(1)) {
+                    Access::Row(axes)
+                } else {
+                    Access::Repeated
+                }
             }
             (
-                Operation::Reshape | Operation::Transpose(_) | Operation::Slice { .. } | Operation::Concat { .. } | Operation::Reduce { .. },
+                Operation::Reshape
+                | Operation::Transpose(_)
+                | Operation::Slice { .. }
+                | Operation::Concat { .. }
+                | Operation::Reduce { .. },
                 Access::Direct | Access::Once(_),
             ) => Access::Once(path(if let Access::Once(before) = self { *before } else { 0 })),
             _ => Access::Repeated,
@@ -198,7 +229,8 @@ impl Access {
 /// The value that `value` only rearranges or widens.
 pub(super) fn source(mut value: &Value) -> &Value {
     let is_widening = |value: &Value| {
-        matches!(value.operation(), Operation::Elementwise(Function::Cast(ElementType::F32))) && value.operand(0).element().is_half()
+        matches!(value.operation(), Operation::Elementwise(Function::Cast(ElementType::F32)))
+            && value.operand(0).element().is_half()
     };
     while value.operation().is_remap() || is_widening(value) {
         value = value.operand(0);
@@ -208,7 +240,9 @@ pub(super) fn source(mut value: &Value) -> &Value {
 
 fn has_loops(value: &Value) -> bool {
     match value.operation() {
-        Operation::Map(map) => map.body.walk().iter().any(|scalar| matches!(scalar.kind(), ScalarKind::Reduce { .. })),
+        Operation::Map(map) => {
+            map.body.walk().iter().any(|scalar| matches!(scalar.kind(), ScalarKind::Reduce { .. }))
+        }
         operation => matches!(operation, Operation::Reduce { .. }),
     }
 }
@@ -216,8 +250,12 @@ fn has_loops(value: &Value) -> bool {
 /// The number of simple instructions for one element, or `None` if it takes more than those.
 fn own_cost(value: &Value) -> Option<usize> {
     let is_simple = |function: &Function| match function {
-        Function::Unary(unary) => matches!(unary, Unary::Negate | Unary::Absolute | Unary::Not | Unary::Floor),
-        Function::Binary(binary) => !matches!(binary, Binary::Divide | Binary::Remainder | Binary::Power),
+        Function::Unary(unary) => {
+            matches!(unary, Unary::Negate | Unary::Absolute | Unary::Not | Unary::Floor)
+        }
+        Function::Binary(binary) => {
+            !matches!(binary, Binary::Divide | Binary::Remainder | Binary::Power)
+        }
         _ => true,
     };
     match value.operation() {

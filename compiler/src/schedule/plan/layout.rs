@@ -26,9 +26,12 @@ impl Plan {
                 self.order_after(value, &self.product_order(value.operand(0)))
             }
             _ => {
-                let is_repeated = |operand: &Value| matches!(operand.operation(), Operation::Broadcast);
-                let operands = value.node().operands.iter().filter(|operand| operand.rank() == rank);
-                let mut ordered = operands.filter(|operand| !is_repeated(operand) && !self.is_row_major(operand));
+                let is_repeated =
+                    |operand: &Value| matches!(operand.operation(), Operation::Broadcast);
+                let operands =
+                    value.node().operands.iter().filter(|operand| operand.rank() == rank);
+                let mut ordered =
+                    operands.filter(|operand| !is_repeated(operand) && !self.is_row_major(operand));
                 ordered.next().map(|operand| self.orders[operand].clone())
             }
         };
@@ -39,7 +42,9 @@ impl Plan {
     fn wanted_order(&self, value: &Value) -> Option<Vec<usize>> {
         let [reader] = self.uses.readers(value) else { return None };
         match &reader.operation {
-            Operation::Transpose(order) if order.last() == Some(&(value.rank() - 1)) => Some(order.clone()),
+            Operation::Transpose(order) if order.last() == Some(&(value.rank() - 1)) => {
+                Some(order.clone())
+            }
             Operation::Elementwise(_) => self.wanted_order(&reader.result(0)),
             _ => None,
         }
@@ -48,7 +53,10 @@ impl Plan {
     /// The order in which a transpose or reshape has the same bytes as its operand has in `order`.
     pub(super) fn order_after(&self, value: &Value, order: &[usize]) -> Option<Vec<usize>> {
         if let Operation::Transpose(permutation) = value.operation() {
-            return order.iter().map(|axis| permutation.iter().position(|other| other == axis)).collect();
+            return order
+                .iter()
+                .map(|axis| permutation.iter().position(|other| other == axis))
+                .collect();
         }
         let source = value.operand(0).shape();
         let order = significant(source, order);

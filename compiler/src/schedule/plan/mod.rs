@@ -31,7 +31,8 @@ impl Plan {
     pub fn new(graph: &Graph, narrow: Option<ElementType>) -> Self {
         let uses = Uses::new(graph);
         let (roots, orders, contractions, epilogue_members, outputs, narrowed) = Default::default();
-        let mut plan = Self { uses, roots, orders, contractions, epilogue_members, outputs, narrowed, narrow };
+        let mut plan =
+            Self { uses, roots, orders, contractions, epilogue_members, outputs, narrowed, narrow };
         plan.choose_orders();
         plan.choose_storage();
         plan.choose_outputs(graph);
@@ -85,7 +86,9 @@ impl Plan {
                 match value.operation() {
                     Operation::Reshape => {}
                     Operation::Elementwise(Function::Cast(to))
-                        if Some(*to) == self.narrow && !is_cast && self.narrowed.contains(value.operand(0)) =>
+                        if Some(*to) == self.narrow
+                            && !is_cast
+                            && self.narrowed.contains(value.operand(0)) =>
                     {
                         is_cast = true;
                     }
@@ -93,9 +96,14 @@ impl Plan {
                 }
                 value = value.operand(0);
             }
-            let is_computed = value.operation().has_definition() || matches!(value.operation(), Operation::Program(_));
+            let is_computed = value.operation().has_definition()
+                || matches!(value.operation(), Operation::Program(_));
             let is_misplaced = value.operation().is_contraction() && !self.is_row_major(value);
-            if is_computed && !value.is_constant() && !is_misplaced && !self.outputs.contains_key(value) {
+            if is_computed
+                && !value.is_constant()
+                && !is_misplaced
+                && !self.outputs.contains_key(value)
+            {
                 if !is_cast {
                     self.narrowed.remove(value);
                 }

@@ -16,7 +16,9 @@ impl Plan {
         for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             let value = node.result(0);
             let mut operands = node.operands.iter();
-            if node.operation.is_contraction() || operands.any(|operand| follows_product.contains(operand)) {
+            if node.operation.is_contraction()
+                || operands.any(|operand| follows_product.contains(operand))
+            {
                 follows_product.insert(value.clone());
             }
             if may_be_large(&value, &large) {
@@ -25,22 +27,31 @@ impl Plan {
         }
         self.narrowed = &follows_product - &large;
         for node in self.uses.nodes.iter().filter(|node| node.operation.is_contraction()) {
-            self.narrowed.extend(node.operands.iter().take(3).map(|operand| super::fusion::source(operand).clone()));
+            self.narrowed.extend(
+                node.operands.iter().take(3).map(|operand| super::fusion::source(operand).clone()),
+            );
         }
-        self.narrowed.retain(|value| value.element() == ElementType::F32 && value.operation().has_definition());
+        self.narrowed.retain(|value| {
+            value.element() == ElementType::F32 && value.operation().has_definition()
+        });
     }
 }
 
 fn may_be_large(value: &Value, large: &HashSet<Value>) -> bool {
     let operands = &value.node().operands;
-    let inherits = || operands.iter().any(|operand| large.contains(operand) || is_large_constant(operand));
+    let inherits =
+        || operands.iter().any(|operand| large.contains(operand) || is_large_constant(operand));
     match value.operation() {
         Operation::Elementwise(Function::Unary(unary)) => match unary {
             Unary::Exp | Unary::Expm1 => true,
-            Unary::Tanh | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Cos | Unary::Atan => false,
+            Unary::Tanh | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Cos | Unary::Atan => {
+                false
+            }
             _ => inherits(),
         },
-        Operation::Elementwise(Function::Binary(Binary::Multiply)) => operands[0] == operands[1] || inherits(),
+        Operation::Elementwise(Function::Binary(Binary::Multiply)) => {
+            operands[0] == operands[1] || inherits()
+        }
         Operation::Elementwise(Function::Binary(Binary::Power)) => true,
         Operation::Elementwise(Function::Cast(_)) => operands[0].element().bits() > 16,
         Operation::Reduce { reduction: Reduction::Sum | Reduction::Product, .. } => true,
@@ -56,6 +67,11 @@ fn is_large_constant(value: &Value) -> bool {
         && source.element() == ElementType::F32
         && source.count().at_most(1 << 22)
         && interpret::constant(source).is_ok_and(|tensor| {
-            tensor.data().as_chunks().0.iter().any(|bytes| is_large(f32::from_le_bytes(*bytes).into()))
+            tensor
+                .data()
+                .as_chunks()
+                .0
+                .iter()
+                .any(|bytes| is_large(f32::from_le_bytes(*bytes).into()))
         })
 }

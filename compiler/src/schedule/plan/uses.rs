@@ -41,7 +41,10 @@ impl Uses {
                 self.readers.entry(operand.clone()).or_default().push(node.clone());
             }
             if let Operation::Program(program) = &node.operation {
-                let expressions: Vec<Scalar> = Statement::walk(&program.body).into_iter().flat_map(Statement::expressions).collect();
+                let expressions: Vec<Scalar> = Statement::walk(&program.body)
+                    .into_iter()
+                    .flat_map(Statement::expressions)
+                    .collect();
                 for scalar in expressions.iter().flat_map(Scalar::walk) {
                     if let ScalarKind::Load { operand, .. } = scalar.kind()
                         && program.initial.contains(&Some(*operand))
@@ -50,7 +53,9 @@ impl Uses {
                     }
                 }
                 for (result, initial) in program.initial.iter().enumerate() {
-                    if let Some(operand) = initial.filter(|_| program.initial[..result].contains(initial)) {
+                    if let Some(operand) =
+                        initial.filter(|_| program.initial[..result].contains(initial))
+                    {
                         self.add_other_read(&node.operands[operand]);
                     }
                 }
