@@ -83,7 +83,7 @@ fn explicit_places(kind: Kind, search: &Search) -> Vec<(Origin, Place)> {
         let Ok(path) = std::path::absolute(path) else { continue };
         if path.is_dir() {
             places.push((origin, Place::Folder(path.clone())));
-            places.extend(library_folders(origin, &path));
+            places.extend(library_folders(&path).map(|place| (origin, place)));
         } else if origin != Origin::Option && path.exists() {
             places.push((origin, Place::File(path)));
         }
@@ -101,17 +101,15 @@ pub(crate) fn all(kind: Kind, search: &Search) -> Vec<(Origin, Place)> {
         places.push((Origin::ProgramFolder, Place::Folder(folder.to_owned())));
     }
     for (origin, root) in chosen_roots(kind, search) {
-        places.extend(library_folders(origin, &root));
+        places.extend(library_folders(&root).map(|place| (origin, place)));
     }
-    places.extend(system::places().into_iter().map(|place| (Origin::System, place)));
-    for root in default_roots(kind) {
-        places.extend(library_folders(Origin::System, &root));
-    }
+    let installed = default_roots(kind).iter().flat_map(|root| library_folders(root)).collect();
+    places.extend(system::places(kind, installed).into_iter().map(|place| (Origin::System, place)));
     places
 }
 
-fn library_folders(origin: Origin, root: &Path) -> impl Iterator<Item = (Origin, Place)> {
-    LIBRARY_FOLDERS.iter().map(move |folder| (origin, Place::Folder(root.join(folder))))
+fn library_folders(root: &Path) -> impl Iterator<Item = Place> {
+    LIBRARY_FOLDERS.iter().map(|folder| Place::Folder(root.join(folder)))
 }
 
 /// The folders that may hold an installation of the kind's toolkit, best first.

@@ -55,7 +55,8 @@ pub(crate) fn linker_choice(kind: Kind) -> Option<PathBuf> {
     })
 }
 
-pub(crate) fn places() -> Vec<Place> {
+/// The system's places, with the folders of the vendors' installers last.
+pub(crate) fn places(_: Kind, installed: Vec<Place>) -> Vec<Place> {
     let mut places: Vec<_> =
         absolute_folders("LD_LIBRARY_PATH").into_iter().map(Place::Folder).collect();
     places.push(Place::Linker);
@@ -63,5 +64,6 @@ pub(crate) fn places() -> Vec<Place> {
     let standard =
         [&multiarch, "/usr/lib64", "/usr/lib", "/usr/lib/wsl/lib", "/run/opengl-driver/lib"];
     places.extend(standard.map(|folder| Place::Folder(folder.into())));
+    places.extend(installed);
     places
 }

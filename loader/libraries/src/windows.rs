@@ -52,12 +52,17 @@ pub(crate) fn already_loaded(kind: Kind) -> Option<PathBuf> {
     })
 }
 
-/// Windows itself is never asked to search, since it would look in the working directory.
-/// `PATH` comes first: System32 holds the display driver's copy, which is often the older.
-pub(crate) fn places() -> Vec<Place> {
+/// The system's places, with the folders of the vendors' installers among them. Windows itself is
+/// never asked to search, since it would look in the working directory.
+pub(crate) fn places(kind: Kind, installed: Vec<Place>) -> Vec<Place> {
     // SAFETY: the buffer has that capacity.
     let system = read_path(|path, capacity| unsafe { GetSystemDirectoryW(path, capacity) });
-    let mut folders = absolute_folders("PATH");
-    folders.retain(|folder| !system.as_deref().is_some_and(|it| crate::same_file(it, folder)));
-    folders.into_iter().chain(system).map(Place::Folder).collect()
+    let mut path = absolute_folders("PATH");
+    path.retain(|folder| !system.as_deref().is_some_and(|it| crate::same_file(it, folder)));
+    let mut places: Vec<_> = path.into_iter().map(Place::Folder).chain(installed).collect();
+    // System32 holds the display driver's copies. NVIDIA's is the only right one, and AMD's is
+    // often older than any other.
+    let position = if kind == Kind::CudaDriver { 0 } else { places.len() };
+    places.splice(position..position, system.map(Place::Folder));
+    places
 }

@@ -13,8 +13,8 @@ use std::thread;
 const HALF_BYTES: usize = (1 << 20) - 4096;
 /// Each thread of a large upload pins memory of its own, which this much data repays.
 const BYTES_PER_THREAD: usize = 16 << 20;
-/// Enough, at the speed at which a thread reads a file map, to fill the bus.
-const MOST_THREADS: usize = 8;
+/// On an H100, eight threads lose more to setting up than they gain over four.
+const MOST_THREADS: usize = 4;
 
 /// Pinned memory through which the device reads one half while the host fills the other.
 ///
