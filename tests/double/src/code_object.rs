@@ -105,7 +105,9 @@ impl CodeObject {
         const LARGE_PARAMETER: u8 = 0x45;
         // Version 8 of the ABI moved the capability up by a byte within the flags.
         let capability = image[48 + usize::from(image[8] >= 8)];
-        let entry = file.symbols().find(|it| it.kind() == SymbolKind::Text && it.is_global())?;
+        let entry = file
+            .symbols()
+            .find(|it| it.kind() == SymbolKind::Text && it.is_global() && !it.is_weak())?;
         let mut code = Self::new(MadeFor::Cubin(capability.into()), entry.name().ok()?);
         if let Some(section) = file.section_by_name(&format!(".nv.shared.{}", code.name)) {
             // From sm_90 on, the section starts with the kibibyte that the system keeps.

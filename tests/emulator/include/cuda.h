@@ -97,3 +97,5 @@ float exp2f(float), copysignf(float, float);
 double fma(double, double, double), fmod(double, double), copysign(double, double);
 double sqrt(double), fabs(double), floor(double), ceil(double), trunc(double), rint(double);
 }
+
+#include "hopper.h"

@@ -160,6 +160,7 @@ static void run_cluster(Dimensions cluster, bool backward) {
     start_ordering();
     start_barriers();
     start_memory();
+    start_products();
     for (bool ran = true; ran;) {
         ran = false;
         for (unsigned step = 0; step < warp_count; step++) {

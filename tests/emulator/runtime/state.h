@@ -88,5 +88,6 @@ void mark_in_flight(unsigned shared_address, Address bytes, bool is_in_flight);
 
 void start_barriers();
 void start_memory();
+void start_products();
 
 }  // namespace emulator
