@@ -16,7 +16,7 @@ mod substitute;
 mod tensor;
 mod text;
 
-pub use builder::{Builder, Iteration, Operand};
+pub use builder::{Builder, Iteration, MOST_AXES, Operand};
 pub use definition::reshape_groups;
 pub use element::{Element, ElementType};
 pub use function::{Binary, Function, Reduction, Unary};

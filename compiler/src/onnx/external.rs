@@ -1,0 +1,153 @@
+//! Weights in files beside the model.
+
+use super::ReadError;
+use super::proto::{AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensor, TensorProto};
+use bytes::Bytes;
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+const EXTERNAL: i32 = 1;
+
+pub struct ExternalFile {
+    /// As the model writes it.
+    pub location: String,
+    pub path: PathBuf,
+    pub bytes: Bytes,
+}
+
+/// Maps a file, or reads it if it is small or a pipe.
+pub(super) fn load(path: &Path) -> io::Result<Bytes> {
+    // A process has only so many maps, and some models have a file for each tensor.
+    const LEAST_MAPPED: u64 = 1 << 16;
+    let mut file = std::fs::File::open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() && metadata.len() >= LEAST_MAPPED {
+        // SAFETY: the map is read-only, and any bytes are valid in it. As with every compiler's
+        // input, the file must not be changed in place during the build.
+        return Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?));
+    }
+    // A protobuf writer stops at 2 GiB, and a device such as /dev/zero never does.
+    let mut bytes = Vec::new();
+    file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+/// Gives every external tensor of the model its bytes, and returns the files by location.
+pub(super) fn attach(
+    model: &mut ModelProto,
+    model_path: &Path,
+    allow_links: bool,
+) -> Result<Vec<ExternalFile>, ReadError> {
+    let mut tensors = Vec::new();
+    model.graph.iter_mut().for_each(|graph| collect_graph(graph, &mut tensors));
+    for function in &mut model.functions {
+        collect_nodes(&mut function.node, &mut tensors);
+        collect_attributes(&mut function.attribute_proto, &mut tensors);
+    }
+    let folder = model_path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    let mut files = BTreeMap::new();
+    for tensor in tensors.into_iter().filter(|tensor| tensor.data_location == EXTERNAL) {
+        let location = entry(tensor, "location").unwrap_or_default().to_owned();
+        let fault = |reason| ReadError::External { location: location.clone(), reason };
+        if !files.contains_key(&location) {
+            let file = open(folder, &location, allow_links).map_err(fault)?;
+            files.insert(location.clone(), file);
+        }
+        tensor.raw_data = Some(extract(tensor, &files[&location].bytes).map_err(fault)?);
+    }
+    Ok(files.into_values().collect())
+}
+
+fn entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().rfind(|entry| entry.key == key).map(|entry| entry.value.as_str())
+}
+
+fn open(folder: &Path, location: &str, allow_links: bool) -> Result<ExternalFile, String> {
+    // The rules are the same on every system, so that a model is accepted everywhere or nowhere.
+    let parts: Vec<&str> = location.split(['/', '\\']).collect();
+    let has_drive =
+        matches!(location.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
+    if parts[0].is_empty() || has_drive || parts.contains(&"..") {
+        return Err("the location is invalid; it must be a relative path beneath the model's \
+                    folder, without \"..\""
+            .into());
+    }
+    let path: PathBuf = parts.iter().fold(folder.to_owned(), |path, part| path.join(part));
+    let target = path.canonicalize().map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => format!(
+            "{} is missing; the model keeps its weights in that file, so copy or download it too",
+            path.display()
+        ),
+        _ => error.to_string(),
+    })?;
+    let folder = folder.canonicalize().map_err(|error| error.to_string())?;
+    if !allow_links && !target.starts_with(hugging_face_repository(&folder).unwrap_or(&folder)) {
+        return Err(format!(
+            "it is a link to {}, outside the model's folder; if you trust the model, pass \
+             --allow-external-links",
+            target.display()
+        ));
+    }
+    if !target.is_file() {
+        return Err(format!("{} is not a regular file", path.display()));
+    }
+    let bytes = load(&target).map_err(|error| error.to_string())?;
+    Ok(ExternalFile { location: location.to_owned(), path, bytes })
+}
+
+/// The cache has `models--OWNER--NAME/snapshots/REVISION/FILE`, linked to `../../blobs/HASH`.
+fn hugging_face_repository(folder: &Path) -> Option<&Path> {
+    let snapshots = folder.ancestors().filter(|ancestor| ancestor.ends_with("snapshots"));
+    snapshots.filter_map(Path::parent).find(|repository| {
+        let name = repository.file_name().unwrap_or_default().to_string_lossy();
+        ["models--", "datasets--", "spaces--"].iter().any(|kind| name.starts_with(kind))
+    })
+}
+
+fn extract(tensor: &TensorProto, file: &Bytes) -> Result<Bytes, String> {
+    let name = &tensor.name;
+    let number = |key| match entry(tensor, key) {
+        Some(text) => text.parse::<usize>().map(Some).map_err(|_| {
+            format!("the {key} {text:?} of the tensor {name:?} is invalid; expected a whole number")
+        }),
+        None => Ok(None),
+    };
+    let offset = number("offset")?.unwrap_or(0);
+    let length = number("length")?.filter(|&length| length > 0);
+    let length = length.or_else(|| super::tensors::stored_bytes(tensor)).unwrap_or(0);
+    match offset.checked_add(length).filter(|&end| end <= file.len()) {
+        Some(end) => Ok(file.slice(offset..end)),
+        None => Err(format!(
+            "the tensor {name:?} needs {length} bytes at offset {offset}, but the file has {}; \
+             it is truncated, or belongs to another model",
+            file.len()
+        )),
+    }
+}
+
+fn collect_graph<'a>(graph: &'a mut GraphProto, found: &mut Vec<&'a mut TensorProto>) {
+    found.extend(&mut graph.initializer);
+    found.extend(graph.sparse_initializer.iter_mut().flat_map(sparse_parts));
+    collect_nodes(&mut graph.node, found);
+}
+
+fn collect_nodes<'a>(nodes: &'a mut [NodeProto], found: &mut Vec<&'a mut TensorProto>) {
+    nodes.iter_mut().for_each(|node| collect_attributes(&mut node.attribute, found));
+}
+
+fn collect_attributes<'a>(
+    attributes: &'a mut [AttributeProto],
+    found: &mut Vec<&'a mut TensorProto>,
+) {
+    for attribute in attributes {
+        found.extend(attribute.tensor.as_deref_mut());
+        found.extend(attribute.sparse_tensor.as_deref_mut().into_iter().flat_map(sparse_parts));
+        attribute.graph.iter_mut().for_each(|graph| collect_graph(graph, found));
+    }
+}
+
+fn sparse_parts(sparse: &mut SparseTensor) -> impl Iterator<Item = &mut TensorProto> {
+    sparse.values.iter_mut().chain(&mut sparse.indices)
+}

@@ -1,0 +1,68 @@
+//! The functions that a model defines.
+
+use super::{MOST_NESTING, MOST_NODES};
+use crate::graph::Result;
+use crate::onnx::proto::{FunctionProto, NodeProto, plain_domain};
+use crate::onnx::{Model, invalid, unsupported};
+use std::collections::HashMap;
+
+/// Domain, name and overload.
+type Key<'a> = (&'a str, &'a str, &'a str);
+
+pub struct Functions<'a>(HashMap<Key<'a>, &'a FunctionProto>);
+
+impl<'a> Functions<'a> {
+    /// Refuses recursion, and a model that is too large once its calls are expanded.
+    pub fn new(model: &'a Model) -> Result<Self> {
+        let key = |function: &'a FunctionProto| {
+            (plain_domain(&function.domain), function.name.as_str(), function.overload.as_str())
+        };
+        let functions =
+            Self(model.functions.iter().map(|function| (key(function), function)).collect());
+        functions.count(&model.graph.node, 0, &mut HashMap::new())?;
+        Ok(functions)
+    }
+
+    pub fn called_by(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
+        self.0.get(&key_of(node)).copied()
+    }
+
+    /// The nodes that `nodes` expand to. `counts` has `None` for the functions being counted.
+    fn count(
+        &self,
+        nodes: &'a [NodeProto],
+        depth: usize,
+        counts: &mut HashMap<Key<'a>, Option<usize>>,
+    ) -> Result<usize> {
+        if depth > MOST_NESTING {
+            unsupported!("functions and graphs are nested more than {MOST_NESTING} deep");
+        }
+        let mut total = 0;
+        for node in nodes {
+            total += 1;
+            for graph in node.graphs() {
+                total += self.count(&graph.node, depth + 1, counts)?;
+            }
+            if let Some(function) = self.called_by(node) {
+                total += match counts.get(&key_of(node)) {
+                    Some(Some(count)) => *count,
+                    Some(None) => invalid!("the function {:?} calls itself", function.name),
+                    None => {
+                        counts.insert(key_of(node), None);
+                        let count = self.count(&function.node, depth + 1, counts)?;
+                        counts.insert(key_of(node), Some(count));
+                        count
+                    }
+                };
+            }
+            if total > MOST_NODES {
+                unsupported!("more than {MOST_NODES} nodes, counting a function's for each call");
+            }
+        }
+        Ok(total)
+    }
+}
+
+fn key_of(node: &NodeProto) -> Key<'_> {
+    (plain_domain(&node.domain), &node.op_type, &node.overload)
+}

@@ -1,0 +1,64 @@
+//! Saying what cannot be compiled.
+
+use crate::graph::GraphError;
+use std::collections::HashMap;
+use std::fmt::{Display, Formatter, Result};
+
+/// Everything in a model that stands in the way.
+#[derive(Debug)]
+pub struct ImportError {
+    pub(super) refusals: Vec<Refusal>,
+}
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    /// A node's operator and opset, or the input, initializer or output that is at fault.
+    subject: String,
+    node: Option<String>,
+    cause: GraphError,
+}
+
+impl Refusal {
+    pub fn new(subject: impl Into<String>, cause: GraphError) -> Self {
+        Self { subject: subject.into(), node: None, cause }
+    }
+
+    pub fn of_node(node: &str, operator: String, cause: GraphError) -> Self {
+        Self { subject: operator, node: Some(node.to_owned()), cause }
+    }
+}
+
+impl From<Refusal> for ImportError {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusals: vec![refusal] }
+    }
+}
+
+impl std::error::Error for ImportError {}
+
+impl Display for ImportError {
+    /// Nodes that are refused for the same reason share a line, so that a model with the same
+    /// fault in each layer does not hide its other faults.
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> Result {
+        let (mut lines, mut places) = (Vec::<(String, Vec<String>)>::new(), HashMap::new());
+        for Refusal { subject, node, cause } in &self.refusals {
+            let text = format!("{subject}: {cause}");
+            let place = *places.entry(text.clone()).or_insert(lines.len());
+            if place == lines.len() {
+                lines.push((text, Vec::new()));
+            }
+            lines[place].1.extend(node.iter().map(|name| format!("{name:?}")));
+        }
+        formatter.write_str("cannot compile the model:")?;
+        for (text, nodes) in lines {
+            match nodes.len() {
+                0 => write!(formatter, "\n  {text}")?,
+                1 => write!(formatter, "\n  {text}\n    at the node {}", nodes[0])?,
+                count => {
+                    write!(formatter, "\n  {text}\n    at {count} nodes: {}", nodes.join(", "))?
+                }
+            }
+        }
+        Ok(())
+    }
+}

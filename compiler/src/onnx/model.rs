@@ -1,0 +1,153 @@
+//! A decoded ONNX file.
+
+use super::census::{self, Finding, MOST_ENTRIES, MOST_NESTED_GRAPHS};
+use super::external::{self, ExternalFile};
+use super::proto::{FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
+use super::{order, tensors};
+use crate::graph::ElementType;
+use bytes::Bytes;
+use prost::Message;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+/// Weights are not copied: they stay in the mapped files.
+pub struct Model {
+    bytes: Bytes,
+    external_files: Vec<ExternalFile>,
+    pub(super) graph: GraphProto,
+    pub(super) opsets: Vec<OperatorSetId>,
+    pub(super) functions: Vec<FunctionProto>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("cannot read {}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
+    #[error("{} is invalid as an ONNX model: {reason}", path.display())]
+    Malformed { path: PathBuf, reason: String },
+    #[error("{} is unsupported: it is past the limit of {limit}", path.display())]
+    TooLarge { path: PathBuf, limit: String },
+    #[error("cannot read the model's external weights {location:?}: {reason}")]
+    External { location: String, reason: String },
+}
+
+/// An input of the model, as declared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Input {
+    pub name: String,
+    /// `None` for strings, sequences and the like.
+    pub element: Option<ElementType>,
+    /// `None` if not even the rank is declared.
+    pub shape: Option<Vec<Dimension>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Dimension {
+    Fixed(u64),
+    /// Equal names are equal sizes. Axis 0 of `x` is called `x[0]` if the model gives no name.
+    Named(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeSummary {
+    pub name: String,
+    pub operator: String,
+    /// Those that its graphs take from around it too.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+}
+
+impl Model {
+    /// With `allow_links`, external weights may be links to files anywhere.
+    pub fn open(path: &Path, allow_links: bool) -> Result<Self, ReadError> {
+        let bytes =
+            external::load(path).map_err(|cause| ReadError::File { path: path.into(), cause })?;
+        Self::decode(bytes, path, allow_links)
+    }
+
+    /// Decodes the contents of the file at `path`.
+    pub fn decode(bytes: Bytes, path: &Path, allow_links: bool) -> Result<Self, ReadError> {
+        let malformed = |reason: String| ReadError::Malformed { path: path.into(), reason };
+        let too_large = |limit: String| ReadError::TooLarge { path: path.into(), limit };
+        census::check(&bytes).map_err(|finding| match finding {
+            Finding::Truncated(missing) => malformed(format!(
+                "it is truncated, by {missing} bytes or more; download or export it again"
+            )),
+            Finding::Malformed => malformed("it is damaged, or some other kind of file".into()),
+            Finding::TooManyEntries => {
+                too_large(format!("{MOST_ENTRIES} nodes, names and attributes"))
+            }
+            Finding::TooDeep => too_large(format!("{MOST_NESTED_GRAPHS} nested graphs")),
+        })?;
+        let mut model =
+            ModelProto::decode(bytes.clone()).map_err(|error| malformed(error.to_string()))?;
+        let external_files = external::attach(&mut model, path, allow_links)?;
+        let ModelProto { graph, opset_import: opsets, functions } = model;
+        let graph = graph.ok_or_else(|| malformed("it has no graph".into()))?;
+        if opsets.is_empty() {
+            return Err(malformed("it names no opset, so it may be truncated".into()));
+        }
+        Ok(Self { bytes, external_files, graph, opsets, functions })
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Sorted by location.
+    pub fn external_files(&self) -> &[ExternalFile] {
+        &self.external_files
+    }
+
+    /// The inputs that a run must be given: those that have no initializer.
+    pub fn inputs(&self) -> Vec<Input> {
+        self.input_declarations().map(Input::declared_as).collect()
+    }
+
+    pub(super) fn input_declarations(&self) -> impl Iterator<Item = &ValueInfo> {
+        let initialized: HashSet<&str> = self.graph.initializer_names().collect();
+        self.graph.input.iter().filter(move |input| !initialized.contains(input.name.as_str()))
+    }
+
+    /// Whether the name is listed as an input, with an initializer or without.
+    pub fn declares_input(&self, name: &str) -> bool {
+        self.graph.input.iter().any(|input| input.name == name)
+    }
+
+    pub fn output_names(&self) -> Vec<&str> {
+        self.graph.output_names()
+    }
+
+    /// The main graph's nodes that lead to an output, each after those that it reads. There are
+    /// none if the graph has a cycle.
+    pub fn nodes(&self) -> Vec<NodeSummary> {
+        let nodes = order::needed_nodes(&self.graph.node, &self.output_names()).unwrap_or_default();
+        let summaries = nodes.into_iter().map(|node| NodeSummary {
+            name: node.label().to_owned(),
+            operator: node.op_type.clone(),
+            inputs: order::reads(node).into_iter().map(str::to_owned).collect(),
+            outputs: node.output.iter().filter(|name| !name.is_empty()).cloned().collect(),
+        });
+        summaries.collect()
+    }
+}
+
+impl Input {
+    fn declared_as(declaration: &ValueInfo) -> Self {
+        const PLACEHOLDERS: [&str; 5] = ["", "?", "*", "-1", "None"];
+        let (name, tensor) = (declaration.name.clone(), declaration.tensor());
+        let shape = tensor.and_then(|tensor| tensor.shape.as_ref()).map(|shape| {
+            let dimensions = shape.dimensions.iter().enumerate();
+            let dimensions = dimensions.map(|(axis, dimension)| match dimension.size {
+                Some(size @ 0..) => Dimension::Fixed(size as u64),
+                _ if PLACEHOLDERS.contains(&dimension.name.as_str()) => {
+                    Dimension::Named(format!("{name}[{axis}]"))
+                }
+                _ => Dimension::Named(dimension.name.clone()),
+            });
+            dimensions.collect()
+        });
+        let element = tensor.and_then(|tensor| tensors::element_type(tensor.element.into()).ok());
+        Self { name, element, shape }
+    }
+}

@@ -1,0 +1,37 @@
+//! Changes of element type.
+
+use super::narrow::{self, Rounding};
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[
+    one("BitCast", 26, bit_cast),
+    one("Cast", 6, |call| cast(call, call.required("to")?)),
+    one("CastLike", 15, |call| cast(call, call.input(1)?.element())),
+];
+
+fn cast(call: &Call, to: ElementType) -> Result<Value> {
+    let value = call.input(0)?;
+    if value.element() == to {
+        return Ok(value);
+    }
+    let value = narrow::decoded(call, &value)?;
+    if !to.is_opaque() {
+        return call.cast(&value, to);
+    }
+    let roundings =
+        [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
+    let rounding = call.choice("round_mode", &roundings)?;
+    narrow::encoded(call, &value, to, call.attribute_or("saturate", true)?, rounding)
+}
+
+fn bit_cast(call: &Call) -> Result<Value> {
+    let (value, to) = (call.input(0)?, call.required::<ElementType>("to")?);
+    if value.element().bits() != to.bits() {
+        invalid!("{} and {to} have different widths", value.element());
+    }
+    match to {
+        // A Boolean is always stored as 0 or 1.
+        Bool => call.cast(&call.bitcast(&value, U8)?, Bool),
+        _ => call.bitcast(&value, to),
+    }
+}

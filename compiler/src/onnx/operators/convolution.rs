@@ -1,0 +1,133 @@
+//! Convolutions, and their transposes.
+
+use super::helpers::sizes;
+use super::prelude::*;
+use super::window::{self, AutoPad, Window, over_covering_windows};
+use crate::graph::Convolution;
+
+pub const OPERATORS: &[Operator] = &[
+    one("Col2Im", 18, columns_to_image),
+    one("Conv", 1, |call| {
+        let result = Geometry::of(call, &call.floats(0)?, &call.floats(1)?)?;
+        with_bias(call, &result.convolve(call, &call.input(0)?, &call.input(1)?)?, 2)
+    }),
+    one("ConvTranspose", 1, transposed_convolution),
+];
+
+/// How the attributes lay weights over an input.
+pub struct Geometry {
+    pub windows: Vec<Window>,
+    /// The spatial shape of the result.
+    pub space: Vec<Size>,
+    pub groups: usize,
+}
+
+fn weight_windows(call: &Call, input: &Value, weights: &Value) -> Result<Vec<Window>> {
+    call.require_rank(input, 3, "its input")?;
+    if weights.rank() != input.rank() {
+        invalid!("its input has {} axes, and its weights {}", input.rank(), weights.rank());
+    }
+    window::windows(call, &weights.shape()[2..])
+}
+
+impl Geometry {
+    pub fn of(call: &Call, input: &Value, weights: &Value) -> Result<Self> {
+        let mut windows = weight_windows(call, input, weights)?;
+        let space = window::slide(call, &mut windows, &input.shape()[2..])?;
+        Ok(Self { windows, space, groups: call.count("group", Some(1))? })
+    }
+
+    pub fn convolve(&self, call: &Call, input: &Value, weights: &Value) -> Result<Value> {
+        let convolution = Convolution {
+            strides: self.windows.iter().map(|window| window.stride).collect(),
+            dilations: self.windows.iter().map(|window| window.dilation).collect(),
+            padding: self.windows.iter().map(|window| window.before.clone()).collect(),
+            groups: self.groups,
+        };
+        call.convolution(input, weights, convolution, &self.space)
+    }
+}
+
+/// Adds the input at `position`, if it is given, to the channels.
+pub fn with_bias(call: &Call, value: &Value, position: usize) -> Result<Value> {
+    let bias = call.optional(position)?.map(|bias| call.along(&bias, 1, value)).transpose()?;
+    call.biased(value, bias.as_ref())
+}
+
+/// A matrix product gives what each input position adds to each tap, and each output position
+/// then sums its own. So no work is spent on the zeros between strides.
+fn transposed_convolution(call: &Call) -> Result<Value> {
+    let (input, weights) = (call.floats(0)?, call.floats(1)?);
+    let mut windows = weight_windows(call, &input, &weights)?;
+    let ([batch, channels, steps @ ..], [_, filters, taps @ ..]) = (input.shape(), weights.shape())
+    else {
+        unreachable!("the ranks were checked");
+    };
+    let space = transposed_space(call, &mut windows, steps)?;
+    call.require_equal(channels, &weights.shape()[0], "the channels of an input and its weights")?;
+    let groups = call.count("group", Some(1))?;
+    let depth = &call.divide_evenly(&weights.shape()[0], groups, "the number of channels")?;
+
+    let (step_count, tap_count) = (&Size::product(steps), &Size::product(taps));
+    let rows = call.reshape(&input, &sizes![batch, groups, depth, step_count])?;
+    let columns = call.reshape(&weights, &sizes![groups, depth, filters, tap_count])?;
+    let columns = call.transpose_matrices(&columns)?;
+    let columns = call.reshape(&columns, &sizes![groups, depth, tap_count * filters])?;
+    let parts = call.matmul(&call.transpose_matrices(&rows)?, &columns)?;
+
+    let shape = [&sizes![batch, filters * groups][..], &space].concat();
+    let sums = call.map(input.element(), &shape, &[&parts], |at, operands| {
+        let [group, filter] = &at[1].unflatten(&sizes![groups, filters])[..] else {
+            unreachable!()
+        };
+        over_covering_windows(call, &windows, &at[2..], steps, |step, tap| {
+            let column = Size::flatten(tap, taps) * filters + filter;
+            operands[0].at(sizes![&at[0], group, Size::flatten(step, steps), column])
+        })
+    })?;
+    with_bias(call, &sums, 2)
+}
+
+/// The spatial shape of the result. A shape that is asked for decides the padding.
+fn transposed_space(call: &Call, windows: &mut [Window], steps: &[Size]) -> Result<Vec<Size>> {
+    let (mode, rank) = (window::auto_pad(call)?, windows.len());
+    let extra = window::integers(call, "output_padding", rank, 0)?;
+    let requested = call.attribute::<Vec<i64>>("output_shape")?.filter(|shape| !shape.is_empty());
+    if requested.as_ref().is_some_and(|shape| shape.len() != rank && shape.len() != rank + 2) {
+        invalid!("the attribute output_shape needs {rank} numbers");
+    }
+    let sizes = windows.iter_mut().enumerate().map(|(axis, window)| {
+        let full = (&steps[axis] - 1) * window.stride + window.span() + extra[axis];
+        let size = match (&requested, mode) {
+            (Some(shape), _) => Size::from(shape[shape.len() - rank + axis]),
+            (None, AutoPad::SameUpper | AutoPad::SameLower) => &steps[axis] * window.stride,
+            (None, AutoPad::Valid) => full.clone(),
+            (None, AutoPad::Explicit) => {
+                return call.dimension(&(full - &window.before - &window.after), "a dimension");
+            }
+        };
+        window.share_padding(&(full - &size).maximum(0), mode);
+        call.dimension(&size, "a dimension")
+    });
+    sizes.collect()
+}
+
+fn columns_to_image(call: &Call) -> Result<Value> {
+    let (columns, space, taps) = (call.numbers(0)?, call.shape_input(1)?, call.shape_input(2)?);
+    if space.len() != taps.len() {
+        invalid!("the image has {} axes, and the block {}", space.len(), taps.len());
+    }
+    let [batch, depth, count] = &call.dimensions(&columns, "its input")?;
+    let mut windows = window::windows(call, &taps)?;
+    let steps = window::slide(call, &mut windows, &space)?;
+    call.require_equal(count, &Size::product(&steps), "the numbers of columns and of blocks")?;
+    let tap_count = Size::product(&taps);
+    let channels = call.divide_evenly(depth, &tap_count, "the length of a column")?;
+    let shape = [&sizes![batch, channels][..], &space].concat();
+    call.map(columns.element(), &shape, &[&columns], |at, operands| {
+        over_covering_windows(call, &windows, &at[2..], &steps, |step, tap| {
+            let row = &at[1] * &tap_count + Size::flatten(tap, &taps);
+            operands[0].at(sizes![&at[0], row, Size::flatten(step, &steps)])
+        })
+    })
+}

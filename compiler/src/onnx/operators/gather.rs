@@ -1,0 +1,124 @@
+//! Operators that read at computed positions.
+
+use super::helpers::{is_inside, normalize_axis, replaced, spliced};
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[
+    one("Gather", 1, |call| {
+        let data = call.input(0)?;
+        gather(call, &data, &call.integers(1)?, call.axis(0, data.rank())?)
+    }),
+    one("GatherElements", 11, |call| {
+        let data = call.input(0)?;
+        gather_elements(call, &data, &call.integers(1)?, call.axis(0, data.rank())?)
+    }),
+    one("GatherND", 11, gather_nd),
+    one("ReverseSequence", 10, |call| {
+        let value = call.input(0)?;
+        let time = normalize_axis(call.attribute_or("time_axis", 0)?, value.rank())?;
+        let batch = normalize_axis(call.attribute_or("batch_axis", 1)?, value.rank())?;
+        reverse_sequences(call, &value, &call.integers(1)?, time, batch)
+    }),
+];
+
+pub fn gather(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result<Value> {
+    let (extent, shape) = (&data.shape()[axis], spliced(data.shape(), axis, indices.shape()));
+    if indices.count().is(1)
+        && let Some(known) = call.known_sizes(indices)?
+    {
+        let position = known[0].less(0).select(&known[0] + extent, &known[0]);
+        // An index that is sure to be wrong fails the run all the same, not the build.
+        let is_valid = is_inside(&position, extent);
+        if !is_valid.is(0) {
+            let message = "the index {} is out of range for a dimension of {}";
+            call.require(is_valid, message, &[&known[0], extent])?;
+            return call.reshape(&call.narrow(data, axis, position, 1.into())?, &shape);
+        }
+    }
+    call.require_indexable(extent, &indices.count())?;
+    call.map(data.element(), &shape, &[data, indices], |at, operands| {
+        let (within, after) = at[axis..].split_at(indices.rank());
+        let position = call.checked_index(&operands[1].at(within), extent);
+        operands[0].at([&at[..axis], &[position], after].concat())
+    })
+}
+
+/// Requires `indices` to be no larger than `data` on the axes that they do not index.
+pub fn require_within(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result<()> {
+    if data.rank() != indices.rank() {
+        invalid!("its data has {} axes, and its indices {}", data.rank(), indices.rank());
+    }
+    for other in (0..data.rank()).filter(|&other| other != axis) {
+        let (size, limit) = (&indices.shape()[other], &data.shape()[other]);
+        let message = "the indices have a dimension of {} where the data has {}";
+        call.require(size.less_or_equal(limit), message, &[size, limit])?;
+    }
+    call.require_indexable(&data.shape()[axis], &indices.count())
+}
+
+pub fn gather_elements(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result<Value> {
+    require_within(call, data, indices, axis)?;
+    call.map(data.element(), indices.shape(), &[data, indices], |at, operands| {
+        let position = call.checked_index(&operands[1].at(at), &data.shape()[axis]);
+        operands[0].at(replaced(at, axis, position))
+    })
+}
+
+/// The shape of a list of index tuples, and the dimensions after `skipped` that they index.
+pub fn tuples<'a>(
+    call: &Call,
+    data: &'a Value,
+    indices: &'a Value,
+    skipped: usize,
+) -> Result<(&'a [Size], &'a [Size])> {
+    let Some((length, list)) = indices.shape().split_last() else {
+        invalid!("its indices have no axis")
+    };
+    let length = call.fixed(length, "the last dimension of the indices")?;
+    let Some(extents) =
+        data.shape().get(skipped..skipped + length).filter(|_| skipped <= list.len())
+    else {
+        invalid!("{length} indices after {skipped} batch axes do not fit {} axes", data.rank());
+    };
+    extents.iter().try_for_each(|extent| call.require_indexable(extent, &indices.count()))?;
+    Ok((list, extents))
+}
+
+fn gather_nd(call: &Call) -> Result<Value> {
+    let (data, indices) = (call.input(0)?, call.integers(1)?);
+    let batch = normalize_axis(call.attribute_or("batch_dims", 0)?, data.rank())?;
+    let (list, extents) = tuples(call, &data, &indices, batch)?;
+    for (first, second) in list[..batch].iter().zip(data.shape()) {
+        call.require_equal(first, second, "the batch dimensions")?;
+    }
+    let shape = [list, &data.shape()[batch + extents.len()..]].concat();
+    call.map(data.element(), &shape, &[&data, &indices], |at, operands| {
+        let (tuple, within) = at.split_at(list.len());
+        let position = |(entry, extent): (usize, &Size)| {
+            call.checked_index(&operands[1].at([tuple, &[entry.into()]].concat()), extent)
+        };
+        let positions: Vec<Size> = extents.iter().enumerate().map(position).collect();
+        operands[0].at([&at[..batch], &positions, within].concat())
+    })
+}
+
+/// Reverses the first `lengths[i]` steps of each sequence `i`.
+pub fn reverse_sequences(
+    call: &Call,
+    value: &Value,
+    lengths: &Value,
+    time: usize,
+    batch: usize,
+) -> Result<Value> {
+    if time == batch {
+        invalid!("the time axis and the batch axis are the same");
+    }
+    let shape = value.shape();
+    let lengths = call.with_shape(lengths, &shape[batch..=batch], "the lengths and the batch")?;
+    call.map(value.element(), shape, &[value, &lengths], |at, operands| {
+        let fault = format!("a sequence length is out of range at the node {:?}", call.origin());
+        let length = operands[1].at([at[batch].clone()]).checked(&(&shape[time] + 1), fault);
+        let step = at[time].less(&length).select(&length - 1 - &at[time], &at[time]);
+        operands[0].at(replaced(at, time, step))
+    })
+}

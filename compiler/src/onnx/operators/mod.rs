@@ -1,0 +1,150 @@
+//! The ONNX operators, one file for each family.
+//!
+//! To add an operator, write its lowering and list it in its file's `OPERATORS`. Then write
+//! `docs/operators.md` again with `migx-aot ops --markdown`.
+
+mod activation;
+mod arithmetic;
+mod cast;
+mod constant;
+mod convolution;
+mod gather;
+mod helpers;
+mod listing;
+mod matmul;
+mod narrow;
+mod normalization;
+mod pool;
+mod reduce;
+mod scalar;
+mod shape;
+mod slice;
+mod window;
+
+pub use listing::{OperatorSummary, operators, operators_markdown};
+pub(super) use narrow::{packed, unpacked};
+#[derive(Clone)]
+pub struct Sequence;
+
+use super::import::{Call, Item};
+use super::unsupported;
+use crate::graph::{Result, Value};
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+/// What nearly every family needs.
+mod prelude {
+    pub(super) use super::scalar::Arithmetic;
+    pub(super) use super::{Operator, many, one};
+    pub(super) use crate::graph::ElementType::{self, *};
+    pub(super) use crate::graph::{
+        Binary, Element, Reduction, Result, Scalar, Size, Statement, TensorType, Unary, Value,
+    };
+    pub(super) use crate::onnx::import::Call;
+    pub(super) use crate::onnx::{invalid, unsupported};
+}
+
+struct Domain {
+    name: &'static str,
+    opsets: RangeInclusive<i64>,
+    families: &'static [&'static [Operator]],
+}
+
+static DOMAINS: &[Domain] = &[Domain {
+    name: "",
+    opsets: 6..=28,
+    families: &[
+        activation::OPERATORS,
+        arithmetic::OPERATORS,
+        cast::OPERATORS,
+        constant::OPERATORS,
+        convolution::OPERATORS,
+        gather::OPERATORS,
+        matmul::OPERATORS,
+        normalization::OPERATORS,
+        pool::OPERATORS,
+        reduce::OPERATORS,
+        shape::OPERATORS,
+        slice::OPERATORS,
+    ],
+}];
+
+pub(super) struct Operator {
+    name: &'static str,
+    /// The first opset that has it.
+    since: i64,
+    /// Its limits, for the docs.
+    note: &'static str,
+    lowering: Lowering,
+}
+
+enum Lowering {
+    One(fn(&Call) -> Result<Value>),
+    Many(fn(&Call) -> Result<Vec<Value>>),
+    Items(fn(&Call) -> Result<Vec<Item>>),
+}
+
+/// An operator that gives one tensor.
+const fn one(name: &'static str, since: i64, lower: fn(&Call) -> Result<Value>) -> Operator {
+    Operator { name, since, note: "", lowering: Lowering::One(lower) }
+}
+
+/// An operator that gives several tensors. Those that nothing reads cost nothing.
+const fn many(name: &'static str, since: i64, lower: fn(&Call) -> Result<Vec<Value>>) -> Operator {
+    Operator { name, since, note: "", lowering: Lowering::Many(lower) }
+}
+
+/// An operator that may give sequences or optionals.
+const fn items(name: &'static str, since: i64, lower: fn(&Call) -> Result<Vec<Item>>) -> Operator {
+    Operator { name, since, note: "", lowering: Lowering::Items(lower) }
+}
+
+impl Operator {
+    const fn note(self, note: &'static str) -> Self {
+        Self { note, ..self }
+    }
+
+    pub(super) fn lower(&self, call: &Call) -> Result<Vec<Item>> {
+        match self.lowering {
+            Lowering::One(lower) => Ok(vec![Item::Tensor(lower(call)?)]),
+            Lowering::Many(lower) => Ok(lower(call)?.into_iter().map(Item::Tensor).collect()),
+            Lowering::Items(lower) => lower(call),
+        }
+    }
+
+    pub(super) fn check_opset(&self, domain: &str, opset: i64) -> Result<()> {
+        let domain = DOMAINS.iter().find(|known| known.name == domain);
+        let opsets = &domain.expect("the operator was found in its domain").opsets;
+        if !opsets.contains(&opset) {
+            let (oldest, newest) = (opsets.start(), opsets.end());
+            unsupported!(
+                "only opsets {oldest} to {newest} are known; export the model again, or use \
+                 onnx.version_converter"
+            );
+        } else if opset < self.since {
+            super::invalid!("the operator exists only from opset {}", self.since);
+        }
+        Ok(())
+    }
+}
+
+fn all() -> impl Iterator<Item = (&'static Domain, &'static Operator)> {
+    DOMAINS.iter().flat_map(|domain| {
+        domain.families.iter().copied().flatten().map(move |operator| (domain, operator))
+    })
+}
+
+pub(super) fn find(domain: &str, name: &str) -> Result<&'static Operator> {
+    static BY_NAME: LazyLock<HashMap<&str, HashMap<&str, &Operator>>> = LazyLock::new(|| {
+        let mut table = HashMap::<_, HashMap<_, _>>::new();
+        for (domain, operator) in all() {
+            table.entry(domain.name).or_default().insert(operator.name, operator);
+        }
+        table
+    });
+    match BY_NAME.get(domain).and_then(|operators| operators.get(name)) {
+        Some(operator) => Ok(operator),
+        None => unsupported!("{}", listing::why_absent(name)),
+    }
+}

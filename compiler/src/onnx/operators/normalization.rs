@@ -1,0 +1,211 @@
+//! Normalizations. Each is computed in `F32` or wider, whatever its `stash_type` allows.
+
+use super::helpers::{is_inside, normalize_axes, replaced, sizes};
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[
+    many("BatchNormalization", 1, batch_normalization),
+    one("GroupNormalization", 18, group_normalization),
+    one("InstanceNormalization", 1, instance_normalization),
+    one("LRN", 1, local_response_normalization),
+    // ONNX Runtime's optimiser writes this one and the next into models of any opset.
+    many("LayerNormalization", 1, layer_normalization),
+    many("SimplifiedLayerNormalization", 1, root_mean_square_normalization)
+        .note("ONNX Runtime's name for RMSNormalization."),
+    one("LpNormalization", 1, lp_normalization),
+    one("MeanVarianceNormalization", 9, mean_variance_normalization),
+    many("RMSNormalization", 23, root_mean_square_normalization),
+];
+
+/// A value with zero mean and unit variance over some axes, and what was done to it.
+pub struct Standardized {
+    pub value: Value,
+    pub mean: Value,
+    pub inverse_deviation: Value,
+}
+
+pub fn standardized(
+    call: &Call,
+    value: &Value,
+    axes: &[usize],
+    epsilon: f64,
+) -> Result<Standardized> {
+    let mean = call.mean(value, axes)?;
+    let centered = call.subtract(&call.widened(value)?, &mean)?;
+    let (value, inverse_deviation) = unit_mean_square(call, &centered, axes, epsilon)?;
+    Ok(Standardized { value, mean, inverse_deviation })
+}
+
+/// The value over its root mean square, and the factor that made it so.
+pub fn unit_mean_square(
+    call: &Call,
+    value: &Value,
+    axes: &[usize],
+    epsilon: f64,
+) -> Result<(Value, Value)> {
+    let value = call.widened(value)?;
+    let mean_square = call.mean(&call.multiply(&value, &value)?, axes)?;
+    let factor = call.formula([&mean_square], |[x]| (x + epsilon).sqrt().reciprocal())?;
+    Ok((call.multiply(&value, &factor)?, factor))
+}
+
+/// `value * scale + bias`, in the value's type and shape, then converted to `element`.
+pub fn affine(
+    call: &Call,
+    value: &Value,
+    scale: &Value,
+    bias: Option<&Value>,
+    element: ElementType,
+) -> Result<Value> {
+    let converted = |factor: &Value| call.cast(factor, value.element());
+    let scaled = call.multiply(value, &call.broadcast(&converted(scale)?, value.shape())?)?;
+    call.cast(&call.biased(&scaled, bias.map(converted).transpose()?.as_ref())?, element)
+}
+
+fn epsilon(call: &Call) -> Result<f64> {
+    call.attribute_or("epsilon", 1e-5)
+}
+
+fn trailing_axes(call: &Call, value: &Value) -> Result<Vec<usize>> {
+    Ok((call.axis(-1, value.rank())?..value.rank()).collect())
+}
+
+fn layer_normalization(call: &Call) -> Result<Vec<Value>> {
+    let (input, stash) = (call.floats(0)?, call.attribute_or("stash_type", F32)?);
+    let Standardized { value, mean, inverse_deviation } =
+        standardized(call, &input, &trailing_axes(call, &input)?, epsilon(call)?)?;
+    let result =
+        affine(call, &value, &call.floats(1)?, call.optional(2)?.as_ref(), input.element())?;
+    Ok(vec![result, call.cast(&mean, stash)?, call.cast(&inverse_deviation, stash)?])
+}
+
+fn root_mean_square_normalization(call: &Call) -> Result<Vec<Value>> {
+    let (input, scale) = (call.floats(0)?, call.floats(1)?);
+    let (value, factor) =
+        unit_mean_square(call, &input, &trailing_axes(call, &input)?, epsilon(call)?)?;
+    let factor = call.cast(&factor, call.attribute_or("stash_type", F32)?)?;
+    Ok(vec![affine(call, &value, &scale, None, scale.element())?, factor])
+}
+
+fn instance_normalization(call: &Call) -> Result<Value> {
+    let input = call.floats(0)?;
+    call.require_rank(&input, 2, "its input")?;
+    let axes: Vec<usize> = (2..input.rank()).collect();
+    let value = standardized(call, &input, &axes, epsilon(call)?)?.value;
+    let (scale, bias) =
+        (call.along(&call.floats(1)?, 1, &value)?, call.along(&call.floats(2)?, 1, &value)?);
+    affine(call, &value, &scale, Some(&bias), input.element())
+}
+
+fn group_normalization(call: &Call) -> Result<Value> {
+    let (input, scale, bias) = (call.floats(0)?, call.floats(1)?, call.floats(2)?);
+    call.require_rank(&input, 2, "its input")?;
+    let groups = call.count("num_groups", None)?;
+    let value = standardized_groups(call, &input, groups, epsilon(call)?)?;
+    // Before opset 21 there is a scale for each group, not for each channel.
+    let per_channel = |vector: &Value| match call.opset < 21 && vector.count().is(groups as i64) {
+        true => {
+            let members = input.shape()[1].floor_divide(groups);
+            call.along(
+                &super::shape::repeated(call, &call.flat(vector)?, 0, &members, true)?,
+                1,
+                &value,
+            )
+        }
+        false => call.along(vector, 1, &value),
+    };
+    affine(call, &value, &per_channel(&scale)?, Some(&per_channel(&bias)?), input.element())
+}
+
+/// Standardizes each group of channels of an input `[N, C, ..]`.
+pub fn standardized_groups(
+    call: &Call,
+    input: &Value,
+    groups: usize,
+    epsilon: f64,
+) -> Result<Value> {
+    let shape = input.shape();
+    let members = call.divide_evenly(&shape[1], groups, "the number of channels")?;
+    let grouped =
+        call.reshape(input, &sizes![&shape[0], groups, members * Size::product(&shape[2..])])?;
+    call.reshape(&standardized(call, &grouped, &[2], epsilon)?.value, shape)
+}
+
+fn batch_normalization(call: &Call) -> Result<Vec<Value>> {
+    let original = call.floats(0)?;
+    call.require_rank(&original, 1, "its input")?;
+    let input =
+        if original.rank() == 1 { call.unsqueezed(&original, 1)? } else { original.clone() };
+    let element = input.element().computed();
+    let is_spatial = call.attribute_or("spatial", true)?;
+    let parameter = |position: usize| {
+        let given = call.cast(&call.floats(position)?, element)?;
+        match is_spatial || given.rank() == 1 {
+            true => call.along(&given, 1, &input),
+            false => call.reshape(&given, &replaced(input.shape(), 0, 1)),
+        }
+    };
+    let (mut mean, mut variance, mut running) = (parameter(3)?, parameter(4)?, Vec::new());
+    if call.flag("training_mode")? || (call.opset < 14 && call.wants(1)) {
+        let axes: Vec<usize> = (0..input.rank()).filter(|&axis| axis != 1).collect();
+        let current_mean = call.mean(&input, &axes)?;
+        let squares = call
+            .formula([&call.widened(&input)?, &current_mean], |[x, mean]| (x - mean).squared())?;
+        let current_variance = call.mean(&squares, &axes)?;
+        let momentum = call.attribute_or("momentum", 0.9)?;
+        for (position, old, new) in [(3, &mean, &current_mean), (4, &variance, &current_variance)] {
+            let to = call.input(position)?.element();
+            let blend = call
+                .formula_to(to, [old, new], |[old, new]| old * momentum + new * (1.0 - momentum))?;
+            running.push(call.flat(&blend)?);
+        }
+        (mean, variance) = (current_mean, current_variance);
+    }
+    // With constant statistics, these two fold, and what is left is one multiply and add.
+    let epsilon = epsilon(call)?;
+    let scale = call.formula([&parameter(1)?, &variance], |[scale, variance]| {
+        scale / (variance + epsilon).sqrt()
+    })?;
+    let bias =
+        call.formula([&parameter(2)?, &mean, &scale], |[bias, mean, scale]| bias - mean * scale)?;
+    let result = affine(call, &call.widened(&input)?, &scale, Some(&bias), input.element())?;
+    Ok([vec![call.reshape(&result, original.shape())?], running].concat())
+}
+
+fn lp_normalization(call: &Call) -> Result<Value> {
+    let input = call.floats(0)?;
+    let norm = super::reduce::norm(
+        call,
+        &input,
+        &[call.axis(-1, input.rank())?],
+        call.count("p", Some(2))?,
+    )?;
+    call.formula_to(input.element(), [&input, &norm], |[x, norm]| {
+        x.constant(0.0).when(&norm.equal(0.0), &x / &norm)
+    })
+}
+
+fn mean_variance_normalization(call: &Call) -> Result<Value> {
+    let input = call.floats(0)?;
+    let axes = normalize_axes(&call.attribute_or("axes", vec![0, 2, 3])?, input.rank())?;
+    let centered = call.subtract(&call.widened(&input)?, &call.mean(&input, &axes)?)?;
+    let variance = call.mean(&call.multiply(&centered, &centered)?, &axes)?;
+    call.formula_to(input.element(), [&centered, &variance], |[x, variance]| {
+        x / (variance.sqrt() + 1e-9)
+    })
+}
+
+fn local_response_normalization(call: &Call) -> Result<Value> {
+    let (input, size) = (call.floats(0)?, call.count("size", None)?);
+    call.require_rank(&input, 2, "its input")?;
+    let (alpha, beta) = (call.attribute_or("alpha", 1e-4)?, call.attribute_or("beta", 0.75)?);
+    let bias = call.attribute_or("bias", 1.0)?;
+    call.map(input.element(), input.shape(), &[&input], |at, operands| {
+        let tap = call.index(size);
+        let channel = &at[1] + &tap - (size - 1) / 2;
+        let is_inside = Scalar::test(is_inside(&channel, &input.shape()[1]));
+        let square = operands[0].at(replaced(at, 1, channel)).squared().only_if(&is_inside, 0.0);
+        operands[0].at(at)
+            / (square.reduce(Reduction::Sum, &tap) * (alpha / size as f64) + bias).power(beta)
+    })
+}
