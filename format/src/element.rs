@@ -34,6 +34,35 @@ pub enum ElementType {
 }
 
 impl ElementType {
+    /// Every type. Later releases may add more.
+    pub const ALL: &[Self] = &[
+        Self::Bool,
+        Self::U8,
+        Self::I8,
+        Self::U16,
+        Self::I16,
+        Self::U32,
+        Self::I32,
+        Self::U64,
+        Self::I64,
+        Self::F16,
+        Self::BF16,
+        Self::F32,
+        Self::F64,
+        Self::F8E4M3Fn,
+        Self::F8E4M3Fnuz,
+        Self::F8E5M2,
+        Self::F8E5M2Fnuz,
+        Self::F8E8M0,
+        Self::F4E2M1,
+        Self::U4,
+        Self::I4,
+        Self::U2,
+        Self::I2,
+        Self::F6E2M3,
+        Self::F6E3M2,
+    ];
+
     /// The bytes of a dense tensor of this shape, or `None` if they overflow.
     pub fn bytes(self, shape: &[usize]) -> Option<usize> {
         if shape.contains(&0) {

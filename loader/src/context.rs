@@ -68,7 +68,7 @@ impl Context {
         Ok(())
     }
 
-    /// The shape that an output had in the last run.
+    /// The shape that an output had in the last run, unless that failed before it was known.
     pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
         self.0.output_shape(output)
     }

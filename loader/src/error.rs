@@ -60,6 +60,12 @@ impl Error {
         Self::argument("the shapes are too large: a size overflows 64 bits")
     }
 
+    #[cold]
+    pub(crate) fn out_of_host_memory(bytes: usize) -> Self {
+        let message = format!("out of host memory: {bytes} bytes were refused; try smaller shapes");
+        Self::new(ErrorKind::OutOfMemory, message)
+    }
+
     pub(crate) fn from_format(error: migx_format::Error) -> Self {
         let kind = match error {
             migx_format::Error::Version { .. } | migx_format::Error::Newer(_) => ErrorKind::Version,

@@ -1,6 +1,7 @@
 //! How a session is set up.
 
 use crate::{Device, Error, Result};
+use migx_libraries::Search;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -65,6 +66,8 @@ pub struct Options {
     pub graphs: Option<bool>,
     /// Searched first for GPU libraries.
     pub library_folders: Vec<PathBuf>,
+    /// Python `site-packages` folders, whose wheels are searched for GPU libraries too.
+    pub site_packages: Vec<PathBuf>,
     /// Called from within a call on the session or on one of its contexts, or from a drop.
     pub on_warning: Option<WarningHandler>,
 }
@@ -83,8 +86,20 @@ impl Default for Options {
             record_shapes: false,
             graphs: None,
             library_folders: Vec::new(),
+            site_packages: Vec::new(),
             on_warning: None,
         }
+    }
+}
+
+impl Options {
+    /// Where drivers and compilers may come from.
+    pub(crate) fn search(&self) -> Search {
+        let mut search = Search::default();
+        search.folders.clone_from(&self.library_folders);
+        search.site_packages.clone_from(&self.site_packages);
+        search.forbid_processes = !self.allow_compiler_process;
+        search
     }
 }
 

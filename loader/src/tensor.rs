@@ -61,7 +61,9 @@ impl Tensor {
 
     /// Copies the bytes to the host, from any device.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.bytes];
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.bytes).map_err(|_| Error::out_of_host_memory(self.bytes))?;
+        bytes.resize(self.bytes, 0);
         if !bytes.is_empty() {
             self.block.backend().download(self.block.address(), &mut bytes)?;
         }

@@ -14,10 +14,7 @@ struct Line([u8; 256]);
 
 /// Zeroed memory, aligned to 256 bytes.
 pub(crate) fn allocate(bytes: usize) -> Result<Memory> {
-    let refused = || {
-        let message = format!("out of host memory: {bytes} bytes were refused; try smaller shapes");
-        Error::new(ErrorKind::OutOfMemory, message)
-    };
+    let refused = || Error::out_of_host_memory(bytes);
     if bytes < MAPPED_FROM {
         let count = bytes.div_ceil(size_of::<Line>()).max(1);
         let mut lines = Vec::new();

@@ -22,12 +22,9 @@ pub(super) struct Tools {
 
 impl Tools {
     pub fn new(target: Target, options: &Options) -> Self {
-        let mut search = Search::default();
-        search.folders.clone_from(&options.library_folders);
-        search.forbid_processes = !options.allow_compiler_process;
         Self {
             target,
-            search,
+            search: options.search(),
             timeout: options.compiler_timeout,
             toolchain: OnceLock::new(),
             store: options.cache_dir.as_ref().map(Store::new),

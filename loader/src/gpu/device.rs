@@ -1,7 +1,7 @@
 //! One GPU, and making it the calling thread's current one.
 
 use super::api::{Common, Handle, Status};
-use super::driver::{self, Driver, Properties, Vendor};
+use super::driver::{Driver, Properties, Vendor};
 use crate::{Device, Error, ErrorKind, Options, Result};
 use migx_libraries::Kind;
 use std::ffi::c_int;
@@ -27,7 +27,7 @@ impl Gpu {
             Device::Hip(index) => (Kind::HipRuntime, index),
             Device::Cpu => return Err(Error::argument("cpu is not a GPU")),
         };
-        let driver = Driver::load(kind, &driver::search(options))?;
+        let driver = Driver::load(kind, &options.search())?;
         let count = driver.start()?;
         if index >= count {
             let message =

@@ -1,7 +1,7 @@
 //! A vendor's driver library: starting it, listing its devices, and explaining its errors.
 
 use super::api::{self, Status};
-use crate::{Device, Error, ErrorKind, Options, Result};
+use crate::{Device, Error, ErrorKind, Result};
 use migx_format::Target;
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::{CStr, c_int};
@@ -31,12 +31,6 @@ pub struct Properties {
     pub memory_bytes: usize,
     /// Shared memory per block, where a program for another chip could ask for too much.
     pub most_shared_bytes: Option<u32>,
-}
-
-pub fn search(options: &Options) -> Search {
-    let mut search = Search::default();
-    search.folders.clone_from(&options.library_folders);
-    search
 }
 
 /// A version as CUDA numbers it, such as `12.8` for 12080.

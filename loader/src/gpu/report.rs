@@ -36,7 +36,7 @@ pub struct GpuReport {
 
 /// Starts each vendor's driver and lists its GPUs. It takes no memory on any of them.
 pub fn gpu_drivers(options: &Options) -> Vec<DriverReport> {
-    let search = driver::search(options);
+    let search = options.search();
     let report = |(name, kind)| {
         let mut report = DriverReport { name, ..DriverReport::default() };
         report.error = report.fill(kind, &search).err();

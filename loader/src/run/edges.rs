@@ -2,6 +2,7 @@
 
 use super::Destination;
 use super::reserve::Reserve;
+use super::walk::Outcome;
 use crate::backend::{Address, Command, Queue};
 use crate::engine::Engine;
 use crate::recycler::Block;
@@ -16,6 +17,8 @@ pub(super) struct Edges {
     pub addresses: Vec<Address>,
     pub bytes: Vec<usize>,
     pub output_shapes: Vec<Vec<usize>>,
+    /// Whether the last run came as far as its output shapes.
+    pub knows_shapes: bool,
     inputs: usize,
     /// The address of every empty edge.
     nothing: Address,
@@ -31,6 +34,7 @@ impl Edges {
             addresses: vec![nothing; inputs + outputs + 1],
             bytes: vec![0; inputs + outputs],
             output_shapes: Vec::new(),
+            knows_shapes: false,
             inputs,
             nothing,
             staging: (0..inputs + outputs).map(|_| Reserve::default()).collect(),
@@ -92,8 +96,15 @@ impl Edges {
         Ok(())
     }
 
-    /// Refuses buffers that are too short for the output shapes.
-    pub fn check_room(&self, engine: &Engine, destination: Destination) -> Result<()> {
+    /// Takes note of the output shapes, and refuses buffers that are too short for them.
+    pub fn set_shapes(
+        &mut self,
+        engine: &Engine,
+        destination: Destination,
+        outcome: &Outcome,
+    ) -> Result<()> {
+        self.output_shapes.clone_from(&outcome.output_shapes);
+        self.knows_shapes = true;
         let Destination::Buffers(buffers) = destination else { return Ok(()) };
         let outputs = engine.bundle.outputs().iter().zip(&self.output_shapes);
         for ((info, shape), buffer) in outputs.zip(buffers) {

@@ -92,3 +92,37 @@ impl Heap {
 fn first_block(chunk: usize) -> u64 {
     (chunk as u64) << OFFSET_BITS
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_growing_tensor_leaves_no_trail_and_a_repeated_run_settles() {
+        let backend = crate::cpu::open(Some(1)).unwrap();
+        let mut queue = backend.queue().unwrap();
+        let mut heap = Heap::default();
+        let mut run = || {
+            heap.reset();
+            let mut previous = None;
+            for bytes in (1..200).map(|step| step * 100_000) {
+                let block = heap.allocate(bytes, &*backend, &mut *queue).unwrap();
+                if let Some((old, old_bytes)) = previous.replace((block, bytes)) {
+                    let (new, old_address) = (heap.address(block), heap.address(old));
+                    assert!(
+                        new + bytes as u64 <= old_address || old_address + old_bytes as u64 <= new
+                    );
+                    heap.release(old, old_bytes);
+                }
+            }
+            assert!(heap.capacity() < 2 * heap.peak_bytes);
+            heap.chunks
+                .iter()
+                .flatten()
+                .map(|chunk| (chunk.address, chunk.bytes))
+                .collect::<Vec<_>>()
+        };
+        let chunks = [(); 4].map(|()| run());
+        assert_eq!(chunks[2], chunks[3]);
+    }
+}

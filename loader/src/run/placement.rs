@@ -99,3 +99,59 @@ fn largest_first(sizes: &[u64], events: &[Event]) -> Option<Vec<u64>> {
     }
     Some(offsets)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Blocks that each live for a few steps, and now and then one that lives long.
+    fn random_lifetimes(mut seed: u64) -> (Vec<u64>, Vec<Event>) {
+        let mut below = |end: u64| {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (seed >> 33) % end
+        };
+        let (mut sizes, mut events, mut live) = (Vec::new(), Vec::new(), Vec::new());
+        for block in 0..200 {
+            sizes.push(ALIGNMENT << below(8));
+            events.push(Event::Allocate(block));
+            live.push(block);
+            while live.len() as u64 > 2 + below(8) {
+                events.push(Event::Release(live.remove(below(live.len() as u64) as usize)));
+            }
+        }
+        (sizes, events)
+    }
+
+    #[test]
+    fn live_blocks_never_overlap_and_little_is_wasted() {
+        for seed in 0..100 {
+            let (sizes, events) = random_lifetimes(seed);
+            let (best, length) = place(&sizes, &events);
+            assert!(length * 10 <= peak(&sizes, &events) * 12, "seed {seed}");
+            assert!(best.iter().zip(&sizes).all(|(offset, size)| offset + size <= length));
+            for offsets in [in_order(&sizes, &events), largest_first(&sizes, &events).unwrap()] {
+                let ends_before = |a: usize, b: usize| offsets[a] + sizes[a] <= offsets[b];
+                let mut live = Vec::new();
+                for event in &events {
+                    match *event {
+                        Event::Allocate(new) => {
+                            let apart =
+                                |&old: &usize| ends_before(old, new) || ends_before(new, old);
+                            assert!(live.iter().all(apart), "seed {seed}");
+                            live.push(new);
+                        }
+                        Event::Release(block) => live.retain(|&other| other != block),
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_crowd_of_live_blocks_is_placed_in_order() {
+        let sizes = vec![ALIGNMENT; 5000];
+        let events: Vec<_> = (0..sizes.len()).map(Event::Allocate).collect();
+        assert!(largest_first(&sizes, &events).is_none());
+        assert_eq!(place(&sizes, &events).1, 5000 * ALIGNMENT);
+    }
+}

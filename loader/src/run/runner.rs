@@ -69,10 +69,12 @@ impl Runner {
     }
 
     pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
-        self.memory.edges.output_shapes.get(output).map(Vec::as_slice)
+        let edges = &self.memory.edges;
+        edges.output_shapes.get(output).filter(|_| edges.knows_shapes).map(Vec::as_slice)
     }
 
     pub fn run(&mut self, request: Request) -> Result<Vec<Tensor>> {
+        self.memory.edges.knows_shapes = false;
         self.binding.bind(&self.engine.bundle, request.inputs)?;
         if let Destination::Buffers(buffers) = request.destination {
             check_buffers(&self.engine, request.inputs, buffers)?;
@@ -220,8 +222,7 @@ impl Workspace {
             None => None,
         };
         let plan = shape.plan.as_mut().expect("the shape is planned");
-        self.edges.output_shapes.clone_from(&plan.outcome.output_shapes);
-        self.edges.check_room(engine, request.destination)?;
+        self.edges.set_shapes(engine, request.destination, &plan.outcome)?;
         for (output, &bytes) in plan.output_bytes.iter().enumerate() {
             self.edges.open_output(engine, queue, request.destination, output, bytes)?;
         }
@@ -262,8 +263,7 @@ impl Workspace {
         })?;
         shape.heap_bytes = shape.heap_bytes.max(self.heap.peak_bytes);
         count(engine, &outcome);
-        self.edges.output_shapes = outcome.output_shapes;
-        self.edges.check_room(engine, request.destination)
+        self.edges.set_shapes(engine, request.destination, &outcome)
     }
 
     /// Frees memory that only forgotten shapes needed. The queue must be idle.
