@@ -45,6 +45,8 @@ mod weights;
 
 pub use bundle::Bundle;
 pub use context::Context;
+#[doc(hidden)]
+pub use cpu::cpu_targets;
 pub use device::{Device, Stream};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{DriverReport, GpuReport, gpu_drivers};

@@ -16,6 +16,12 @@ use std::time::{Duration, Instant};
 
 const MOST_THREADS: usize = 4096;
 
+/// The CPU targets that this machine runs, the best last.
+pub fn cpu_targets() -> Vec<Target> {
+    let levels = migx_format::CpuLevel::ALL.into_iter();
+    levels.filter(|&level| features::missing(level).is_empty()).map(Target::Cpu).collect()
+}
+
 pub(crate) fn open(threads: Option<usize>) -> Result<Arc<dyn Backend>> {
     // The standard library's count follows the affinity mask and cgroup quotas.
     let available = || std::thread::available_parallelism().map_or(1, usize::from);

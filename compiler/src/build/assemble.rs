@@ -1,0 +1,137 @@
+//! The compiler's stages, in order, ending in a bundle.
+
+use super::compile::{Compiler, Piece};
+use super::layout::{extensions, file_stem, folder_name};
+use super::notes::{Notes, ProgramNotes};
+use super::{Recipe, Workshop, listed};
+use crate::failure::{Explain, Result};
+use crate::graph::{Graph, Operation, ElementType, Node};
+use crate::schedule::{self, LowerError, Lowered};
+use migx_finish::{Code, Toolchain};
+use migx_format::{Digest, Entry, Kernel, ListedCode, Program, Writer};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::BufWriter;
+use std::path::Path;
+
+type Output<'a> = Writer<BufWriter<&'a File>>;
+
+/// One target's program, before its kernels are compiled.
+struct Draft<'a> {
+    lowered: Lowered,
+    toolchain: &'a Toolchain,
+    /// For each kernel, the sizes to compile it for besides the generic form.
+    listed: Vec<BTreeSet<Vec<i64>>>,
+}
+
+/// Writes the bundle into an empty file. Returns its digest, and how many kernels were compiled.
+pub(super) fn assemble(recipe: &Recipe, file: &File, path: &Path, workshop: &Workshop) -> Result<(Digest, usize)> {
+    let (source, progress) = (&recipe.source, &workshop.progress);
+    progress.stage("importing");
+    let graph = source.import()?;
+    dump(workshop, "imported.txt", || graph.to_string())?;
+    progress.stage("optimising");
+    let graph = source.optimize(graph)?;
+    dump(workshop, "optimized.txt", || graph.to_string())?;
+    let signature = schedule::signature(&graph);
+    let shapes = source.bounds.listed_shapes(&signature, &source.recorded_shapes, progress)?;
+
+    let mut writer = Writer::new(BufWriter::new(file)).writing(path)?;
+    let mut drafts = Vec::new();
+    for toolchain in toolchains_for(recipe, &graph) {
+        progress.stage(format!("scheduling for {}", toolchain.target()));
+        let lowered = lower(recipe, &graph, toolchain, &mut writer, path)?;
+        dump_sources(workshop, &lowered)?;
+        let macros: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
+        let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes);
+        drafts.push(Draft { lowered, toolchain, listed });
+    }
+    drop(graph);
+
+    let compiler = Compiler::new(workshop);
+    let codes = compiler.compile_all(&drafts.iter().flat_map(Draft::pieces).collect::<Vec<_>>())?;
+    progress.stage("writing");
+    let (mut codes, mut notes) = (codes.into_iter(), Notes::default());
+    let programs = drafts.into_iter().map(|draft| draft.complete(&mut codes, &mut writer, &mut notes));
+    let entry = Entry { name: "main".into(), signature, programs: programs.collect() };
+    writer.set_notes(serde_json::json!(notes).to_string());
+    let (_, digest) = writer.finish(&[entry], &recipe.provenance).writing(path)?;
+    Ok((digest, compiler.compiled()))
+}
+
+fn toolchains_for<'a>(recipe: &'a Recipe, graph: &Graph) -> impl Iterator<Item = &'a Toolchain> {
+    let integers = multiplies_integers(&graph.nodes);
+    let targets: BTreeSet<_> = recipe.source.targets.iter().flat_map(|choice| choice.targets(integers)).collect();
+    targets.into_iter().filter_map(|target| recipe.toolchains.iter().find(|tool| *tool.target() == target))
+}
+
+fn multiplies_integers(nodes: &[Node]) -> bool {
+    nodes.iter().any(|node| match &node.operation {
+        Operation::MatMul | Operation::Convolution(_) => {
+            matches!(node.operands[0].element(), ElementType::I8 | ElementType::U8)
+        }
+        Operation::If(choice) => choice.branches.iter().any(|branch| multiplies_integers(&branch.nodes)),
+        Operation::Loop(repetition) => multiplies_integers(&repetition.body.nodes),
+        _ => false,
+    })
+}
+
+/// Weights go to the file as they are packed, so only one at a time is in memory.
+fn lower(recipe: &Recipe, graph: &Graph, toolchain: &Toolchain, writer: &mut Output, path: &Path) -> Result<Lowered> {
+    let target = toolchain.target();
+    let mut store = |bytes: &[u8]| writer.add_weight(bytes);
+    let mut lowered = match schedule::lower(graph, target, &recipe.source.settings, &mut store) {
+        Err(LowerError::Weights(error)) => return Err(error).writing(path),
+        other => other.explain(|| format!("cannot build for {target}"))?,
+    };
+    lowered.program.options = migx_finish::default_options(target);
+    lowered.program.least_driver = toolchain.least_driver();
+    Ok(lowered)
+}
+
+impl Draft<'_> {
+    /// Each kernel's generic form, followed by its listed ones.
+    fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
+        self.lowered.kernels.iter().zip(&self.listed).flat_map(move |(kernel, listed)| {
+            let sizes = [&[][..]].into_iter().chain(listed.iter().map(Vec::as_slice));
+            let (toolchain, options) = (self.toolchain, &self.lowered.program.options[..]);
+            sizes.map(move |sizes| Piece { toolchain, options, kernel, sizes })
+        })
+    }
+
+    /// Takes the code of [`Self::pieces`], in their order.
+    fn complete(self, codes: &mut impl Iterator<Item = Code>, writer: &mut Output, notes: &mut Notes) -> Program {
+        let Lowered { mut program, kernels, nodes, missed_fusions } = self.lowered;
+        let target = program.target.clone();
+        notes.programs.insert(target.to_string(), ProgramNotes { nodes, missed_fusions });
+        for (kernel, listed) in kernels.into_iter().zip(self.listed) {
+            let generic = codes.next().expect("each kernel has been compiled");
+            let mut add_code = |bytes: &[u8]| writer.add_code(&target, bytes);
+            let code = add_code(&generic.object);
+            let portable_code = generic.portable.as_deref().map(&mut add_code);
+            let listed = listed.into_iter().zip(&mut *codes);
+            let listed = listed.map(|(sizes, code)| ListedCode { sizes, code: add_code(&code.object) }).collect();
+            let source = kernel.pieces.iter().map(|piece| writer.add_source(piece)).collect();
+            let (name, size_macros) = (kernel.name, kernel.size_macros);
+            program.kernels.push(Kernel { name, code, portable_code, source, size_macros, listed });
+        }
+        program
+    }
+}
+
+fn dump_sources(workshop: &Workshop, lowered: &Lowered) -> Result<()> {
+    let Program { target, options, .. } = &lowered.program;
+    let (folder, (extension, _)) = (folder_name(target), extensions(target));
+    dump(workshop, &format!("{folder}/options.txt"), || options.join(" ") + "\n")?;
+    for (position, kernel) in lowered.kernels.iter().enumerate() {
+        let name = format!("{folder}/{}.{extension}", file_stem(position, &kernel.name));
+        dump(workshop, &name, || kernel.pieces.concat())?;
+    }
+    Ok(())
+}
+
+fn dump(workshop: &Workshop, name: &str, text: impl FnOnce() -> String) -> Result<()> {
+    let Some(folder) = &workshop.dump else { return Ok(()) };
+    let path = folder.join(name);
+    fs::create_dir_all(crate::files::folder_of(&path)).and_then(|()| fs::write(&path, text())).writing(&path)
+}

@@ -1,0 +1,61 @@
+//! Compiles kernels side by side, through the cache.
+
+use super::{Workshop, parallel};
+use crate::cache::Level;
+use crate::failure::{Explain, Result};
+use crate::schedule::KernelSource;
+use migx_finish::{Code, Job, Toolchain};
+use migx_format::Kernel;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// One form of one kernel.
+pub(super) struct Piece<'a> {
+    pub(super) toolchain: &'a Toolchain,
+    pub(super) options: &'a [String],
+    pub(super) kernel: &'a KernelSource,
+    /// The values of the size macros; empty for the generic form.
+    pub(super) sizes: &'a [i64],
+}
+
+pub(super) struct Compiler<'a> {
+    workshop: &'a Workshop,
+    compiled: AtomicUsize,
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) fn new(workshop: &'a Workshop) -> Self {
+        Self { workshop, compiled: AtomicUsize::new(0) }
+    }
+
+    /// How many pieces no cache had.
+    pub(super) fn compiled(&self) -> usize {
+        self.compiled.load(Relaxed)
+    }
+
+    pub(super) fn compile_all(&self, pieces: &[Piece]) -> Result<Vec<Code>> {
+        let Workshop { jobs, progress, .. } = self.workshop;
+        progress.counted_stage("compiling kernels", pieces.len());
+        parallel::map(pieces, *jobs, |piece| self.compile(piece).inspect(|_| progress.advance()))
+    }
+
+    fn compile(&self, piece: &Piece) -> Result<Code> {
+        let Piece { toolchain, options, kernel, sizes } = *piece;
+        let source = Kernel::finished_source(&kernel.size_macros, sizes, &kernel.pieces.concat());
+        let job = Job::new(&kernel.name, &source, options);
+        let (cache, key) = (&self.workshop.cache, toolchain.key(&job));
+        let mut bytes = Vec::new();
+        if let Some(origin) = cache.get(Level::Kernel, key, &mut bytes).plainly()?
+            && let Some(code) = Code::from_bytes(&bytes)
+        {
+            cache.put(Level::Kernel, key, &bytes, Some(origin));
+            return Ok(code);
+        }
+        let code = toolchain.compile(&job).explain(|| {
+            let (name, target) = (&kernel.name, toolchain.target());
+            format!("cannot compile {name} for {target} (`build --dump DIR` writes its source)")
+        })?;
+        self.compiled.fetch_add(1, Relaxed);
+        cache.put(Level::Kernel, key, &code.to_bytes(), None);
+        Ok(code)
+    }
+}

@@ -1,0 +1,58 @@
+//! From a model and options to a bundle.
+//!
+//! A [`Source`] is everything that is read. A [`Recipe`] adds the tools, and so has a key; it
+//! fetches the bundle from a cache, or has `assemble` make it.
+
+mod assemble;
+mod bounds;
+mod compile;
+pub(crate) mod depfile;
+pub(crate) mod layout;
+mod listed;
+pub(crate) mod notes;
+mod parallel;
+mod recipe;
+pub(crate) mod script;
+mod shape_file;
+mod sizes;
+mod source;
+mod targets;
+
+pub(crate) use bounds::SizeOptions;
+pub(crate) use recipe::{Built, COMPILER_IDENTITY, Recipe};
+pub(crate) use shape_file::ShapeFile;
+pub(crate) use sizes::{DimensionOption, ShapeOption, Sizes, UNBOUNDED};
+pub(crate) use source::Source;
+pub(crate) use targets::TargetChoice;
+
+use crate::cache::Cache;
+use crate::progress::Progress;
+use crate::settings::Precision;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// What to make of a model. All of this can change the bundle.
+#[derive(Clone)]
+pub(crate) struct Options {
+    /// None stands for this machine's kind of CPU.
+    pub(crate) targets: Vec<TargetChoice>,
+    pub(crate) sizes: SizeOptions,
+    /// Each is `INPUT=FILE`.
+    pub(crate) frozen: Vec<OsString>,
+    pub(crate) shapes_from: Vec<PathBuf>,
+    pub(crate) precision: Precision,
+    pub(crate) convert_io: bool,
+    pub(crate) tuning: Option<PathBuf>,
+    pub(crate) allow_external_links: bool,
+    /// Values of the model to return in place of its outputs.
+    pub(crate) outputs: Option<Vec<String>>,
+}
+
+/// How to go about a build. None of this can change the bundle.
+pub(crate) struct Workshop {
+    pub(crate) cache: Cache,
+    pub(crate) jobs: usize,
+    pub(crate) progress: Progress,
+    /// A folder for the text of each stage.
+    pub(crate) dump: Option<PathBuf>,
+}

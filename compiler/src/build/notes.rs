@@ -1,0 +1,20 @@
+//! What a bundle keeps for `inspect` about how it was made. Running needs none of it.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Stored as JSON. A reader passes over the keys that it does not know.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    /// By the name of the target.
+    pub(crate) programs: BTreeMap<String, ProgramNotes>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ProgramNotes {
+    /// The ONNX nodes in each launch step, in the order of the program's text.
+    pub(crate) nodes: Vec<Vec<String>>,
+    pub(crate) missed_fusions: Vec<String>,
+}

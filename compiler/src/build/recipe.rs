@@ -1,0 +1,115 @@
+//! All that decides a bundle's bytes, and the way through the cache to those bytes.
+
+use super::assemble::assemble;
+use super::{Options, Source, Workshop};
+use crate::cache::{Level, Origin};
+use crate::failure::{Explain, Result, fail};
+use crate::files::{self, StagedFile};
+use bytes::Bytes;
+use migx_finish::{Key, Search, Toolchain};
+use migx_format::{Contents, Digest, Provenance};
+use std::fs::File;
+use std::path::Path;
+
+/// The release, and the hash of its sources and locked dependencies.
+pub(crate) const COMPILER_IDENTITY: &str =
+    concat!(env!("CARGO_PKG_VERSION"), "+", env!("MIGX_COMPILER_IDENTITY"));
+
+pub(crate) struct Recipe {
+    pub(crate) source: Source,
+    pub(super) toolchains: Vec<Toolchain>,
+    /// The key is a hash of the rest, so it covers just what `inspect` shows.
+    pub(crate) provenance: Provenance,
+}
+
+/// What a build gave, and how.
+pub(crate) struct Built {
+    pub(crate) digest: Digest,
+    pub(crate) bytes: Bytes,
+    /// `None` if it was made anew.
+    pub(crate) origin: Option<Origin>,
+    /// The code objects that no cache had.
+    pub(crate) compiled: usize,
+}
+
+impl Recipe {
+    /// Reads and hashes the model, and finds the tools. It compiles nothing.
+    pub(crate) fn new(model: &Path, options: &Options, workshop: &Workshop) -> Result<Self> {
+        workshop.progress.stage(format!("reading {}", model.display()));
+        let source = Source::open(model, options, &workshop.progress)?;
+        let mut tools = vec![("migx-aot".to_owned(), COMPILER_IDENTITY.to_owned())];
+        let mut toolchains = Vec::new();
+        for choice in &source.targets {
+            for target in choice.targets(true) {
+                let toolchain = Toolchain::find(&target, &Search::default());
+                let toolchain = toolchain.explain(|| format!("cannot build for {choice}"))?;
+                tools.push((choice.to_string(), toolchain.identity().to_owned()));
+                toolchains.push(toolchain);
+            }
+        }
+        tools.dedup();
+
+        let (model, options) = (source.digest(workshop.jobs)?, source.recorded_options());
+        let list = |pairs: &[(String, String)]| Key::of(pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+        let key = Digest(Key::of([&model.0[..], &list(&options).0, &list(&tools).0]).0);
+        Ok(Self { source, toolchains, provenance: Provenance { model, key, options, tools } })
+    }
+
+    /// Replaces the file at `path` in one step, or leaves it as it was.
+    pub(crate) fn build(&self, path: &Path, workshop: &Workshop) -> Result<Built> {
+        if self.source.files().iter().any(|input| files::is_same_file(input, path)) {
+            fail!("the output {} is an input of the build; choose another with -o", path.display());
+        }
+        let folder = files::folder_of(path);
+        std::fs::create_dir_all(folder).writing(folder)?;
+        let staged = StagedFile::create(path).writing(path)?;
+        let built = self.obtain(staged.file(), path, workshop)?;
+        // Both mostly wait for the disk.
+        std::thread::scope(|scope| {
+            scope.spawn(|| self.remember(&built, workshop));
+            staged.publish().writing(path)
+        })?;
+        Ok(built)
+    }
+
+    /// Builds into an empty file that need not outlive the process.
+    pub(crate) fn build_temporary(&self, file: &File, path: &Path, workshop: &Workshop) -> Result<Bytes> {
+        let built = self.obtain(file, path, workshop)?;
+        self.remember(&built, workshop);
+        Ok(built.bytes)
+    }
+
+    fn obtain(&self, mut file: &File, path: &Path, workshop: &Workshop) -> Result<Built> {
+        if workshop.dump.is_none() {
+            workshop.progress.stage("looking in the cache");
+            let origin = workshop.cache.get(Level::Bundle, self.key(), &mut file).writing(path)?;
+            if origin.is_some() {
+                let bytes = files::map(file).reading(path)?;
+                if let Some(digest) = self.digest_if_ours(&bytes) {
+                    return Ok(Built { digest, bytes, origin, compiled: 0 });
+                }
+                workshop.progress.warn("passing over a cache entry that is not this build's bundle");
+                drop(bytes);
+                crate::cache::Sink::restart(&mut file).writing(path)?;
+            }
+        }
+        let (digest, compiled) = assemble(self, file, path, workshop)?;
+        self.source.check_unchanged()?;
+        Ok(Built { digest, bytes: files::map(file).reading(path)?, origin: None, compiled })
+    }
+
+    fn digest_if_ours(&self, bytes: &[u8]) -> Option<Digest> {
+        let contents = Contents::read(bytes).ok()?;
+        (contents.provenance(bytes).ok()? == self.provenance).then_some(contents.digest)
+    }
+
+    fn remember(&self, built: &Built, workshop: &Workshop) {
+        workshop.progress.stage("saving");
+        workshop.cache.put(Level::Bundle, self.key(), &built.bytes, built.origin);
+        workshop.cache.keep_to_bound();
+    }
+
+    fn key(&self) -> Key {
+        Key(self.provenance.key.0)
+    }
+}

@@ -1,0 +1,190 @@
+//! Everything that a build reads: the model, its weights, and the files that flags name.
+
+use super::bounds::Bounds;
+use super::shape_file::{NamedShape, ShapeFile};
+use super::{Options, SizeOptions, TargetChoice, parallel};
+use crate::failure::{Explain, Result, alternatives, fail};
+use crate::files::{self, tensor};
+use crate::graph::{Graph, Tensor};
+use crate::onnx::{self, ImportOptions, Input, Model, ReadError};
+use crate::progress::Progress;
+use crate::settings::{Precision, Settings};
+use migx_finish::Key;
+use migx_format::{Digest, Provenance};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+const PRECISIONS: [(Precision, &str); 3] =
+    [(Precision::F16, "fp16"), (Precision::BF16, "bf16"), (Precision::Tf32, "tf32")];
+
+pub(crate) struct Source {
+    pub(crate) model: Model,
+    pub(super) targets: Vec<TargetChoice>,
+    pub(crate) settings: Settings,
+    pub(super) bounds: Bounds,
+    pub(super) recorded_shapes: BTreeSet<NamedShape>,
+    import_options: ImportOptions,
+    /// Every option, as the key and the bundle hold it.
+    recorded: BTreeMap<String, String>,
+    /// The model first.
+    files: Vec<(PathBuf, Stamp)>,
+}
+
+/// A regular file's length and time of change.
+type Stamp = Option<(u64, SystemTime)>;
+
+impl Source {
+    pub(crate) fn open(path: &Path, options: &Options, progress: &Progress) -> Result<Self> {
+        // Taken apart in full, so that a new option cannot be left out of the key.
+        let Options { targets, sizes, frozen, shapes_from, precision, convert_io, tuning, allow_external_links, outputs } = options;
+        let model = open_model(path, *allow_external_links)?;
+        let mut paths = vec![path.to_owned()];
+        paths.extend(model.external_files().iter().map(|file| file.path.clone()));
+        paths.extend(shapes_from.iter().chain(tuning).cloned());
+
+        let inputs = model.inputs();
+        let bounds = Bounds::new(sizes, &inputs, progress).explain(|| path.display())?;
+        let mut recorded = bounds.recorded.clone();
+        let mut record = |name: &str, value: String| recorded.insert(name.to_owned(), value);
+
+        let targets = TargetChoice::resolve(targets, std::env::consts::ARCH);
+        record("target", targets.iter().map(TargetChoice::to_string).collect::<Vec<_>>().join(","));
+        if let Some((_, name)) = PRECISIONS.iter().find(|(known, _)| known == precision) {
+            record("precision", name.to_string());
+        }
+        if *convert_io {
+            record("convert-io", "true".into());
+        }
+        let settings = Settings { precision: *precision, convert_io: *convert_io };
+        if let Some(path) = tuning {
+            let text = super::shape_file::decode_text(&files::read(path)?).replace("\r\n", "\n");
+            record("tuning", Digest::of(text.as_bytes()).to_string());
+        }
+
+        let mut constants = BTreeMap::new();
+        for word in frozen {
+            let (name, file, value) = read_frozen(word, &model, &inputs)?;
+            if record(&format!("freeze {name}"), tensor::fingerprint(&value)).is_some() {
+                fail!("the input {name:?} is frozen twice");
+            }
+            constants.insert(name, value);
+            paths.push(file);
+        }
+
+        let mut recorded_shapes = BTreeSet::new();
+        for path in shapes_from {
+            recorded_shapes.extend(ShapeFile::read(path)?.0.into_keys());
+        }
+        if !recorded_shapes.is_empty() {
+            let hash = Digest::of(serde_json::json!(recorded_shapes).to_string().as_bytes());
+            record("shapes-from", format!("{} shapes {hash}", recorded_shapes.len()));
+        }
+        if let Some(outputs) = outputs {
+            record("outputs", serde_json::json!(outputs).to_string());
+        }
+
+        let ranges = bounds.ranges.iter().map(|(name, sizes)| (name.clone(), sizes.minimum..=sizes.maximum));
+        let import_options = ImportOptions {
+            shapes: bounds.shapes.clone(),
+            ranges: ranges.collect(),
+            frozen: constants,
+            outputs: outputs.clone(),
+        };
+        let files = paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect();
+        Ok(Self { model, targets, settings, bounds, recorded_shapes, import_options, recorded, files })
+    }
+
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        self.files.iter().map(|(path, _)| path.clone()).collect()
+    }
+
+    pub(crate) fn recorded_options(&self) -> Vec<(String, String)> {
+        self.recorded.clone().into_iter().collect()
+    }
+
+    /// The model file's SHA-256 or, if it has external weights, a hash over those of all its files.
+    pub(crate) fn digest(&self, threads: usize) -> Result<Digest> {
+        let external = self.model.external_files().iter().map(|file| &file.bytes);
+        let contents: Vec<_> = [self.model.bytes()].into_iter().chain(external).collect();
+        Ok(match &parallel::map(&contents, threads, |bytes| Ok(Digest::of(bytes)))?[..] {
+            [only] => *only,
+            several => Digest(Key::of(several.iter().map(|digest| &digest.0[..])).0),
+        })
+    }
+
+    pub(crate) fn import(&self) -> Result<Graph> {
+        onnx::import(&self.model, &self.import_options).explain(|| self.files[0].0.display())
+    }
+
+    pub(crate) fn optimize(&self, graph: Graph) -> Result<Graph> {
+        crate::passes::run(graph, &self.settings).explain(|| self.files[0].0.display())
+    }
+
+    /// Files are mapped, so one that is rewritten after it was hashed would put other weights
+    /// under this key.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        match self.files.iter().find(|(path, earlier)| stamp(path) != *earlier) {
+            Some((path, _)) => fail!("{} changed during the build; build again", path.display()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Options {
+    /// Takes the targets, sizes and precision from a bundle's record. Files are not recorded, so
+    /// they stay as given.
+    pub(crate) fn with_recorded(mut self, provenance: &Provenance) -> Result<Self> {
+        let unreadable = || "cannot read the bundle's options";
+        self.sizes = SizeOptions::from_recorded(&provenance.options).explain(unreadable)?;
+        for (name, value) in &provenance.options {
+            match name.as_str() {
+                "target" => self.targets = value.split(',').map(str::parse).collect::<std::result::Result<_, _>>().explain(unreadable)?,
+                "convert-io" => self.convert_io = true,
+                "precision" => {
+                    let known = PRECISIONS.iter().find(|(_, name)| name == value);
+                    self.precision = known.map_or(self.precision, |(precision, _)| *precision);
+                }
+                _ => {}
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn open_model(path: &Path, allow_links: bool) -> Result<Model> {
+    let bytes = files::read(path)?;
+    if files::is_bundle(&bytes) {
+        fail!("{} is a bundle already; expected an ONNX model", path.display());
+    }
+    let model = match Model::decode(bytes.clone(), path, allow_links) {
+        Err(error @ ReadError::Malformed { .. }) => match files::recognize(&bytes) {
+            Some(found) => fail!("{} is invalid as an ONNX model: {found}", path.display()),
+            None => fail!("{error}"),
+        },
+        other => other.plainly()?,
+    };
+    // A few small tensors fit inside such a file, and would be read from it without a word.
+    for file in model.external_files() {
+        if let Some(found) = files::recognize_placeholder(&file.bytes) {
+            fail!("{} is invalid as a model's weights: {found}", file.path.display());
+        }
+    }
+    Ok(model)
+}
+
+fn read_frozen(word: &std::ffi::OsStr, model: &Model, inputs: &[Input]) -> Result<(String, PathBuf, Tensor)> {
+    let (name, file) = files::name_and_file(word, |name| model.declares_input(name));
+    if !model.declares_input(&name) {
+        let others = alternatives(&name, "inputs", inputs.iter().map(|input| input.name.as_str()));
+        fail!("cannot freeze {name:?}, as the model has no such input. {others}");
+    }
+    let element = inputs.iter().find(|input| input.name == name).and_then(|input| input.element);
+    let (_, value) = tensor::read(&file, element)?;
+    Ok((name, file, value))
+}
+
+fn stamp(path: &Path) -> Stamp {
+    let metadata = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}

@@ -1,0 +1,71 @@
+//! What `--target` names.
+
+use migx_format::{CpuLevel, Target};
+use std::collections::BTreeSet;
+use std::fmt;
+
+/// One exact target, or the levels that serve most processors of an architecture.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TargetChoice {
+    /// Of this machine's architecture.
+    Cpu,
+    X86,
+    Exact(Target),
+}
+
+impl TargetChoice {
+    /// Settles what `cpu` means, for an architecture as Rust names it. The result is not empty,
+    /// and does not depend on the order of the choices.
+    pub(crate) fn resolve(choices: &[Self], architecture: &str) -> Vec<Self> {
+        let choices = if choices.is_empty() { &[Self::Cpu] } else { choices };
+        let settle = |choice: &Self| match (choice, architecture) {
+            (Self::Cpu, "aarch64") => Self::Exact(Target::Cpu(CpuLevel::Aarch64)),
+            (Self::Cpu, _) => Self::X86,
+            _ => choice.clone(),
+        };
+        choices.iter().map(settle).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        matches!(self, Self::Cpu | Self::X86 | Self::Exact(Target::Cpu(_)))
+    }
+
+    /// VNNI speeds up only integer products, so other models are spared those programs.
+    pub(crate) fn targets(&self, multiplies_integers: bool) -> Vec<Target> {
+        use CpuLevel::*;
+        match self {
+            Self::Cpu => Self::resolve(&[], std::env::consts::ARCH)[0].targets(multiplies_integers),
+            Self::Exact(target) => vec![target.clone()],
+            Self::X86 if multiplies_integers => [X86V3, X86V3Vnni, X86V4, X86V4Vnni].map(Target::Cpu).into(),
+            Self::X86 => [X86V3, X86V4].map(Target::Cpu).into(),
+        }
+    }
+}
+
+impl std::str::FromStr for TargetChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "cpu" => Ok(Self::Cpu),
+            "cpu:x86-64" => Ok(Self::X86),
+            _ => text.parse().map(Self::Exact).map_err(|error| {
+                let completed = ["cpu", "cuda", "hip"].map(|kind| format!("{kind}:{text}"));
+                match completed.iter().find(|name| name.parse::<Target>().is_ok()) {
+                    Some(name) => format!("unknown target {text:?}. Did you mean {name}?"),
+                    None => error.to_string(),
+                }
+            }),
+        }
+    }
+}
+
+impl fmt::Display for TargetChoice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => formatter.write_str("cpu"),
+            Self::X86 => formatter.write_str("cpu:x86-64"),
+            Self::Exact(target) => target.fmt(formatter),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The bytes of one entry, which are the same on disk and in a remote store: a magic number with
+//! a version, the key, the payload's length, the payload, and the payload's SHA-256.
+
+use migx_finish::Key;
+use sha2::{Digest, Sha256};
+use std::io::{self, Cursor, Read, Write};
+
+const MAGIC: &[u8; 8] = b"MIGXENT1";
+const HEADER_BYTES: usize = 48;
+const HASH_BYTES: usize = 32;
+const CHUNK_BYTES: usize = 1 << 18;
+
+/// Why an entry could not be copied.
+#[derive(Debug)]
+pub(super) enum Fault {
+    Damaged(&'static str),
+    Reading(io::Error),
+    Writing(io::Error),
+}
+
+/// The length of the entry that holds a payload of this length.
+pub(super) fn length_for(payload_length: u64) -> u64 {
+    payload_length + (HEADER_BYTES + HASH_BYTES) as u64
+}
+
+/// Wraps a payload into an entry as it is read.
+pub(super) fn seal(key: Key, payload: &[u8]) -> impl Read + '_ {
+    let header = [MAGIC.as_slice(), &key.0, &(payload.len() as u64).to_le_bytes()].concat();
+    Cursor::new(header).chain(payload).chain(Cursor::new(Sha256::digest(payload)))
+}
+
+/// Copies an entry's payload out. After a fault, what was written must be thrown away.
+pub(super) fn open(key: Key, entry: &mut dyn Read, payload: &mut dyn Write) -> Result<(), Fault> {
+    let mut header = [0; HEADER_BYTES];
+    fill(entry, &mut header)?;
+    if !header.starts_with(MAGIC) {
+        return Err(Fault::Damaged("it is not a cache entry"));
+    }
+    if header[8..40] != key.0 {
+        return Err(Fault::Damaged("it belongs to another key"));
+    }
+    let mut remaining = u64::from_le_bytes(std::array::from_fn(|i| header[40 + i]));
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; remaining.min(CHUNK_BYTES as u64) as usize];
+    while remaining > 0 {
+        let chunk = &mut buffer[..remaining.min(CHUNK_BYTES as u64) as usize];
+        fill(entry, chunk)?;
+        hash.update(&*chunk);
+        payload.write_all(chunk).map_err(Fault::Writing)?;
+        remaining -= chunk.len() as u64;
+    }
+    let mut recorded = [0; HASH_BYTES];
+    fill(entry, &mut recorded)?;
+    if recorded != <[u8; HASH_BYTES]>::from(hash.finalize()) {
+        return Err(Fault::Damaged("its contents do not match its checksum"));
+    }
+    match entry.read(&mut [0]).map_err(Fault::Reading)? {
+        0 => Ok(()),
+        _ => Err(Fault::Damaged("it is longer than it says")),
+    }
+}
+
+fn fill(entry: &mut dyn Read, buffer: &mut [u8]) -> Result<(), Fault> {
+    entry.read_exact(buffer).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Fault::Damaged("it is truncated"),
+        _ => Fault::Reading(error),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_truncation_flip_and_extension_is_damage() {
+        let key = Key::of(["key".as_bytes()]);
+        let mut entry = Vec::new();
+        seal(key, b"payload").read_to_end(&mut entry).unwrap();
+        assert_eq!(entry.len() as u64, length_for(7));
+        let mut payload = Vec::new();
+        open(key, &mut entry.as_slice(), &mut payload).unwrap();
+        assert_eq!(payload, b"payload");
+
+        let is_damaged = |key, mut bytes: &[u8]| {
+            matches!(open(key, &mut bytes, &mut io::sink()), Err(Fault::Damaged(_)))
+        };
+        for position in 0..entry.len() {
+            assert!(is_damaged(key, &entry[..position]));
+            let mut flipped = entry.clone();
+            flipped[position] ^= 1;
+            assert!(is_damaged(key, &flipped));
+        }
+        assert!(is_damaged(key, &[&entry[..], b"!"].concat()));
+        assert!(is_damaged(Key::of(["other".as_bytes()]), &entry));
+    }
+}

@@ -1,0 +1,184 @@
+//! `migx-aot build` and `migx-aot key`
+
+use super::flags::ModelFlags;
+use super::text::{byte_size, count, print, print_json, print_error};
+use crate::build::{Built, Options, Recipe, Workshop, depfile};
+use crate::cache::Origin;
+use crate::failure::{Explain, Result, fail};
+use crate::files;
+use crate::progress::Progress;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// An ONNX model, or a folder to build every .onnx file under
+    model: PathBuf,
+    /// The bundle, or the folder for the bundles [default: beside the model, ending in .migx]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write the files that were read, as rules for make and ninja
+    #[arg(long, value_name = "FILE")]
+    depfile: Option<PathBuf>,
+    /// Write the graph's text and the generated sources into this folder, even if the build fails
+    #[arg(long, value_name = "DIR")]
+    dump: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+/// Builds models one after the other, and gathers what the command reports.
+struct Batch<'a> {
+    arguments: &'a Arguments,
+    options: Options,
+    workshop: Workshop,
+    rules: String,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<()> {
+    let options = arguments.flags.options()?;
+    let workshop = arguments.flags.workshop.workshop(Progress::for_terminal())?;
+    let mut batch = Batch { arguments, options, workshop, rules: String::new() };
+    let model = &arguments.model;
+    let (report, outcome) = if model.is_dir() {
+        batch.build_folder(model)?
+    } else {
+        let beside = model.with_extension("migx");
+        let output = match &arguments.output {
+            Some(path) if names_folder(path) => path.join(beside.file_name().unwrap_or_default()),
+            other => other.clone().unwrap_or(beside),
+        };
+        batch.workshop.dump.clone_from(&arguments.dump);
+        (batch.build(model, &output)?, Ok(()))
+    };
+    if let (Some(path), Ok(())) = (&arguments.depfile, &outcome) {
+        let folder = files::folder_of(path);
+        std::fs::create_dir_all(folder).writing(folder)?;
+        files::write_whole(path, batch.rules.as_bytes()).writing(path)?;
+    }
+    if arguments.json {
+        print_json(&report)?;
+    }
+    outcome
+}
+
+fn names_folder(path: &Path) -> bool {
+    path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator)
+}
+
+impl Batch<'_> {
+    /// One bad model does not keep the others from being built.
+    fn build_folder(&mut self, root: &Path) -> Result<(Value, Result<()>)> {
+        self.options.sizes.names_are_optional = true;
+        let mut reports = Vec::new();
+        let mut failures = 0;
+        for model in models_under(root)? {
+            let relative = model.strip_prefix(root).unwrap_or(&model);
+            let output = self.arguments.output.as_deref().unwrap_or(root).join(relative);
+            self.workshop.dump = self.arguments.dump.as_ref().map(|dump| dump.join(relative));
+            reports.push(self.build(&model, &output.with_extension("migx")).unwrap_or_else(|failure| {
+                print_error(&failure);
+                failures += 1;
+                json!({"model": model.display().to_string(), "error": failure.to_string()})
+            }));
+        }
+        let total = count(reports.len(), "model", "models");
+        let outcome = if failures == 0 { Ok(()) } else { Err(format!("{failures} of {total} failed")) };
+        Ok((json!({"models": reports}), outcome.plainly()))
+    }
+
+    fn build(&mut self, model: &Path, output: &Path) -> Result<Value> {
+        let start = Instant::now();
+        let outcome = self.build_quietly(model, output);
+        self.workshop.progress.clear();
+        let (recipe, Built { digest, bytes, origin, compiled }) = outcome?;
+        if !self.arguments.json {
+            let how = match origin {
+                Some(Origin::Local) => "from the cache".into(),
+                Some(Origin::Remote) => "from the remote cache".into(),
+                None => format!("{} compiled", count(compiled, "kernel", "kernels")),
+            };
+            let (size, seconds) = (byte_size(bytes.len() as u64), start.elapsed().as_secs_f32());
+            let summary = format!("{}: {size}, {how}, {seconds:.1} s", output.display());
+            // Standard output may be where the bundle went.
+            super::text::print_note(&summary);
+        }
+        let cache = match origin {
+            Some(_) => "hit",
+            None if self.workshop.cache.is_off() => "off",
+            None => "miss",
+        };
+        Ok(json!({
+            "model": model.display().to_string(),
+            "output": output.display().to_string(),
+            "key": recipe.provenance.key.to_string(),
+            "digest": digest.to_string(),
+            "bytes": bytes.len(),
+            "cache": cache,
+            "remote": origin == Some(Origin::Remote),
+            "compiled": compiled,
+        }))
+    }
+
+    fn build_quietly(&mut self, model: &Path, output: &Path) -> Result<(Recipe, Built)> {
+        let recipe = Recipe::new(model, &self.options, &self.workshop)?;
+        if let Some(path) = &self.arguments.depfile {
+            let inputs = recipe.source.files();
+            if path == output || inputs.iter().any(|input| files::is_same_file(input, path)) {
+                fail!("the depfile {} would replace another file of the build", path.display());
+            }
+            self.rules += &depfile::rule(output, &inputs)?;
+        }
+        let built = recipe.build(output, &self.workshop)?;
+        Ok((recipe, built))
+    }
+}
+
+/// In order of name, passing over hidden files and folders, and links to folders.
+fn models_under(root: &Path) -> Result<Vec<PathBuf>> {
+    let is_visible = |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let mut models = Vec::new();
+    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_visible) {
+        let path = entry.reading(root)?.into_path();
+        if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx")) && !path.is_dir() {
+            models.push(path);
+        }
+    }
+    if models.is_empty() {
+        fail!("there is no .onnx file under {}", root.display());
+    }
+    Ok(models)
+}
+
+#[derive(clap::Args)]
+pub(super) struct KeyArguments {
+    /// An ONNX model
+    model: PathBuf,
+    /// Print one JSON object, with what the key covers
+    #[arg(long)]
+    json: bool,
+    /// Accepted, so that a build's command line can be reused; the key does not depend on it
+    #[arg(long, short, hide = true)]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+pub(super) fn key(arguments: &KeyArguments) -> Result<()> {
+    let workshop = arguments.flags.workshop.workshop(Progress::for_terminal())?;
+    let provenance = Recipe::new(&arguments.model, &arguments.flags.options()?, &workshop)?.provenance;
+    workshop.progress.clear();
+    if !arguments.json {
+        return print(&format!("{}\n", provenance.key));
+    }
+    print_json(&json!({
+        "key": provenance.key.to_string(),
+        "model": provenance.model.to_string(),
+        "options": provenance.options.into_iter().collect::<Value>(),
+        "tools": provenance.tools.into_iter().collect::<Value>(),
+    }))
+}

@@ -1,0 +1,157 @@
+//! `migx-aot doctor`: what this machine can build and run, and with which files.
+
+use super::flags::CacheFolderFlag;
+use super::text::{Page, byte_size, print_json};
+use crate::build::{COMPILER_IDENTITY, TargetChoice};
+use crate::failure::Result;
+use migx_finish::{Search, Toolchain};
+use migx_format::{CpuLevel, Target};
+use migx_loader::DriverReport;
+use serde::Serialize;
+use serde_json::json;
+use std::path::Path;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Look for the compilers of these targets [default: a CPU, an NVIDIA and an AMD one]
+    #[arg(long = "target", value_name = "TARGET")]
+    targets: Vec<TargetChoice>,
+    #[command(flatten)]
+    cache: CacheFolderFlag,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// A compiler or a driver.
+#[derive(Default, Serialize)]
+struct Finding {
+    name: String,
+    version: Option<String>,
+    /// The program or library, then the libraries loaded with it.
+    files: Vec<String>,
+    found_through: Option<String>,
+    passed_over: Vec<PassedOver>,
+    devices: Vec<Gpu>,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct PassedOver {
+    file: String,
+    reason: String,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    device: String,
+    name: String,
+    target: String,
+    memory_bytes: u64,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<()> {
+    let reports = migx_loader::gpu_drivers(&migx_loader::Options::default());
+    let targets = match &arguments.targets[..] {
+        [] => usual_targets(&reports),
+        chosen => chosen.iter().map(|choice| choice.targets(false).remove(0)).collect(),
+    };
+    let compilers: Vec<_> = targets.iter().map(compiler).collect();
+    let drivers: Vec<_> = reports.into_iter().map(driver).collect();
+    let cache = arguments.cache.open()?.map(|cache| name_of(cache.root()));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let levels: Vec<_> = migx_loader::cpu_targets().iter().map(Target::to_string).collect();
+    if arguments.json {
+        return print_json(&json!({
+            "version": COMPILER_IDENTITY,
+            "cpu": {"targets": levels, "threads": threads},
+            "cache": cache,
+            "compilers": compilers,
+            "drivers": drivers,
+        }));
+    }
+    let mut page = Page::default();
+    let cache = cache.unwrap_or_else(|| "none; set MIGX_CACHE_DIR".into());
+    page.section(&format!("migx-aot {COMPILER_IDENTITY}"), [["cache".into(), cache]]);
+    page.section("CPU", [["runs".into(), levels.join(", ")], ["threads".into(), threads.to_string()]]);
+    for (kind, findings) in [("Compiler", compilers), ("Driver", drivers)] {
+        for finding in findings {
+            page.section(&format!("{kind} for {}", finding.name), finding.rows());
+        }
+    }
+    page.print()
+}
+
+/// The machine's own GPUs, or a common chip of each vendor that it has none of.
+fn usual_targets(drivers: &[DriverReport]) -> Vec<Target> {
+    let level = if cfg!(target_arch = "aarch64") { CpuLevel::Aarch64 } else { CpuLevel::X86V3 };
+    let mut targets = vec![Target::Cpu(level)];
+    for driver in drivers {
+        targets.extend(driver.gpus.iter().map(|gpu| gpu.target.clone()));
+        if driver.gpus.is_empty() {
+            targets.push(if driver.name == "cuda" { Target::Cuda(90) } else { Target::Hip("gfx942".into()) });
+        }
+    }
+    targets.dedup();
+    targets
+}
+
+fn compiler(target: &Target) -> Finding {
+    let search = Search::default();
+    let mut finding = Finding { name: target.to_string(), ..Finding::default() };
+    match Toolchain::find(target, &search) {
+        Err(error) => finding.error = Some(error.to_string()),
+        Ok(toolchain) => {
+            finding.version = Some(toolchain.identity().into());
+            finding.files.push(name_of(toolchain.path()));
+            if let Some(library) = toolchain.library() {
+                finding.files.extend(library.companions().map(name_of));
+                finding.found_through = Some(library.origin().to_string());
+                let others = library.passed_over(&search).into_iter();
+                finding.passed_over.extend(others.map(|other| PassedOver { file: name_of(&other.path), reason: other.reason }));
+            }
+        }
+    }
+    finding
+}
+
+fn driver(report: DriverReport) -> Finding {
+    let gpus = report.gpus.into_iter().map(|gpu| Gpu {
+        device: gpu.device.to_string(),
+        name: gpu.name,
+        target: gpu.target.to_string(),
+        memory_bytes: gpu.memory_bytes,
+    });
+    let others = report.passed_over.into_iter().map(|(path, reason)| PassedOver { file: name_of(&path), reason });
+    Finding {
+        name: report.name.into(),
+        version: report.version,
+        files: report.files.iter().map(|path| name_of(path)).collect(),
+        found_through: report.origin,
+        passed_over: others.collect(),
+        devices: gpus.collect(),
+        error: report.error.map(|error| error.to_string()),
+    }
+}
+
+impl Finding {
+    fn rows(&self) -> Vec<[String; 2]> {
+        let mut rows = Vec::new();
+        let mut add = |name: &str, text: &str| rows.push([name.to_owned(), text.to_owned()]);
+        self.version.iter().for_each(|version| add("version", version));
+        self.files.iter().for_each(|file| add("file", file));
+        self.found_through.iter().for_each(|origin| add("found through", origin));
+        for PassedOver { file, reason } in &self.passed_over {
+            add("passed over", &format!("{file}: {reason}"));
+        }
+        for Gpu { device, name, target, memory_bytes } in &self.devices {
+            add(device, &format!("{name}, {}; build with --target {target}", byte_size(*memory_bytes)));
+        }
+        self.error.iter().for_each(|error| add("unavailable", error));
+        rows
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.display().to_string()
+}

@@ -1,0 +1,112 @@
+//! Inputs for runs that are given no files.
+
+use crate::build::{SizeOptions, Sizes};
+use crate::failure::{Explain, Result, alternatives, fail};
+use crate::graph::{Element, ElementType, Number, Tensor};
+use migx_format::{Dimension, Input, Signature};
+
+#[derive(Clone, Copy)]
+pub(super) enum Fill {
+    Zeros,
+    Ones,
+    /// Floats in -1..1. Other types get 0 or 1, which suits masks and most indices.
+    Random,
+}
+
+/// Completes the `given` inputs. Where `sizes` and those leave a dimension open, it is its least
+/// listed size, else 1, or the nearest that its range allows.
+pub(super) fn generate(
+    signature: &Signature,
+    given: Vec<Option<Tensor>>,
+    fills: &[Option<Fill>],
+    sizes: &SizeOptions,
+) -> Result<Vec<Tensor>> {
+    let mut symbols = requested_sizes(signature, sizes)?;
+    for (input, tensor) in signature.inputs.iter().zip(&given) {
+        for (dimension, &size) in input.shape.iter().zip(tensor.iter().flat_map(Tensor::shape)) {
+            if let Dimension::Symbol(symbol) = dimension {
+                symbols[*symbol as usize] = Some(size as u64);
+            }
+        }
+    }
+    let size = |dimension: &Dimension| match *dimension {
+        Dimension::Fixed(size) => size as usize,
+        Dimension::Symbol(symbol) => {
+            let range = &signature.symbols[symbol as usize];
+            symbols[symbol as usize].unwrap_or(range.minimum.max(1).min(range.maximum)) as usize
+        }
+    };
+    let complete = |(position, (input, tensor)): (usize, (&Input, Option<Tensor>))| match tensor {
+        Some(tensor) => Ok(tensor),
+        None => {
+            let shape = input.shape.iter().map(size).collect();
+            filled(input, shape, fills[position].unwrap_or(Fill::Random), position as u64)
+        }
+    };
+    signature.inputs.iter().zip(given).enumerate().map(complete).collect()
+}
+
+fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<u64>>> {
+    let pick = |sizes: &Sizes| sizes.fixed().or(sizes.listed.first().copied());
+    let mut symbols = vec![options.default.as_ref().and_then(pick); signature.symbols.len()];
+    let names = || signature.symbols.iter().map(|symbol| symbol.name.as_str());
+    for option in &options.dimensions {
+        let Some(symbol) = names().position(|name| name == option.name) else {
+            let others = alternatives(&option.name, "dynamic dimensions", names());
+            fail!("the bundle has no dynamic dimension {:?}. {others}", option.name);
+        };
+        symbols[symbol] = pick(&option.sizes);
+    }
+    for option in &options.shapes {
+        let name = &option.input;
+        let Some(input) = signature.inputs.iter().find(|input| input.name == *name) else {
+            let names = signature.inputs.iter().map(|input| input.name.as_str());
+            fail!("there is no input {name:?}. {}", alternatives(name, "inputs", names));
+        };
+        let axes = option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
+        for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
+            match *dimension {
+                Dimension::Symbol(symbol) => symbols[symbol as usize] = pick(sizes),
+                Dimension::Fixed(size) if sizes.fixed() == Some(size) => {}
+                Dimension::Fixed(size) => fail!("axis {axis} of {name:?} is fixed at {size}, not {sizes}"),
+            }
+        }
+    }
+    if let Some(batch) = options.batch {
+        let leading = || signature.inputs.iter().filter_map(|input| input.shape.first());
+        if leading().all(|first| matches!(first, Dimension::Fixed(size) if *size != batch)) {
+            fail!("--batch {batch}: no input has a dynamic first dimension; build again with one");
+        }
+        for first in leading() {
+            if let Dimension::Symbol(symbol) = first {
+                symbols[*symbol as usize] = Some(batch);
+            }
+        }
+    }
+    Ok(symbols)
+}
+
+fn filled(input: &Input, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Tensor> {
+    let element = input.element;
+    let mut data = Vec::new();
+    let length = shape.iter().try_fold(element.width(), |bytes, &size| bytes.checked_mul(size));
+    let Some(length) = length.filter(|&length| data.try_reserve_exact(length).is_ok()) else {
+        fail!("the input {:?} of shape {shape:?} does not fit in memory", input.name);
+    };
+    if matches!(fill, Fill::Ones) && element.is_opaque() && element.name().contains("float") {
+        fail!("cannot fill the {element} input {:?} with ones; give it a file", input.name);
+    }
+    for position in 0..(length / element.width()) as u64 {
+        let random = || xxhash_rust::xxh3::xxh3_64_with_seed(&position.to_le_bytes(), seed);
+        let value = match fill {
+            Fill::Zeros => 0.0,
+            Fill::Ones => 1.0,
+            Fill::Random if element.is_float() => (random() >> 40) as f64 / f64::from(1 << 23) - 1.0,
+            Fill::Random => (random() & 1) as f64,
+        };
+        let stored = if element.is_opaque() { ElementType::U8 } else { element };
+        let bits = Number::from_f64(stored, value).to_stored(stored);
+        data.extend_from_slice(&bits.to_le_bytes()[..element.width()]);
+    }
+    Ok(Tensor::new(element, shape, data))
+}

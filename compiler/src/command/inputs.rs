@@ -1,0 +1,207 @@
+//! The tensors that go into a run: from folders, from single files, or generated.
+
+use super::flags::{MIGRAPHX, name_and_file};
+use super::generate::{Fill, generate};
+use crate::build::SizeOptions;
+use crate::failure::{Explain, Result, alternatives, fail};
+use crate::files::{self, tensor};
+use crate::graph::{Element, ElementType, Tensor};
+use migx_format::{Input, Provenance, Signature};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Inputs")]
+pub(super) struct InputFlags {
+    /// A folder of input_I.pb or input_I.npy files; repeat it for several runs in one session
+    #[arg(long, value_name = "DIR", conflicts_with = "files")]
+    pub(super) data: Vec<PathBuf>,
+    /// One input, from a .npy or .pb file
+    #[arg(long = "input", value_name = "INPUT=FILE", value_parser = name_and_file())]
+    files: Vec<OsString>,
+    /// Fill these inputs with zeros
+    #[arg(long, num_args = 1.., value_name = "INPUT", help_heading = MIGRAPHX)]
+    fill0: Vec<String>,
+    /// Fill these inputs with ones
+    #[arg(long, num_args = 1.., value_name = "INPUT", help_heading = MIGRAPHX)]
+    fill1: Vec<String>,
+}
+
+/// What inputs must fit, and how the bundle was built.
+#[derive(Clone, Copy)]
+pub(super) struct Interface<'a> {
+    pub(super) signature: &'a Signature,
+    pub(super) provenance: &'a Provenance,
+}
+
+/// One run's inputs, in the order of the signature.
+pub(super) struct InputSet {
+    pub(super) folder: Option<PathBuf>,
+    pub(super) tensors: Vec<Tensor>,
+}
+
+impl InputSet {
+    /// Says which folder an error of a run belongs to.
+    pub(super) fn blame<T>(&self, outcome: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
+        match &self.folder {
+            Some(folder) => outcome.explain(|| folder.display()),
+            None => outcome.plainly(),
+        }
+    }
+}
+
+impl InputFlags {
+    pub(super) fn names_files(&self) -> bool {
+        !self.data.is_empty() || !self.files.is_empty()
+    }
+
+    pub(super) fn names_npy_files(&self) -> bool {
+        self.files.iter().any(|word| word.as_encoded_bytes().ends_with(b".npy"))
+    }
+
+    /// Each set is read when its turn comes, so many sets take the memory of one.
+    pub(super) fn sets<'a>(
+        &'a self,
+        interface: Interface<'a>,
+        sizes: &'a SizeOptions,
+    ) -> impl Iterator<Item = Result<InputSet>> + 'a {
+        (0..self.data.len().max(1)).map(move |number| self.set(self.data.get(number), interface, sizes))
+    }
+
+    fn set(&self, folder: Option<&PathBuf>, interface: Interface, sizes: &SizeOptions) -> Result<InputSet> {
+        let inputs = &interface.signature.inputs;
+        let mut given = Given { interface, tensors: vec![None; inputs.len()] };
+        if let Some(folder) = folder {
+            given.add_folder(folder)?;
+        }
+        for word in &self.files {
+            let (name, path) = files::name_and_file(word, |name| interface.position(name).is_ok());
+            let position = interface.position(&name)?;
+            given.add(position, &path, tensor::read(&path, Some(inputs[position].element))?.1)?;
+        }
+
+        let mut fills = vec![(!self.names_files()).then_some(Fill::Random); inputs.len()];
+        for (names, fill) in [(&self.fill0, Fill::Zeros), (&self.fill1, Fill::Ones)] {
+            for name in names {
+                let bare = name.strip_prefix('@').filter(|_| interface.position(name).is_err());
+                let position = interface.position(bare.unwrap_or(name))?;
+                (fills[position], given.tensors[position]) = (Some(fill), None);
+            }
+        }
+        let is_missing = |&position: &usize| given.tensors[position].is_none() && fills[position].is_none();
+        if let Some(position) = (0..inputs.len()).find(is_missing) {
+            let name = &inputs[position].name;
+            match folder {
+                Some(folder) => fail!(
+                    "{} has no file for the input {name:?}; expected input_I.pb or input_I.npy for \
+                     each of the {} inputs",
+                    folder.display(),
+                    inputs.len()
+                ),
+                None => fail!("the input {name:?} is missing; add --input {name}=FILE"),
+            }
+        }
+        let tensors = generate(interface.signature, given.tensors, &fills, sizes)?;
+        Ok(InputSet { folder: folder.cloned(), tensors })
+    }
+}
+
+impl Interface<'_> {
+    pub(super) fn option(&self, name: &str) -> Option<&str> {
+        let mut options = self.provenance.options.iter();
+        options.find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        let names = || self.signature.inputs.iter().map(|input| input.name.as_str());
+        match names().position(|known| known == name) {
+            Some(position) => Ok(position),
+            None if self.signature.frozen.iter().any(|frozen| frozen.name == name) => {
+                fail!("the input {name:?} was frozen by the build; leave it out, or build again")
+            }
+            None => fail!("there is no input {name:?}. {}", alternatives(name, "inputs", names())),
+        }
+    }
+
+    /// Rounds a float32 file for a bundle whose edges `--convert-io` has narrowed.
+    pub(super) fn narrow(&self, tensor: Tensor, wanted: ElementType) -> Tensor {
+        if tensor.element() == ElementType::F32 && wanted.is_half() && self.option("convert-io").is_some() {
+            Tensor::from_numbers(wanted, tensor.shape().to_vec(), tensor.numbers())
+        } else {
+            tensor
+        }
+    }
+}
+
+struct Given<'a> {
+    interface: Interface<'a>,
+    tensors: Vec<Option<Tensor>>,
+}
+
+impl Given<'_> {
+    fn add(&mut self, position: usize, path: &Path, tensor: Tensor) -> Result<()> {
+        let Input { name, element, .. } = &self.interface.signature.inputs[position];
+        let tensor = self.interface.narrow(tensor, *element);
+        if tensor.element() != *element {
+            let (path, found) = (path.display(), tensor.element());
+            fail!("{path}: the input {name:?} has type {found}, expected {element}; convert it first");
+        }
+        if self.tensors[position].replace(tensor).is_some() {
+            fail!("{}: the input {name:?} is given twice", path.display());
+        }
+        Ok(())
+    }
+
+    /// A file goes to the input that it names, else to the one at its number.
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let Signature { inputs, frozen, .. } = self.interface.signature;
+        let files = numbered_files(folder, "input_")?;
+        let mut order: Vec<&str> = inputs.iter().map(|input| input.name.as_str()).collect();
+        // A folder is numbered for the model, frozen inputs included, or else for the bundle.
+        if !files.keys().copied().eq(0..inputs.len()) {
+            let mut frozen: Vec<_> = frozen.iter().collect();
+            frozen.sort_by_key(|input| input.position);
+            for input in frozen {
+                order.insert(order.len().min(input.position as usize), &input.name);
+            }
+        }
+        for (number, path) in files {
+            let at_number = order.get(number).copied();
+            let wanted = inputs.iter().find(|input| Some(input.name.as_str()) == at_number);
+            let (label, tensor) = tensor::read(&path, wanted.map(|input| input.element))?;
+            let is_known = order.contains(&label.as_str()) || frozen.iter().any(|input| input.name == label);
+            let Some(name) = is_known.then_some(label.as_str()).or(at_number) else {
+                fail!("{} is one input too many. {}", path.display(), alternatives(&label, "inputs", order));
+            };
+            match self.interface.option(&format!("freeze {name}")) {
+                Some(value) if value == tensor::fingerprint(&tensor) => {}
+                Some(_) => fail!(
+                    "{}: the input {name:?} was frozen with another value; build again with \
+                     --freeze and this file",
+                    path.display()
+                ),
+                None => self.add(self.interface.position(name)?, &path, tensor)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A folder's `PREFIX<number>.pb` and `.npy` files. Where there are both, the `.pb` is taken.
+pub(super) fn numbered_files(folder: &Path, prefix: &str) -> Result<BTreeMap<usize, PathBuf>> {
+    let mut files = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).reading(folder)? {
+        let path = entry.reading(folder)?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let Some((number, extension)) = name.strip_prefix(prefix).and_then(|rest| rest.split_once('.')) else {
+            continue;
+        };
+        match (number.parse(), extension) {
+            (Ok(number), "pb") => drop(files.insert(number, path)),
+            (Ok(number), "npy") => drop(files.entry(number).or_insert(path)),
+            _ => {}
+        }
+    }
+    Ok(files)
+}

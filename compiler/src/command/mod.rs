@@ -1,0 +1,132 @@
+//! The `migx-aot` command. docs/commands.md is its manual.
+
+mod build;
+mod cache;
+mod doctor;
+mod flags;
+mod generate;
+mod inputs;
+mod inspect;
+mod locate;
+mod migraphx;
+mod ops;
+mod perf;
+mod run;
+mod session;
+mod text;
+mod tolerance;
+mod verify;
+
+use crate::failure::{Failure, Result};
+use clap::{CommandFactory, Parser};
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// Compiles an ONNX model into one bundle of CPU, NVIDIA and AMD code, and runs it
+#[derive(Parser)]
+#[command(name = "migx-aot", bin_name = "migx-aot", version, after_help = "Examples:
+  migx-aot build model.onnx
+  migx-aot run model.migx --input x=x.npy --output-dir out
+
+Exit status: 0 success, 1 failure, 2 wrong usage.
+Running a bundle runs its machine code: trust it as you would a shared library.")]
+enum Command {
+    /// Compile a model, or a folder of models, into bundles
+    #[command(visible_alias = "compile", after_help = "Examples:
+  migx-aot build model.onnx -o model.migx
+  migx-aot build model.onnx --target cuda:sm_90 --target hip:gfx942 --fp16
+  migx-aot build model.onnx --dim batch=1 --dim sequence=1..512:128,384
+  migx-aot build models/ -o bundles/ --remote-cache s3://bucket/prefix")]
+    Build(Box<build::Arguments>),
+    /// Run a bundle on input files
+    #[command(after_help = "Examples:
+  migx-aot run model.migx --input x=x.npy --output-dir out
+  migx-aot run model.migx --data set_0 --data set_1 --record-shapes shapes.json")]
+    Run(Box<run::Arguments>),
+    /// Check a bundle's hashes, and its outputs against files or the reference interpreter
+    #[command(after_help = "Examples:
+  migx-aot verify model.migx --data test_data_set_0
+  migx-aot verify model.onnx --device cuda --fp16 --locate")]
+    Verify(Box<verify::Arguments>),
+    /// Time a bundle, and each of its kernels
+    #[command(after_help = "Examples:
+  migx-aot perf model.migx --dim batch=8 --dim sequence=128
+  migx-aot perf model.migx --data test_data_set_0 --trace trace.json")]
+    Perf(Box<perf::Arguments>),
+    /// Show what a bundle holds, or why two differ, without running any of it
+    #[command(after_help = "Examples:
+  migx-aot inspect model.migx --launches
+  migx-aot inspect model.migx --graph | dot -Tsvg > model.svg
+  migx-aot inspect --diff old.migx new.migx")]
+    Inspect(inspect::Arguments),
+    /// Print the cache key of a build, without compiling
+    #[command(after_help = "Example:
+  migx-aot key model.onnx --target cuda:sm_90 --fp16")]
+    Key(Box<build::KeyArguments>),
+    /// List, check or trim the local cache
+    #[command(after_help = "Example:
+  migx-aot cache gc --max-size 2G")]
+    Cache(cache::Arguments),
+    /// Show the compilers, drivers and devices that this machine has
+    Doctor(doctor::Arguments),
+    /// List the supported ONNX operators
+    Ops(ops::Arguments),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Example:
+  source <(migx-aot completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Run a model in the reference interpreter
+    #[command(hide = true)]
+    Interpret(Box<run::InterpretArguments>),
+}
+
+/// Runs the command with the arguments of the process.
+pub fn main() -> ExitCode {
+    let words = migraphx::rescue_file_from_lists(std::env::args_os().collect());
+    crate::on_deep_stack(|| match execute(&Command::parse_from(&words)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            text::print_error(&failure);
+            ExitCode::from(failure.exit_status())
+        }
+    })
+}
+
+fn execute(command: &Command) -> Result<()> {
+    match command {
+        Command::Build(arguments) => build::execute(arguments),
+        Command::Run(arguments) => run::execute(arguments),
+        Command::Verify(arguments) => verify::execute(arguments),
+        Command::Perf(arguments) => perf::execute(arguments),
+        Command::Inspect(arguments) => inspect::execute(arguments),
+        Command::Key(arguments) => build::key(arguments),
+        Command::Cache(arguments) => cache::execute(arguments),
+        Command::Doctor(arguments) => doctor::execute(arguments),
+        Command::Ops(arguments) => ops::execute(arguments),
+        Command::Interpret(arguments) => run::interpret(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Command::command(), "migx-aot", &mut script);
+            text::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+/// Reads the flags of `build` that a build script may give.
+pub(crate) fn parse_model_flags(words: &[OsString]) -> Result<flags::ModelFlags> {
+    #[derive(Parser)]
+    #[command(name = "migx_aot::build", no_binary_name = true, disable_help_flag = true)]
+    struct Flags {
+        #[command(flatten)]
+        model: flags::ModelFlags,
+    }
+    Flags::try_parse_from(words).map(|flags| flags.model).map_err(Failure::usage)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,217 @@
+//! From the file that `run`, `perf` and `verify` are given to a ready session.
+
+use super::flags::{BuildFlags, ModelFlags};
+use super::inputs::Interface;
+use super::inspect::Inspected;
+use crate::build::{Options, Recipe, SizeOptions, TargetChoice};
+use crate::cache::Level;
+use crate::failure::{Explain, Failure, Result, fail};
+use crate::files;
+use crate::graph::Tensor;
+use crate::progress::{Progress, print_warning};
+use bytes::Bytes;
+use migx_format::Digest;
+use migx_loader::{Bundle, Context, Device, Finish, Session, TensorView};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+pub(super) struct SessionFlags {
+    /// A bundle, or an ONNX model to build first
+    pub(super) file: PathBuf,
+    /// cpu, cuda[:N] or hip[:N] [default: the best that the bundle and the machine share]
+    #[arg(long, conflicts_with_all = ["cpu", "gpu"])]
+    device: Option<Device>,
+    /// When to compile dynamic kernels for the sizes met: lazy (in the background), eager
+    /// (before the run) or never
+    #[arg(long, value_name = "MODE", default_value = "lazy")]
+    pub(super) finish: Finish,
+    /// CPU threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Replay runs as GPU graphs [default: true on CUDA, false on HIP]
+    #[arg(long, value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    graphs: Option<bool>,
+    /// Check the weights against their hash too
+    #[arg(long)]
+    verify_weights: bool,
+    /// Refuse any bundle but the one whose digest `build --json` printed
+    #[arg(long, value_name = "HEX")]
+    expect_digest: Option<Digest>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) model: ModelFlags,
+}
+
+/// A bundle on disk, which is temporary if it was built for this command.
+pub(super) struct BundleFile {
+    pub(super) inspected: Inspected,
+    /// How it was built, if that was just now.
+    pub(super) built_with: Option<Options>,
+    /// What the flags say of the sizes of generated inputs.
+    pub(super) sizes: SizeOptions,
+    path: PathBuf,
+    _temporary: Option<tempfile::TempPath>,
+}
+
+impl BundleFile {
+    pub(super) fn interface(&self) -> Interface<'_> {
+        Interface { signature: &self.inspected.entry().signature, provenance: &self.inspected.provenance }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Run,
+    RecordShapes,
+    Verify,
+    /// A part of the model that `verify --locate` has built.
+    Probe,
+}
+
+pub(super) struct Loaded {
+    pub(super) context: Context,
+    pub(super) session: Session,
+    /// From opening the file to a ready context, less the driver's own start-up.
+    pub(super) load_time: Duration,
+}
+
+impl SessionFlags {
+    /// Opens the file, or builds it. `with_reference` allows the flags that describe the model
+    /// behind a bundle.
+    pub(super) fn bundle_file(&self, with_reference: bool) -> Result<BundleFile> {
+        let bytes = files::read(&self.file)?;
+        if !files::is_bundle(&bytes) && self.file.extension().is_none_or(|ending| ending != "migx") {
+            return self.build(&self.file, self.build_options()?);
+        }
+        let mut allowed = BuildFlags::default();
+        if with_reference {
+            allowed.frozen.clone_from(&self.model.build.frozen);
+            allowed.allow_external_links = self.model.build.allow_external_links;
+        }
+        if self.model.build != allowed {
+            let file = self.file.display();
+            return Err(Failure::usage(format!(
+                "{file} is already built, so flags such as --target and --fp16 cannot change it; \
+                 give them to `build`, or name the ONNX model"
+            )));
+        }
+        let inspected = Inspected::new(&self.file, bytes)?;
+        let sizes = self.model.sizes.options()?;
+        Ok(BundleFile { inspected, built_with: None, sizes, path: self.file.clone(), _temporary: None })
+    }
+
+    /// With no target, a model is built for the device that it is about to run on.
+    fn build_options(&self) -> Result<Options> {
+        let mut options = self.model.build.options(&self.model.sizes)?;
+        if options.targets.is_empty() {
+            let best_cpu = || migx_loader::cpu_targets().pop();
+            let target = self.gpu()?.map(|(_, target)| target).or_else(best_cpu);
+            options.targets.extend(target.map(TargetChoice::Exact));
+        }
+        Ok(options)
+    }
+
+    /// The GPU that the flags ask for, if they do.
+    fn gpu(&self) -> Result<Option<(Device, migx_format::Target)>> {
+        if !self.model.gpu && matches!(self.device, None | Some(Device::Cpu)) {
+            return Ok(None);
+        }
+        let drivers = migx_loader::gpu_drivers(&migx_loader::Options::default());
+        let mut gpus = drivers.iter().flat_map(|driver| &driver.gpus);
+        if let Some(gpu) = gpus.find(|gpu| self.device.is_none_or(|device| device == gpu.device)) {
+            return Ok(Some((gpu.device, gpu.target.clone())));
+        }
+        let wanted = self.device.map(|device| device.to_string());
+        let asked = drivers.iter().filter(|driver| wanted.as_ref().is_none_or(|name| name.starts_with(driver.name)));
+        let reasons = asked.map(|driver| match &driver.error {
+            Some(error) => error.to_string(),
+            None => format!("{} has {} devices", driver.name, driver.gpus.len()),
+        });
+        let reasons = reasons.collect::<Vec<_>>().join("\n  ");
+        fail!("found no {}:\n  {reasons}", wanted.as_deref().unwrap_or("GPU"))
+    }
+
+    pub(super) fn build(&self, model: &Path, options: Options) -> Result<BundleFile> {
+        let workshop = self.model.workshop.workshop(Progress::for_terminal())?;
+        let (file, path) = tempfile::NamedTempFile::with_prefix("migx-").writing(&std::env::temp_dir())?.into_parts();
+        let recipe = Recipe::new(model, &options, &workshop)?;
+        let bytes = recipe.build_temporary(&file, &path, &workshop)?;
+        workshop.progress.clear();
+        let inspected = Inspected::new(&path, bytes)?;
+        let sizes = options.sizes.left_open_in(&inspected.entry().signature);
+        Ok(BundleFile { inspected, built_with: Some(options), sizes, path: path.to_path_buf(), _temporary: Some(path) })
+    }
+
+    /// Opens the bundle in the loader, with the checks that the flags and the purpose ask for.
+    pub(super) fn open_bundle(&self, file: &BundleFile, purpose: Purpose) -> Result<Bundle> {
+        // A pipe has been read to its end already.
+        let bundle = if file.path.is_file() { Bundle::open(&file.path) } else { Bundle::from_bytes(file.inspected.bytes()) };
+        let bundle = bundle.plainly()?;
+        if bundle.digest() != file.inspected.digest().to_string() {
+            fail!("{} was replaced while it was being opened; try again", self.file.display());
+        }
+        let checked = match (self.expect_digest, purpose) {
+            (_, Purpose::Probe) => Ok(()),
+            (Some(digest), _) => bundle.expect_digest(&digest.to_string()),
+            _ if self.verify_weights || purpose == Purpose::Verify => bundle.verify(),
+            _ => Ok(()),
+        };
+        checked.explain(|| self.file.display()).map(|()| bundle)
+    }
+
+    pub(super) fn load(&self, file: &BundleFile, purpose: Purpose) -> Result<Loaded> {
+        let mut options = migx_loader::Options::default();
+        options.device = match (self.model.cpu, self.model.gpu) {
+            (true, _) => Some(Device::Cpu),
+            (_, true) => self.gpu()?.map(|(device, _)| device),
+            _ => self.device,
+        };
+        options.threads = self.threads.map(NonZeroUsize::get);
+        options.finish = self.finish;
+        options.graphs = self.graphs;
+        options.record_shapes = purpose == Purpose::RecordShapes;
+        options.allow_compiler_process = true;
+        options.on_warning = Some(Arc::new(print_warning));
+        let cache = self.model.workshop.local_cache()?;
+        options.cache_dir = cache.map(|cache| cache.store(Level::Finished).folder().into());
+
+        let start = Instant::now();
+        let bundle = self.open_bundle(file, purpose)?;
+        // SAFETY: running the bundle that the user names is what the command is for, and its help
+        // says that this needs trust.
+        let session = unsafe { Session::new(&bundle, &options) }.plainly()?;
+        let context = session.context().plainly()?;
+        let load_time = start.elapsed().saturating_sub(session.driver_startup());
+        Ok(Loaded { context, session, load_time })
+    }
+}
+
+/// Tensors as the loader takes them: types under 8 bits are packed.
+pub(super) struct Packed<'a>(Vec<(&'a Tensor, Bytes)>);
+
+impl<'a> Packed<'a> {
+    pub(super) fn new(tensors: &'a [Tensor]) -> Self {
+        Self(tensors.iter().map(|tensor| (tensor, crate::onnx::pack(tensor))).collect())
+    }
+
+    pub(super) fn views(&self) -> Vec<TensorView<'_>> {
+        let tensors = self.0.iter();
+        tensors.map(|(tensor, bytes)| TensorView::from_bytes(tensor.element(), tensor.shape(), bytes)).collect()
+    }
+}
+
+pub(super) fn unpack(outputs: &[migx_loader::Tensor]) -> Result<Vec<Tensor>> {
+    let unpack = |output: &migx_loader::Tensor| {
+        Ok(crate::onnx::unpack(output.element(), output.shape().to_vec(), output.to_bytes().plainly()?.into()))
+    };
+    outputs.iter().map(unpack).collect()
+}
+
+pub(super) fn milliseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,119 @@
+//! When two tensors count as equal.
+
+use crate::files::tensor::type_and_shape;
+use crate::graph::{Element, ElementType, Tensor};
+
+/// Values this large are masks, and say nothing about the scale of the rest.
+const MASK_MAGNITUDE: f64 = 1e30;
+
+#[derive(clap::Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Tolerance")]
+pub(super) struct Tolerance {
+    /// The absolute error allowed in each element [default: the largest expected value times
+    /// 1e-4; times 1e-2 in float16 and TensorFloat-32, and 5e-2 in bfloat16]
+    #[arg(long, value_name = "ERROR", value_parser = amount)]
+    atol: Option<f64>,
+    /// The relative error allowed in each element, on top of --atol [default: 1e-3]
+    #[arg(long, value_name = "ERROR", value_parser = amount)]
+    rtol: Option<f64>,
+    /// The root-mean-square error allowed, over the largest expected value. Given alone, it
+    /// replaces the other two
+    #[arg(long, value_name = "ERROR", value_parser = amount)]
+    rms_tol: Option<f64>,
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value| *value >= 0.0).ok_or("expected a number such as 1e-3")
+}
+
+/// How one output compares.
+#[derive(Default, serde::Serialize)]
+pub(super) struct Comparison {
+    /// `None` if it is close enough.
+    pub(super) mismatch: Option<String>,
+    pub(super) max_error: f64,
+    pub(super) rms_error: f64,
+}
+
+impl Tolerance {
+    /// `narrowest` is the least precise type that the bundle computes in.
+    pub(super) fn compare(&self, found: &Tensor, expected: &Tensor, narrowest: ElementType) -> Comparison {
+        if (found.element(), found.shape()) != (expected.element(), expected.shape()) {
+            let mismatch = format!("found {}, expected {}", type_and_shape(found), type_and_shape(expected));
+            return Comparison { mismatch: Some(mismatch), ..Comparison::default() };
+        }
+        let values = |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
+ let (got, wanted) = (values(found), values(expected));
+        let ordinary = wanted.iter().map(|value| value.abs()).filter(|&size| size < MASK_MAGNITUDE);
+        let scale = ordinary.fold(0.0, f64::max);
+        let errors: Vec<f64> = got.iter().zip(&wanted).map(|(&got, &wanted)| error(got, wanted)).collect();
+        let mean_square = errors.iter().map(|error| error * error).sum::<f64>() / errors.len().max(1) as f64;
+        let rms_error = mean_square.sqrt() / if scale > 0.0 { scale } else { 1.0 };
+
+        let is_float = expected.element().is_float();
+        let absolute = self.atol.unwrap_or(scale * noise_of(narrowest).max(noise_of(expected.element())));
+        let only_rms = self.rms_tol.is_some() && self.atol.is_none() && self.rtol.is_none();
+        let is_wrong = |&position: &usize| match errors[position] {
+            // A float64 cannot tell large integers apart.
+            _ if !is_float => found.get(position) != expected.get(position),
+            error if error.is_infinite() => true,
+            error => !only_rms && error > absolute + self.rtol.unwrap_or(1e-3) * wanted[position].abs(),
+        };
+        let wrong: Vec<usize> = (0..errors.len()).filter(is_wrong).collect();
+        let worst = wrong.iter().rev().max_by(|&&a, &&b| errors[a].total_cmp(&errors[b]));
+        let mismatch = match (worst, self.rms_tol) {
+            (Some(&worst), _) => Some(format!(
+                "{} of {} elements differ; the worst is at {:?}: found {}, expected {}",
+                wrong.len(),
+                errors.len(),
+                index_of(worst, expected.shape()),
+                shortest(got[worst]),
+                shortest(wanted[worst]),
+            )),
+            (None, Some(limit)) if rms_error > limit => {
+                Some(format!("the root-mean-square error is {rms_error:.2e}, over {limit:e}"))
+            }
+            _ => None,
+        };
+        Comparison { mismatch, max_error: errors.into_iter().fold(0.0, f64::max), rms_error }
+    }
+}
+
+/// Infinite where only one side is a number.
+fn error(got: f64, wanted: f64) -> f64 {
+    if got == wanted || (got.is_nan() && wanted.is_nan()) {
+        0.0
+    } else if got.is_finite() && wanted.is_finite() {
+        (got - wanted).abs()
+    } else {
+        f64::INFINITY
+    }
+}
+
+/// The error that a deep model gathers in this type, as a share of its largest output.
+fn noise_of(element: ElementType) -> f64 {
+    match element {
+        ElementType::F16 => 1e-2,
+        ElementType::BF16 => 5e-2,
+        _ => 1e-4,
+    }
+}
+
+/// A value that came from a float32 is shown with a float32's digits.
+pub(super) fn shortest(value: f64) -> String {
+    if value.fract() == 0.0 && value.abs() < 1e19 {
+        format!("{value}")
+    } else if f64::from(value as f32) == value {
+        format!("{:?}", value as f32)
+    } else {
+        format!("{value:?}")
+    }
+}
+
+fn index_of(mut position: usize, shape: &[usize]) -> Vec<usize> {
+    let mut index = vec![0; shape.len()];
+    for (axis, &size) in shape.iter().enumerate().rev() {
+        (index[axis], position) = (position % size, position / size);
+    }
+    index
+}

@@ -1,0 +1,209 @@
+//! `migx-aot verify`
+
+use super::inputs::{InputFlags, InputSet, Interface, numbered_files};
+use super::locate::Search;
+use super::session::{BundleFile, Loaded, Packed, Purpose, SessionFlags, unpack};
+use super::text::{Page, count, print_json};
+use super::tolerance::{Comparison, Tolerance};
+use crate::build::{Options, Source};
+use crate::failure::{Result, fail};
+use crate::files::tensor;
+use crate::graph::{Element, ElementType, Graph, Tensor};
+use crate::progress::Progress;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The ONNX model behind a bundle, for the interpreter [default: the one beside it]
+    #[arg(long = "model", value_name = "FILE")]
+    reference: Option<PathBuf>,
+    /// After a mismatch, find the first node that goes wrong, by building parts of the model
+    #[arg(long, short = 'i', aliases = ["per-instruction", "reduce", "bisect"], short_alias = 'r')]
+    locate: bool,
+    #[command(flatten)]
+    pub(super) session: SessionFlags,
+    #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
+    pub(super) tolerance: Tolerance,
+}
+
+/// The model behind a bundle.
+pub(super) struct Reference {
+    pub(super) path: PathBuf,
+    /// The bundle's own options.
+    pub(super) options: Options,
+}
+
+impl Reference {
+    /// The graph as imported, before any pass, and in the model's own precision.
+    pub(super) fn graph(&self, outputs: Option<Vec<String>>) -> Result<Graph> {
+        let options = Options { outputs, ..self.options.clone() };
+        Source::open(&self.path, &options, &Progress::for_terminal())?.import()
+    }
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<()> {
+    let flags = &arguments.session;
+    let file = flags.bundle_file(true)?;
+    let interface = file.interface();
+    let names: Vec<&str> = interface.signature.outputs.iter().map(|output| output.name.as_str()).collect();
+    if file.built_with.is_none() && arguments.inputs == InputFlags::default() && arguments.model_path().is_none() {
+        return report_only_hashes(flags, &file);
+    }
+
+    let mut loaded = flags.load(&file, Purpose::Verify)?;
+    let mut graph = None;
+    let (mut page, mut reports, mut mismatches, mut first_wrong) = (Page::default(), Vec::new(), Vec::new(), None);
+    for set in arguments.inputs.sets(interface, &file.sizes) {
+        let set = set?;
+        let found = run(&mut loaded, &set)?;
+        let mut expected = expected_files(&set, interface)?;
+        let against = if expected.is_some() { "files" } else { "the interpreter" };
+        if expected.is_none() {
+            if graph.is_none() {
+                graph = Some(arguments.reference(&file)?.graph(None)?);
+            }
+            expected = graph.as_ref().map(|graph| interpret_set(graph, &set)).transpose()?;
+        }
+        let comparisons = compare(&arguments.tolerance, interface, &found, &expected.unwrap_or_default());
+        let place = set.folder.as_ref().map(|folder| folder.display().to_string());
+        let title = place.clone().unwrap_or_else(|| "The inputs".into());
+        let rows = names.iter().zip(&comparisons);
+        page.section(&format!("{title}, against {against}"), rows.clone().map(|(name, result)| row(name, result)));
+        let wrong = rows.clone().filter_map(|(name, result)| Some(format!("{title}: {name:?}: {}", result.mismatch.as_ref()?)));
+        mismatches.extend(wrong);
+        let outputs = rows.map(|(name, result)| {
+            json!({"name": name, "mismatch": result.mismatch, "max_error": result.max_error, "rms_error": result.rms_error})
+        });
+        reports.push(json!({"data": place, "against": against, "outputs": outputs.collect::<Value>()}));
+        if !mismatches.is_empty() && first_wrong.is_none() {
+            first_wrong = Some(set);
+        }
+    }
+
+    let search = |set: InputSet| Search { arguments, reference: arguments.reference(&file)?, set }.first_wrong_node();
+    let finding = first_wrong.filter(|_| arguments.locate).map(search).transpose();
+    if flags.json {
+        let node = finding.as_ref().ok().and_then(|finding| finding.as_ref()?.as_ref());
+        print_json(&json!({"ok": mismatches.is_empty(), "runs": reports, "first_wrong_node": node}))?;
+    } else {
+        page.print()?;
+    }
+    if mismatches.is_empty() {
+        return Ok(());
+    }
+    let ending = match finding {
+        Ok(None) => "--locate finds the first node that goes wrong".into(),
+        Ok(Some(Some(node))) => node.to_string(),
+        Ok(Some(None)) => "the interpreter agrees with a new build, so no node can be blamed".into(),
+        Err(failure) => format!("cannot find the first wrong node: {failure}"),
+    };
+    fail!("{}:\n  {}\n{ending}", count(mismatches.len(), "output differs", "outputs differ"), mismatches.join("\n  "))
+}
+
+fn report_only_hashes(flags: &SessionFlags, file: &BundleFile) -> Result<()> {
+    flags.open_bundle(file, Purpose::Verify)?;
+    if flags.json {
+        return print_json(&json!({"ok": true, "runs": [], "first_wrong_node": null}));
+    }
+    let mut page = Page::default();
+    page.line("Every byte matches its hash. Nothing was run: add --data DIR or --model FILE for that.");
+    page.print()
+}
+
+impl Arguments {
+    fn model_path(&self) -> Option<PathBuf> {
+        let beside = || Some(self.session.file.with_extension("onnx")).filter(|path| path.is_file());
+        self.reference.clone().or_else(beside)
+    }
+
+    fn reference(&self, file: &BundleFile) -> Result<Reference> {
+        if let Some(options) = &file.built_with {
+            return Ok(Reference { path: self.session.file.clone(), options: options.clone() });
+        }
+        let Some(path) = self.model_path() else {
+            fail!("there is nothing to compare with; put output_I.pb files in the --data folder, or add --model FILE.onnx");
+        };
+        let given = self.session.model.build.options(&Default::default())?;
+        let options = given.with_recorded(&file.inspected.provenance)?;
+        let source = Source::open(&path, &options, &Progress::for_terminal())?;
+        if source.digest(1)? != file.inspected.provenance.model {
+            fail!("the bundle was not built from {}; name its model with --model", path.display());
+        }
+        let recorded = source.recorded_options();
+        for option in file.inspected.provenance.options.iter().filter(|option| !recorded.contains(option)) {
+            if let Some(name) = option.0.strip_prefix("freeze ") {
+                fail!("the interpreter needs the --freeze {name}=FILE that the build had");
+            }
+        }
+        Ok(Reference { path, options })
+    }
+}
+
+pub(super) fn run(loaded: &mut Loaded, set: &InputSet) -> Result<Vec<Tensor>> {
+    unpack(&set.blame(loaded.context.run(&Packed::new(&set.tensors).views()))?)
+}
+
+pub(super) fn interpret_set(graph: &Graph, set: &InputSet) -> Result<Vec<Tensor>> {
+    let progress = Progress::for_terminal();
+    progress.stage("interpreting");
+    let inputs = set.tensors.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
+    set.blame(super::run::interpret_tensors(graph, &inputs.collect::<Vec<_>>()))
+}
+
+/// Undoes `--convert-io`.
+fn widen(tensor: &Tensor, wanted: ElementType) -> Tensor {
+    if tensor.element().is_half() && wanted == ElementType::F32 {
+        Tensor::from_numbers(wanted, tensor.shape().to_vec(), tensor.numbers())
+    } else {
+        tensor.clone()
+    }
+}
+
+pub(super) fn compare(tolerance: &Tolerance, interface: Interface, found: &[Tensor], expected: &[Tensor]) -> Vec<Comparison> {
+    let narrowest = match interface.option("precision") {
+        Some("fp16" | "tf32") => ElementType::F16,
+        Some("bf16") => ElementType::BF16,
+        _ => ElementType::F32,
+    };
+    let compare = |(found, expected): (&Tensor, &Tensor)| {
+        let wanted = if interface.option("convert-io").is_some() { expected.element() } else { found.element() };
+        tolerance.compare(&widen(found, wanted), expected, narrowest)
+    };
+    found.iter().zip(expected).map(compare).collect()
+}
+
+/// A folder's outputs in the bundle's order, or `None` if it has none.
+fn expected_files(set: &InputSet, interface: Interface) -> Result<Option<Vec<Tensor>>> {
+    let Some(folder): Option<&Path> = set.folder.as_deref() else { return Ok(None) };
+    let outputs = &interface.signature.outputs;
+    let files = numbered_files(folder, "output_")?;
+    if files.is_empty() {
+        return Ok(None);
+    }
+    let mut expected = vec![None; outputs.len()];
+    for (&number, path) in &files {
+        let (name, tensor) = tensor::read(path, outputs.get(number).map(|output| output.element))?;
+        // Two outputs may have one name.
+        let named = (0..outputs.len()).find(|&position| outputs[position].name == name && expected[position].is_none());
+        if let Some(slot) = expected.get_mut(named.unwrap_or(number)) {
+            *slot = Some(tensor);
+        }
+    }
+    match expected.into_iter().collect::<Option<Vec<_>>>() {
+        Some(all) if files.len() == outputs.len() => Ok(Some(all)),
+        _ => {
+            let found = count(files.len(), "output file", "output files");
+            fail!("{} has {found}; expected one for each of the {} outputs", folder.display(), outputs.len())
+        }
+    }
+}
+
+fn row(name: &str, comparison: &Comparison) -> [String; 3] {
+    let Comparison { mismatch, max_error, rms_error } = comparison;
+    let errors = || format!("largest error {max_error:.2e}, relative RMS error {rms_error:.2e}");
+    let verdict = if mismatch.is_some() { "DIFFERS" } else { "ok" };
+    [name.into(), verdict.into(), mismatch.clone().unwrap_or_else(errors)]
+}

@@ -1,0 +1,87 @@
+//! Reading the files that users name, and writing ours safely.
+
+mod accident;
+pub(crate) mod npy;
+pub(crate) mod staged;
+pub(crate) mod tensor;
+
+pub(crate) use accident::{recognize, recognize_placeholder};
+pub(crate) use staged::{StagedFile, folder_of, write_whole};
+
+use crate::failure::{Explain, Result};
+use bytes::Bytes;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+/// A pipe is read into memory, and a device such as /dev/zero never ends.
+const MOST_PIPED_BYTES: u64 = 2 << 30;
+
+/// Maps a file, or reads a pipe.
+pub(crate) fn read(path: &Path) -> Result<Bytes> {
+    let read = || {
+        let file = File::open(path)?;
+        if file.metadata()?.is_file() {
+            return map(&file);
+        }
+        let mut bytes = Vec::new();
+        if file.take(MOST_PIPED_BYTES).read_to_end(&mut bytes)? as u64 == MOST_PIPED_BYTES {
+            return Err(io::Error::other("it is a stream of 2 GiB or more; save it to a file"));
+        }
+        Ok(bytes.into())
+    };
+    read().reading(path)
+}
+
+pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: as for any tool that maps its inputs, nothing may rewrite the file in place while
+    // it is read. This program replaces files by rename only.
+    unsafe { memmap2::Mmap::map(file) }.map(Bytes::from_owner)
+}
+
+/// Why some bytes are not the `expected` kind of file: what they are instead, if that is plain to
+/// see, and otherwise the reader's own `error`.
+pub(crate) fn explain_unreadable(bytes: &[u8], expected: &str, error: impl ToString) -> String {
+    match recognize(bytes) {
+        Some(found) => format!("invalid file, not {expected}: {found}"),
+        None => error.to_string(),
+    }
+}
+
+/// Whether the bytes start as a bundle does.
+pub(crate) fn is_bundle(bytes: &[u8]) -> bool {
+    let start = migx_format::Contents::read(&bytes[..bytes.len().min(16)]);
+    !bytes.is_empty() && !matches!(start, Err(migx_format::Error::NotABundle { .. }))
+}
+
+/// Splits `NAME=FILE`. Both may hold an `=`, so the split that gives a known name is preferred.
+pub(crate) fn name_and_file(word: &OsStr, is_known: impl Fn(&str) -> bool) -> (String, PathBuf) {
+    let bytes = word.as_encoded_bytes();
+    let name = |end: usize| String::from_utf8_lossy(&bytes[..end]).into_owned();
+    let signs = || (0..bytes.len()).filter(|&position| bytes[position] == b'=');
+    let Some(sign) = signs().rfind(|&end| is_known(&name(end))).or(signs().next()) else {
+        return (name(bytes.len()), PathBuf::new());
+    };
+    // SAFETY: the bytes come from an `OsStr`, and are cut right after an ASCII character.
+    let file = unsafe { OsStr::from_encoded_bytes_unchecked(&bytes[sign + 1..]) };
+    (name(sign), file.into())
+}
+
+/// Whether two paths lead to one existing file.
+pub(crate) fn is_same_file(first: &Path, second: &Path) -> bool {
+    matches!((first.canonicalize(), second.canonicalize()), (Ok(first), Ok(second)) if first == second)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::name_and_file;
+
+    #[test]
+    fn names_and_files_may_hold_equals_signs() {
+        let split = |known: &str| name_and_file("a=b=c.npy".as_ref(), |name| name == known);
+        assert_eq!(split("a"), ("a".into(), "b=c.npy".into()));
+        assert_eq!(split("a=b"), ("a=b".into(), "c.npy".into()));
+        assert_eq!(split("other"), ("a".into(), "b=c.npy".into()));
+    }
+}
