@@ -5,7 +5,7 @@ use super::layout::{extensions, file_stem, folder_name};
 use super::notes::{Notes, ProgramNotes};
 use super::{Recipe, Workshop, listed};
 use crate::failure::{Explain, Result};
-use crate::graph::{Graph, Operation, ElementType, Node};
+use crate::graph::{ElementType, Graph, Node, Operation};
 use crate::schedule::{self, LowerError, Lowered};
 use migx_finish::{Code, Toolchain};
 use migx_format::{Digest, Entry, Kernel, ListedCode, Program, Writer};
@@ -25,7 +25,12 @@ struct Draft<'a> {
 }
 
 /// Writes the bundle into an empty file. Returns its digest, and how many kernels were compiled.
-pub(super) fn assemble(recipe: &Recipe, file: &File, path: &Path, workshop: &Workshop) -> Result<(Digest, usize)> {
+pub(super) fn assemble(
+    recipe: &Recipe,
+    file: &File,
+    path: &Path,
+    workshop: &Workshop,
+) -> Result<(Digest, usize)> {
     let (source, progress) = (&recipe.source, &workshop.progress);
     progress.stage("importing");
     let graph = source.import()?;
@@ -52,7 +57,8 @@ pub(super) fn assemble(recipe: &Recipe, file: &File, path: &Path, workshop: &Wor
     let codes = compiler.compile_all(&drafts.iter().flat_map(Draft::pieces).collect::<Vec<_>>())?;
     progress.stage("writing");
     let (mut codes, mut notes) = (codes.into_iter(), Notes::default());
-    let programs = drafts.into_iter().map(|draft| draft.complete(&mut codes, &mut writer, &mut notes));
+    let programs =
+        drafts.into_iter().map(|draft| draft.complete(&mut codes, &mut writer, &mut notes));
     let entry = Entry { name: "main".into(), signature, programs: programs.collect() };
     writer.set_notes(serde_json::json!(notes).to_string());
     let (_, digest) = writer.finish(&[entry], &recipe.provenance).writing(path)?;
@@ -61,8 +67,11 @@ pub(super) fn assemble(recipe: &Recipe, file: &File, path: &Path, workshop: &Wor
 
 fn toolchains_for<'a>(recipe: &'a Recipe, graph: &Graph) -> impl Iterator<Item = &'a Toolchain> {
     let integers = multiplies_integers(&graph.nodes);
-    let targets: BTreeSet<_> = recipe.source.targets.iter().flat_map(|choice| choice.targets(integers)).collect();
-    targets.into_iter().filter_map(|target| recipe.toolchains.iter().find(|tool| *tool.target() == target))
+    let targets: BTreeSet<_> =
+        recipe.source.targets.iter().flat_map(|choice| choice.targets(integers)).collect();
+    targets
+        .into_iter()
+        .filter_map(|target| recipe.toolchains.iter().find(|tool| *tool.target() == target))
 }
 
 fn multiplies_integers(nodes: &[Node]) -> bool {
@@ -70,14 +79,22 @@ fn multiplies_integers(nodes: &[Node]) -> bool {
         Operation::MatMul | Operation::Convolution(_) => {
             matches!(node.operands[0].element(), ElementType::I8 | ElementType::U8)
         }
-        Operation::If(choice) => choice.branches.iter().any(|branch| multiplies_integers(&branch.nodes)),
+        Operation::If(choice) => {
+            choice.branches.iter().any(|branch| multiplies_integers(&branch.nodes))
+        }
         Operation::Loop(repetition) => multiplies_integers(&repetition.body.nodes),
         _ => false,
     })
 }
 
 /// Weights go to the file as they are packed, so only one at a time is in memory.
-fn lower(recipe: &Recipe, graph: &Graph, toolchain: &Toolchain, writer: &mut Output, path: &Path) -> Result<Lowered> {
+fn lower(
+    recipe: &Recipe,
+    graph: &Graph,
+    toolchain: &Toolchain,
+    writer: &mut Output,
+    path: &Path,
+) -> Result<Lowered> {
     let target = toolchain.target();
     let mut store = |bytes: &[u8]| writer.add_weight(bytes);
     let mut lowered = match schedule::lower(graph, target, &recipe.source.settings, &mut store) {
@@ -100,7 +117,12 @@ impl Draft<'_> {
     }
 
     /// Takes the code of [`Self::pieces`], in their order.
-    fn complete(self, codes: &mut impl Iterator<Item = Code>, writer: &mut Output, notes: &mut Notes) -> Program {
+    fn complete(
+        self,
+        codes: &mut impl Iterator<Item = Code>,
+        writer: &mut Output,
+        notes: &mut Notes,
+    ) -> Program {
         let Lowered { mut program, kernels, nodes, missed_fusions } = self.lowered;
         let target = program.target.clone();
         notes.programs.insert(target.to_string(), ProgramNotes { nodes, missed_fusions });
@@ -110,7 +132,9 @@ impl Draft<'_> {
             let code = add_code(&generic.object);
             let portable_code = generic.portable.as_deref().map(&mut add_code);
             let listed = listed.into_iter().zip(&mut *codes);
-            let listed = listed.map(|(sizes, code)| ListedCode { sizes, code: add_code(&code.object) }).collect();
+            let listed = listed
+                .map(|(sizes, code)| ListedCode { sizes, code: add_code(&code.object) })
+                .collect();
             let source = kernel.pieces.iter().map(|piece| writer.add_source(piece)).collect();
             let (name, size_macros) = (kernel.name, kernel.size_macros);
             program.kernels.push(Kernel { name, code, portable_code, source, size_macros, listed });
@@ -133,5 +157,7 @@ fn dump_sources(workshop: &Workshop, lowered: &Lowered) -> Result<()> {
 fn dump(workshop: &Workshop, name: &str, text: impl FnOnce() -> String) -> Result<()> {
     let Some(folder) = &workshop.dump else { return Ok(()) };
     let path = folder.join(name);
-    fs::create_dir_all(crate::files::folder_of(&path)).and_then(|()| fs::write(&path, text())).writing(&path)
+    fs::create_dir_all(crate::files::folder_of(&path))
+        .and_then(|()| fs::write(&path, text()))
+        .writing(&path)
 }

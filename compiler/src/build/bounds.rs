@@ -28,9 +28,12 @@ impl SizeOptions {
     /// What the flags of a build still say once it has made this signature.
     pub(crate) fn left_open_in(&self, signature: &Signature) -> Self {
         let mut open = self.clone();
-        open.dimensions.retain(|option| signature.symbols.iter().any(|symbol| symbol.name == option.name));
-        open.shapes.retain(|option| signature.inputs.iter().any(|input| input.name == option.input));
-        open.batch = open.batch.filter(|_| signature.inputs.iter().any(|input| !input.shape.is_empty()));
+        open.dimensions
+            .retain(|option| signature.symbols.iter().any(|symbol| symbol.name == option.name));
+        open.shapes
+            .retain(|option| signature.inputs.iter().any(|input| input.name == option.input));
+        open.batch =
+            open.batch.filter(|_| signature.inputs.iter().any(|input| !input.shape.is_empty()));
         open
     }
 
@@ -60,7 +63,11 @@ pub(super) struct Bounds {
 }
 
 impl Bounds {
-    pub(super) fn new(options: &SizeOptions, inputs: &[Input], progress: &Progress) -> Result<Self> {
+    pub(super) fn new(
+        options: &SizeOptions,
+        inputs: &[Input],
+        progress: &Progress,
+    ) -> Result<Self> {
         let unknown = |message: String| {
             if !options.names_are_optional {
                 fail!("{message}");
@@ -68,7 +75,8 @@ impl Bounds {
             progress.warn(message);
             Ok(())
         };
-        let declared: BTreeSet<&str> = inputs.iter().flat_map(|input| names_in(input.shape.iter().flatten())).collect();
+        let declared: BTreeSet<&str> =
+            inputs.iter().flat_map(|input| names_in(input.shape.iter().flatten())).collect();
         let mut bounds = Self::default();
         for DimensionOption { name, sizes } in &options.dimensions {
             if declared.contains(name.as_str()) {
@@ -83,7 +91,10 @@ impl Bounds {
         let names = || inputs.iter().map(|input| input.name.as_str());
         for ShapeOption { input, .. } in &options.shapes {
             if !names().any(|name| name == input) {
-                unknown(format!("the model has no input {input:?}. {}", alternatives(input, "inputs", names())))?;
+                unknown(format!(
+                    "the model has no input {input:?}. {}",
+                    alternatives(input, "inputs", names())
+                ))?;
             }
         }
         for input in inputs {
@@ -101,29 +112,45 @@ impl Bounds {
         if let Some(batch) = options.batch
             && !bounds.add_batch(batch, inputs)?
         {
-            unknown(format!("--batch {batch}: no input has a dynamic first dimension; use --shape"))?;
+            unknown(format!(
+                "--batch {batch}: no input has a dynamic first dimension; use --shape"
+            ))?;
         }
         Ok(bounds)
     }
 
     fn record(&mut self, flag: String, value: String) -> Result<()> {
         match self.recorded.insert(flag.clone(), value.clone()) {
-            Some(earlier) if earlier != value => fail!("--{flag} is given twice: as {earlier} and as {value}"),
+            Some(earlier) if earlier != value => {
+                fail!("--{flag} is given twice: as {earlier} and as {value}")
+            }
             _ => Ok(()),
         }
     }
 
     /// A named dimension takes its sizes in every input. Where the model declares something that
     /// the shape contradicts, the shape wins, and the operators then decide whether it works.
-    fn add_shape(&mut self, input: &Input, option: &ShapeOption, progress: &Progress) -> Result<()> {
+    fn add_shape(
+        &mut self,
+        input: &Input,
+        option: &ShapeOption,
+        progress: &Progress,
+    ) -> Result<()> {
         let name = &input.name;
-        let axes = option.axes(input.shape.as_ref().map(Vec::len)).explain(|| format!("the shape for {name:?}"))?;
-        self.record(format!("shape {name}"), axes.iter().map(Sizes::to_string).collect::<Vec<_>>().join(","))?;
+        let axes = option
+            .axes(input.shape.as_ref().map(Vec::len))
+            .explain(|| format!("the shape for {name:?}"))?;
+        self.record(
+            format!("shape {name}"),
+            axes.iter().map(Sizes::to_string).collect::<Vec<_>>().join(","),
+        )?;
         let mut shape = Vec::new();
         for (axis, sizes) in axes.into_iter().enumerate() {
             let own_name = format!("{name}[{axis}]");
             let overrule = |declared: String| {
-                progress.warn(format!("the model declares axis {axis} of {name:?} as {declared}; using {sizes}"));
+                progress.warn(format!(
+                    "the model declares axis {axis} of {name:?} as {declared}; using {sizes}"
+                ));
                 own_name.clone()
             };
             let dimension = match input.shape.as_ref().map(|shape| &shape[axis]) {
@@ -131,10 +158,17 @@ impl Bounds {
                 Some(Dimension::Fixed(size)) if sizes.fixed() == Some(*size) => own_name.clone(),
                 Some(Dimension::Fixed(size)) => overrule(size.to_string()),
                 Some(Dimension::Named(shared)) => match self.ranges.get(shared) {
-                    Some(other) if *other != sizes && self.recorded.contains_key(&format!("dim {shared}")) => {
-                        fail!("--dim gives {shared:?} as {other}, and the shape for {name:?} as {sizes}")
+                    Some(other)
+                        if *other != sizes
+                            && self.recorded.contains_key(&format!("dim {shared}")) =>
+                    {
+                        fail!(
+                            "--dim gives {shared:?} as {other}, and the shape for {name:?} as {sizes}"
+                        )
                     }
-                    Some(other) if *other != sizes => overrule(format!("{shared:?}, which is {other}")),
+                    Some(other) if *other != sizes => {
+                        overrule(format!("{shared:?}, which is {other}"))
+                    }
                     _ => shared.clone(),
                 },
             };
@@ -147,7 +181,8 @@ impl Bounds {
 
     /// Says whether any input can have this many items.
     fn add_batch(&mut self, batch: u64, inputs: &[Input]) -> Result<bool> {
-        let shapes = inputs.iter().filter_map(|input| self.shapes.get(&input.name).or(input.shape.as_ref()));
+        let shapes =
+            inputs.iter().filter_map(|input| self.shapes.get(&input.name).or(input.shape.as_ref()));
         let leading: Vec<Dimension> = shapes.filter_map(|shape| shape.first().cloned()).collect();
         for name in names_in(&leading) {
             if !self.ranges.contains_key(name) {
@@ -155,7 +190,11 @@ impl Bounds {
                 self.record("batch".into(), batch.to_string())?;
             }
         }
-        let fits = |name| self.ranges.get(name).is_some_and(|sizes: &Sizes| (sizes.minimum..=sizes.maximum).contains(&batch));
+        let fits = |name| {
+            self.ranges
+                .get(name)
+                .is_some_and(|sizes: &Sizes| (sizes.minimum..=sizes.maximum).contains(&batch))
+        };
         Ok(leading.contains(&Dimension::Fixed(batch)) || names_in(&leading).any(fits))
     }
 
@@ -169,11 +208,14 @@ impl Bounds {
     ) -> Result<Vec<Vec<i64>>> {
         let mut shapes = self.combinations(&signature.symbols, progress)?;
         let sizes = recorded.iter().map(|shape| self.recorded_sizes(shape, &signature.symbols));
-        let fitting: Vec<_> = sizes.flatten().filter(|shape| listed::is_allowed(signature, shape)).collect();
+        let fitting: Vec<_> =
+            sizes.flatten().filter(|shape| listed::is_allowed(signature, shape)).collect();
         if fitting.len() < recorded.len() {
             let names: Vec<_> = signature.symbols.iter().map(|symbol| &symbol.name).collect();
             let (unfit, all) = (recorded.len() - fitting.len(), recorded.len());
-            let message = format!("{unfit} of the {all} recorded shapes do not fit the dimensions {names:?} and their ranges");
+            let message = format!(
+                "{unfit} of the {all} recorded shapes do not fit the dimensions {names:?} and their ranges"
+            );
             if fitting.is_empty() {
                 fail!("{message}; record them with a bundle of this model");
             }
@@ -185,7 +227,8 @@ impl Bounds {
     }
 
     fn combinations(&self, symbols: &[Symbol], progress: &Progress) -> Result<Vec<Vec<i64>>> {
-        let listed = |symbol: &Symbol| self.ranges.get(&symbol.name).map_or(&[][..], |sizes| &sizes.listed);
+        let listed =
+            |symbol: &Symbol| self.ranges.get(&symbol.name).map_or(&[][..], |sizes| &sizes.listed);
         if symbols.iter().all(|symbol| listed(symbol).is_empty()) {
             return Ok(Vec::new());
         }
@@ -194,12 +237,19 @@ impl Bounds {
             let least = [symbol.minimum.max(1)];
             let sizes = if listed(symbol).is_empty() { &least } else { listed(symbol) };
             if listed(symbol).is_empty() {
-                progress.warn(format!("{:?} lists no sizes, so those of the others are compiled with it at {}", symbol.name, least[0]));
+                progress.warn(format!(
+                    "{:?} lists no sizes, so those of the others are compiled with it at {}",
+                    symbol.name, least[0]
+                ));
             }
             if shapes.len() * sizes.len() > MOST_LISTED_SHAPES {
-                fail!("the listed sizes make more than {MOST_LISTED_SHAPES} shapes; list fewer, or use --shapes-from");
+                fail!(
+                    "the listed sizes make more than {MOST_LISTED_SHAPES} shapes; list fewer, or use --shapes-from"
+                );
             }
-            let extend = |shape: &Vec<i64>| sizes.iter().map(|&size| [&shape[..], &[size as i64]].concat()).collect::<Vec<_>>();
+            let extend = |shape: &Vec<i64>| {
+                sizes.iter().map(|&size| [&shape[..], &[size as i64]].concat()).collect::<Vec<_>>()
+            };
             shapes = shapes.iter().flat_map(extend).collect();
         }
         Ok(shapes)
@@ -215,7 +265,9 @@ impl Bounds {
     }
 }
 
-fn names_in<'a>(dimensions: impl IntoIterator<Item = &'a Dimension>) -> impl Iterator<Item = &'a str> {
+fn names_in<'a>(
+    dimensions: impl IntoIterator<Item = &'a Dimension>,
+) -> impl Iterator<Item = &'a str> {
     dimensions.into_iter().filter_map(|dimension| match dimension {
         Dimension::Named(name) => Some(name.as_str()),
         Dimension::Fixed(_) => None,

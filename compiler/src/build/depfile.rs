@@ -14,7 +14,9 @@ pub(crate) fn rule(bundle: &Path, inputs: &[PathBuf]) -> Result<String> {
 
 fn escape(path: &Path) -> Result<String> {
     // Models name their external files, and these characters would let a name add to a Makefile.
-    let is_syntax = |letter: char| letter.is_control() || ";=|%".contains(letter) || (cfg!(unix) && letter == '\\');
+    let is_syntax = |letter: char| {
+        letter.is_control() || ";=|%".contains(letter) || (cfg!(unix) && letter == '\\')
+    };
     let Some(name) = path.to_str().filter(|name| !name.contains(is_syntax)) else {
         fail!("a depfile cannot name {path:?}; rename it without control characters or ; = | % \\");
     };

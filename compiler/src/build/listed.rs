@@ -1,6 +1,8 @@
 //! Which sizes each kernel meets at the shapes that are compiled ahead of time.
 
-use migx_format::{Argument, Expression, ExpressionId, Launch, Program, Signature, SizeMacro, Step, SymbolId};
+use migx_format::{
+    Argument, Expression, ExpressionId, Launch, Program, Signature, SizeMacro, Step, SymbolId,
+};
 use std::collections::BTreeSet;
 
 /// For each kernel, the values that its size macros take. Each of `shapes` gives every symbol.
@@ -49,7 +51,9 @@ impl Known<'_> {
         match expression {
             Expression::Constant(value) => Some(value),
             Expression::Symbol(symbol) => self.symbols[symbol as usize],
-            Expression::Binary(operator, left, right) => operator.apply(earlier(left)?, earlier(right)?),
+            Expression::Binary(operator, left, right) => {
+                operator.apply(earlier(left)?, earlier(right)?)
+            }
             Expression::Select(condition, then, otherwise) => {
                 earlier(if earlier(condition)? != 0 { then } else { otherwise })
             }
@@ -66,9 +70,13 @@ impl Known<'_> {
     fn forget(&mut self, steps: &[Step]) {
         for step in steps {
             match step {
-                Step::ReadSizes { variables, .. } => variables.iter().for_each(|&symbol| self.set(symbol, None)),
+                Step::ReadSizes { variables, .. } => {
+                    variables.iter().for_each(|&symbol| self.set(symbol, None))
+                }
                 Step::Assign(pairs) => pairs.iter().for_each(|&(symbol, _)| self.set(symbol, None)),
-                Step::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|steps| self.forget(steps)),
+                Step::If { then, otherwise, .. } => {
+                    [then, otherwise].into_iter().for_each(|steps| self.forget(steps))
+                }
                 Step::Loop { body, .. } => self.forget(body),
                 _ => {}
             }
@@ -88,8 +96,12 @@ impl Walk<'_> {
             match step {
                 Step::Launch { variants, .. } => drop(self.launch(variants)),
                 Step::Assign(pairs) => {
-                    let values: Vec<_> = pairs.iter().map(|&(_, id)| self.known.value(id)).collect();
-                    pairs.iter().zip(values).for_each(|(&(symbol, _), value)| self.known.set(symbol, value));
+                    let values: Vec<_> =
+                        pairs.iter().map(|&(_, id)| self.known.value(id)).collect();
+                    pairs
+                        .iter()
+                        .zip(values)
+                        .for_each(|(&(symbol, _), value)| self.known.set(symbol, value));
                 }
                 Step::ReadSizes { .. } => self.known.forget(std::slice::from_ref(step)),
                 Step::If { condition, then, otherwise } => match self.known.value(*condition) {
@@ -116,14 +128,17 @@ impl Walk<'_> {
                 continue;
             }
             let macros = self.macros[launch.kernel as usize];
-            if macros.is_empty() || launch.grid.iter().any(|&size| self.known.value(size) == Some(0)) {
+            if macros.is_empty()
+                || launch.grid.iter().any(|&size| self.known.value(size) == Some(0))
+            {
                 return None;
             }
             let size = |item: &SizeMacro| match launch.arguments[item.argument as usize] {
                 Argument::Size(id) => self.known.value(id),
                 _ => None,
             };
-            self.found[launch.kernel as usize].insert(macros.iter().map(size).collect::<Option<_>>()?);
+            self.found[launch.kernel as usize]
+                .insert(macros.iter().map(size).collect::<Option<_>>()?);
             return Some(());
         }
         None

@@ -24,7 +24,8 @@ pub(super) fn map<Item: Sync, Output: Send>(
     };
     let mut done = std::thread::scope(|scope| {
         // Compilers that run in this process expect a main thread's stack.
-        let spawn = |_| std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, worker).ok();
+        let spawn =
+            |_| std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, worker).ok();
         let helpers: Vec<_> = (1..threads.min(items.len())).map_while(spawn).collect();
         let mut done = worker();
         for helper in helpers {

@@ -50,7 +50,9 @@ impl Recipe {
         tools.dedup();
 
         let (model, options) = (source.digest(workshop.jobs)?, source.recorded_options());
-        let list = |pairs: &[(String, String)]| Key::of(pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+        let list = |pairs: &[(String, String)]| {
+            Key::of(pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]))
+        };
         let key = Digest(Key::of([&model.0[..], &list(&options).0, &list(&tools).0]).0);
         Ok(Self { source, toolchains, provenance: Provenance { model, key, options, tools } })
     }
@@ -73,7 +75,12 @@ impl Recipe {
     }
 
     /// Builds into an empty file that need not outlive the process.
-    pub(crate) fn build_temporary(&self, file: &File, path: &Path, workshop: &Workshop) -> Result<Bytes> {
+    pub(crate) fn build_temporary(
+        &self,
+        file: &File,
+        path: &Path,
+        workshop: &Workshop,
+    ) -> Result<Bytes> {
         let built = self.obtain(file, path, workshop)?;
         self.remember(&built, workshop);
         Ok(built.bytes)
@@ -88,7 +95,9 @@ impl Recipe {
                 if let Some(digest) = self.digest_if_ours(&bytes) {
                     return Ok(Built { digest, bytes, origin, compiled: 0 });
                 }
-                workshop.progress.warn("passing over a cache entry that is not this build's bundle");
+                workshop
+                    .progress
+                    .warn("passing over a cache entry that is not this build's bundle");
                 drop(bytes);
                 crate::cache::Sink::restart(&mut file).writing(path)?;
             }

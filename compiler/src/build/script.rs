@@ -57,7 +57,8 @@ impl Build {
         if let Ok(architecture) = std::env::var("CARGO_CFG_TARGET_ARCH") {
             options.targets = TargetChoice::resolve(&options.targets, &architecture);
         }
-        let progress = if out_dir.is_some() { Progress::for_build_script() } else { Progress::for_terminal() };
+        let progress =
+            if out_dir.is_some() { Progress::for_build_script() } else { Progress::for_terminal() };
         let workshop = flags.workshop.workshop(progress)?;
         let path = out_dir.as_deref().unwrap_or(Path::new("")).join(bundle);
         crate::on_deep_stack(|| {

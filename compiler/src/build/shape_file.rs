@@ -31,7 +31,8 @@ impl ShapeFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let bytes = files::read(path)?;
         let not_ours = || format!("{} is not a file of `run --record-shapes`", path.display());
-        let json: serde_json::Value = serde_json::from_str(&decode_text(&bytes)).explain(not_ours)?;
+        let json: serde_json::Value =
+            serde_json::from_str(&decode_text(&bytes)).explain(not_ours)?;
         match json["version"].as_u64() {
             Some(VERSION) => {}
             Some(found) => fail!(
@@ -54,7 +55,8 @@ impl ShapeFile {
 
     /// One shape a line, so that the file is easy to edit and to compare.
     pub(crate) fn write(self, path: &Path) -> Result<()> {
-        let line = |(dimensions, runs)| format!("\n  {}", serde_json::json!(Row { runs, dimensions }));
+        let line =
+            |(dimensions, runs)| format!("\n  {}", serde_json::json!(Row { runs, dimensions }));
         let lines: Vec<String> = self.0.into_iter().map(line).collect();
         let text = format!("{{\"version\": {VERSION}, \"shapes\": [{}\n]}}\n", lines.join(","));
         files::write_whole(path, text.as_bytes()).writing(path)

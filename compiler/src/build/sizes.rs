@@ -21,10 +21,14 @@ impl Sizes {
             return Err(format!("{maximum} is too large for a size"));
         }
         if minimum > maximum {
-            return Err(format!("the range {minimum}..{maximum} is empty; put the smaller size first"));
+            return Err(format!(
+                "the range {minimum}..{maximum} is empty; put the smaller size first"
+            ));
         }
         if let Some(size) = listed.iter().find(|size| !(minimum..=maximum).contains(size)) {
-            return Err(format!("the listed size {size} is outside the range {minimum}..{maximum}"));
+            return Err(format!(
+                "the listed size {size} is outside the range {minimum}..{maximum}"
+            ));
         }
         listed.sort_unstable();
         listed.dedup();
@@ -47,10 +51,13 @@ impl FromStr for Sizes {
     /// Reads `8`, `1..512` or `1..512:128,384`. Either end of a range may be left out.
     fn from_str(text: &str) -> Result<Self, String> {
         let (range, listed) = match text.split_once(':') {
-            Some((range, list)) => (range, list.split([',', '/']).map(size).collect::<Result<_, _>>()?),
+            Some((range, list)) => {
+                (range, list.split([',', '/']).map(size).collect::<Result<_, _>>()?)
+            }
             None => (text, Vec::new()),
         };
-        let end = |text: &str, default| if text.trim().is_empty() { Ok(default) } else { size(text) };
+        let end =
+            |text: &str, default| if text.trim().is_empty() { Ok(default) } else { size(text) };
         match range.split_once("..") {
             Some((low, high)) => Self::new(end(low, 0)?, end(high, UNBOUNDED)?, listed),
             None => Self::new(size(range)?, size(range)?, listed),
@@ -88,7 +95,8 @@ impl FromStr for DimensionOption {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, sizes) = text.rsplit_once('=').ok_or("expected NAME=SIZE or NAME=LEAST..MOST")?;
+        let (name, sizes) =
+            text.rsplit_once('=').ok_or("expected NAME=SIZE or NAME=LEAST..MOST")?;
         Ok(Self { name: name.into(), sizes: sizes.parse()? })
     }
 }
@@ -119,18 +127,22 @@ impl ShapeOption {
     /// decides: `1..64:1,8,3` is two axes, or three.
     pub(crate) fn axes(&self, rank: Option<usize>) -> Result<Vec<Sizes>, String> {
         let rank = rank.unwrap_or(self.items.len());
-        let wrong_rank = || format!("it has {} sizes, and the input has {rank} axes", self.items.len());
+        let wrong_rank =
+            || format!("it has {} sizes, and the input has {rank} axes", self.items.len());
         let surplus = self.items.len().checked_sub(rank).ok_or_else(wrong_rank)?;
         if surplus == 0 {
             return Ok(self.items.clone());
         }
-        let room: Vec<usize> = (0..self.items.len()).map(|position| self.room_after(position)).collect();
+        let room: Vec<usize> =
+            (0..self.items.len()).map(|position| self.room_after(position)).collect();
         let total: usize = room.iter().sum();
         if total < surplus {
             return Err(wrong_rank());
         }
         if total > surplus && room.iter().filter(|&&count| count > 0).count() > 1 {
-            return Err("it can be read in two ways; part listed sizes with a slash: 1..64:1/8".into());
+            return Err(
+                "it can be read in two ways; part listed sizes with a slash: 1..64:1/8".into()
+            );
         }
         let mut axes = Vec::new();
         let mut position = 0;
@@ -150,7 +162,9 @@ impl ShapeOption {
         if item.listed.is_empty() || !self.lists_may_continue {
             return 0;
         }
-        let fits = |next: &&Sizes| next.fixed().is_some_and(|size| (item.minimum..=item.maximum).contains(&size));
+        let fits = |next: &&Sizes| {
+            next.fixed().is_some_and(|size| (item.minimum..=item.maximum).contains(&size))
+        };
         self.items[position + 1..].iter().take_while(fits).count()
     }
 }
@@ -161,9 +175,13 @@ mod tests {
 
     #[test]
     fn sizes_have_one_written_form() {
-        for (text, canonical) in
-            [("8", "8"), ("8..8:8", "8"), ("..512", "0..512"), ("1..", "1.."), ("1..512:384,128,384", "1..512:128/384")]
-        {
+        for (text, canonical) in [
+            ("8", "8"),
+            ("8..8:8", "8"),
+            ("..512", "0..512"),
+            ("1..", "1.."),
+            ("1..512:384,128,384", "1..512:128/384"),
+        ] {
             let sizes: Sizes = text.parse().unwrap();
             assert_eq!(sizes.to_string(), canonical);
             assert_eq!(canonical.parse(), Ok(sizes));

@@ -37,7 +37,17 @@ type Stamp = Option<(u64, SystemTime)>;
 impl Source {
     pub(crate) fn open(path: &Path, options: &Options, progress: &Progress) -> Result<Self> {
         // Taken apart in full, so that a new option cannot be left out of the key.
-        let Options { targets, sizes, frozen, shapes_from, precision, convert_io, tuning, allow_external_links, outputs } = options;
+        let Options {
+            targets,
+            sizes,
+            frozen,
+            shapes_from,
+            precision,
+            convert_io,
+            tuning,
+            allow_external_links,
+            outputs,
+        } = options;
         let model = open_model(path, *allow_external_links)?;
         let mut paths = vec![path.to_owned()];
         paths.extend(model.external_files().iter().map(|file| file.path.clone()));
@@ -84,7 +94,8 @@ impl Source {
             record("outputs", serde_json::json!(outputs).to_string());
         }
 
-        let ranges = bounds.ranges.iter().map(|(name, sizes)| (name.clone(), sizes.minimum..=sizes.maximum));
+        let ranges =
+            bounds.ranges.iter().map(|(name, sizes)| (name.clone(), sizes.minimum..=sizes.maximum));
         let import_options = ImportOptions {
             shapes: bounds.shapes.clone(),
             ranges: ranges.collect(),
@@ -92,7 +103,16 @@ impl Source {
             outputs: outputs.clone(),
         };
         let files = paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect();
-        Ok(Self { model, targets, settings, bounds, recorded_shapes, import_options, recorded, files })
+        Ok(Self {
+            model,
+            targets,
+            settings,
+            bounds,
+            recorded_shapes,
+            import_options,
+            recorded,
+            files,
+        })
     }
 
     pub(crate) fn files(&self) -> Vec<PathBuf> {
@@ -139,7 +159,13 @@ impl Options {
         self.sizes = SizeOptions::from_recorded(&provenance.options).explain(unreadable)?;
         for (name, value) in &provenance.options {
             match name.as_str() {
-                "target" => self.targets = value.split(',').map(str::parse).collect::<std::result::Result<_, _>>().explain(unreadable)?,
+                "target" => {
+                    self.targets = value
+                        .split(',')
+                        .map(str::parse)
+                        .collect::<std::result::Result<_, _>>()
+                        .explain(unreadable)?
+                }
                 "convert-io" => self.convert_io = true,
                 "precision" => {
                     let known = PRECISIONS.iter().find(|(_, name)| name == value);
@@ -173,7 +199,11 @@ fn open_model(path: &Path, allow_links: bool) -> Result<Model> {
     Ok(model)
 }
 
-fn read_frozen(word: &std::ffi::OsStr, model: &Model, inputs: &[Input]) -> Result<(String, PathBuf, Tensor)> {
+fn read_frozen(
+    word: &std::ffi::OsStr,
+    model: &Model,
+    inputs: &[Input],
+) -> Result<(String, PathBuf, Tensor)> {
     let (name, file) = files::name_and_file(word, |name| model.declares_input(name));
     if !model.declares_input(&name) {
         let others = alternatives(&name, "inputs", inputs.iter().map(|input| input.name.as_str()));

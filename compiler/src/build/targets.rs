@@ -36,7 +36,9 @@ impl TargetChoice {
         match self {
             Self::Cpu => Self::resolve(&[], std::env::consts::ARCH)[0].targets(multiplies_integers),
             Self::Exact(target) => vec![target.clone()],
-            Self::X86 if multiplies_integers => [X86V3, X86V3Vnni, X86V4, X86V4Vnni].map(Target::Cpu).into(),
+            Self::X86 if multiplies_integers => {
+                [X86V3, X86V3Vnni, X86V4, X86V4Vnni].map(Target::Cpu).into()
+            }
             Self::X86 => [X86V3, X86V4].map(Target::Cpu).into(),
         }
     }

@@ -1,10 +1,10 @@
 //! The cache in a folder. Any number of processes may use it at once, and none takes a lock:
 //! entries appear by rename, and a reader keeps what it has opened.
 
-use super::entry::{self, Fault};
 use super::Level;
-use migx_finish::{Key, Store};
+use super::entry::{self, Fault};
 use crate::files::{StagedFile, folder_of, write_whole};
+use migx_finish::{Key, Store};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -57,7 +57,12 @@ impl LocalCache {
     }
 
     /// Copies an entry's payload out, and says whether there was one. A damaged entry is removed.
-    pub(super) fn get(&self, level: Level, key: Key, payload: &mut dyn Write) -> Result<bool, Fault> {
+    pub(super) fn get(
+        &self,
+        level: Level,
+        key: Key,
+        payload: &mut dyn Write,
+    ) -> Result<bool, Fault> {
         let Some(file) = self.read(level, key, payload)? else { return Ok(false) };
         // The time orders evictions; a read-only cache has none.
         let _ = file.set_modified(SystemTime::now());
@@ -91,7 +96,8 @@ impl LocalCache {
         io::copy(&mut entry::seal(key, payload), &mut writer)?;
         writer.into_inner()?;
         staged.publish()?;
-        let mut ledger = OpenOptions::new().append(true).create(true).open(self.root.join(LEDGER))?;
+        let mut ledger =
+            OpenOptions::new().append(true).create(true).open(self.root.join(LEDGER))?;
         ledger.write_all(format!("{length}\n").as_bytes())
     }
 
@@ -115,8 +121,11 @@ impl LocalCache {
     pub(crate) fn entries(&self) -> Vec<StoredEntry> {
         let mut entries = Vec::new();
         for level in Level::ALL {
-            entries.extend(self.store(level).entries().into_iter().map(|entry| {
-                StoredEntry { level, key: entry.key, bytes: entry.bytes, last_used: entry.last_used }
+            entries.extend(self.store(level).entries().into_iter().map(|entry| StoredEntry {
+                level,
+                key: entry.key,
+                bytes: entry.bytes,
+                last_used: entry.last_used,
             }));
         }
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.last_used));
@@ -221,7 +230,11 @@ mod tests {
         let cache = LocalCache::new(folder.path().into(), 1000);
         put_at(&cache, Level::Bundle, "entry", 100, 1);
         let bundles = folder.path().join(Level::Bundle.folder());
-        let names = ["notes.txt".into(), format!("{TEMPORARY_PREFIX}old"), format!("{TEMPORARY_PREFIX}new")];
+        let names = [
+            "notes.txt".into(),
+            format!("{TEMPORARY_PREFIX}old"),
+            format!("{TEMPORARY_PREFIX}new"),
+        ];
         let [foreign, abandoned, in_progress] = names.map(|name| bundles.join(name));
         for path in [&foreign, &abandoned] {
             File::create(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();

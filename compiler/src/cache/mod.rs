@@ -34,7 +34,7 @@ impl Level {
         match self {
             Self::Bundle => "bundle",
             Self::Kernel => "kernel",
- Self::Finished => "finished",
+            Self::Finished => "finished",
         }
     }
 
@@ -43,7 +43,7 @@ impl Level {
         match self {
             Self::Bundle => "bundles-1",
             Self::Kernel => "kernels-1",
- Self::Finished => "finished",
+            Self::Finished => "finished",
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::address::{Address, Method};
 use super::entry::{self, Fault};
 use super::{Level, Sink};
-use migx_finish::Key;
 use crate::failure::{Explain, Result};
+use migx_finish::Key;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -164,7 +164,10 @@ fn unreachable(error: ureq::Error) -> Trouble {
 
 /// Trusts Mozilla's roots, or those in the file that `SSL_CERT_FILE` names.
 fn tls_config() -> Result<TlsConfig> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake or NASM")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but needs no CMake or NASM"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
     let file = std::env::var_os("SSL_CERT_FILE").map(std::path::PathBuf::from);

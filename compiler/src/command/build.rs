@@ -1,7 +1,7 @@
 //! `migx-aot build` and `migx-aot key`
 
 use super::flags::ModelFlags;
-use super::text::{byte_size, count, print, print_json, print_error};
+use super::text::{byte_size, count, print, print_error, print_json};
 use crate::build::{Built, Options, Recipe, Workshop, depfile};
 use crate::cache::Origin;
 use crate::failure::{Explain, Result, fail};
@@ -80,14 +80,17 @@ impl Batch<'_> {
             let relative = model.strip_prefix(root).unwrap_or(&model);
             let output = self.arguments.output.as_deref().unwrap_or(root).join(relative);
             self.workshop.dump = self.arguments.dump.as_ref().map(|dump| dump.join(relative));
-            reports.push(self.build(&model, &output.with_extension("migx")).unwrap_or_else(|failure| {
-                print_error(&failure);
-                failures += 1;
-                json!({"model": model.display().to_string(), "error": failure.to_string()})
-            }));
+            reports.push(self.build(&model, &output.with_extension("migx")).unwrap_or_else(
+                |failure| {
+                    print_error(&failure);
+                    failures += 1;
+                    json!({"model": model.display().to_string(), "error": failure.to_string()})
+                },
+            ));
         }
         let total = count(reports.len(), "model", "models");
-        let outcome = if failures == 0 { Ok(()) } else { Err(format!("{failures} of {total} failed")) };
+        let outcome =
+            if failures == 0 { Ok(()) } else { Err(format!("{failures} of {total} failed")) };
         Ok((json!({"models": reports}), outcome.plainly()))
     }
 
@@ -140,11 +143,19 @@ impl Batch<'_> {
 
 /// In order of name, passing over hidden files and folders, and links to folders.
 fn models_under(root: &Path) -> Result<Vec<PathBuf>> {
-    let is_visible = |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let is_visible =
+        |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut models = Vec::new();
-    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_visible) {
+    for entry in walkdir::WalkDir::new(root)
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_visible)
+    {
         let path = entry.reading(root)?.into_path();
-        if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx")) && !path.is_dir() {
+        if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx"))
+            && !path.is_dir()
+        {
             models.push(path);
         }
     }
@@ -170,7 +181,8 @@ pub(super) struct KeyArguments {
 
 pub(super) fn key(arguments: &KeyArguments) -> Result<()> {
     let workshop = arguments.flags.workshop.workshop(Progress::for_terminal())?;
-    let provenance = Recipe::new(&arguments.model, &arguments.flags.options()?, &workshop)?.provenance;
+    let provenance =
+        Recipe::new(&arguments.model, &arguments.flags.options()?, &workshop)?.provenance;
     workshop.progress.clear();
     if !arguments.json {
         return print(&format!("{}\n", provenance.key));

@@ -40,7 +40,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     match arguments.action {
         Action::Ls => list(&cache, arguments.json),
         Action::Verify => verify(&cache, arguments.json),
-        Action::Gc { max_size } => collect(&cache, max_size.unwrap_or(cache.size_bound()), arguments.json),
+        Action::Gc { max_size } => {
+            collect(&cache, max_size.unwrap_or(cache.size_bound()), arguments.json)
+        }
     }
 }
 
@@ -50,7 +52,8 @@ fn list(cache: &LocalCache, as_json: bool) -> Result<()> {
     let folder = cache.root().display().to_string();
     if as_json {
         let entries = entries.iter().map(|entry| {
-            let last_used = entry.last_used.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+            let last_used =
+                entry.last_used.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
             json!({
                 "kind": entry.level.name(),
                 "key": entry.key.to_string(),
@@ -60,14 +63,21 @@ fn list(cache: &LocalCache, as_json: bool) -> Result<()> {
         });
         let entries: Vec<_> = entries.collect();
         let bound = cache.size_bound();
-        return print_json(&json!({"folder": folder, "bytes": bytes, "max_bytes": bound, "entries": entries}));
+        return print_json(
+            &json!({"folder": folder, "bytes": bytes, "max_bytes": bound, "entries": entries}),
+        );
     }
     let mut page = Page::default();
     let (number, bound) = (count(entries.len(), "entry", "entries"), byte_size(cache.size_bound()));
     page.line(format!("{folder}: {number}, {} of at most {bound}", byte_size(bytes)));
     let rows = entries.iter().map(|entry| {
         let age = indicatif::HumanDuration(entry.last_used.elapsed().unwrap_or_default());
-        [entry.level.name().into(), entry.key.to_string(), byte_size(entry.bytes), format!("{age} ago")]
+        [
+            entry.level.name().into(),
+            entry.key.to_string(),
+            byte_size(entry.bytes),
+            format!("{age} ago"),
+        ]
     });
     page.section("Entries", rows);
     page.print()
@@ -93,7 +103,10 @@ fn verify(cache: &LocalCache, as_json: bool) -> Result<()> {
         print(&format!("checked {}\n", count(entries.len(), "entry", "entries")))?;
     }
     if !damaged.is_empty() {
-        fail!("removed {}; builds will make them anew", count(damaged.len(), "damaged entry", "damaged entries"));
+        fail!(
+            "removed {}; builds will make them anew",
+            count(damaged.len(), "damaged entry", "damaged entries")
+        );
     }
     Ok(())
 }
@@ -108,7 +121,8 @@ fn collect(cache: &LocalCache, size: u64, as_json: bool) -> Result<()> {
             "kept_bytes": done.kept_bytes,
         }));
     }
-    let amount = |entries, bytes| format!("{} ({})", count(entries, "entry", "entries"), byte_size(bytes));
+    let amount =
+        |entries, bytes| format!("{} ({})", count(entries, "entry", "entries"), byte_size(bytes));
     let removed = amount(done.removed_entries, done.removed_bytes);
     print(&format!("removed {removed}, kept {}\n", amount(done.kept_entries, done.kept_bytes)))
 }

@@ -73,7 +73,10 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let mut page = Page::default();
     let cache = cache.unwrap_or_else(|| "none; set MIGX_CACHE_DIR".into());
     page.section(&format!("migx-aot {COMPILER_IDENTITY}"), [["cache".into(), cache]]);
-    page.section("CPU", [["runs".into(), levels.join(", ")], ["threads".into(), threads.to_string()]]);
+    page.section(
+        "CPU",
+        [["runs".into(), levels.join(", ")], ["threads".into(), threads.to_string()]],
+    );
     for (kind, findings) in [("Compiler", compilers), ("Driver", drivers)] {
         for finding in findings {
             page.section(&format!("{kind} for {}", finding.name), finding.rows());
@@ -89,7 +92,11 @@ fn usual_targets(drivers: &[DriverReport]) -> Vec<Target> {
     for driver in drivers {
         targets.extend(driver.gpus.iter().map(|gpu| gpu.target.clone()));
         if driver.gpus.is_empty() {
-            targets.push(if driver.name == "cuda" { Target::Cuda(90) } else { Target::Hip("gfx942".into()) });
+            targets.push(if driver.name == "cuda" {
+                Target::Cuda(90)
+            } else {
+                Target::Hip("gfx942".into())
+            });
         }
     }
     targets.dedup();
@@ -108,7 +115,12 @@ fn compiler(target: &Target) -> Finding {
                 finding.files.extend(library.companions().map(name_of));
                 finding.found_through = Some(library.origin().to_string());
                 let others = library.passed_over(&search).into_iter();
-                finding.passed_over.extend(others.map(|other| PassedOver { file: name_of(&other.path), reason: other.reason }));
+                finding.passed_over.extend(
+                    others.map(|other| PassedOver {
+                        file: name_of(&other.path),
+                        reason: other.reason,
+                    }),
+                );
             }
         }
     }
@@ -122,7 +134,10 @@ fn driver(report: DriverReport) -> Finding {
         target: gpu.target.to_string(),
         memory_bytes: gpu.memory_bytes,
     });
-    let others = report.passed_over.into_iter().map(|(path, reason)| PassedOver { file: name_of(&path), reason });
+    let others = report
+        .passed_over
+        .into_iter()
+        .map(|(path, reason)| PassedOver { file: name_of(&path), reason });
     Finding {
         name: report.name.into(),
         version: report.version,
@@ -145,7 +160,10 @@ impl Finding {
             add("passed over", &format!("{file}: {reason}"));
         }
         for Gpu { device, name, target, memory_bytes } in &self.devices {
-            add(device, &format!("{name}, {}; build with --target {target}", byte_size(*memory_bytes)));
+            add(
+                device,
+                &format!("{name}, {}; build with --target {target}", byte_size(*memory_bytes)),
+            );
         }
         self.error.iter().for_each(|error| add("unavailable", error));
         rows

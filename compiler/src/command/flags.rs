@@ -2,7 +2,9 @@
 
 use super::migraphx;
 use super::text::parse_byte_size;
-use crate::build::{DimensionOption, Options, ShapeOption, SizeOptions, Sizes, TargetChoice, Workshop};
+use crate::build::{
+    DimensionOption, Options, ShapeOption, SizeOptions, Sizes, TargetChoice, Workshop,
+};
 use crate::cache::{Cache, LocalCache, RemoteOptions};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
@@ -144,7 +146,8 @@ impl CacheFolderFlag {
             None => Some(folder("HOME")?.join(".cache")),
             found => found,
         };
-        let chosen = self.cache_dir.clone().or_else(|| variable("MIGX_CACHE_DIR").map(PathBuf::from));
+        let chosen =
+            self.cache_dir.clone().or_else(|| variable("MIGX_CACHE_DIR").map(PathBuf::from));
         let root = chosen.or_else(|| Some(user_folder()?.join("migx-aot")));
         let bound = match variable("MIGX_CACHE_MAX_SIZE") {
             Some(text) => parse_byte_size(&text.to_string_lossy())

@@ -63,12 +63,15 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
             let names = signature.inputs.iter().map(|input| input.name.as_str());
             fail!("there is no input {name:?}. {}", alternatives(name, "inputs", names));
         };
-        let axes = option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
+        let axes =
+            option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
         for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
             match *dimension {
                 Dimension::Symbol(symbol) => symbols[symbol as usize] = pick(sizes),
                 Dimension::Fixed(size) if sizes.fixed() == Some(size) => {}
-                Dimension::Fixed(size) => fail!("axis {axis} of {name:?} is fixed at {size}, not {sizes}"),
+                Dimension::Fixed(size) => {
+                    fail!("axis {axis} of {name:?} is fixed at {size}, not {sizes}")
+                }
             }
         }
     }
@@ -101,7 +104,9 @@ fn filled(input: &Input, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Ten
         let value = match fill {
             Fill::Zeros => 0.0,
             Fill::Ones => 1.0,
-            Fill::Random if element.is_float() => (random() >> 40) as f64 / f64::from(1 << 23) - 1.0,
+            Fill::Random if element.is_float() => {
+                (random() >> 40) as f64 / f64::from(1 << 23) - 1.0
+            }
             Fill::Random => (random() & 1) as f64,
         };
         let stored = if element.is_opaque() { ElementType::U8 } else { element };

@@ -43,7 +43,10 @@ pub(super) struct InputSet {
 
 impl InputSet {
     /// Says which folder an error of a run belongs to.
-    pub(super) fn blame<T>(&self, outcome: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
+    pub(super) fn blame<T>(
+        &self,
+        outcome: std::result::Result<T, impl std::fmt::Display>,
+    ) -> Result<T> {
         match &self.folder {
             Some(folder) => outcome.explain(|| folder.display()),
             None => outcome.plainly(),
@@ -66,10 +69,16 @@ impl InputFlags {
         interface: Interface<'a>,
         sizes: &'a SizeOptions,
     ) -> impl Iterator<Item = Result<InputSet>> + 'a {
-        (0..self.data.len().max(1)).map(move |number| self.set(self.data.get(number), interface, sizes))
+        (0..self.data.len().max(1))
+            .map(move |number| self.set(self.data.get(number), interface, sizes))
     }
 
-    fn set(&self, folder: Option<&PathBuf>, interface: Interface, sizes: &SizeOptions) -> Result<InputSet> {
+    fn set(
+        &self,
+        folder: Option<&PathBuf>,
+        interface: Interface,
+        sizes: &SizeOptions,
+    ) -> Result<InputSet> {
         let inputs = &interface.signature.inputs;
         let mut given = Given { interface, tensors: vec![None; inputs.len()] };
         if let Some(folder) = folder {
@@ -89,7 +98,8 @@ impl InputFlags {
                 (fills[position], given.tensors[position]) = (Some(fill), None);
             }
         }
-        let is_missing = |&position: &usize| given.tensors[position].is_none() && fills[position].is_none();
+        let is_missing =
+            |&position: &usize| given.tensors[position].is_none() && fills[position].is_none();
         if let Some(position) = (0..inputs.len()).find(is_missing) {
             let name = &inputs[position].name;
             match folder {
@@ -126,7 +136,10 @@ impl Interface<'_> {
 
     /// Rounds a float32 file for a bundle whose edges `--convert-io` has narrowed.
     pub(super) fn narrow(&self, tensor: Tensor, wanted: ElementType) -> Tensor {
-        if tensor.element() == ElementType::F32 && wanted.is_half() && self.option("convert-io").is_some() {
+        if tensor.element() == ElementType::F32
+            && wanted.is_half()
+            && self.option("convert-io").is_some()
+        {
             Tensor::from_numbers(wanted, tensor.shape().to_vec(), tensor.numbers())
         } else {
             tensor
@@ -145,7 +158,9 @@ impl Given<'_> {
         let tensor = self.interface.narrow(tensor, *element);
         if tensor.element() != *element {
             let (path, found) = (path.display(), tensor.element());
-            fail!("{path}: the input {name:?} has type {found}, expected {element}; convert it first");
+            fail!(
+                "{path}: the input {name:?} has type {found}, expected {element}; convert it first"
+            );
         }
         if self.tensors[position].replace(tensor).is_some() {
             fail!("{}: the input {name:?} is given twice", path.display());
@@ -170,9 +185,14 @@ impl Given<'_> {
             let at_number = order.get(number).copied();
             let wanted = inputs.iter().find(|input| Some(input.name.as_str()) == at_number);
             let (label, tensor) = tensor::read(&path, wanted.map(|input| input.element))?;
-            let is_known = order.contains(&label.as_str()) || frozen.iter().any(|input| input.name == label);
+            let is_known =
+                order.contains(&label.as_str()) || frozen.iter().any(|input| input.name == label);
             let Some(name) = is_known.then_some(label.as_str()).or(at_number) else {
-                fail!("{} is one input too many. {}", path.display(), alternatives(&label, "inputs", order));
+                fail!(
+                    "{} is one input too many. {}",
+                    path.display(),
+                    alternatives(&label, "inputs", order)
+                );
             };
             match self.interface.option(&format!("freeze {name}")) {
                 Some(value) if value == tensor::fingerprint(&tensor) => {}
@@ -194,7 +214,9 @@ pub(super) fn numbered_files(folder: &Path, prefix: &str) -> Result<BTreeMap<usi
     for entry in std::fs::read_dir(folder).reading(folder)? {
         let path = entry.reading(folder)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let Some((number, extension)) = name.strip_prefix(prefix).and_then(|rest| rest.split_once('.')) else {
+        let Some((number, extension)) =
+            name.strip_prefix(prefix).and_then(|rest| rest.split_once('.'))
+        else {
             continue;
         };
         match (number.parse(), extension) {

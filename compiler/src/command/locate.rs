@@ -25,7 +25,10 @@ pub(super) struct WrongNode {
 impl fmt::Display for WrongNode {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, operator, value, mismatch } = self;
-        write!(formatter, "the first node that goes wrong is {name:?} ({operator}), in {value:?}: {mismatch}")
+        write!(
+            formatter,
+            "the first node that goes wrong is {name:?} ({operator}), in {value:?}: {mismatch}"
+        )
     }
 }
 
@@ -38,9 +41,11 @@ pub(super) struct Search<'a> {
 impl Search<'_> {
     /// `None` if the whole model agrees with the interpreter.
     pub(super) fn first_wrong_node(&self) -> Result<Option<WrongNode>> {
-        let source = Source::open(&self.reference.path, &self.reference.options, &Progress::for_terminal())?;
+        let source =
+            Source::open(&self.reference.path, &self.reference.options, &Progress::for_terminal())?;
         let nodes = source.model.nodes();
-        let outputs: Vec<String> = source.model.output_names().into_iter().map(String::from).collect();
+        let outputs: Vec<String> =
+            source.model.output_names().into_iter().map(String::from).collect();
         let Some(mut found) = self.mismatch_in(outputs.clone())? else { return Ok(None) };
         // The first `right` nodes give right values, and the first `wrong` nodes do not.
         let (mut right, mut wrong) = (0, nodes.len());
@@ -53,7 +58,12 @@ impl Search<'_> {
         }
         let (value, mismatch) = found;
         let maker = nodes.iter().find(|node| node.outputs.contains(&value));
-        Ok(maker.map(|node| WrongNode { name: node.name.clone(), operator: node.operator.clone(), value, mismatch }))
+        Ok(maker.map(|node| WrongNode {
+            name: node.name.clone(),
+            operator: node.operator.clone(),
+            value,
+            mismatch,
+        }))
     }
 
     /// The first of these values that a build gets wrong, and how.
@@ -69,15 +79,20 @@ impl Search<'_> {
         let flags = &self.arguments.session;
         let file = flags.build(&self.reference.path, options)?;
         let found = verify::run(&mut flags.load(&file, Purpose::Probe)?, &self.set)?;
-        let comparisons = verify::compare(&self.arguments.tolerance, file.interface(), &found, &expected);
-        Ok(values.into_iter().zip(comparisons).find_map(|(value, result)| Some((value, result.mismatch?))))
+        let comparisons =
+            verify::compare(&self.arguments.tolerance, file.interface(), &found, &expected);
+        Ok(values
+            .into_iter()
+            .zip(comparisons)
+            .find_map(|(value, result)| Some((value, result.mismatch?))))
     }
 }
 
 /// The values of the first `count` nodes that a later node reads or the model returns.
 fn crossing(nodes: &[NodeSummary], count: usize, outputs: &[String]) -> Vec<String> {
     let (before, after) = nodes.split_at(count);
-    let needed: HashSet<&String> = after.iter().flat_map(|node| &node.inputs).chain(outputs).collect();
+    let needed: HashSet<&String> =
+        after.iter().flat_map(|node| &node.inputs).chain(outputs).collect();
     let made = before.iter().flat_map(|node| &node.outputs);
     made.filter(|value| needed.contains(value)).cloned().collect()
 }

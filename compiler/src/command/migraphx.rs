@@ -5,7 +5,8 @@ use serde::Deserialize;
 use std::ffi::OsString;
 
 /// These take every word up to the next flag.
-const LIST_FLAGS: [&str; 5] = ["--input-dim", "--dyn-input-dim", "--dim-param", "--fill0", "--fill1"];
+const LIST_FLAGS: [&str; 5] =
+    ["--input-dim", "--dyn-input-dim", "--dim-param", "--fill0", "--fill1"];
 
 /// Moves a file that follows a list of words in front of the list, which would swallow it.
 pub(super) fn rescue_file_from_lists(mut words: Vec<OsString>) -> Vec<OsString> {
@@ -98,7 +99,9 @@ fn parse_loose_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Str
         json = json.replace(key, &format!("\"{key}\""));
     }
     serde_json::from_str(&json).map_err(|_| {
-        format!("cannot read {text:?}; expected sizes such as 3 or \"{{min:1,max:64,optimals:[1,8]}}\"")
+        format!(
+            "cannot read {text:?}; expected sizes such as 3 or \"{{min:1,max:64,optimals:[1,8]}}\""
+        )
     })
 }
 
@@ -124,7 +127,8 @@ mod tests {
 
     #[test]
     fn a_file_may_follow_a_list() {
-        let typed = words("perf --input-dim @x 1 3 model.onnx -n 5").into_iter().map(OsString::from);
+        let typed =
+            words("perf --input-dim @x 1 3 model.onnx -n 5").into_iter().map(OsString::from);
         let rescued = rescue_file_from_lists(typed.collect());
         assert_eq!(rescued.join(" ".as_ref()), "perf model.onnx --input-dim @x 1 3 -n 5");
     }

@@ -24,19 +24,27 @@ use std::process::ExitCode;
 
 /// Compiles an ONNX model into one bundle of CPU, NVIDIA and AMD code, and runs it
 #[derive(Parser)]
-#[command(name = "migx-aot", bin_name = "migx-aot", version, after_help = "Examples:
+#[command(
+    name = "migx-aot",
+    bin_name = "migx-aot",
+    version,
+    after_help = "Examples:
   migx-aot build model.onnx
   migx-aot run model.migx --input x=x.npy --output-dir out
 
 Exit status: 0 success, 1 failure, 2 wrong usage.
-Running a bundle runs its machine code: trust it as you would a shared library.")]
+Running a bundle runs its machine code: trust it as you would a shared library."
+)]
 enum Command {
     /// Compile a model, or a folder of models, into bundles
-    #[command(visible_alias = "compile", after_help = "Examples:
+    #[command(
+        visible_alias = "compile",
+        after_help = "Examples:
   migx-aot build model.onnx -o model.migx
   migx-aot build model.onnx --target cuda:sm_90 --target hip:gfx942 --fp16
   migx-aot build model.onnx --dim batch=1 --dim sequence=1..512:128,384
-  migx-aot build models/ -o bundles/ --remote-cache s3://bucket/prefix")]
+  migx-aot build models/ -o bundles/ --remote-cache s3://bucket/prefix"
+    )]
     Build(Box<build::Arguments>),
     /// Run a bundle on input files
     #[command(after_help = "Examples:

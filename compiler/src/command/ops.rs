@@ -23,24 +23,30 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     let all = operators();
     let text = arguments.name.as_deref().unwrap_or_default();
-    let has_text = |operator: &&OperatorSummary| operator.name.to_lowercase().contains(&text.to_lowercase());
+    let has_text =
+        |operator: &&OperatorSummary| operator.name.to_lowercase().contains(&text.to_lowercase());
     let chosen: Vec<_> = all.iter().filter(has_text).collect();
     if chosen.is_empty() {
         let names = all.iter().map(|operator| &*operator.name);
         fail!("the operator {text:?} is unsupported. {}", alternatives(text, "operators", names));
     }
     if arguments.json {
-        let describe = |operator: &&OperatorSummary| {
-            json!({"domain": operator.domain, "name": operator.name, "since": operator.since, "note": operator.note})
-        };
+        let describe = |operator: &&OperatorSummary| json!({"domain": operator.domain, "name": operator.name, "since": operator.since, "note": operator.note});
         return print_json(&json!({"operators": chosen.iter().map(describe).collect::<Value>()}));
     }
     let mut page = Page::default();
     for group in chosen.chunk_by(|first, second| first.domain == second.domain) {
         let row = |operator: &&OperatorSummary| {
-            [operator.name.to_string(), format!("from opset {}", operator.since), operator.note.to_string()]
+            [
+                operator.name.to_string(),
+                format!("from opset {}", operator.since),
+                operator.note.to_string(),
+            ]
         };
-        page.section(if group[0].domain.is_empty() { "ai.onnx" } else { &group[0].domain }, group.iter().map(row));
+        page.section(
+            if group[0].domain.is_empty() { "ai.onnx" } else { &group[0].domain },
+            group.iter().map(row),
+        );
     }
     page.print()
 }

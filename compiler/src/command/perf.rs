@@ -94,16 +94,23 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let mut page = Page::default();
     page.section("Inputs", named_inputs.map(|(name, tensor)| [name, type_and_shape(tensor)]));
     let total: Duration = rows.iter().map(|row| row.total).sum();
-    let heading = ["       ms", " share", "launches", "form", "grid", "kernel", "step"].map(String::from);
+    let heading =
+        ["       ms", " share", "launches", "form", "grid", "kernel", "step"].map(String::from);
     let title = format!("Kernels, each timed alone: {:.3} ms in all", milliseconds(total));
     page.section(&title, [heading].into_iter().chain(rows.iter().map(|row| row.cells(total))));
-    let times = times.map(|(name, time)| [name.replace('_', " "), format!("{:9.3} ms", milliseconds(time))]);
+    let times = times
+        .map(|(name, time)| [name.replace('_', " "), format!("{:9.3} ms", milliseconds(time))]);
     page.section(&format!("{} runs of {target} on {device}", samples.len()), times);
     page.print()
 }
 
 /// Inputs and outputs stay on the device, so a sample is one launch and one synchronisation.
-fn measure(loaded: &mut Loaded, signature: &Signature, set: &InputSet, arguments: &Arguments) -> migx_loader::Result<Measurement> {
+fn measure(
+    loaded: &mut Loaded,
+    signature: &Signature,
+    set: &InputSet,
+    arguments: &Arguments,
+) -> migx_loader::Result<Measurement> {
     let Loaded { session, context, .. } = loaded;
     let packed = Packed::new(&set.tensors);
     let start = Instant::now();
@@ -141,9 +148,15 @@ fn measure(loaded: &mut Loaded, signature: &Signature, set: &InputSet, arguments
 }
 
 fn dimensions<'a>(signature: &'a Signature, set: &InputSet) -> Vec<(&'a str, usize)> {
-    let axes = signature.inputs.iter().zip(&set.tensors).flat_map(|(input, tensor)| input.shape.iter().zip(tensor.shape()));
+    let axes = signature
+        .inputs
+        .iter()
+        .zip(&set.tensors)
+        .flat_map(|(input, tensor)| input.shape.iter().zip(tensor.shape()));
     let named = axes.filter_map(|(dimension, &size)| match dimension {
-        Dimension::Symbol(symbol) => Some((signature.symbols[*symbol as usize].name.as_str(), size)),
+        Dimension::Symbol(symbol) => {
+            Some((signature.symbols[*symbol as usize].name.as_str(), size))
+        }
         Dimension::Fixed(_) => None,
     });
     named.collect::<std::collections::BTreeMap<_, _>>().into_iter().collect()
@@ -154,7 +167,8 @@ fn median_profile(profiles: Vec<Vec<Timing>>) -> Vec<Timing> {
     let mut result = profiles[0].clone();
     let mut clock = Duration::ZERO;
     for (position, timing) in result.iter_mut().enumerate() {
-        let mut times: Vec<_> = profiles.iter().filter_map(|profile| Some(profile.get(position)?.duration)).collect();
+        let mut times: Vec<_> =
+            profiles.iter().filter_map(|profile| Some(profile.get(position)?.duration)).collect();
         times.sort_unstable();
         (timing.start, timing.duration) = (clock, times[times.len() / 2]);
         clock += timing.duration;
@@ -168,7 +182,9 @@ fn rows(profile: &[Timing], each_launch: bool) -> Vec<Row<'_>> {
     for timing in profile {
         let place = *places.entry((&timing.kernel, timing.form, timing.grid)).or_insert(rows.len());
         match rows.get_mut(place).filter(|_| !each_launch) {
-            Some(row) => (row.launches, row.total) = (row.launches + 1, row.total + timing.duration),
+            Some(row) => {
+                (row.launches, row.total) = (row.launches + 1, row.total + timing.duration)
+            }
             None => rows.push(Row { first: timing, launches: 1, total: timing.duration }),
         }
     }
@@ -196,7 +212,10 @@ impl Row<'_> {
         let axes = grid.iter().rposition(|&size| size != 1).unwrap_or(0) + 1;
         [
             format!("{:9.4}", milliseconds(self.total)),
-            format!("{:5.1}%", 100.0 * self.total.div_duration_f64(total.max(Duration::from_nanos(1)))),
+            format!(
+                "{:5.1}%",
+                100.0 * self.total.div_duration_f64(total.max(Duration::from_nanos(1)))
+            ),
             format!("{:8}", self.launches),
             form.to_string(),
             grid[..axes].iter().map(u64::to_string).collect::<Vec<_>>().join("x"),

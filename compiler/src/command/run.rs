@@ -42,17 +42,24 @@ struct OutputFlags {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { session: flags, inputs, .. } = arguments;
-    let earlier = arguments.record_shapes.as_ref().filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
-    let mut shapes = earlier.map_or_else(|| Ok(ShapeFile::default()), |path| ShapeFile::read(path))?;
+    let earlier = arguments
+        .record_shapes
+        .as_ref()
+        .filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+    let mut shapes =
+        earlier.map_or_else(|| Ok(ShapeFile::default()), |path| ShapeFile::read(path))?;
     let file = flags.bundle_file(false)?;
     let interface = file.interface();
     if *inputs == InputFlags::default() && !interface.signature.inputs.is_empty() {
         if arguments.outputs.output_dir.is_some() {
-            return Err(Failure::usage("there are no inputs; add --data DIR or --input INPUT=FILE"));
+            return Err(Failure::usage(
+                "there are no inputs; add --data DIR or --input INPUT=FILE",
+            ));
         }
         print_warning("no --data or --input is given, so the inputs are random");
     }
-    let purpose = if arguments.record_shapes.is_some() { Purpose::RecordShapes } else { Purpose::Run };
+    let purpose =
+        if arguments.record_shapes.is_some() { Purpose::RecordShapes } else { Purpose::Run };
     let mut loaded = flags.load(&file, purpose)?;
 
     let mut runs = Vec::new();
@@ -75,13 +82,17 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         before = after;
         let outputs = unpack(&outputs)?;
         arguments.outputs.write(number, interface.signature, &outputs, inputs)?;
-        let title = format!("Run {number} on {}: {:.3} ms", loaded.session.target(), milliseconds(elapsed));
+        let title =
+            format!("Run {number} on {}: {:.3} ms", loaded.session.target(), milliseconds(elapsed));
         page.section(&title, preview(interface.signature, &outputs));
     }
 
     if let Some(path) = &arguments.record_shapes {
         for (shape, runs) in loaded.session.recorded_shapes().shapes() {
-            shapes.add(shape.into_iter().map(|(name, size)| (name.into(), size as u64)).collect(), runs);
+            shapes.add(
+                shape.into_iter().map(|(name, size)| (name.into(), size as u64)).collect(),
+                runs,
+            );
         }
         shapes.write(path)?;
     }
@@ -94,7 +105,13 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 }
 
 impl OutputFlags {
-    fn write(&self, number: usize, signature: &Signature, outputs: &[Tensor], inputs: &InputFlags) -> Result<()> {
+    fn write(
+        &self,
+        number: usize,
+        signature: &Signature,
+        outputs: &[Tensor],
+        inputs: &InputFlags,
+    ) -> Result<()> {
         let Some(root) = &self.output_dir else { return Ok(()) };
         let formats: &[TensorFormat] = match &self.output_format {
             Some(format) => std::slice::from_ref(format),
@@ -116,7 +133,8 @@ impl OutputFlags {
 fn preview(signature: &Signature, outputs: &[Tensor]) -> Vec<[String; 3]> {
     const MOST_SHOWN: usize = 8;
     let row = |(output, value): (&migx_format::Output, &Tensor)| {
-        let mut first: Vec<String> = value.numbers().take(MOST_SHOWN).map(|number| shortest(number.to_f64())).collect();
+        let mut first: Vec<String> =
+            value.numbers().take(MOST_SHOWN).map(|number| shortest(number.to_f64())).collect();
         first.extend((value.count() > MOST_SHOWN).then(|| "...".into()));
         [output.name.clone(), tensor::type_and_shape(value), first.join(" ")]
     };
@@ -159,8 +177,15 @@ pub(super) fn interpret(arguments: &InterpretArguments) -> Result<()> {
     page.print()
 }
 
-pub(super) fn interpret_tensors(graph: &Graph, inputs: &[Tensor]) -> crate::graph::Result<Vec<Tensor>> {
-    let port = |tensor: &Tensor| PortTensor { element: tensor.element(), shape: tensor.shape().to_vec(), data: onnx::pack(tensor) };
+pub(super) fn interpret_tensors(
+    graph: &Graph,
+    inputs: &[Tensor],
+) -> crate::graph::Result<Vec<Tensor>> {
+    let port = |tensor: &Tensor| PortTensor {
+        element: tensor.element(),
+        shape: tensor.shape().to_vec(),
+        data: onnx::pack(tensor),
+    };
     let outputs = interpret::run(graph, &inputs.iter().map(port).collect::<Vec<_>>())?;
     Ok(outputs.into_iter().map(|port| onnx::unpack(port.element, port.shape, port.data)).collect())
 }

@@ -60,7 +60,10 @@ pub(super) struct BundleFile {
 
 impl BundleFile {
     pub(super) fn interface(&self) -> Interface<'_> {
-        Interface { signature: &self.inspected.entry().signature, provenance: &self.inspected.provenance }
+        Interface {
+            signature: &self.inspected.entry().signature,
+            provenance: &self.inspected.provenance,
+        }
     }
 }
 
@@ -85,7 +88,8 @@ impl SessionFlags {
     /// behind a bundle.
     pub(super) fn bundle_file(&self, with_reference: bool) -> Result<BundleFile> {
         let bytes = files::read(&self.file)?;
-        if !files::is_bundle(&bytes) && self.file.extension().is_none_or(|ending| ending != "migx") {
+        if !files::is_bundle(&bytes) && self.file.extension().is_none_or(|ending| ending != "migx")
+        {
             return self.build(&self.file, self.build_options()?);
         }
         let mut allowed = BuildFlags::default();
@@ -102,7 +106,13 @@ impl SessionFlags {
         }
         let inspected = Inspected::new(&self.file, bytes)?;
         let sizes = self.model.sizes.options()?;
-        Ok(BundleFile { inspected, built_with: None, sizes, path: self.file.clone(), _temporary: None })
+        Ok(BundleFile {
+            inspected,
+            built_with: None,
+            sizes,
+            path: self.file.clone(),
+            _temporary: None,
+        })
     }
 
     /// With no target, a model is built for the device that it is about to run on.
@@ -127,7 +137,9 @@ impl SessionFlags {
             return Ok(Some((gpu.device, gpu.target.clone())));
         }
         let wanted = self.device.map(|device| device.to_string());
-        let asked = drivers.iter().filter(|driver| wanted.as_ref().is_none_or(|name| name.starts_with(driver.name)));
+        let asked = drivers
+            .iter()
+            .filter(|driver| wanted.as_ref().is_none_or(|name| name.starts_with(driver.name)));
         let reasons = asked.map(|driver| match &driver.error {
             Some(error) => error.to_string(),
             None => format!("{} has {} devices", driver.name, driver.gpus.len()),
@@ -138,19 +150,31 @@ impl SessionFlags {
 
     pub(super) fn build(&self, model: &Path, options: Options) -> Result<BundleFile> {
         let workshop = self.model.workshop.workshop(Progress::for_terminal())?;
-        let (file, path) = tempfile::NamedTempFile::with_prefix("migx-").writing(&std::env::temp_dir())?.into_parts();
+        let (file, path) = tempfile::NamedTempFile::with_prefix("migx-")
+            .writing(&std::env::temp_dir())?
+            .into_parts();
         let recipe = Recipe::new(model, &options, &workshop)?;
         let bytes = recipe.build_temporary(&file, &path, &workshop)?;
         workshop.progress.clear();
         let inspected = Inspected::new(&path, bytes)?;
         let sizes = options.sizes.left_open_in(&inspected.entry().signature);
-        Ok(BundleFile { inspected, built_with: Some(options), sizes, path: path.to_path_buf(), _temporary: Some(path) })
+        Ok(BundleFile {
+            inspected,
+            built_with: Some(options),
+            sizes,
+            path: path.to_path_buf(),
+            _temporary: Some(path),
+        })
     }
 
     /// Opens the bundle in the loader, with the checks that the flags and the purpose ask for.
     pub(super) fn open_bundle(&self, file: &BundleFile, purpose: Purpose) -> Result<Bundle> {
         // A pipe has been read to its end already.
-        let bundle = if file.path.is_file() { Bundle::open(&file.path) } else { Bundle::from_bytes(file.inspected.bytes()) };
+        let bundle = if file.path.is_file() {
+            Bundle::open(&file.path)
+        } else {
+            Bundle::from_bytes(file.inspected.bytes())
+        };
         let bundle = bundle.plainly()?;
         if bundle.digest() != file.inspected.digest().to_string() {
             fail!("{} was replaced while it was being opened; try again", self.file.display());
@@ -201,13 +225,19 @@ impl<'a> Packed<'a> {
 
     pub(super) fn views(&self) -> Vec<TensorView<'_>> {
         let tensors = self.0.iter();
-        tensors.map(|(tensor, bytes)| TensorView::from_bytes(tensor.element(), tensor.shape(), bytes)).collect()
+        tensors
+            .map(|(tensor, bytes)| TensorView::from_bytes(tensor.element(), tensor.shape(), bytes))
+            .collect()
     }
 }
 
 pub(super) fn unpack(outputs: &[migx_loader::Tensor]) -> Result<Vec<Tensor>> {
     let unpack = |output: &migx_loader::Tensor| {
-        Ok(crate::onnx::unpack(output.element(), output.shape().to_vec(), output.to_bytes().plainly()?.into()))
+        Ok(crate::onnx::unpack(
+            output.element(),
+            output.shape().to_vec(),
+            output.to_bytes().plainly()?.into(),
+        ))
     };
     outputs.iter().map(unpack).collect()
 }

@@ -114,7 +114,9 @@ mod tests {
 
     #[test]
     fn byte_sizes_take_both_kinds_of_unit() {
-        for (text, bytes) in [("0", 0), ("12B", 12), ("2k", 2048), ("1.5 MiB", 3 << 19), ("2GB", 2_000_000_000)] {
+        for (text, bytes) in
+            [("0", 0), ("12B", 12), ("2k", 2048), ("1.5 MiB", 3 << 19), ("2GB", 2_000_000_000)]
+        {
             assert_eq!(parse_byte_size(text), Ok(bytes));
         }
         for text in ["", "G", "-1", "1X", "1,5G", "nan"] {

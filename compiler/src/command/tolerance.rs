@@ -37,27 +37,39 @@ pub(super) struct Comparison {
 
 impl Tolerance {
     /// `narrowest` is the least precise type that the bundle computes in.
-    pub(super) fn compare(&self, found: &Tensor, expected: &Tensor, narrowest: ElementType) -> Comparison {
+    pub(super) fn compare(
+        &self,
+        found: &Tensor,
+        expected: &Tensor,
+        narrowest: ElementType,
+    ) -> Comparison {
         if (found.element(), found.shape()) != (expected.element(), expected.shape()) {
-            let mismatch = format!("found {}, expected {}", type_and_shape(found), type_and_shape(expected));
+            let mismatch =
+                format!("found {}, expected {}", type_and_shape(found), type_and_shape(expected));
             return Comparison { mismatch: Some(mismatch), ..Comparison::default() };
         }
-        let values = |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
- let (got, wanted) = (values(found), values(expected));
+        let values =
+            |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
+        let (got, wanted) = (values(found), values(expected));
         let ordinary = wanted.iter().map(|value| value.abs()).filter(|&size| size < MASK_MAGNITUDE);
         let scale = ordinary.fold(0.0, f64::max);
-        let errors: Vec<f64> = got.iter().zip(&wanted).map(|(&got, &wanted)| error(got, wanted)).collect();
-        let mean_square = errors.iter().map(|error| error * error).sum::<f64>() / errors.len().max(1) as f64;
+        let errors: Vec<f64> =
+            got.iter().zip(&wanted).map(|(&got, &wanted)| error(got, wanted)).collect();
+        let mean_square =
+            errors.iter().map(|error| error * error).sum::<f64>() / errors.len().max(1) as f64;
         let rms_error = mean_square.sqrt() / if scale > 0.0 { scale } else { 1.0 };
 
         let is_float = expected.element().is_float();
-        let absolute = self.atol.unwrap_or(scale * noise_of(narrowest).max(noise_of(expected.element())));
+        let absolute =
+            self.atol.unwrap_or(scale * noise_of(narrowest).max(noise_of(expected.element())));
         let only_rms = self.rms_tol.is_some() && self.atol.is_none() && self.rtol.is_none();
         let is_wrong = |&position: &usize| match errors[position] {
             // A float64 cannot tell large integers apart.
             _ if !is_float => found.get(position) != expected.get(position),
             error if error.is_infinite() => true,
-            error => !only_rms && error > absolute + self.rtol.unwrap_or(1e-3) * wanted[position].abs(),
+            error => {
+                !only_rms && error > absolute + self.rtol.unwrap_or(1e-3) * wanted[position].abs()
+            }
         };
         let wrong: Vec<usize> = (0..errors.len()).filter(is_wrong).collect();
         let worst = wrong.iter().rev().max_by(|&&a, &&b| errors[a].total_cmp(&errors[b]));

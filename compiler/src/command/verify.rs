@@ -48,14 +48,19 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let flags = &arguments.session;
     let file = flags.bundle_file(true)?;
     let interface = file.interface();
-    let names: Vec<&str> = interface.signature.outputs.iter().map(|output| output.name.as_str()).collect();
-    if file.built_with.is_none() && arguments.inputs == InputFlags::default() && arguments.model_path().is_none() {
+    let names: Vec<&str> =
+        interface.signature.outputs.iter().map(|output| output.name.as_str()).collect();
+    if file.built_with.is_none()
+        && arguments.inputs == InputFlags::default()
+        && arguments.model_path().is_none()
+    {
         return report_only_hashes(flags, &file);
     }
 
     let mut loaded = flags.load(&file, Purpose::Verify)?;
     let mut graph = None;
-    let (mut page, mut reports, mut mismatches, mut first_wrong) = (Page::default(), Vec::new(), Vec::new(), None);
+    let (mut page, mut reports, mut mismatches, mut first_wrong) =
+        (Page::default(), Vec::new(), Vec::new(), None);
     for set in arguments.inputs.sets(interface, &file.sizes) {
         let set = set?;
         let found = run(&mut loaded, &set)?;
@@ -67,27 +72,39 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             }
             expected = graph.as_ref().map(|graph| interpret_set(graph, &set)).transpose()?;
         }
-        let comparisons = compare(&arguments.tolerance, interface, &found, &expected.unwrap_or_default());
+        let comparisons =
+            compare(&arguments.tolerance, interface, &found, &expected.unwrap_or_default());
         let place = set.folder.as_ref().map(|folder| folder.display().to_string());
         let title = place.clone().unwrap_or_else(|| "The inputs".into());
         let rows = names.iter().zip(&comparisons);
-        page.section(&format!("{title}, against {against}"), rows.clone().map(|(name, result)| row(name, result)));
-        let wrong = rows.clone().filter_map(|(name, result)| Some(format!("{title}: {name:?}: {}", result.mismatch.as_ref()?)));
+        page.section(
+            &format!("{title}, against {against}"),
+            rows.clone().map(|(name, result)| row(name, result)),
+        );
+        let wrong = rows.clone().filter_map(|(name, result)| {
+            Some(format!("{title}: {name:?}: {}", result.mismatch.as_ref()?))
+        });
         mismatches.extend(wrong);
         let outputs = rows.map(|(name, result)| {
             json!({"name": name, "mismatch": result.mismatch, "max_error": result.max_error, "rms_error": result.rms_error})
         });
-        reports.push(json!({"data": place, "against": against, "outputs": outputs.collect::<Value>()}));
+        reports.push(
+            json!({"data": place, "against": against, "outputs": outputs.collect::<Value>()}),
+        );
         if !mismatches.is_empty() && first_wrong.is_none() {
             first_wrong = Some(set);
         }
     }
 
-    let search = |set: InputSet| Search { arguments, reference: arguments.reference(&file)?, set }.first_wrong_node();
+    let search = |set: InputSet| {
+        Search { arguments, reference: arguments.reference(&file)?, set }.first_wrong_node()
+    };
     let finding = first_wrong.filter(|_| arguments.locate).map(search).transpose();
     if flags.json {
         let node = finding.as_ref().ok().and_then(|finding| finding.as_ref()?.as_ref());
-        print_json(&json!({"ok": mismatches.is_empty(), "runs": reports, "first_wrong_node": node}))?;
+        print_json(
+            &json!({"ok": mismatches.is_empty(), "runs": reports, "first_wrong_node": node}),
+        )?;
     } else {
         page.print()?;
     }
@@ -97,10 +114,16 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let ending = match finding {
         Ok(None) => "--locate finds the first node that goes wrong".into(),
         Ok(Some(Some(node))) => node.to_string(),
-        Ok(Some(None)) => "the interpreter agrees with a new build, so no node can be blamed".into(),
+        Ok(Some(None)) => {
+            "the interpreter agrees with a new build, so no node can be blamed".into()
+        }
         Err(failure) => format!("cannot find the first wrong node: {failure}"),
     };
-    fail!("{}:\n  {}\n{ending}", count(mismatches.len(), "output differs", "outputs differ"), mismatches.join("\n  "))
+    fail!(
+        "{}:\n  {}\n{ending}",
+        count(mismatches.len(), "output differs", "outputs differ"),
+        mismatches.join("\n  ")
+    )
 }
 
 fn report_only_hashes(flags: &SessionFlags, file: &BundleFile) -> Result<()> {
@@ -109,13 +132,16 @@ fn report_only_hashes(flags: &SessionFlags, file: &BundleFile) -> Result<()> {
         return print_json(&json!({"ok": true, "runs": [], "first_wrong_node": null}));
     }
     let mut page = Page::default();
-    page.line("Every byte matches its hash. Nothing was run: add --data DIR or --model FILE for that.");
+    page.line(
+        "Every byte matches its hash. Nothing was run: add --data DIR or --model FILE for that.",
+    );
     page.print()
 }
 
 impl Arguments {
     fn model_path(&self) -> Option<PathBuf> {
-        let beside = || Some(self.session.file.with_extension("onnx")).filter(|path| path.is_file());
+        let beside =
+            || Some(self.session.file.with_extension("onnx")).filter(|path| path.is_file());
         self.reference.clone().or_else(beside)
     }
 
@@ -124,7 +150,9 @@ impl Arguments {
             return Ok(Reference { path: self.session.file.clone(), options: options.clone() });
         }
         let Some(path) = self.model_path() else {
-            fail!("there is nothing to compare with; put output_I.pb files in the --data folder, or add --model FILE.onnx");
+            fail!(
+                "there is nothing to compare with; put output_I.pb files in the --data folder, or add --model FILE.onnx"
+            );
         };
         let given = self.session.model.build.options(&Default::default())?;
         let options = given.with_recorded(&file.inspected.provenance)?;
@@ -133,7 +161,9 @@ impl Arguments {
             fail!("the bundle was not built from {}; name its model with --model", path.display());
         }
         let recorded = source.recorded_options();
-        for option in file.inspected.provenance.options.iter().filter(|option| !recorded.contains(option)) {
+        for option in
+            file.inspected.provenance.options.iter().filter(|option| !recorded.contains(option))
+        {
             if let Some(name) = option.0.strip_prefix("freeze ") {
                 fail!("the interpreter needs the --freeze {name}=FILE that the build had");
             }
@@ -149,7 +179,8 @@ pub(super) fn run(loaded: &mut Loaded, set: &InputSet) -> Result<Vec<Tensor>> {
 pub(super) fn interpret_set(graph: &Graph, set: &InputSet) -> Result<Vec<Tensor>> {
     let progress = Progress::for_terminal();
     progress.stage("interpreting");
-    let inputs = set.tensors.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
+    let inputs =
+        set.tensors.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
     set.blame(super::run::interpret_tensors(graph, &inputs.collect::<Vec<_>>()))
 }
 
@@ -162,14 +193,23 @@ fn widen(tensor: &Tensor, wanted: ElementType) -> Tensor {
     }
 }
 
-pub(super) fn compare(tolerance: &Tolerance, interface: Interface, found: &[Tensor], expected: &[Tensor]) -> Vec<Comparison> {
+pub(super) fn compare(
+    tolerance: &Tolerance,
+    interface: Interface,
+    found: &[Tensor],
+    expected: &[Tensor],
+) -> Vec<Comparison> {
     let narrowest = match interface.option("precision") {
         Some("fp16" | "tf32") => ElementType::F16,
         Some("bf16") => ElementType::BF16,
         _ => ElementType::F32,
     };
     let compare = |(found, expected): (&Tensor, &Tensor)| {
-        let wanted = if interface.option("convert-io").is_some() { expected.element() } else { found.element() };
+        let wanted = if interface.option("convert-io").is_some() {
+            expected.element()
+        } else {
+            found.element()
+        };
         tolerance.compare(&widen(found, wanted), expected, narrowest)
     };
     found.iter().zip(expected).map(compare).collect()
@@ -187,7 +227,8 @@ fn expected_files(set: &InputSet, interface: Interface) -> Result<Option<Vec<Ten
     for (&number, path) in &files {
         let (name, tensor) = tensor::read(path, outputs.get(number).map(|output| output.element))?;
         // Two outputs may have one name.
-        let named = (0..outputs.len()).find(|&position| outputs[position].name == name && expected[position].is_none());
+        let named = (0..outputs.len())
+            .find(|&position| outputs[position].name == name && expected[position].is_none());
         if let Some(slot) = expected.get_mut(named.unwrap_or(number)) {
             *slot = Some(tensor);
         }
@@ -196,7 +237,11 @@ fn expected_files(set: &InputSet, interface: Interface) -> Result<Option<Vec<Ten
         Some(all) if files.len() == outputs.len() => Ok(Some(all)),
         _ => {
             let found = count(files.len(), "output file", "output files");
-            fail!("{} has {found}; expected one for each of the {} outputs", folder.display(), outputs.len())
+            fail!(
+                "{} has {found}; expected one for each of the {} outputs",
+                folder.display(),
+                outputs.len()
+            )
         }
     }
 }

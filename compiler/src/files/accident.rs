@@ -3,7 +3,9 @@
 /// Says what a file is and what to do about it, if its first bytes give it away.
 pub(crate) fn recognize(bytes: &[u8]) -> Option<&'static str> {
     let head = &bytes[..bytes.len().min(4096)];
-    let at = |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    let at = |offset: usize, magic: &[u8]| {
+        head.get(offset..).is_some_and(|rest| rest.starts_with(magic))
+    };
     let holds = |needle: &[u8]| head.windows(needle.len()).any(|window| window == needle);
     let says = |openings: &[&str]| opens_with(head, openings);
 
@@ -33,7 +35,9 @@ pub(crate) fn recognize(bytes: &[u8]) -> Option<&'static str> {
         "it is a TensorFlow Lite model; convert it with tf2onnx"
     } else if at(0, b"\x89HDF\r\n") {
         "it is an HDF5 file, such as a Keras or TensorFlow model; convert it with tf2onnx"
-    } else if at(0, b"\x08\x01\x12") && (holds(b"serve") || holds(b"Placeholder") || holds(b"dtype")) {
+    } else if at(0, b"\x08\x01\x12")
+        && (holds(b"serve") || holds(b"Placeholder") || holds(b"dtype"))
+    {
         "it is a TensorFlow SavedModel; convert it with tf2onnx"
     } else if at(0, b"\x0a") && (holds(b"\x12\x0bPlaceholder") || holds(b"\x12\x05Const")) {
         "it is a TensorFlow graph; convert it with tf2onnx"
@@ -71,7 +75,8 @@ pub(crate) fn recognize_placeholder(bytes: &[u8]) -> Option<&'static str> {
 
 fn opens_with(bytes: &[u8], lowercase_openings: &[&str]) -> bool {
     let head = &bytes[..bytes.len().min(256)];
-    let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
+    let text =
+        head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
     lowercase_openings.iter().any(|opening| text.starts_with(opening.as_bytes()))
 }
 

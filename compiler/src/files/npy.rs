@@ -49,9 +49,12 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, St
     let extent = extent.ok_or_else(|| format!("its shape {shape:?} is too large"))?;
     let length = if shape.contains(&0) { 0 } else { extent };
     if data.len() != length {
-        let cause = if data.len() < length { "it is truncated" } else { "it has more than one array" };
+        let cause =
+            if data.len() < length { "it is truncated" } else { "it has more than one array" };
         let found = data.len();
-        return Err(format!("{cause}: {element}{shape:?} needs {length} bytes, and {found} follow"));
+        return Err(format!(
+            "{cause}: {element}{shape:?} needs {length} bytes, and {found} follow"
+        ));
     }
 
     let mut bytes = if fortran_order { to_row_major(data, &shape, width) } else { data.to_vec() };
@@ -67,7 +70,8 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, St
 /// What precedes the bytes of an [`Array`] in a file.
 pub(crate) fn header(element: ElementType, shape: &[usize]) -> Vec<u8> {
     let width = element.bits().div_ceil(8);
-    let type_code = match TYPE_CODES.iter().find(|(code, known)| *known == element && *code != "f1") {
+    let type_code = match TYPE_CODES.iter().find(|(code, known)| *known == element && *code != "f1")
+    {
         Some((code, _)) => format!("{}{code}", if width == 1 { '|' } else { '<' }),
         None => format!("|V{width}"),
     };
@@ -95,11 +99,13 @@ fn split(file: &[u8]) -> Result<(&str, &[u8]), String> {
 /// The header is a Python dictionary with three keys, in any order and with either kind of quotes.
 fn parse_header(text: &str) -> Result<Header<'_>, String> {
     let value = |key: &str| {
-        let after_key = ['\'', '"'].iter().find_map(|quote| text.split_once(&format!("{quote}{key}{quote}")));
+        let after_key =
+            ['\'', '"'].iter().find_map(|quote| text.split_once(&format!("{quote}{key}{quote}")));
         let value = after_key.and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
         value.map(str::trim_start).ok_or_else(|| format!("its header has no '{key}'"))
     };
-    let type_code = value("descr")?.strip_prefix(['\'', '"']).and_then(|rest| rest.split_once(['\'', '"']));
+    let type_code =
+        value("descr")?.strip_prefix(['\'', '"']).and_then(|rest| rest.split_once(['\'', '"']));
     let (type_code, _) = type_code.ok_or("it holds records; expected an array of numbers")?;
     let fortran_order = match value("fortran_order")? {
         rest if rest.starts_with("True") => true,
@@ -110,7 +116,8 @@ fn parse_header(text: &str) -> Result<Header<'_>, String> {
     let (sizes, _) = sizes.ok_or("its 'shape' is not a tuple")?;
     // Python 2 wrote long integers with an L.
     let size = |item: &str| item.trim().trim_end_matches('L').parse();
-    let shape: Result<Vec<usize>, _> = sizes.trim().split_terminator(',').take(MOST_AXES + 1).map(size).collect();
+    let shape: Result<Vec<usize>, _> =
+        sizes.trim().split_terminator(',').take(MOST_AXES + 1).map(size).collect();
     let shape = shape.map_err(|_| "its 'shape' holds something other than sizes")?;
     if shape.len() > MOST_AXES {
         return Err(format!("it has more than {MOST_AXES} axes"));
@@ -123,9 +130,14 @@ fn element_type(type_code: &str, wanted: Option<ElementType>) -> Result<ElementT
     if let Some((_, element)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
         return Ok(*element);
     }
-    let numpy_lacks = |element| TYPE_CODES.iter().all(|&(code, known)| known != element || code == "f1");
+    let numpy_lacks =
+        |element| TYPE_CODES.iter().all(|&(code, known)| known != element || code == "f1");
     match wanted {
-        Some(wanted) if numpy_lacks(wanted) && code == format!("V{}", wanted.bits().div_ceil(8)) => Ok(wanted),
+        Some(wanted)
+            if numpy_lacks(wanted) && code == format!("V{}", wanted.bits().div_ceil(8)) =>
+        {
+            Ok(wanted)
+        }
         _ => {
             let kind = match code.chars().next() {
                 Some('O') => "Python objects",
@@ -140,8 +152,10 @@ fn element_type(type_code: &str, wanted: Option<ElementType>) -> Result<ElementT
 }
 
 fn to_row_major(data: &[u8], shape: &[usize], width: usize) -> Vec<u8> {
-    let strides: Vec<usize> =
-        shape.iter().scan(width, |stride, size| Some(std::mem::replace(stride, *stride * size))).collect();
+    let strides: Vec<usize> = shape
+        .iter()
+        .scan(width, |stride, size| Some(std::mem::replace(stride, *stride * size)))
+        .collect();
     let mut index = vec![0; shape.len()];
     let mut offset = 0;
     let mut bytes = Vec::with_capacity(data.len());
@@ -199,7 +213,8 @@ mod tests {
             ("'|V4'", "(1,)", "expected float32"),
             ("[('a', '<f4')]", "(1,)", "records"),
         ] {
-            let header = format!("{{'descr': {type_code}, 'fortran_order': False, 'shape': {shape}}}");
+            let header =
+                format!("{{'descr': {type_code}, 'fortran_order': False, 'shape': {shape}}}");
             let message = read(&file(&header, &[0; 4]), Some(F32)).unwrap_err();
             assert!(message.contains(reason), "{message}");
         }

@@ -42,7 +42,8 @@ impl StagedFile {
         if let Some(file) = unnamed::create(folder) {
             return Ok(Self { file, destination, place: Place::Unnamed });
         }
-        let open = |path: &Path| OpenOptions::new().read(true).write(true).create_new(true).open(path);
+        let open =
+            |path: &Path| OpenOptions::new().read(true).write(true).create_new(true).open(path);
         let (file, path) = temporary_names().make_in(folder, open)?.into_parts();
         Ok(Self { file, destination, place: Place::Named(path) })
     }
@@ -105,7 +106,8 @@ mod unnamed {
     /// `None` where the file system or the sandbox does not allow it.
     pub(super) fn create(folder: &Path) -> Option<File> {
         let mut options = OpenOptions::new();
-        let file = options.read(true).write(true).custom_flags(libc::O_TMPFILE).open(folder).ok()?;
+        let file =
+            options.read(true).write(true).custom_flags(libc::O_TMPFILE).open(folder).ok()?;
         Path::new(&descriptor_path(&file)).exists().then_some(file)
     }
 
@@ -114,8 +116,9 @@ mod unnamed {
         let to = CString::new(path.as_os_str().as_bytes())?;
         let here = libc::AT_FDCWD;
         // SAFETY: both pointers are to terminated strings that outlive the call.
-        let status =
-            unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), libc::AT_SYMLINK_FOLLOW) };
+        let status = unsafe {
+            libc::linkat(here, from.as_ptr(), here, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
+        };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 

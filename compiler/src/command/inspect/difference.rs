@@ -45,7 +45,8 @@ pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
 
     let same = first.contents.digest == second.contents.digest;
     if !same && causes.is_empty() {
-        causes.push("none is recorded: a tool does not repeat itself, or a bundle was edited".into());
+        causes
+            .push("none is recorded: a tool does not repeat itself, or a bundle was edited".into());
     }
     Differences { same, causes, effects }
 }
@@ -57,16 +58,21 @@ fn changed_pairs(kind: &str, old: &[(String, String)], new: &[(String, String)])
         pair.map_or_else(|| "none".to_owned(), |(_, value)| value.clone())
     };
     let changed = names.into_iter().filter(|name| value(old, name) != value(new, name));
-    changed.map(|name| format!("{kind} {name}: {} and {}", value(old, name), value(new, name))).collect()
+    changed
+        .map(|name| format!("{kind} {name}: {} and {}", value(old, name), value(new, name)))
+        .collect()
 }
 
 type Side<'a> = (&'a Inspected, &'a Program);
 
 fn between_programs(first: Side, second: Side) -> Vec<String> {
     let (old, new) = (kernels_by_source(first), kernels_by_source(second));
-    let shared: Vec<_> = old.iter().filter_map(|(source, old)| Some((*old, *new.get(source)?))).collect();
-    let recompiled = shared.iter().filter(|(old, new)| first.0.code(old.code) != second.0.code(new.code));
-    let sizes = |kernel: &Kernel| kernel.listed.iter().map(|code| code.sizes.clone()).collect::<Vec<_>>();
+    let shared: Vec<_> =
+        old.iter().filter_map(|(source, old)| Some((*old, *new.get(source)?))).collect();
+    let recompiled =
+        shared.iter().filter(|(old, new)| first.0.code(old.code) != second.0.code(new.code));
+    let sizes =
+        |kernel: &Kernel| kernel.listed.iter().map(|code| code.sizes.clone()).collect::<Vec<_>>();
     let relisted = shared.iter().filter(|(old, new)| sizes(old) != sizes(new));
     let mut effects: Vec<String> = [
         (old.len() - shared.len(), "only in the first"),

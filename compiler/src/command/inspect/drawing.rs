@@ -4,7 +4,13 @@ use migx_format::{Argument, Buffer, BufferId, Program, Signature, Step};
 use std::collections::{BTreeSet, HashMap};
 
 pub(super) fn draw(signature: &Signature, program: &Program) -> String {
-    let mut drawing = Drawing { program, text: String::new(), nodes: 0, makers: HashMap::new(), edges: BTreeSet::new() };
+    let mut drawing = Drawing {
+        program,
+        text: String::new(),
+        nodes: 0,
+        makers: HashMap::new(),
+        edges: BTreeSet::new(),
+    };
     drawing.text += &format!("digraph {} {{\n", quote(&program.target.to_string()));
     drawing.text += "  node [shape=box, fontname=\"sans-serif\"];\n";
     for (id, buffer) in (0..).zip(&program.buffers) {
@@ -20,7 +26,8 @@ pub(super) fn draw(signature: &Signature, program: &Program) -> String {
             drawing.connect(id, node);
         }
     }
-    let edges: String = drawing.edges.iter().map(|(from, to)| format!("  n{from} -> n{to};\n")).collect();
+    let edges: String =
+        drawing.edges.iter().map(|(from, to)| format!("  n{from} -> n{to};\n")).collect();
     drawing.text + &edges + "}\n"
 }
 
@@ -38,7 +45,9 @@ impl Drawing<'_> {
         for step in steps {
             match step {
                 Step::Allocate { buffer, .. } => drop(self.makers.remove(buffer)),
-                Step::Move { from, to } => self.makers.extend(self.makers.get(from).map(|&maker| (*to, maker))),
+                Step::Move { from, to } => {
+                    self.makers.extend(self.makers.get(from).map(|&maker| (*to, maker)))
+                }
                 Step::Copy { from, to, .. } => self.step("copy", [*from, *to]),
                 Step::ReadSizes { buffer, .. } => self.step("read sizes", [*buffer]),
                 Step::Launch { label, variants } => {
@@ -68,7 +77,10 @@ impl Drawing<'_> {
     }
 
     fn connect(&mut self, buffer: BufferId, node: usize) {
-        if matches!(self.program.buffers[buffer as usize], Buffer::Input(_) | Buffer::Output(_) | Buffer::Temporary) {
+        if matches!(
+            self.program.buffers[buffer as usize],
+            Buffer::Input(_) | Buffer::Output(_) | Buffer::Temporary
+        ) {
             let maker = *self.makers.entry(buffer).or_insert(node);
             self.edges.extend((maker != node).then_some((maker, node)));
         }
@@ -90,5 +102,8 @@ fn buffer_of(argument: &Argument) -> Option<BufferId> {
 }
 
 fn quote(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " "))
+    format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ")
+    )
 }

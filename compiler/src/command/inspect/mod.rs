@@ -54,7 +54,9 @@ impl Inspected {
 
     pub(super) fn new(path: &Path, bytes: Bytes) -> Result<Self> {
         let contents = Contents::read(&bytes).map_err(|error| match error {
-            migx_format::Error::NotABundle { .. } => files::explain_unreadable(&bytes, "a bundle", error),
+            migx_format::Error::NotABundle { .. } => {
+                files::explain_unreadable(&bytes, "a bundle", error)
+            }
             _ => error.to_string(),
         });
         let contents = contents.explain(|| path.display())?;
@@ -94,12 +96,19 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     let all = &bundle.entry().programs;
     let is_chosen = |program: &&Program| {
-        arguments.target.as_ref().is_none_or(|choice| choice.targets(true).contains(&program.target))
+        arguments
+            .target
+            .as_ref()
+            .is_none_or(|choice| choice.targets(true).contains(&program.target))
     };
     let programs: Vec<&Program> = all.iter().filter(is_chosen).collect();
     let Some(&last) = programs.last() else {
         let targets: Vec<_> = all.iter().map(|program| program.target.to_string()).collect();
-        fail!("{} has no program for that target; it has {}", arguments.file.display(), targets.join(", "));
+        fail!(
+            "{} has no program for that target; it has {}",
+            arguments.file.display(),
+            targets.join(", ")
+        );
     };
     if let Some(folder) = &arguments.extract {
         programs.iter().try_for_each(|program| extract::write(&bundle, program, folder))?;

@@ -5,8 +5,8 @@ use crate::build::notes::{Notes, ProgramNotes};
 use crate::build::{Sizes, UNBOUNDED};
 use crate::command::text::{Page, byte_size, count};
 use migx_format::{
-    Buffer, Dimension, Expression, FORMAT_VERSION, Input, Launch, Output, Program, SectionKind, Signature, Span, Step,
-    Symbol, describe,
+    Buffer, Dimension, Expression, FORMAT_VERSION, Input, Launch, Output, Program, SectionKind,
+    Signature, Span, Step, Symbol, describe,
 };
 use serde_json::{Value, json};
 use std::collections::HashSet;
@@ -28,25 +28,41 @@ pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
             Value::String(formula) => formula.clone(),
             number => number.to_string(),
         };
-        [name.clone(), format!("{element}[{}]", shape.iter().map(size).collect::<Vec<_>>().join(", "))]
+        [
+            name.clone(),
+            format!("{element}[{}]", shape.iter().map(size).collect::<Vec<_>>().join(", ")),
+        ]
     };
     let inputs = signature.inputs.iter();
-    page.section("Inputs", inputs.map(|input| typed(&input.name, input.element, input_shape(signature, input))));
+    page.section(
+        "Inputs",
+        inputs.map(|input| typed(&input.name, input.element, input_shape(signature, input))),
+    );
     let outputs = signature.outputs.iter();
-    page.section("Outputs", outputs.map(|output| typed(&output.name, output.element, output_shape(signature, output))));
-    page.section("Dimensions", signature.symbols.iter().map(|symbol| [symbol.name.clone(), range(symbol)]));
+    page.section(
+        "Outputs",
+        outputs.map(|output| typed(&output.name, output.element, output_shape(signature, output))),
+    );
+    page.section(
+        "Dimensions",
+        signature.symbols.iter().map(|symbol| [symbol.name.clone(), range(symbol)]),
+    );
     let requirements = signature.requirements.iter();
-    let conditions = requirements.map(|item| [describe(&signature.expressions, &signature.symbols, item.condition)]);
+    let conditions = requirements
+        .map(|item| [describe(&signature.expressions, &signature.symbols, item.condition)]);
     page.section("Requirements", conditions);
     page.section("Programs", programs.iter().map(|program| program_row(program)));
-    let rows = |pairs: &[(String, String)]| pairs.iter().cloned().map(<[String; 2]>::from).collect::<Vec<_>>();
+    let rows = |pairs: &[(String, String)]| {
+        pairs.iter().cloned().map(<[String; 2]>::from).collect::<Vec<_>>()
+    };
     page.section("Options", rows(&provenance.options));
     page.section("Tools", rows(&provenance.tools));
     page
 }
 
 fn range(symbol: &Symbol) -> String {
-    Sizes { minimum: symbol.minimum, maximum: symbol.maximum.min(UNBOUNDED), listed: Vec::new() }.to_string()
+    Sizes { minimum: symbol.minimum, maximum: symbol.maximum.min(UNBOUNDED), listed: Vec::new() }
+        .to_string()
 }
 
 fn program_row(program: &Program) -> [String; 5] {
@@ -56,7 +72,10 @@ fn program_row(program: &Program) -> [String; 5] {
     [
         program.target.to_string(),
         count(launch_steps(&program.steps).len(), "launch", "launches"),
-        format!("{} ({dynamic} dynamic, {listed} listed)", count(kernels.len(), "kernel", "kernels")),
+        format!(
+            "{} ({dynamic} dynamic, {listed} listed)",
+            count(kernels.len(), "kernel", "kernels")
+        ),
         format!("{} of code", byte_size(code_bytes(program))),
         format!("{} of weights", byte_size(weight_bytes(program))),
     ]
@@ -69,10 +88,20 @@ pub(super) fn launches(bundle: &Inspected, program: &Program) -> Page {
     page.line(format!("The launches of {}", program.target));
     for (position, (label, variants)) in launch_steps(&program.steps).into_iter().enumerate() {
         let kernels = variants.iter().map(|launch| {
-            let guard = launch.guard.map(|guard| format!(" if {}", describe(&program.expressions, symbols, guard)));
-            ["kernel".into(), program.kernels[launch.kernel as usize].name.clone() + &guard.unwrap_or_default()]
+            let guard = launch
+                .guard
+                .map(|guard| format!(" if {}", describe(&program.expressions, symbols, guard)));
+            [
+                "kernel".into(),
+                program.kernels[launch.kernel as usize].name.clone() + &guard.unwrap_or_default(),
+            ]
         });
-        let nodes = notes.nodes.get(position).into_iter().flatten().map(|node| ["node".into(), node.clone()]);
+        let nodes = notes
+            .nodes
+            .get(position)
+            .into_iter()
+            .flatten()
+            .map(|node| ["node".into(), node.clone()]);
         page.section(&format!("{position}: {label}"), kernels.chain(nodes));
     }
     page.section("Missed fusions", notes.missed_fusions.into_iter().map(|text| [text]));
@@ -87,11 +116,15 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
         let maximum = (symbol.maximum < UNBOUNDED).then_some(symbol.maximum);
         json!({"name": symbol.name, "min": symbol.minimum, "max": maximum})
     };
-    let section = |section: &migx_format::Section| {
-        json!({"kind": section.kind.to_string(), "offset": section.offset, "bytes": section.length, "sha256": section.hash.to_string()})
-    };
-    let inputs = signature.inputs.iter().map(|input| tensor(&input.name, input.element, input_shape(signature, input)));
-    let outputs = signature.outputs.iter().map(|output| tensor(&output.name, output.element, output_shape(signature, output)));
+    let section = |section: &migx_format::Section| json!({"kind": section.kind.to_string(), "offset": section.offset, "bytes": section.length, "sha256": section.hash.to_string()});
+    let inputs = signature
+        .inputs
+        .iter()
+        .map(|input| tensor(&input.name, input.element, input_shape(signature, input)));
+    let outputs = signature
+        .outputs
+        .iter()
+        .map(|output| tensor(&output.name, output.element, output_shape(signature, output)));
     json!({
         "format_version": FORMAT_VERSION,
         "bytes": bundle.bytes.len(),
@@ -118,13 +151,15 @@ fn program_json(bundle: &Inspected, program: &Program) -> Value {
             "listed": kernel.listed.iter().map(|listed| listed.sizes.clone()).collect::<Value>(),
         })
     });
-    let launches = launch_steps(&program.steps).into_iter().enumerate().map(|(position, (label, variants))| {
-        json!({
-            "label": label,
-            "kernels": variants.iter().map(|launch| launch.kernel).collect::<Value>(),
-            "nodes": notes.nodes.get(position).cloned().unwrap_or_default(),
-        })
-    });
+    let launches = launch_steps(&program.steps).into_iter().enumerate().map(
+        |(position, (label, variants))| {
+            json!({
+                "label": label,
+                "kernels": variants.iter().map(|launch| launch.kernel).collect::<Value>(),
+                "nodes": notes.nodes.get(position).cloned().unwrap_or_default(),
+            })
+        },
+    );
     json!({
         "target": program.target.to_string(),
         "least_driver": program.least_driver,
@@ -165,7 +200,9 @@ fn launch_steps(steps: &[Step]) -> Vec<(&str, &[Launch])> {
     for step in steps {
         match step {
             Step::Launch { label, variants } => found.push((label.as_str(), variants.as_slice())),
-            Step::If { then, otherwise, .. } => found.extend([launch_steps(then), launch_steps(otherwise)].concat()),
+            Step::If { then, otherwise, .. } => {
+                found.extend([launch_steps(then), launch_steps(otherwise)].concat())
+            }
             Step::Loop { body, .. } => found.extend(launch_steps(body)),
             _ => {}
         }
@@ -175,7 +212,12 @@ fn launch_steps(steps: &[Step]) -> Vec<(&str, &[Launch])> {
 
 fn code_bytes(program: &Program) -> u64 {
     distinct_bytes(program.kernels.iter().flat_map(|kernel| {
-        kernel.listed.iter().map(|listed| listed.code).chain(kernel.portable_code).chain([kernel.code])
+        kernel
+            .listed
+            .iter()
+            .map(|listed| listed.code)
+            .chain(kernel.portable_code)
+            .chain([kernel.code])
     }))
 }
 
