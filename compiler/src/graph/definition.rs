@@ -26,6 +26,7 @@ impl Node {
                 Scalar::apply(*function, loads.collect())
             }
             Operation::Reshape
+            | Operation::Rename
             | Operation::Transpose(_)
             | Operation::Slice { .. }
             | Operation::Broadcast => operands.load(0, self.remap(at)),
@@ -80,6 +81,7 @@ impl Node {
                 }
                 indices
             }
+            Operation::Rename => at.to_vec(),
             Operation::Transpose(permutation) => {
                 let mut indices = at.to_vec();
                 permutation.iter().zip(at).for_each(|(&axis, index)| indices[axis] = index.clone());

@@ -15,6 +15,8 @@ mod statement;
 mod substitute;
 mod tensor;
 mod text;
+mod uses;
+mod verify;
 
 pub use builder::{Builder, Iteration, MOST_AXES, Operand};
 pub use definition::reshape_groups;
@@ -30,6 +32,7 @@ pub use size::{Atom, AtomKind, Index, Size, Symbol, Term};
 pub use statement::Statement;
 pub use substitute::{Operands, Substitution};
 pub use tensor::Tensor;
+pub use uses::Uses;
 
 use migx_format::FrozenInput;
 

@@ -14,6 +14,8 @@ pub enum Operation {
     /// All operands have the shape of the result.
     Elementwise(Function),
     Reshape,
+    /// The operand, with its dimensions written as other sizes that are required to be equal.
+    Rename,
     /// Axis `i` of the result is axis `permutation[i]` of the operand.
     Transpose(Vec<usize>),
     /// Index `i` on each axis reads `start + i * step`.
@@ -143,7 +145,7 @@ impl Operation {
 
     /// Whether each element of the result is just some element of the one operand.
     pub fn is_remap(&self) -> bool {
-        matches!(self, Self::Reshape | Self::Transpose(_) | Self::Slice { .. } | Self::Broadcast)
+        matches!(self, Self::Reshape | Self::Rename | Self::Transpose(_) | Self::Slice { .. } | Self::Broadcast)
     }
 
     pub fn is_contraction(&self) -> bool {

@@ -1,8 +1,41 @@
-//! Rewrites of the graph, in the order in which they run.
+//! Rewrites of the graph. Each matches structure, never names or exact sizes.
+
+mod activations;
+mod attention;
+mod convert_io;
+mod convolution_scales;
+mod matching;
+mod merge_products;
+mod reciprocals;
+mod rewrite;
+#[cfg(test)]
+mod tests;
 
 use crate::graph::{Graph, Result};
 use crate::settings::Settings;
 
-pub fn run(graph: Graph, _settings: &Settings) -> Result<Graph> {
+type Pass = fn(&Graph) -> Result<Graph>;
+
+/// In the order in which they run.
+const PASSES: [(&str, Pass); 5] = [
+    ("attention", attention::run),
+    ("activations", activations::run),
+    ("convolution scales", convolution_scales::run),
+    // After attention has taken the scaling out of queries and keys.
+    ("merge products", merge_products::run),
+    // After attention has matched the divisions of its softmax.
+    ("reciprocals", reciprocals::run),
+];
+
+pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {
+    graph.verify("import")?;
+    if let Some(narrow) = settings.precision.narrow().filter(|_| settings.convert_io) {
+        graph = convert_io::run(&graph, narrow)?;
+        graph.verify("convert inputs and outputs")?;
+    }
+    for (name, pass) in PASSES {
+        graph = pass(&graph)?;
+        graph.verify(name)?;
+    }
     Ok(graph)
 }

@@ -16,13 +16,22 @@ pub struct Iteration {
 impl Builder {
     /// Collects the nodes that `body` adds into a block with the results that it returns.
     pub fn block<E>(&self, body: impl FnOnce() -> Result<Vec<Value>, E>) -> Result<Block, E> {
-        let outer = std::mem::take(&mut self.state.borrow_mut().scope);
-        self.state.borrow_mut().outer_scopes.push(outer);
+        self.open_block();
         let results = body();
-        let mut state = self.state.borrow_mut();
-        let outer = state.outer_scopes.pop().expect("the scope was pushed above");
-        let nodes = std::mem::replace(&mut state.scope, outer).nodes;
-        results.map(|results| Block { nodes: needed(nodes, &results), results })
+        let block = self.close_block(results.as_ref().map_or(Vec::new(), Vec::clone));
+        results.map(|_| block)
+    }
+
+    /// Until [`Self::close_block`], new nodes go into a block of their own.
+    pub fn open_block(&self) {
+        let state = &mut *self.state.borrow_mut();
+        state.outer_scopes.push(std::mem::take(&mut state.scope));
+    }
+
+    pub fn close_block(&self, results: Vec<Value>) -> Block {
+        let state = &mut *self.state.borrow_mut();
+        let outer = state.outer_scopes.pop().expect("a block is open");
+        Block { nodes: needed(std::mem::replace(&mut state.scope, outer).nodes, &results), results }
     }
 
     /// The values of `branch(true)` if `condition` is not zero, else those of `branch(false)`.

@@ -75,7 +75,10 @@ impl Builder {
         for (found, expected) in value.shape().iter().zip(shape) {
             self.require_equal(found, expected, what)?;
         }
-        self.slice(value, vec![0.into(); shape.len()], vec![1.into(); shape.len()], shape)
+        if value.shape() == shape {
+            return Ok(value.clone());
+        }
+        self.push_one(Operation::Rename, &[value], value.element(), shape)
     }
 
     /// Repeats the value to exactly `shape`, aligning the last axes.

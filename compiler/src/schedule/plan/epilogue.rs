@@ -71,6 +71,7 @@ impl Plan {
             Operation::Transpose(_) | Operation::Reshape => {
                 self.order_after(&node.result(0), first)
             }
+            Operation::Rename => Some(first.clone()),
             Operation::Elementwise(_) => {
                 let shape = &node.types[0].shape;
                 inherited

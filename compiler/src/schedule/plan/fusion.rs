@@ -57,7 +57,7 @@ impl Plan {
         for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             fusion.note_if_free(&node.result(0));
         }
-        for value in self.uses.copied.iter().chain(&self.uses.yielded) {
+        for value in self.copied.iter().chain(&self.uses.yielded) {
             let kernel = fusion.kernel(self.uses.block(value.node()), None);
             fusion.add(value, Use { kernel, access: Access::Repeated });
         }
@@ -201,7 +201,7 @@ impl Access {
                 .wrapping_add(u64::from(node.id) << 8 | position as u64)
         };
         match (&node.operation, self) {
-            (Operation::Elementwise(_), _) => self.clone(),
+            (Operation::Elementwise(_) | Operation::Rename, _) => self.clone(),
             (Operation::Reduce { .. }, Access::Row(_)) => Access::Direct,
             (Operation::Broadcast, Access::Direct) => {
                 let axes: Vec<usize> = (0..source.len())

@@ -5,11 +5,9 @@ mod epilogue;
 mod fusion;
 mod layout;
 mod storage;
-mod uses;
 
-use crate::graph::{ElementType, Function, Graph, Operation, Value};
+use crate::graph::{ElementType, Function, Graph, Operation, Uses, Value};
 use std::collections::{HashMap, HashSet};
-use uses::Uses;
 
 pub struct Plan {
     uses: Uses,
@@ -22,6 +20,8 @@ pub struct Plan {
     epilogue_members: HashSet<Value>,
     /// Roots that are computed straight into an output.
     outputs: HashMap<Value, u32>,
+    /// Outputs that a kernel of their own fills at the end.
+    copied: Vec<Value>,
     narrowed: HashSet<Value>,
     narrow: Option<ElementType>,
 }
@@ -30,9 +30,9 @@ impl Plan {
     /// `narrow` is the type in which float32 activations may be stored.
     pub fn new(graph: &Graph, narrow: Option<ElementType>) -> Self {
         let uses = Uses::new(graph);
-        let (roots, orders, contractions, epilogue_members, outputs, narrowed) = Default::default();
+        let (roots, orders, contractions, epilogue_members, outputs, copied, narrowed) = Default::default();
         let mut plan =
-            Self { uses, roots, orders, contractions, epilogue_members, outputs, narrowed, narrow };
+            Self { uses, roots, orders, contractions, epilogue_members, outputs, copied, narrowed, narrow };
         plan.choose_orders();
         plan.choose_storage();
         plan.choose_outputs(graph);
@@ -110,7 +110,7 @@ impl Plan {
                 self.outputs.insert(value.clone(), position);
                 self.roots.insert(value.clone());
             } else {
-                self.uses.copied.push(port.value.clone());
+                self.copied.push(port.value.clone());
             }
         }
     }

@@ -1,10 +1,10 @@
 //! Who reads each value.
 
-use crate::graph::{Graph, Node, Operation, Scalar, ScalarKind, Statement, Value};
+use super::{Graph, Node, Operation, Scalar, ScalarKind, Statement, Value};
 use std::collections::HashMap;
 
 #[derive(Default)]
-pub(super) struct Uses {
+pub struct Uses {
     /// Every node, each after those that it reads. A block's nodes precede the node that has it.
     pub nodes: Vec<Node>,
     /// For each node id: its place in `nodes`, and a number for its block.
@@ -15,8 +15,6 @@ pub(super) struct Uses {
     other_reads: HashMap<Value, usize>,
     /// The results of blocks.
     pub yielded: Vec<Value>,
-    /// Outputs that a kernel of their own fills at the end.
-    pub copied: Vec<Value>,
     blocks: usize,
 }
 

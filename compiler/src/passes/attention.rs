@@ -1,0 +1,153 @@
+//! Recognises `softmax(f(query * key')) * value`, where `f` is any elementwise work, such as a
+//! scale, a mask or a cap. One kernel then does it all, and the scores never reach memory.
+
+use super::matching::{binary, number, scaled, softmax, unary, uncast};
+use super::rewrite::rewrite;
+use crate::graph::{
+    Attention, Binary, Builder, Element, ElementType, Function, Graph, Operation, Result, Scalar, Size, TensorType, Unary, Value,
+};
+
+/// The templates keep a row of the result in registers.
+const MOST_HEAD_SIZE: usize = 256;
+/// The most operations between the first product and the softmax.
+const MOST_DEPTH: usize = 12;
+
+/// Scores in terms of their sources. All have the same leading axes.
+struct Scores {
+    query: Value,
+    key: Value,
+    /// See [`Attention::score`].
+    score: Scalar,
+    others: Vec<Value>,
+}
+
+pub(super) fn run(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, &|rewriter, _, value| attention(&rewriter.builder, value))
+}
+
+fn attention(builder: &Builder, result: &Value) -> Result<Option<Value>> {
+    if !matches!(result.operation(), Operation::MatMul) || result.element().computed() != ElementType::F32 {
+        return Ok(None);
+    }
+    let (mut weights, values) = (result.operand(0), result.operand(1));
+    let (mut remaps, mut zeroes_masked_rows) = (Vec::new(), false);
+    loop {
+        weights = uncast(weights);
+        if let Some(inner) = without_nan(weights) {
+            (weights, zeroes_masked_rows) = (inner, true);
+        } else if keeps_rows(weights) && !matches!(weights.operation(), Operation::Broadcast) {
+            remaps.push(weights);
+            weights = weights.operand(0);
+        } else {
+            break;
+        }
+    }
+    let Some((input, _)) = softmax(weights).filter(|(input, axes)| *axes == [input.rank() - 1]) else { return Ok(None) };
+    let Some(mut scores) = scores(builder, input, MOST_DEPTH)? else { return Ok(None) };
+    for remap in remaps.into_iter().rev() {
+        scores = scores.remapped(builder, remap)?;
+    }
+    let fits = |operand: &Value| {
+        let head_size = operand.shape()[operand.rank() - 1].as_usize();
+        operand.element() == result.element() && operand.rank() == result.rank() && head_size.is_some_and(|size| size <= MOST_HEAD_SIZE)
+    };
+    let Scores { query, key, score, others } = scores;
+    if score.element() != ElementType::F32 || ![&query, &key, values].into_iter().all(fits) {
+        return Ok(None);
+    }
+    let operands = [vec![query, key, values.clone()], others].concat();
+    let operation = Operation::Attention(Attention { score, zeroes_masked_rows });
+    Ok(builder.push(operation, operands, vec![result.tensor_type().clone()])?.pop())
+}
+
+/// `x`, if the value is `x` with zeros in place of NaNs.
+fn without_nan(value: &Value) -> Option<&Value> {
+    let Operation::Elementwise(Function::Select) = value.operation() else { return None };
+    let (mut test, mut kept, mut zero) = (value.operand(0), value.operand(1), value.operand(2));
+    if let Some(opposite) = unary(test, Unary::Not) {
+        (test, kept, zero) = (opposite, zero, kept);
+    }
+    (binary(test, Binary::Equal)? == (kept, kept) && number(zero)? == 0.0).then_some(kept)
+}
+
+/// Whether the value is a remap that could as well be applied to query and key: it regroups the
+/// leading axes, repeats, or only renames sizes.
+fn keeps_rows(value: &Value) -> bool {
+    match value.operation() {
+        Operation::Reshape => {
+            let matrix = value.shape().last_chunk::<2>();
+            matrix.is_some() && matrix == value.operand(0).shape().last_chunk()
+        }
+        other => matches!(other, Operation::Broadcast | Operation::Rename),
+    }
+}
+
+fn scores(builder: &Builder, value: &Value, depth: usize) -> Result<Option<Scores>> {
+    let Some(depth) = depth.checked_sub(1) else { return Ok(None) };
+    match value.operation() {
+        Operation::MatMul if value.element().is_float() && value.operand(1).rank() == value.rank() => {
+            let (query, query_scale) = unscaled(builder, value.operand(0))?;
+            let (keys, key_scale) = unscaled(builder, value.operand(1))?;
+            let score = Scalar::load(0, value.element(), Vec::new()) * (query_scale * key_scale);
+            Ok(Some(Scores { query, key: builder.transpose_matrices(&keys)?, score, others: Vec::new() }))
+        }
+        Operation::Elementwise(function) => {
+            if let Some((rest, factor)) = scaled(value) {
+                return Ok(scores(builder, rest, depth)?.map(|scores| Scores { score: &scores.score * factor, ..scores }));
+            }
+            let operands = &value.node().operands;
+            for operand in operands.iter().filter(|operand| operand.element().is_float()) {
+                let Some(mut scores) = scores(builder, operand, depth)? else { continue };
+                let arguments = operands.iter().map(|other| match number(other) {
+                    _ if other == operand => scores.score.clone(),
+                    Some(number) => Scalar::float(other.element(), number),
+                    None => {
+                        scores.others.push(other.clone());
+                        Scalar::load(2 + scores.others.len(), other.element(), Vec::new())
+                    }
+                });
+                scores.score = Scalar::apply(*function, arguments.collect());
+                return Ok(Some(scores));
+            }
+            Ok(None)
+        }
+        _ if keeps_rows(value) => {
+            scores(builder, value.operand(0), depth)?.map(|scores| scores.remapped(builder, value)).transpose()
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The value without a constant factor that was applied before its last remaps, and that factor.
+fn unscaled(builder: &Builder, value: &Value) -> Result<(Value, f64)> {
+    if let Some((rest, factor)) = scaled(value) {
+        return Ok((rest.clone(), factor));
+    } else if value.operation().is_remap() {
+        let (source, factor) = unscaled(builder, value.operand(0))?;
+        return Ok((remap(builder, value, &source, value.shape().to_vec())?, factor));
+    }
+    Ok((value.clone(), 1.0))
+}
+
+/// Applies the operation of `like` to `source`.
+fn remap(builder: &Builder, like: &Value, source: &Value, shape: Vec<Size>) -> Result<Value> {
+    let types = vec![TensorType::new(source.element(), shape)];
+    Ok(builder.push(like.operation().clone(), vec![source.clone()], types)?.remove(0))
+}
+
+impl Scores {
+    /// The sources of these scores after `like`, for which [`keeps_rows`] holds.
+    fn remapped(self, builder: &Builder, like: &Value) -> Result<Self> {
+        let [batch @ .., queries, keys] = like.shape() else { unreachable!("scores are matrices") };
+        let matrices = |source: &Value, rows: &Size| {
+            remap(builder, like, source, [batch, &[rows.clone(), source.shape()[source.rank() - 1].clone()]].concat())
+        };
+        let others = self.others.iter().map(|other| remap(builder, like, other, like.shape().to_vec()));
+        Ok(Self {
+            query: matrices(&self.query, queries)?,
+            key: matrices(&self.key, keys)?,
+            others: others.collect::<Result<_>>()?,
+            score: self.score,
+        })
+    }
+}

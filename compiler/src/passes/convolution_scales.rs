@@ -1,0 +1,62 @@
+//! Folds per-channel factors after a convolution, such as batch norm's, into its weights.
+
+use super::matching::{binary, broadcast};
+use super::rewrite::{Rewriter, rewrite};
+use crate::graph::{Binary, ElementType, Graph, Operation, Result, Size, Uses, Value};
+
+/// Batch norm spelled out after a bias takes five.
+const MOST_STEPS: usize = 6;
+
+pub(super) fn run(graph: &Graph) -> Result<Graph> {
+    let uses = Uses::new(graph);
+    rewrite(graph, &|rewriter, old, _| {
+        let (mut steps, mut value) = (Vec::new(), old);
+        while let Some((rest, function, constant)) = step(value).filter(|(rest, ..)| uses.count(rest) == 1)
+            && steps.len() < MOST_STEPS
+        {
+            steps.push((function, constant));
+            value = rest;
+        }
+        let is_foldable = matches!(value.operation(), Operation::Convolution(_))
+            && value.element() == ElementType::F32
+            && value.operand(1).is_constant();
+        match steps[..] {
+            [] | [(Binary::Add, _)] => Ok(None),
+            _ if is_foldable => fold(rewriter, value, &steps).map(Some),
+            _ => Ok(None),
+        }
+    })
+}
+
+/// The value as `function(rest, constant)`, for a constant that varies by channel at most.
+fn step(value: &Value) -> Option<(&Value, Binary, &Value)> {
+    [Binary::Add, Binary::Subtract, Binary::Multiply, Binary::Divide].into_iter().find_map(|function| {
+        let (x, y) = binary(value, function)?;
+        let commutes = matches!(function, Binary::Add | Binary::Multiply);
+        [(x, y), (y, x)].into_iter().take(1 + usize::from(commutes)).find_map(|(rest, repeated)| {
+            let constant = broadcast(repeated).filter(|constant| constant.is_constant())?;
+            let mut sizes = constant.shape().iter().enumerate();
+            sizes.all(|(axis, size)| axis == 1 || size.is(1)).then_some((rest, function, constant))
+        })
+    })
+}
+
+/// `steps` are listed last first.
+fn fold(rewriter: &Rewriter, product: &Value, steps: &[(Binary, &Value)]) -> Result<Value> {
+    let builder = &rewriter.builder;
+    let (mut weights, mut shift) = (product.operand(1).clone(), builder.float(ElementType::F32, 0.0));
+    for &(function, constant) in steps.iter().rev() {
+        shift = builder.binary(function, &shift, constant)?;
+        if matches!(function, Binary::Multiply | Binary::Divide) {
+            let mut by_filter = vec![Size::from(1); weights.rank()];
+            by_filter[0] = constant.count();
+            weights = builder.binary(function, &weights, &builder.reshape(constant, &by_filter)?)?;
+        }
+    }
+    let (node, origin) = (product.node(), builder.origin());
+    builder.set_origin(node.origin.clone());
+    let operands = vec![rewriter.current(product.operand(0)), weights];
+    let scaled = builder.push(node.operation.clone(), operands, node.types.clone())?;
+    builder.set_origin(origin);
+    builder.add(&scaled[0], &shift)
+}

@@ -1,0 +1,60 @@
+//! Small patterns that several passes look for.
+
+use crate::graph::{Binary, Element, Function, Operation, Reduction, Unary, Value, interpret};
+
+pub(super) fn unary(value: &Value, unary: Unary) -> Option<&Value> {
+    matches!(value.operation(), Operation::Elementwise(Function::Unary(found)) if *found == unary).then(|| value.operand(0))
+}
+
+pub(super) fn binary(value: &Value, binary: Binary) -> Option<(&Value, &Value)> {
+    matches!(value.operation(), Operation::Elementwise(Function::Binary(found)) if *found == binary)
+        .then(|| (value.operand(0), value.operand(1)))
+}
+
+pub(super) fn broadcast(value: &Value) -> Option<&Value> {
+    matches!(value.operation(), Operation::Broadcast).then(|| value.operand(0))
+}
+
+/// The number that every element is, if the value is one float repeated.
+pub(super) fn number(value: &Value) -> Option<f64> {
+    let source = broadcast(value).unwrap_or(value);
+    let is_single = source.is_constant() && source.count().is(1) && source.element().is_float();
+    Some(interpret::constant(Some(source).filter(|_| is_single)?).ok()?.get(0).to_f64())
+}
+
+/// The value as `rest * factor`, for a product with a number or a quotient by one.
+pub(super) fn scaled(value: &Value) -> Option<(&Value, f64)> {
+    let found = match binary(value, Binary::Multiply) {
+        Some((x, y)) => number(y).map(|factor| (x, factor)).or_else(|| Some((y, number(x)?))),
+        None => binary(value, Binary::Divide).and_then(|(x, y)| Some((x, 1.0 / number(y)?))),
+    };
+    found.filter(|(_, factor)| (*factor as f32).is_normal())
+}
+
+/// The value before any casts between float types.
+pub(super) fn uncast(mut value: &Value) -> &Value {
+    while matches!(value.operation(), Operation::Elementwise(Function::Cast(_)))
+        && value.element().is_float()
+        && value.operand(0).element().is_float()
+    {
+        value = value.operand(0);
+    }
+    value
+}
+
+/// The axes, if `repeated` is this reduction of `source`, broadcast back.
+pub(super) fn reduced<'v>(repeated: &'v Value, reduction: Reduction, source: &Value) -> Option<&'v [usize]> {
+    let value = broadcast(repeated)?;
+    match value.operation() {
+        Operation::Reduce { reduction: found, axes } if *found == reduction && value.operand(0) == source => Some(axes),
+        _ => None,
+    }
+}
+
+/// The scores and the axes, if the value is a softmax.
+pub(super) fn softmax(value: &Value) -> Option<(&Value, &[usize])> {
+    let (powers, totals) = binary(value, Binary::Divide)?;
+    let axes = reduced(totals, Reduction::Sum, powers)?;
+    let (scores, largest) = binary(uncast(unary(powers, Unary::Exp)?), Binary::Subtract)?;
+    (reduced(largest, Reduction::Maximum, scores)? == axes).then_some((scores, axes))
+}
