@@ -145,7 +145,14 @@ impl Operation {
 
     /// Whether each element of the result is just some element of the one operand.
     pub fn is_remap(&self) -> bool {
-        matches!(self, Self::Reshape | Self::Rename | Self::Transpose(_) | Self::Slice { .. } | Self::Broadcast)
+        matches!(
+            self,
+            Self::Reshape
+                | Self::Rename
+                | Self::Transpose(_)
+                | Self::Slice { .. }
+                | Self::Broadcast
+        )
     }
 
     pub fn is_contraction(&self) -> bool {

@@ -1,6 +1,9 @@
 //! Checks the rules that every graph must follow. A failure is a fault of the compiler.
 
-use super::{Element, Graph, GraphError, Node, Operation, Result, Scalar, ScalarKind, Size, Statement, Symbol, Value};
+use super::{
+    Element, Graph, GraphError, Node, Operation, Result, Scalar, ScalarKind, Size, Statement,
+    Symbol, Value,
+};
 use std::collections::HashSet;
 
 impl Graph {
@@ -10,7 +13,9 @@ impl Graph {
         scope.nodes.extend(self.inputs.iter().map(|port| port.value.node().id));
         let outputs: Vec<Value> = self.outputs.iter().map(|port| port.value.clone()).collect();
         scope.block(&self.nodes, &outputs).map_err(|problem| {
-            GraphError::Unsupported(format!("a fault in this compiler: after the stage \"{stage}\", {problem}"))
+            GraphError::Unsupported(format!(
+                "a fault in this compiler: after the stage \"{stage}\", {problem}"
+            ))
         })
     }
 }
@@ -34,7 +39,10 @@ impl Scope {
     }
 
     fn values(&self, values: &[Value]) -> Result<(), String> {
-        match values.iter().find(|value| !value.is_constant() && !self.nodes.contains(&value.node().id)) {
+        match values
+            .iter()
+            .find(|value| !value.is_constant() && !self.nodes.contains(&value.node().id))
+        {
             Some(value) => Err(format!("uses {value:?}, which is not defined there")),
             None => Ok(()),
         }
@@ -55,14 +63,19 @@ impl Scope {
             self.block(&block.nodes, &block.results)?;
         }
         for size in node.types.iter().flat_map(|tensor| &tensor.shape) {
-            let is_set = |symbol: &Symbol| matches!(symbol, Symbol::Input(_)) || self.variables.contains(symbol);
+            let is_set = |symbol: &Symbol| {
+                matches!(symbol, Symbol::Input(_)) || self.variables.contains(symbol)
+            };
             if !size.is_uniform() || (size.has_variables() && !size.symbols().iter().all(is_set)) {
                 return Err(format!("has the dimension {size}, which is not known there"));
             }
         }
         match has_sound_types(node) {
             true => Ok(()),
-            false => Err(format!("cannot make {:?} from {:?} by {:?}", node.types, node.operands, node.operation)),
+            false => Err(format!(
+                "cannot make {:?} from {:?} by {:?}",
+                node.types, node.operands, node.operation
+            )),
         }
     }
 }
@@ -71,9 +84,12 @@ fn has_sound_types(node: &Node) -> bool {
     let operands = &node.operands;
     let loads_fit = |scalar: &Scalar| {
         scalar.walk().iter().all(|scalar| match scalar.kind() {
-            ScalarKind::Load { operand, indices } => operands.get(*operand).is_some_and(|operand| {
-                operand.rank() == indices.len() && operand.element().computed() == scalar.element()
-            }),
+            ScalarKind::Load { operand, indices } => {
+                operands.get(*operand).is_some_and(|operand| {
+                    operand.rank() == indices.len()
+                        && operand.element().computed() == scalar.element()
+                })
+            }
             _ => true,
         })
     };
@@ -81,9 +97,12 @@ fn has_sound_types(node: &Node) -> bool {
         return Statement::walk(&program.body).iter().all(|statement| {
             let is_typed = match statement {
                 Statement::Set(local, value) => local.element == value.element(),
-                Statement::Store { result, indices, value } => node.types.get(*result).is_some_and(|tensor| {
-                    tensor.shape.len() == indices.len() && tensor.element.computed() == value.element()
-                }),
+                Statement::Store { result, indices, value } => {
+                    node.types.get(*result).is_some_and(|tensor| {
+                        tensor.shape.len() == indices.len()
+                            && tensor.element.computed() == value.element()
+                    })
+                }
                 _ => true,
             };
             is_typed && statement.expressions().iter().all(loads_fit)
@@ -97,19 +116,33 @@ fn has_sound_types(node: &Node) -> bool {
         Operation::Sizes(sizes) => Size::product(&result.shape).is(sizes.len() as i64),
         Operation::Elementwise(function) => {
             let types: Vec<_> = operands.iter().map(Value::element).collect();
-            function.result(&types) == Some(result.element) && operands.iter().all(|operand| operand.shape() == result.shape)
+            function.result(&types) == Some(result.element)
+                && operands.iter().all(|operand| operand.shape() == result.shape)
         }
         Operation::Reshape => keeps_type,
-        Operation::Transpose(order) => keeps_type && order.iter().map(|&axis| &operands[0].shape()[axis]).eq(&result.shape),
-        Operation::Slice { starts, steps } => keeps_type && keeps_rank && [starts.len(), steps.len()] == [result.shape.len(); 2],
-        Operation::Broadcast | Operation::Rename | Operation::Concat { .. } | Operation::Reduce { .. } => keeps_type && keeps_rank,
+        Operation::Transpose(order) => {
+            keeps_type && order.iter().map(|&axis| &operands[0].shape()[axis]).eq(&result.shape)
+        }
+        Operation::Slice { starts, steps } => {
+            keeps_type && keeps_rank && [starts.len(), steps.len()] == [result.shape.len(); 2]
+        }
+        Operation::Broadcast
+        | Operation::Rename
+        | Operation::Concat { .. }
+        | Operation::Reduce { .. } => keeps_type && keeps_rank,
         Operation::MatMul => {
             let (left, right) = (operands[0].shape(), operands[1].shape());
-            left.starts_with(batch) && (right.len() == 2 || right.starts_with(batch)) && left.last() == right.get(right.len() - 2)
+            left.starts_with(batch)
+                && (right.len() == 2 || right.starts_with(batch))
+                && left.last() == right.get(right.len() - 2)
         }
         Operation::Convolution(_) => keeps_rank,
-        Operation::Attention(_) => keeps_rank && operands.iter().all(|operand| operand.shape().starts_with(batch)),
-        Operation::Map(map) => map.body.element() == result.element.computed() && loads_fit(&map.body),
+        Operation::Attention(_) => {
+            keeps_rank && operands.iter().all(|operand| operand.shape().starts_with(batch))
+        }
+        Operation::Map(map) => {
+            map.body.element() == result.element.computed() && loads_fit(&map.body)
+        }
         _ => true,
     }
 }

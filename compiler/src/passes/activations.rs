@@ -50,7 +50,9 @@ fn collect_factors<'v>(value: &'v Value, depth: usize, factors: &mut Vec<&'v Val
     }
     match binary(value, Binary::Multiply) {
         // Only the outermost product is split, since `x` may be a product itself.
-        Some((x, y)) if depth > 1 => collect_factors(x, 1, factors) * collect_factors(y, 1, factors),
+        Some((x, y)) if depth > 1 => {
+            collect_factors(x, 1, factors) * collect_factors(y, 1, factors)
+        }
         _ => {
             factors.push(value);
             1.0

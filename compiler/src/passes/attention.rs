@@ -4,7 +4,8 @@
 use super::matching::{binary, number, scaled, softmax, unary, uncast};
 use super::rewrite::rewrite;
 use crate::graph::{
-    Attention, Binary, Builder, Element, ElementType, Function, Graph, Operation, Result, Scalar, Size, TensorType, Unary, Value,
+    Attention, Binary, Builder, Element, ElementType, Function, Graph, Operation, Result, Scalar,
+    Size, TensorType, Unary, Value,
 };
 
 /// The templates keep a row of the result in registers.
@@ -26,7 +27,9 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 fn attention(builder: &Builder, result: &Value) -> Result<Option<Value>> {
-    if !matches!(result.operation(), Operation::MatMul) || result.element().computed() != ElementType::F32 {
+    if !matches!(result.operation(), Operation::MatMul)
+        || result.element().computed() != ElementType::F32
+    {
         return Ok(None);
     }
     let (mut weights, values) = (result.operand(0), result.operand(1));
@@ -42,14 +45,19 @@ fn attention(builder: &Builder, result: &Value) -> Result<Option<Value>> {
             break;
         }
     }
-    let Some((input, _)) = softmax(weights).filter(|(input, axes)| *axes == [input.rank() - 1]) else { return Ok(None) };
+    let Some((input, _)) = softmax(weights).filter(|(input, axes)| *axes == [input.rank() - 1])
+    else {
+        return Ok(None);
+    };
     let Some(mut scores) = scores(builder, input, MOST_DEPTH)? else { return Ok(None) };
     for remap in remaps.into_iter().rev() {
         scores = scores.remapped(builder, remap)?;
     }
     let fits = |operand: &Value| {
         let head_size = operand.shape()[operand.rank() - 1].as_usize();
-        operand.element() == result.element() && operand.rank() == result.rank() && head_size.is_some_and(|size| size <= MOST_HEAD_SIZE)
+        operand.element() == result.element()
+            && operand.rank() == result.rank()
+            && head_size.is_some_and(|size| size <= MOST_HEAD_SIZE)
     };
     let Scores { query, key, score, others } = scores;
     if score.element() != ElementType::F32 || ![&query, &key, values].into_iter().all(fits) {
@@ -85,15 +93,23 @@ fn keeps_rows(value: &Value) -> bool {
 fn scores(builder: &Builder, value: &Value, depth: usize) -> Result<Option<Scores>> {
     let Some(depth) = depth.checked_sub(1) else { return Ok(None) };
     match value.operation() {
-        Operation::MatMul if value.element().is_float() && value.operand(1).rank() == value.rank() => {
+        Operation::MatMul
+            if value.element().is_float() && value.operand(1).rank() == value.rank() =>
+        {
             let (query, query_scale) = unscaled(builder, value.operand(0))?;
             let (keys, key_scale) = unscaled(builder, value.operand(1))?;
             let score = Scalar::load(0, value.element(), Vec::new()) * (query_scale * key_scale);
-            Ok(Some(Scores { query, key: builder.transpose_matrices(&keys)?, score, others: Vec::new() }))
+            Ok(Some(Scores {
+                query,
+                key: builder.transpose_matrices(&keys)?,
+                score,
+                others: Vec::new(),
+            }))
         }
         Operation::Elementwise(function) => {
             if let Some((rest, factor)) = scaled(value) {
-                return Ok(scores(builder, rest, depth)?.map(|scores| Scores { score: &scores.score * factor, ..scores }));
+                return Ok(scores(builder, rest, depth)?
+                    .map(|scores| Scores { score: &scores.score * factor, ..scores }));
             }
             let operands = &value.node().operands;
             for operand in operands.iter().filter(|operand| operand.element().is_float()) {
@@ -111,9 +127,9 @@ fn scores(builder: &Builder, value: &Value, depth: usize) -> Result<Option<Score
             }
             Ok(None)
         }
-        _ if keeps_rows(value) => {
-            scores(builder, value.operand(0), depth)?.map(|scores| scores.remapped(builder, value)).transpose()
-        }
+        _ if keeps_rows(value) => scores(builder, value.operand(0), depth)?
+            .map(|scores| scores.remapped(builder, value))
+            .transpose(),
         _ => Ok(None),
     }
 }
@@ -140,9 +156,15 @@ impl Scores {
     fn remapped(self, builder: &Builder, like: &Value) -> Result<Self> {
         let [batch @ .., queries, keys] = like.shape() else { unreachable!("scores are matrices") };
         let matrices = |source: &Value, rows: &Size| {
-            remap(builder, like, source, [batch, &[rows.clone(), source.shape()[source.rank() - 1].clone()]].concat())
+            remap(
+                builder,
+                like,
+                source,
+                [batch, &[rows.clone(), source.shape()[source.rank() - 1].clone()]].concat(),
+            )
         };
-        let others = self.others.iter().map(|other| remap(builder, like, other, like.shape().to_vec()));
+        let others =
+            self.others.iter().map(|other| remap(builder, like, other, like.shape().to_vec()));
         Ok(Self {
             query: matrices(&self.query, queries)?,
             key: matrices(&self.key, keys)?,

@@ -11,7 +11,8 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let uses = Uses::new(graph);
     rewrite(graph, &|rewriter, old, _| {
         let (mut steps, mut value) = (Vec::new(), old);
-        while let Some((rest, function, constant)) = step(value).filter(|(rest, ..)| uses.count(rest) == 1)
+        while let Some((rest, function, constant)) =
+            step(value).filter(|(rest, ..)| uses.count(rest) == 1)
             && steps.len() < MOST_STEPS
         {
             steps.push((function, constant));
@@ -30,27 +31,35 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 
 /// The value as `function(rest, constant)`, for a constant that varies by channel at most.
 fn step(value: &Value) -> Option<(&Value, Binary, &Value)> {
-    [Binary::Add, Binary::Subtract, Binary::Multiply, Binary::Divide].into_iter().find_map(|function| {
-        let (x, y) = binary(value, function)?;
-        let commutes = matches!(function, Binary::Add | Binary::Multiply);
-        [(x, y), (y, x)].into_iter().take(1 + usize::from(commutes)).find_map(|(rest, repeated)| {
-            let constant = broadcast(repeated).filter(|constant| constant.is_constant())?;
-            let mut sizes = constant.shape().iter().enumerate();
-            sizes.all(|(axis, size)| axis == 1 || size.is(1)).then_some((rest, function, constant))
-        })
-    })
+    [Binary::Add, Binary::Subtract, Binary::Multiply, Binary::Divide].into_iter().find_map(
+        |function| {
+            let (x, y) = binary(value, function)?;
+            let commutes = matches!(function, Binary::Add | Binary::Multiply);
+            [(x, y), (y, x)].into_iter().take(1 + usize::from(commutes)).find_map(
+                |(rest, repeated)| {
+                    let constant = broadcast(repeated).filter(|constant| constant.is_constant())?;
+                    let mut sizes = constant.shape().iter().enumerate();
+                    sizes
+                        .all(|(axis, size)| axis == 1 || size.is(1))
+                        .then_some((rest, function, constant))
+                },
+            )
+        },
+    )
 }
 
 /// `steps` are listed last first.
 fn fold(rewriter: &Rewriter, product: &Value, steps: &[(Binary, &Value)]) -> Result<Value> {
     let builder = &rewriter.builder;
-    let (mut weights, mut shift) = (product.operand(1).clone(), builder.float(ElementType::F32, 0.0));
+    let (mut weights, mut shift) =
+        (product.operand(1).clone(), builder.float(ElementType::F32, 0.0));
     for &(function, constant) in steps.iter().rev() {
         shift = builder.binary(function, &shift, constant)?;
         if matches!(function, Binary::Multiply | Binary::Divide) {
             let mut by_filter = vec![Size::from(1); weights.rank()];
             by_filter[0] = constant.count();
-            weights = builder.binary(function, &weights, &builder.reshape(constant, &by_filter)?)?;
+            weights =
+                builder.binary(function, &weights, &builder.reshape(constant, &by_filter)?)?;
         }
     }
     let (node, origin) = (product.node(), builder.origin());

@@ -3,7 +3,8 @@
 use crate::graph::{Binary, Element, Function, Operation, Reduction, Unary, Value, interpret};
 
 pub(super) fn unary(value: &Value, unary: Unary) -> Option<&Value> {
-    matches!(value.operation(), Operation::Elementwise(Function::Unary(found)) if *found == unary).then(|| value.operand(0))
+    matches!(value.operation(), Operation::Elementwise(Function::Unary(found)) if *found == unary)
+        .then(|| value.operand(0))
 }
 
 pub(super) fn binary(value: &Value, binary: Binary) -> Option<(&Value, &Value)> {
@@ -43,10 +44,18 @@ pub(super) fn uncast(mut value: &Value) -> &Value {
 }
 
 /// The axes, if `repeated` is this reduction of `source`, broadcast back.
-pub(super) fn reduced<'v>(repeated: &'v Value, reduction: Reduction, source: &Value) -> Option<&'v [usize]> {
+pub(super) fn reduced<'v>(
+    repeated: &'v Value,
+    reduction: Reduction,
+    source: &Value,
+) -> Option<&'v [usize]> {
     let value = broadcast(repeated)?;
     match value.operation() {
-        Operation::Reduce { reduction: found, axes } if *found == reduction && value.operand(0) == source => Some(axes),
+        Operation::Reduce { reduction: found, axes }
+            if *found == reduction && value.operand(0) == source =>
+        {
+            Some(axes)
+        }
         _ => None,
     }
 }

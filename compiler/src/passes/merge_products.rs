@@ -38,20 +38,30 @@ fn projection(uses: &Uses, product: &Value) -> Option<Projection> {
     {
         let other = if x == product { y } else { x };
         let source = broadcast(other).unwrap_or(other);
-        if source.is_constant() && source.shape().last() == weights.shape().last() && source.count() == weights.shape()[1] {
+        if source.is_constant()
+            && source.shape().last() == weights.shape().last()
+            && source.count() == weights.shape()[1]
+        {
             (result, bias) = (sum.clone(), Some(source.clone()));
         }
     }
     // Other arithmetic is better off in the epilogue of a product of its own.
     let readers = uses.readers(&result);
     let is_only_moved = readers.len() == uses.count(&result)
-        && readers.iter().all(|reader| reader.operation.is_remap() || reader.operation.is_contraction());
+        && readers
+            .iter()
+            .all(|reader| reader.operation.is_remap() || reader.operation.is_contraction());
     let is_plain = weights.is_constant() && weights.rank() == 2 && weights.element().is_float();
     (is_plain && is_only_moved).then_some(Projection { weights, bias, result })
 }
 
 /// One member's columns of the merged product, which the builder shares among the members.
-fn merged(rewriter: &Rewriter, input: &Value, group: &[Projection], member: &Value) -> Result<Value> {
+fn merged(
+    rewriter: &Rewriter,
+    input: &Value,
+    group: &[Projection],
+    member: &Value,
+) -> Result<Value> {
     let builder = &rewriter.builder;
     let columns = |projection: &Projection| projection.weights.shape()[1].clone();
     let weights: Vec<Value> = group.iter().map(|projection| projection.weights.clone()).collect();
@@ -59,9 +69,12 @@ fn merged(rewriter: &Rewriter, input: &Value, group: &[Projection], member: &Val
     if group.iter().any(|projection| projection.bias.is_some()) {
         let biases = group.iter().map(|projection| match &projection.bias {
             Some(bias) => builder.reshape(bias, &[columns(projection)]),
-            None => builder.broadcast(&builder.float(member.element(), -0.0), &[columns(projection)]),
+            None => {
+                builder.broadcast(&builder.float(member.element(), -0.0), &[columns(projection)])
+            }
         });
-        product = builder.add(&product, &builder.concat(&biases.collect::<Result<Vec<_>>>()?, 0)?)?;
+        product =
+            builder.add(&product, &builder.concat(&biases.collect::<Result<Vec<_>>>()?, 0)?)?;
     }
     let before = group.iter().take_while(|projection| projection.result != *member);
     let start = before.fold(Size::from(0), |start, projection| start + columns(projection));

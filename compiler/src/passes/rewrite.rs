@@ -54,7 +54,8 @@ impl Rewriter {
     }
 
     fn rebuild(&mut self, node: &Node, rule: Rule) -> Result<Vec<Value>> {
-        let operands: Vec<Value> = node.operands.iter().map(|operand| self.current(operand)).collect();
+        let operands: Vec<Value> =
+            node.operands.iter().map(|operand| self.current(operand)).collect();
         self.builder.set_origin(node.origin.clone());
         if operands == node.operands && node.operation.blocks().is_empty() {
             return Ok(self.builder.keep(node).results());
@@ -68,7 +69,9 @@ impl Rewriter {
         for block in blocks {
             self.builder.open_block();
             self.nodes(&block.nodes, rule)?;
-            *block = self.builder.close_block(block.results.iter().map(|result| self.current(result)).collect());
+            *block = self
+                .builder
+                .close_block(block.results.iter().map(|result| self.current(result)).collect());
         }
         self.builder.set_origin(node.origin.clone());
         self.builder.push(operation, operands, node.types.clone())

@@ -1,10 +1,19 @@
-use crate::graph::{Builder, Convolution, ElementType::F32, Graph, Number, Operation, Port, Result, Size, Tensor, TensorType, Unary, Value};
+use crate::graph::{
+    Builder, Convolution, ElementType::F32, Graph, Number, Operation, Port, Result, Size, Tensor,
+    TensorType, Unary, Value,
+};
 
 /// The graph after all passes, for a function of float32 inputs with these shapes.
 fn optimised(shapes: &[&[usize]], body: impl FnOnce(&Builder, &[Value]) -> Result<Value>) -> Graph {
     let builder = Builder::default();
-    let port = |value: &Value| Port { name: "x".into(), element: F32, shape: value.shape().to_vec(), value: value.clone() };
-    let parameter = |shape: &&[usize]| builder.parameter(TensorType::new(F32, sizes(shape))).unwrap();
+    let port = |value: &Value| Port {
+        name: "x".into(),
+        element: F32,
+        shape: value.shape().to_vec(),
+        value: value.clone(),
+    };
+    let parameter =
+        |shape: &&[usize]| builder.parameter(TensorType::new(F32, sizes(shape))).unwrap();
     let inputs: Vec<Value> = shapes.iter().map(parameter).collect();
     let output = body(&builder, &inputs).unwrap();
     let graph = builder.finish(inputs.iter().map(port).collect(), vec![port(&output)], Vec::new());
@@ -16,7 +25,8 @@ fn sizes(shape: &[usize]) -> Vec<Size> {
 }
 
 fn weights(builder: &Builder, shape: &[usize], first: i64) -> Value {
-    let numbers = (first..).take(shape.iter().product()).map(|number| Number::from_i64(F32, number));
+    let numbers =
+        (first..).take(shape.iter().product()).map(|number| Number::from_i64(F32, number));
     builder.constant(Tensor::from_numbers(F32, shape.to_vec(), numbers))
 }
 
@@ -35,7 +45,8 @@ fn gelu_is_found_in_any_order_of_its_factors() {
     for order in 0..3 {
         let graph = optimised(&[&[4]], |builder, inputs| {
             let (x, half) = (&inputs[0], &builder.float(F32, 0.5));
-            let curve = builder.unary(Unary::Erf, &builder.divide(x, &builder.float(F32, 2f64.sqrt()))?)?;
+            let curve =
+                builder.unary(Unary::Erf, &builder.divide(x, &builder.float(F32, 2f64.sqrt()))?)?;
             let gate = &builder.add(&curve, &builder.float(F32, 1.0))?;
             let [first, second, third] = [[x, gate, half], [half, x, gate], [gate, half, x]][order];
             builder.multiply(&builder.multiply(first, second)?, third)
@@ -53,7 +64,8 @@ fn a_layer_of_attention_is_one_product_and_one_attention() {
             builder.transpose(&builder.reshape(&biased, &sizes(&[2, 5, 2, 4]))?, order)
         };
         let query = builder.multiply(&heads(1, &[0, 2, 1, 3])?, &builder.float(F32, 0.3))?;
-        let scores = builder.add(&builder.matmul(&query, &heads(2, &[0, 2, 3, 1])?)?, &inputs[1])?;
+        let scores =
+            builder.add(&builder.matmul(&query, &heads(2, &[0, 2, 3, 1])?)?, &inputs[1])?;
         builder.matmul(&builder.softmax(&scores, &[3])?, &heads(3, &[0, 2, 1, 3])?)
     });
     assert_eq!(work(&graph), ["MatMul", "Binary(Add)", "Attention"]);
@@ -62,10 +74,23 @@ fn a_layer_of_attention_is_one_product_and_one_attention() {
 #[test]
 fn batch_norm_goes_into_the_weights() {
     let graph = optimised(&[&[1, 2, 5]], |builder, inputs| {
-        let convolution = Convolution { strides: vec![1], dilations: vec![1], padding: vec![0.into()], groups: 1 };
-        let product = builder.convolution(&inputs[0], &weights(builder, &[3, 2, 1], 1), convolution, &[5.into()])?;
+        let convolution = Convolution {
+            strides: vec![1],
+            dilations: vec![1],
+            padding: vec![0.into()],
+            groups: 1,
+        };
+        let product = builder.convolution(
+            &inputs[0],
+            &weights(builder, &[3, 2, 1], 1),
+            convolution,
+            &[5.into()],
+        )?;
         let centred = builder.subtract(&product, &weights(builder, &[3, 1], 2))?;
-        builder.add(&builder.multiply(&centred, &weights(builder, &[3, 1], 3))?, &weights(builder, &[3, 1], 4))
+        builder.add(
+            &builder.multiply(&centred, &weights(builder, &[3, 1], 3))?,
+            &weights(builder, &[3, 1], 4),
+        )
     });
     assert_eq!(work(&graph), ["Convolution", "Binary(Add)"]);
 }

@@ -30,9 +30,19 @@ impl Plan {
     /// `narrow` is the type in which float32 activations may be stored.
     pub fn new(graph: &Graph, narrow: Option<ElementType>) -> Self {
         let uses = Uses::new(graph);
-        let (roots, orders, contractions, epilogue_members, outputs, copied, narrowed) = Default::default();
-        let mut plan =
-            Self { uses, roots, orders, contractions, epilogue_members, outputs, copied, narrowed, narrow };
+        let (roots, orders, contractions, epilogue_members, outputs, copied, narrowed) =
+            Default::default();
+        let mut plan = Self {
+            uses,
+            roots,
+            orders,
+            contractions,
+            epilogue_members,
+            outputs,
+            copied,
+            narrowed,
+            narrow,
+        };
         plan.choose_orders();
         plan.choose_storage();
         plan.choose_outputs(graph);
