@@ -29,6 +29,9 @@ struct alignas(sizeof(Element) * COUNT < 16 ? sizeof(Element) * COUNT : 16) Pack
 };
 #else
 #define INLINE static inline __attribute__((always_inline))
+// Stays a real branch. gcc turns others into masked loads, and version 12 gives adjacent loads
+// under one condition the wrong masks.
+#define KEEP_BRANCH __asm__ volatile("")
 #endif
 
 // Division of sizes, where dividing by zero gives zero.

@@ -61,6 +61,11 @@ const MEMORY_BOUND: &[Case] = &[
         },
     },
     Case {
+        name: "padding around short rows, whose loads gcc 12 masks wrongly",
+        inputs: &["6|20|0,9"],
+        graph: |model, x| model.op("Pad", [x[0], model.ints(&[3, 0, 2, 0])]),
+    },
+    Case {
         name: "gather",
         inputs: &["11|4|30,33"],
         graph: |model, x| {

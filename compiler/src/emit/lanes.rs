@@ -57,7 +57,29 @@ impl Writer<'_> {
         if self.parameters.on_gpu {
             self.line("UNROLL");
         }
+        let outer = self.lane.replace(lanes.index.clone());
         self.repeat_between(&lanes.index, "0", &lanes.count, "1", body);
+        self.lane = outer;
+    }
+
+    /// Keeps a C compiler from turning the enclosing branch into masks; common.h says why.
+    pub(super) fn keep_branch(&mut self) {
+        if !self.parameters.on_gpu {
+            self.line("KEEP_BRANCH;");
+        }
+    }
+
+    /// Whether each load in one side of a guard is a whole vector of the loop over lanes.
+    pub(super) fn is_safe_to_mask(&self, side: &Scalar) -> bool {
+        // Shorter loops are unrolled, and then the loop around them is the one that is vectorised.
+        let lane = self.lane.as_ref().filter(|lane| !lane.extent().at_most(16));
+        side.walk().into_iter().all(|scalar| match scalar.kind() {
+            ScalarKind::Load { indices, .. } => lane
+                .and_then(|lane| indices[0].linear_in(lane))
+                .is_some_and(|(_, stride)| stride.is(1)),
+            ScalarKind::LoadResult { .. } | ScalarKind::Reduce { .. } => false,
+            _ => true,
+        })
     }
 
     /// Evaluates all that does not belong in the loop over lanes.
@@ -112,6 +134,7 @@ impl Writer<'_> {
                     [(format!("if ({condition})"), then), ("else".into(), otherwise)]
                 {
                     self.block(opening, |this| {
+                        this.keep_branch();
                         this.across(lanes, &[side], |this, value| {
                             this.line(format!("{chosen} = {};", value[0]));
                         });

@@ -46,9 +46,13 @@ impl Writer<'_> {
                 }),
                 Statement::If { condition, then, otherwise } => {
                     let condition = self.snapshot(condition);
-                    self.block(format!("if ({condition})"), |this| this.statements(then));
-                    if !otherwise.is_empty() {
-                        self.block("else", |this| this.statements(otherwise));
+                    for (opening, side) in
+                        [(format!("if ({condition})"), then), ("else".into(), otherwise)]
+                    {
+                        self.block(opening, |this| {
+                            this.keep_branch();
+                            this.statements(side);
+                        });
                     }
                 }
             }

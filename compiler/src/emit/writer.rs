@@ -13,6 +13,8 @@ pub struct Writer<'a> {
     pub(super) locals: HashMap<Local, String>,
     /// For a program: the buffer parameter and the shape of each result.
     pub(super) results: Vec<(usize, Vec<Size>)>,
+    /// The index of the loop over lanes that is being written.
+    pub(super) lane: Option<Index>,
 }
 
 #[derive(Default)]
@@ -24,7 +26,15 @@ struct Scope {
 impl<'a> Writer<'a> {
     pub fn new(parameters: &'a mut Parameters) -> Self {
         let (text, scopes) = (String::new(), vec![Scope::default()]);
-        Self { parameters, text, scopes, names: 0, locals: HashMap::new(), results: Vec::new() }
+        Self {
+            parameters,
+            text,
+            scopes,
+            names: 0,
+            locals: HashMap::new(),
+            results: Vec::new(),
+            lane: None,
+        }
     }
 
     pub fn finish(self) -> String {
@@ -138,6 +148,9 @@ impl<'a> Writer<'a> {
                     [(format!("if ({condition})"), then), ("else".into(), otherwise)]
                 {
                     self.block(opening, |this| {
+                        if !this.is_safe_to_mask(side) {
+                            this.keep_branch();
+                        }
                         let value = this.scalar(side);
                         this.line(format!("{name} = {value};"));
                     });

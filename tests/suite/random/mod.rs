@@ -183,14 +183,14 @@ fn check(device: &Device, foci: &[Focus], usual_seeds: Range<u64>) {
         let (start, end) = text.split_once("..").expect("MIGX_TEST_SEEDS=START..END");
         start.parse().unwrap()..end.parse().unwrap()
     });
-    for seed in seeds {
-        for &focus in foci {
-            let case = Case::new(focus, seed);
-            if let Some(problem) = case.problem(device, false) {
-                panic!("{}", case.reduce(device).problem(device, true).unwrap_or(problem));
-            }
-        }
-    }
+    let cases = seeds.flat_map(|seed| foci.iter().map(move |&focus| Case::new(focus, seed)));
+    let problems = cases.filter_map(|case| {
+        let problem = case.problem(device, false)?;
+
+        Some(case.reduce(device).problem(device, true).unwrap_or(problem))
+    });
+    let problems: Vec<_> = problems.take(3).collect();
+    assert!(problems.is_empty(), "{}", problems.join("\n\n"));
 }
 
 macro_rules! on_the_chosen_device {
