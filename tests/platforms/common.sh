@@ -3,6 +3,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 TOOLS=$PWD/.tools
 TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+# Apart, since RUSTC_BOOTSTRAP would make cargo rebuild what the host's build shares.
+CROSS_DIR=$TARGET_DIR/cross
 
 # The crates that an application links.
 LOADER_CRATES=(-p migx-format -p migx-libraries -p migx-finish -p migx-loader)
@@ -42,10 +44,16 @@ cross_cargo() {
     local command=$1
     shift
     if has_standard_library; then
-        cargo "$command" --locked --target "$TRIPLE" "$@"
+        cargo "$command" --locked --target "$TRIPLE" --target-dir "$CROSS_DIR" "$@"
     else
         find_rust_source
         RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$RUST_SOURCE \
-            cargo "$command" --locked --target "$TRIPLE" -Zbuild-std "$@"
+            cargo "$command" --locked --target "$TRIPLE" --target-dir "$CROSS_DIR" -Zbuild-std "$@"
     fi
+}
+
+# `suite_through WRAPPER FILTER...` runs end-to-end tests with a wrapper as the command.
+suite_through() {
+    export HOST_COMMAND=$TARGET_DIR/debug/migx-aot-under-test
+    MIGX_TEST_COMMAND=$PWD/tests/platforms/$1 cargo test --locked --workspace --test suite -- "${@:2}"
 }

@@ -7,7 +7,9 @@ use std::process::Command;
 /// The command under test, with a default cache folder that is not the user's.
 pub fn migx_aot() -> Command {
     let name = format!("migx-aot-under-test{}", std::env::consts::EXE_SUFFIX);
-    let mut command = Command::new(tools::build_folder().join(name));
+    // The scripts in tests/platforms put an emulator in front.
+    let other = std::env::var_os("MIGX_TEST_COMMAND");
+    let mut command = Command::new(other.unwrap_or(tools::build_folder().join(name).into()));
     command.env("XDG_CACHE_HOME", tools::cache_folder("home"));
     command.env("NO_COLOR", "1").env_remove(crate::DEVICE_VARIABLE);
     command
