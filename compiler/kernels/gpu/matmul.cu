@@ -1,0 +1,257 @@
+// Matrix products, and convolutions as products whose left rows are windows of an image.
+//
+// For each of the batches, left [ROWS, DEPTH] times the transpose of right [COLUMNS, DEPTH].
+// Rows of both start on a chunk, and DEPTH is whole chunks. A block computes BLOCK_ROWS x
+// BLOCK_COLUMNS sums, over one of SPLITS parts of the depth, through STAGES buffers that each
+// hold DEPTH_CHUNKS of every row.
+//
+// Generated: left_offset(batch, row), right_offset(batch, column), result_row(batch, row) and
+// result_column(batch, column).
+//
+// A convolution defines AXES. Its depth runs over the taps of WINDOW, and CHANNELS within each.
+// A window begins at window_start_N(row) on axis N, and the image is zero outside of IMAGE.
+
+typedef Swizzled<DEPTH_CHUNKS> Layout;
+typedef Transfer<Layout, BLOCK_ROWS> LeftTransfer;
+typedef Transfer<Layout, BLOCK_COLUMNS> RightTransfer;
+
+constexpr int BLOCK_DEPTH = DEPTH_CHUNKS * CHUNK_LENGTH;
+constexpr int STEPS = DEPTH_CHUNKS / STEP_CHUNKS;
+constexpr int STAGE_SIZE = LeftTransfer::SIZE + RightTransfer::SIZE;
+
+struct Block {
+    index batch, first_row, first_column;
+    // Among all blocks of the result.
+    unsigned number, split;
+};
+
+// Blocks that run together cover a patch of the result, and so share operands in the cache.
+INLINE Block own_block(PARAMETERS) {
+    constexpr unsigned BAND = 8;
+    unsigned down = DIVIDE_UP(ROWS, BLOCK_ROWS), across = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
+    unsigned number = block_index_x() / SPLITS;
+    unsigned batch = IS_BATCHED ? number / (down * across) : 0;
+    unsigned place = number - batch * down * across;
+    unsigned top = place / (BAND * across) * BAND, height = SMALLER(down - top, BAND);
+    place -= top * across;
+    return {index(batch), index(top + place % height) * BLOCK_ROWS,
+            index(place / height) * BLOCK_COLUMNS, number, block_index_x() % SPLITS};
+}
+
+// Where a thread's chunks come from. Rows past the edge repeat the last one; their sums are unused.
+struct Sources {
+    const Operand *left[LeftTransfer::SLOTS], *right[RightTransfer::SLOTS];
+#ifdef AXES
+    int window_start[LeftTransfer::SLOTS][3];
+#endif
+    LeftTransfer left_transfer;
+    RightTransfer right_transfer;
+};
+
+INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
+#pragma unroll
+    for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
+        index row = SMALLER(block.first_row + LeftTransfer::row(slot), index(ROWS - 1));
+        sources.left[slot] = (const Operand *)LEFT + left_offset(ARGUMENTS, block.batch, row);
+#ifdef AXES
+        sources.window_start[slot][0] = window_start_0(ARGUMENTS, row);
+        sources.window_start[slot][1] = window_start_1(ARGUMENTS, row);
+        sources.window_start[slot][2] = window_start_2(ARGUMENTS, row);
+#endif
+    }
+#pragma unroll
+    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
+        index column = SMALLER(block.first_column + RightTransfer::row(slot), index(COLUMNS - 1));
+        sources.right[slot] = (const Operand *)RIGHT + right_offset(ARGUMENTS, block.batch, column);
+    }
+}
+
+INLINE index own_depth(index slice) {
+    return slice * BLOCK_DEPTH + LeftTransfer::chunk(0) * CHUNK_LENGTH;
+}
+
+INLINE bool is_within_depth(PARAMETERS, index depth) {
+    return DEPTH % BLOCK_DEPTH == 0 || depth < DEPTH;
+}
+
+INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) {
+    index depth = own_depth(slice), offset = depth;
+#ifdef AXES
+    constexpr unsigned window[] = {WINDOW}, dilations[] = {DILATIONS};
+    const index image[] = {IMAGE_0, IMAGE_1, IMAGE_2}, pitches[] = {PITCH_0, PITCH_1, PITCH_2};
+    unsigned tap = unsigned(depth) / CHANNELS, reach[AXES];
+    offset = unsigned(depth) % CHANNELS;
+#pragma unroll
+    for (int axis = AXES - 1; axis >= 0; axis--) {
+        reach[axis] = (axis == 0 ? tap : tap % window[axis]) * dilations[axis];
+        tap /= window[axis];
+        offset += index(reach[axis]) * pitches[axis];
+    }
+#endif
+#pragma unroll
+    for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
+        bool is_inside = is_within_depth(ARGUMENTS, depth);
+#ifdef AXES
+#pragma unroll
+        for (int axis = 0; axis < AXES; axis++) {
+            is_inside &= sources.window_start[slot][axis] + reach[axis] < unsigned(image[axis]);
+        }
+#endif
+        sources.left_transfer.start(stage, slot, sources.left[slot] + offset, is_inside);
+    }
+}
+
+INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *stage) {
+    index depth = own_depth(slice);
+#pragma unroll
+    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
+        sources.right_transfer.start(stage + LeftTransfer::SIZE, slot, sources.right[slot] + depth,
+                                     is_within_depth(ARGUMENTS, depth));
+    }
+}
+
+INLINE void finish_copies(Sources &sources, Chunk *stage) {
+    sources.left_transfer.finish(stage);
+    sources.right_transfer.finish(stage + LeftTransfer::SIZE);
+}
+
+// A warp's operands for one step.
+struct Factors {
+    Left left[ROW_TILES];
+    Right right[COLUMN_TILES];
+};
+
+INLINE Factors load_factors(const Chunk *stage, int step) {
+    Factors factors;
+#pragma unroll
+    for (int i = 0; i < ROW_TILES; i++) {
+        factors.left[i] = load_left<Layout>(stage + row_tile(i) * Layout::SIZE, step);
+    }
+    const Chunk *right = stage + LeftTransfer::SIZE;
+#pragma unroll
+    for (int j = 0; j < COLUMN_TILES; j++) {
+        factors.right[j] = load_right<Layout>(right + column_tile(j) * Layout::SIZE, step);
+    }
+    return factors;
+}
+
+INLINE void multiply_all(WarpSums &sums, const Factors &factors) {
+#pragma unroll
+    for (int j = 0; j < COLUMN_TILES; j++) {
+#pragma unroll
+        for (int i = 0; i < ROW_TILES; i++) {
+            multiply(sums.tiles[i][j], factors.left[i], factors.right[j]);
+        }
+    }
+}
+
+// Starts the copies of all stages but one. Weights need not wait for the previous kernel.
+INLINE void fill_stages(PARAMETERS, Sources &sources, index first, index end) {
+    if (!RIGHT_IS_WEIGHT) wait_for_previous_kernel();
+#pragma unroll
+    for (int stage = 0; stage < STAGES - 1; stage++) {
+        if (first + stage >= end) break;
+        start_right(ARGUMENTS, sources, first + stage, shared_chunks + stage * STAGE_SIZE);
+    }
+    if (RIGHT_IS_WEIGHT) wait_for_previous_kernel();
+    release_next_kernel();
+#pragma unroll
+    for (int stage = 0; stage < STAGES - 1; stage++) {
+        if (first + stage < end) {
+            start_left(ARGUMENTS, sources, first + stage, shared_chunks + stage * STAGE_SIZE);
+            finish_copies(sources, shared_chunks + stage * STAGE_SIZE);
+        }
+        commit_copies();
+    }
+    wait_for_copies<STAGES - 2>();
+    barrier();
+}
+
+INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
+    index slices = DIVIDE_UP(DEPTH, BLOCK_DEPTH);
+    index first = slices * block.split / SPLITS, end = slices * (block.split + 1) / SPLITS;
+    Sources sources;
+    find_sources(ARGUMENTS, sources, block);
+    fill_stages(ARGUMENTS, sources, first, end);
+
+    int current = 0, vacant = (STAGES - 1) * STAGE_SIZE;
+#ifdef LOADS_AHEAD
+    Factors ahead = load_factors(shared_chunks, 0);
+#endif
+#pragma unroll 1
+    for (index slice = first; slice < end; slice++) {
+        bool has_more = slice + STAGES - 1 < end;
+        if (has_more) {
+            start_left(ARGUMENTS, sources, slice + STAGES - 1, shared_chunks + vacant);
+            start_right(ARGUMENTS, sources, slice + STAGES - 1, shared_chunks + vacant);
+        }
+        commit_copies();
+        auto turn_to_next_stage = [&] {
+            if (has_more) finish_copies(sources, shared_chunks + vacant);
+            wait_for_copies<STAGES - 2>();
+            barrier();
+            vacant = current;
+            current = current == (STAGES - 1) * STAGE_SIZE ? 0 : current + STAGE_SIZE;
+        };
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+#ifdef LOADS_AHEAD
+            Factors factors = ahead;
+            if (step == STEPS - 1) turn_to_next_stage();
+            ahead = load_factors(shared_chunks + current, (step + 1) % STEPS);
+            multiply_all(sums, factors);
+#else
+            multiply_all(sums, load_factors(shared_chunks + current, step));
+            if (step == STEPS - 1) turn_to_next_stage();
+#endif
+        }
+    }
+}
+
+#if SPLITS > 1
+// Visits a lane's sums four at a time, with their place among those of the block.
+template <class Visit> INLINE void for_each_four(WarpSums &sums, Visit visit) {
+    constexpr int PER_ROW = OWN_COLUMNS / 4, PER_TILE = OWN_ROWS * PER_ROW;
+#pragma unroll
+    for (int n = 0; n < ROW_TILES * COLUMN_TILES * PER_TILE; n++) {
+        Sums &tile = sums.tiles[n / PER_TILE / COLUMN_TILES][n / PER_TILE % COLUMN_TILES];
+        visit(tile, n % PER_TILE / PER_ROW, n % PER_ROW * 4, n * THREADS + thread_index());
+    }
+}
+
+// Whether this block now holds the sums over the whole depth.
+INLINE bool join_splits(PARAMETERS, WarpSums &sums, const Block &block) {
+    typedef Vector<Sum, 4> Four;
+    constexpr int BLOCK_SIZE = BLOCK_ROWS * BLOCK_COLUMNS / 4;
+    Four *parts = (Four *)PARTS + index(block.number) * SPLITS * BLOCK_SIZE;
+    for_each_four(sums, [&](Sums &tile, int r, int c, int place) {
+        auto &own = tile.at[r];
+        parts[block.split * BLOCK_SIZE + place] = {{own[c], own[c + 1], own[c + 2], own[c + 3]}};
+    });
+    if (!is_last_block((unsigned *)COUNTERS + block.number, SPLITS, shared_chunks->at)) return false;
+    sums = {};
+#pragma unroll 2
+    for (int split = 0; split < SPLITS; split++) {
+        for_each_four(sums, [&](Sums &tile, int r, int c, int place) {
+            Chunk part;
+            load_coherent(part.at, parts + split * BLOCK_SIZE + place);
+#pragma unroll
+            for (int i = 0; i < 4; i++) tile.at[r][c + i] += sum_from_bits(part.at[i]);
+        });
+    }
+    return true;
+}
+#endif
+
+extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME(PARAMETERS) {
+    Block block = own_block(ARGUMENTS);
+    WarpSums sums = {};
+    accumulate(ARGUMENTS, sums, block);
+#if SPLITS > 1
+    if (!join_splits(ARGUMENTS, sums, block)) return;
+#endif
+    store_results(ARGUMENTS, sums, result_row(ARGUMENTS, block.batch, block.first_row),
+                  result_column(ARGUMENTS, block.batch, block.first_column),
+                  SMALLER(ROWS - block.first_row, BLOCK_ROWS),
+                  SMALLER(COLUMNS - block.first_column, BLOCK_COLUMNS));
+}

@@ -1,0 +1,96 @@
+// The operands of products, which move in chunks of 16 bytes.
+//
+// Defined: one of FORMAT_F16, FORMAT_BF16, FORMAT_F32, FORMAT_TF32 and FORMAT_INTEGER, the last
+// with LEFT_IS_SIGNED and RIGHT_IS_SIGNED.
+
+#if defined(FORMAT_F16) || defined(FORMAT_BF16)
+#define FORMAT_NARROW
+typedef unsigned short Operand;
+typedef float Sum;
+#elif defined(FORMAT_INTEGER)
+typedef unsigned char Operand;
+typedef int Sum;
+#else
+typedef float Operand;
+typedef float Sum;
+#endif
+
+template <class Element, int COUNT> struct alignas(sizeof(Element) * COUNT) Vector {
+    Element at[COUNT];
+};
+
+typedef Vector<unsigned, 4> Chunk;
+constexpr int CHUNK_LENGTH = sizeof(Chunk) / sizeof(Operand);
+
+#define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+#define LARGER(a, b) ((a) < (b) ? (b) : (a))
+
+INLINE int lane_index() { return unsigned(thread_index()) % LANES; }
+INLINE int warp_index() { return unsigned(thread_index()) / LANES; }
+
+INLINE float shuffle_xor(float value, int mask) {
+    return f32_from_bits(shuffle_xor(bits_of_f32(value), mask));
+}
+
+INLINE int shuffle_xor(int value, int mask) { return shuffle_xor(unsigned(value), mask); }
+
+INLINE Chunk load_chunk(const Operand *from) { return *(const Chunk *)from; }
+
+#ifdef FORMAT_INTEGER
+
+INLINE Sum sum_from_bits(unsigned bits) { return bits; }
+
+template <bool IS_SIGNED> INLINE int byte_of(const Chunk &chunk, int position) {
+    unsigned byte = chunk.at[position / 4] >> position % 4 * 8 & 0xff;
+    return IS_SIGNED ? int((signed char)byte) : int(byte);
+}
+
+// Sums wrap around, as they do in the matrix instructions.
+INLINE Sum add_product(Sum sum, const Chunk &left, const Chunk &right, int position) {
+    int product = byte_of<LEFT_IS_SIGNED>(left, position) * byte_of<RIGHT_IS_SIGNED>(right, position);
+    return unsigned(sum) + unsigned(product);
+}
+
+#else
+
+INLINE Sum sum_from_bits(unsigned bits) { return f32_from_bits(bits); }
+
+INLINE float element_of(const Chunk &chunk, int position) {
+#if defined(FORMAT_F16)
+    return half_to_float(Operand(chunk.at[position / 2] >> position % 2 * 16));
+#elif defined(FORMAT_BF16)
+    unsigned pair = chunk.at[position / 2];
+    return f32_from_bits(position % 2 ? pair & 0xffff0000u : pair << 16);
+#else
+    return f32_from_bits(chunk.at[position]);
+#endif
+}
+
+INLINE Sum add_product(Sum sum, const Chunk &left, const Chunk &right, int position) {
+    return fma_f32(element_of(left, position), element_of(right, position), sum);
+}
+
+#endif
+
+INLINE Sum add_products(Sum sum, const Chunk &left, const Chunk &right) {
+#pragma unroll
+    for (int position = 0; position < CHUNK_LENGTH; position++) {
+        sum = add_product(sum, left, right, position);
+    }
+    return sum;
+}
+
+#ifdef FORMAT_NARROW
+INLINE unsigned narrow_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && defined(FORMAT_F16)
+    return ptx_floats_to_halves(low, high);
+#elif defined(__CUDA_ARCH__)
+    return ptx_floats_to_bfloats(low, high);
+#elif defined(FORMAT_F16)
+    return float_to_half(low) | unsigned(float_to_half(high)) << 16;
+#else
+    return float_to_bfloat(low) | unsigned(float_to_bfloat(high)) << 16;
+#endif
+}
+#endif

@@ -1,0 +1,72 @@
+// Products of tiles on the matrix cores of CDNA. fma.h describes the names.
+//
+// The instruction gives a lane part of a column. Passing the operands the other way round gives
+// it part of a row, which is also what it takes as an operand.
+
+constexpr int STEP_CHUNKS = 4;
+constexpr int OWN_ROWS = 1, OWN_COLUMNS = 4, RUN = 4;
+constexpr int FIRST_ROW_MASK = 16, LAST_ROW_MASK = 32;
+
+typedef float OwnSums __attribute__((ext_vector_type(4)));
+typedef unsigned Left __attribute__((ext_vector_type(4)));
+typedef Left Right;
+
+struct Sums {
+    OwnSums at[OWN_ROWS];
+};
+
+INLINE int own_row(int) { return lane_index() % 16; }
+INLINE int own_column(int c) { return lane_index() / 16 * 4 + c; }
+
+template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
+    return *(const Left *)(tile + Layout::place(own_row(0), step * 4 + lane_index() / 16));
+}
+
+template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
+    return load_left<Layout>(tile, step);
+}
+
+#if defined(__gfx950__) && defined(FORMAT_F16)
+typedef _Float16 Factor __attribute__((ext_vector_type(8)));
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x32_f16
+#elif defined(__gfx950__)
+typedef __bf16 Factor __attribute__((ext_vector_type(8)));
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x32_bf16
+#elif defined(FORMAT_F16)
+typedef _Float16 Factor __attribute__((ext_vector_type(4)));
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x16f16
+#else
+typedef short Factor __attribute__((ext_vector_type(4)));
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x16bf16_1k
+#endif
+
+INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
+    constexpr int PARTS = sizeof(Left) / sizeof(Factor);
+    auto lefts = __builtin_bit_cast(Vector<Factor, PARTS>, left);
+    auto rights = __builtin_bit_cast(Vector<Factor, PARTS>, right);
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+        sums.at[0] = MFMA(rights.at[part], lefts.at[part], sums.at[0], 0, 0, 0);
+    }
+}
+
+// A step takes a lane's own columns from two tiles.
+INLINE Left left_from_sums(const Sums *sums, int step) {
+    Left left;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        OwnSums own = sums[step * 2 + i / 2].at[0];
+        left[i] = narrow_pair(own[i % 2 * 2], own[i % 2 * 2 + 1]);
+    }
+    return left;
+}
+
+template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
+    Operand __attribute__((ext_vector_type(8))) column;
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+        const Chunk *rows = stack + (step * 2 + k / 4) * Layout::SIZE;
+        column[k] = element_at<Layout>(rows, own_column(k % 4), tile * TILE + own_row(0));
+    }
+    return __builtin_bit_cast(Right, column);
+}

@@ -1,0 +1,115 @@
+// Products of tiles on NVIDIA's tensor cores. fma.h describes the names.
+
+constexpr int STEP_CHUNKS = 2;
+constexpr int OWN_ROWS = 2, OWN_COLUMNS = 4, RUN = 2;
+constexpr int FIRST_ROW_MASK = 1, LAST_ROW_MASK = 2;
+
+// Operands take few enough registers to load those of the next step during this one.
+#define LOADS_AHEAD
+
+#if defined(FORMAT_F16)
+#define MMA ptx_mma_f16
+#elif defined(FORMAT_BF16)
+#define MMA ptx_mma_bf16
+#elif defined(FORMAT_TF32)
+#define MMA ptx_mma_tf32
+#elif LEFT_IS_SIGNED && RIGHT_IS_SIGNED
+#define MMA ptx_mma_i8_i8
+#elif LEFT_IS_SIGNED
+#define MMA ptx_mma_i8_u8
+#elif RIGHT_IS_SIGNED
+#define MMA ptx_mma_u8_i8
+#else
+#define MMA ptx_mma_u8_u8
+#endif
+
+struct Sums {
+    Sum at[OWN_ROWS][OWN_COLUMNS];
+};
+
+typedef Chunk Left;
+// Two words for the first eight columns, then two for the others.
+typedef Chunk Right;
+
+INLINE int own_row(int r) { return lane_index() / 4 + r * 8; }
+INLINE int own_column(int c) { return c / 2 * 8 + lane_index() % 4 * 2 + c % 2; }
+
+// The instruction would cut off the low bits, which biases a sum.
+INLINE Chunk rounded(Chunk words) {
+#ifdef FORMAT_TF32
+#pragma unroll
+    for (int i = 0; i < 4; i++) words.at[i] = ptx_float_to_tf32(f32_from_bits(words.at[i]));
+#endif
+    return words;
+}
+
+INLINE Chunk load_matrices(const Chunk *tile, int place) {
+    Chunk words;
+    ptx_load_matrices(words.at, shared_address(tile) + place * sizeof(Chunk));
+    return rounded(words);
+}
+
+template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
+    int lane = lane_index();
+    return load_matrices(tile, Layout::place(lane % 16, step * 2 + lane / 16));
+}
+
+template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
+    int lane = lane_index();
+    return load_matrices(tile, Layout::place(lane / 16 * 8 + lane % 8, step * 2 + lane / 8 % 2));
+}
+
+INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
+#pragma unroll
+    for (int c = 0; c < OWN_COLUMNS; c += 2) {
+        Sum part[4] = {sums.at[0][c], sums.at[0][c + 1], sums.at[1][c], sums.at[1][c + 1]};
+        MMA(part, left.at, right.at[c], right.at[c + 1]);
+#pragma unroll
+        for (int i = 0; i < 4; i++) sums.at[i / 2][c + i % 2] = part[i];
+    }
+}
+
+#if defined(FORMAT_NARROW)
+
+INLINE Left left_from_sums(const Sums *sums, int step) {
+    Left left;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const Sum *pair = &sums[step].at[i % 2][i / 2 * 2];
+        left.at[i] = narrow_pair(pair[0], pair[1]);
+    }
+    return left;
+}
+
+template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
+    int lane = lane_index();
+    int place = step * Layout::SIZE + Layout::place(lane % 16, tile * 2 + lane / 16);
+    Right right;
+    ptx_load_matrices_transposed(right.at, shared_address(stack) + place * sizeof(Chunk));
+    return right;
+}
+
+#elif defined(FORMAT_TF32)
+
+// A lane's two places in the depth are the adjacent columns whose sums it already holds.
+INLINE Left left_from_sums(const Sums *sums, int step) {
+    Left left;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        left.at[i] = bits_of_f32(sums[step / 2].at[i % 2][step % 2 * 2 + i / 2]);
+    }
+    return rounded(left);
+}
+
+template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
+    const Chunk *rows = stack + step / 2 * Layout::SIZE;
+    Right right;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int row = own_column(step % 2 * 2 + i % 2), column = tile * TILE + own_row(i / 2);
+        right.at[i] = bits_of_f32(element_at<Layout>(rows, row, column));
+    }
+    return rounded(right);
+}
+
+#endif

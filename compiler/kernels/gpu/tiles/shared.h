@@ -1,0 +1,102 @@
+// Operands in shared memory, and their way there.
+//
+// An operand is a stack of tiles of 16 rows. A layout gives the chunks of a row (WIDTH), those
+// that a tile takes (SIZE), and the place of a chunk in its tile. Both layouts keep every access
+// in tiles/ free of bank conflicts.
+//
+// Defined: THREADS.
+
+constexpr int TILE = 16;
+
+// Wastes no memory. WIDTH is 4 or a multiple of 8.
+template <int CHUNKS> struct Swizzled {
+    static constexpr int WIDTH = CHUNKS, SIZE = TILE * WIDTH;
+    static METHOD int place(unsigned row, unsigned chunk) {
+        unsigned twist = WIDTH == 4 ? row / 2 % 4 ^ row / 8 * 3 : row % 8 ^ row / 8 * 5;
+        return row * WIDTH + (chunk ^ twist);
+    }
+};
+
+// Takes any even WIDTH, and fewer registers for addresses.
+template <int CHUNKS> struct Padded {
+    static constexpr int WIDTH = CHUNKS, SIZE = TILE * (WIDTH + 1) + 2;
+    static METHOD int place(unsigned row, unsigned chunk) {
+        return row * (WIDTH + 1) + row / 8 + chunk;
+    }
+};
+
+// `row` counts through all the tiles.
+template <class Layout> INLINE int place_in_stack(unsigned row, unsigned chunk) {
+    return row / TILE * Layout::SIZE + Layout::place(row % TILE, chunk);
+}
+
+template <class Layout> INLINE Operand element_at(const Chunk *tile, unsigned row, unsigned column) {
+    const Chunk *chunk = tile + Layout::place(row, column / CHUNK_LENGTH);
+    return ((const Operand *)chunk)[column % CHUNK_LENGTH];
+}
+
+// A thread's share in copying ROWS rows from global memory: one chunk for each slot.
+//
+// A copy goes: `start` each slot, `commit_copies`, other work, `finish`, `wait_for_copies`,
+// `barrier`. NVIDIA chips copy by themselves, several groups at once. On AMD chips the chunks
+// wait in registers, so there is one copy at a time.
+template <class Layout, int ROWS> struct Transfer {
+    static constexpr int WIDTH = Layout::WIDTH, SLOTS = DIVIDE_UP(ROWS * WIDTH, THREADS);
+    static constexpr int SIZE = ROWS / TILE * Layout::SIZE;
+    // The compilers do not find by themselves that slots then differ by whole rows.
+    static constexpr bool IS_REGULAR = THREADS % WIDTH == 0;
+
+    static METHOD int row(int slot) {
+        unsigned thread = thread_index();
+        return IS_REGULAR ? thread / WIDTH + slot * (THREADS / WIDTH) : (thread + slot * THREADS) / WIDTH;
+    }
+
+    static METHOD int chunk(int slot) {
+        return unsigned(thread_index() + (IS_REGULAR ? 0 : slot * THREADS)) % WIDTH;
+    }
+
+    static METHOD bool has(int slot) {
+        return (slot + 1) * THREADS <= ROWS * WIDTH || row(slot) < ROWS;
+    }
+
+    static METHOD int place(int slot) {
+        constexpr int TILES_APART = THREADS / (WIDTH * TILE);
+        if (THREADS % (WIDTH * TILE) != 0) return place_in_stack<Layout>(row(slot), chunk(slot));
+        return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;
+    }
+
+#ifdef __CUDA_ARCH__
+    // Stores zeros, and reads nothing, unless `is_inside`.
+    METHOD void start(Chunk *to, int slot, const Operand *from, bool is_inside) {
+        if (!has(slot)) return;
+        ptx_copy_async(shared_address(to) + place(slot) * sizeof(Chunk), from, is_inside ? 16 : 0);
+    }
+
+    METHOD void finish(Chunk *) {}
+#else
+    typedef unsigned Words __attribute__((ext_vector_type(4)));
+    Words held[SLOTS];
+
+    METHOD void start(Chunk *, int slot, const Operand *from, bool is_inside) {
+        held[slot] = 0;
+        if (has(slot) && is_inside) held[slot] = *(const Words *)from;
+    }
+
+    METHOD void finish(Chunk *to) {
+#pragma unroll
+        for (int slot = 0; slot < SLOTS; slot++) {
+            if (has(slot)) *(Words *)(to + place(slot)) = held[slot];
+        }
+    }
+#endif
+};
+
+#ifdef __CUDA_ARCH__
+INLINE void commit_copies() { ptx_commit_copies(); }
+template <int GROUPS_LEFT> INLINE void wait_for_copies() { ptx_wait_for_copies<GROUPS_LEFT>(); }
+#else
+INLINE void commit_copies() {}
+template <int GROUPS_LEFT> INLINE void wait_for_copies() {}
+#endif
+
+extern __shared__ Chunk shared_chunks[];

@@ -1,0 +1,88 @@
+// Products of tiles on the matrix cores of RDNA 3 and 4. fma.h describes the names, and mfma.h
+// says why the operands change places.
+
+constexpr int STEP_CHUNKS = 2;
+constexpr int OWN_ROWS = 1, OWN_COLUMNS = 8, RUN = 4;
+constexpr int FIRST_ROW_MASK = 16, LAST_ROW_MASK = 16;
+
+typedef float OwnSums __attribute__((ext_vector_type(8)));
+typedef unsigned Words __attribute__((ext_vector_type(4)));
+
+struct Sums {
+    OwnSums at[OWN_ROWS];
+};
+
+INLINE int own_row(int) { return lane_index() % 16; }
+INLINE int own_column(int c) { return lane_index() / 16 * 8 + c; }
+
+#ifdef __GFX11__
+// Each half of the wave holds all of an operand, and gets every other sum. Shuffling the rows of
+// the right operand makes those sums adjacent.
+constexpr int OWN_CHUNKS = 2;
+INLINE int first_own_chunk() { return 0; }
+INLINE int own_right_row() { return own_row(0) % 2 * 8 + own_row(0) / 2; }
+#define WMMA(format) __builtin_amdgcn_wmma_f32_16x16x16_##format##_w32
+#else
+constexpr int OWN_CHUNKS = 1;
+INLINE int first_own_chunk() { return lane_index() / 16; }
+INLINE int own_right_row() { return own_row(0); }
+#define WMMA(format) __builtin_amdgcn_wmma_f32_16x16x16_##format##_w32_gfx12
+#endif
+
+typedef Vector<Words, OWN_CHUNKS> Left;
+typedef Left Right;
+
+template <class Layout> INLINE Left load_row(const Chunk *tile, int row, int step) {
+    Left own;
+#pragma unroll
+    for (int i = 0; i < OWN_CHUNKS; i++) {
+        own.at[i] = *(const Words *)(tile + Layout::place(row, step * 2 + first_own_chunk() + i));
+    }
+    return own;
+}
+
+template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
+    return load_row<Layout>(tile, own_row(0), step);
+}
+
+template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
+    return load_row<Layout>(tile, own_right_row(), step);
+}
+
+INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
+#ifdef FORMAT_F16
+    typedef _Float16 Factor __attribute__((ext_vector_type(OWN_CHUNKS * 8)));
+#define MULTIPLY WMMA(f16)
+#else
+    typedef short Factor __attribute__((ext_vector_type(OWN_CHUNKS * 8)));
+#define MULTIPLY WMMA(bf16)
+#endif
+    Factor first = __builtin_bit_cast(Factor, right), second = __builtin_bit_cast(Factor, left);
+    sums.at[0] = MULTIPLY(first, second, sums.at[0]);
+}
+
+INLINE Left left_from_sums(const Sums *sums, int step) {
+    Left left;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        unsigned own = narrow_pair(sums[step].at[0][i * 2], sums[step].at[0][i * 2 + 1]);
+#ifdef __GFX11__
+        unsigned other = shuffle_xor(own, 16);
+        left.at[0][i] = lane_index() < 16 ? own : other;
+        left.at[1][i] = lane_index() < 16 ? other : own;
+#else
+        left.at[0][i] = own;
+#endif
+    }
+    return left;
+}
+
+template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
+    const Chunk *rows = stack + step * Layout::SIZE;
+    Operand __attribute__((ext_vector_type(OWN_CHUNKS * 8))) column;
+#pragma unroll
+    for (int k = 0; k < OWN_CHUNKS * 8; k++) {
+        column[k] = element_at<Layout>(rows, first_own_chunk() * 8 + k, tile * TILE + own_right_row());
+    }
+    return __builtin_bit_cast(Right, column);
+}
