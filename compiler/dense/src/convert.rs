@@ -104,3 +104,9 @@ pub fn write_integers(element: ElementType, from: &[i64], bytes: &mut [u8]) {
         _ => write(from, bytes, i64::to_le_bytes),
     }
 }
+
+/// Whether any of these float32 numbers is finite, and would be infinite as a float16.
+pub fn overflows_half(bytes: &[u8]) -> bool {
+    let overflows = |x: &[u8; 4]| (65520.0..f32::INFINITY).contains(&f32::from_le_bytes(*x).abs());
+    bytes.as_chunks().0.iter().fold(false, |any, x| any | overflows(x))
+}

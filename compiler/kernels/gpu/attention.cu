@@ -8,8 +8,8 @@
 // No key is skipped, whatever its score: a mask is data, and a row that it covers entirely is
 // computed like any other.
 //
-// Generated: query_offset(batch), key_offset(batch), value_offset(batch), beside QUERY_PITCH,
-// KEY_PITCH and VALUE_PITCH; and score(batch, row, key, product).
+// Generated: query_offset(batch, row), key_offset and value_offset, with the rows QUERY_PITCH,
+// KEY_PITCH and VALUE_PITCH apart; and score(batch, row, key, product).
 
 constexpr int STEP_DEPTH = STEP_CHUNKS * CHUNK_LENGTH;
 constexpr int DEPTH_STEPS = DIVIDE_UP(DEPTH, STEP_DEPTH), KEY_TILES = BLOCK_KEYS / TILE;
@@ -48,7 +48,9 @@ template <class Transfer> INLINE void await_copy(Transfer &transfer, Chunk *to) 
 }
 
 INLINE void multiply_keys(Scores &scores, const Chunk *queries, const Chunk *keys) {
-#pragma unroll(DEPTH_UNROLL)
+    // Without matrix instructions, a step is a lot of code.
+    constexpr int STEPS_AT_ONCE = STEP_CHUNKS == 1 ? 2 : 8;
+#pragma unroll STEPS_AT_ONCE
     for (int step = 0; step < DEPTH_STEPS; step++) {
         Left left[ROW_TILES];
 #pragma unroll
@@ -79,7 +81,7 @@ INLINE void apply_score(PARAMETERS, Scores &scores, index batch, index first_row
             bool is_inside = IS_WHOLE || key <= last;
             float product = scores.tiles[i][j].at[r][c];
             float value = score(ARGUMENTS, batch, row, first_key + (is_inside ? key : last), product);
-            scores.tiles[i][j].at[r][c] = is_inside ? value : minus_infinity();
+            scores.tiles[i][j].at[r][c] = is_inside ? value : -INFINITY_F32;
         }
     }
 }
@@ -147,15 +149,15 @@ INLINE void normalize(PARAMETERS, WarpSums &sums, const Rows &rows) {
     }
 }
 
-extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME(PARAMETERS) {
+extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     constexpr unsigned ACROSS = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
     unsigned down = DIVIDE_UP(ROWS, BLOCK_ROWS), place = block_index_x() / ACROSS;
     index batch = place / down, first_row = index(place % down) * BLOCK_ROWS;
     int first_column = block_index_x() % ACROSS * BLOCK_COLUMNS;
 
-    const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch);
-    const Operand *key = (const Operand *)KEY + key_offset(ARGUMENTS, batch);
-    const Operand *value = (const Operand *)VALUE + value_offset(ARGUMENTS, batch) + first_column;
+    const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch, 0);
+    const Operand *key = (const Operand *)KEY + key_offset(ARGUMENTS, batch, 0);
+    const Operand *value = (const Operand *)VALUE + value_offset(ARGUMENTS, batch, 0) + first_column;
     Chunk *queries = shared_chunks, *keys = queries + QueryTransfer::SIZE;
     Chunk *values = keys + KeyTransfer::SIZE;
     QueryTransfer query_transfer;
@@ -166,7 +168,7 @@ extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME
     Rows rows = {};
 #pragma unroll
     for (int n = 0; n < ROW_TILES * OWN_ROWS; n++) {
-        rows.largest[n / OWN_ROWS][n % OWN_ROWS] = minus_infinity();
+        rows.largest[n / OWN_ROWS][n % OWN_ROWS] = -INFINITY_F32;
     }
 
     wait_for_previous_kernel();
@@ -196,6 +198,6 @@ extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME
         await_copy(key_transfer, keys);
     }
     normalize(ARGUMENTS, sums, rows);
-    store_results(ARGUMENTS, sums, batch * ROWS + first_row, first_column,
-                  SMALLER(ROWS - first_row, BLOCK_ROWS), SMALLER(COLUMNS - first_column, BLOCK_COLUMNS));
+    store_results(ARGUMENTS, sums, batch, first_row, first_column,
+                  part_inside(ROWS, first_row, BLOCK_ROWS), part_inside(COLUMNS, first_column, BLOCK_COLUMNS));
 }

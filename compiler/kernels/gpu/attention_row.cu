@@ -19,15 +19,15 @@ INLINE Chunk load_own(const Operand *row, int length, int part) {
 }
 
 INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, index first, index end) {
-    const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch) + row * QUERY_PITCH;
-    const Operand *keys = (const Operand *)KEY + key_offset(ARGUMENTS, batch);
-    const Operand *values = (const Operand *)VALUE + value_offset(ARGUMENTS, batch);
+    const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch, row);
+    const Operand *keys = (const Operand *)KEY + key_offset(ARGUMENTS, batch, 0);
+    const Operand *values = (const Operand *)VALUE + value_offset(ARGUMENTS, batch, 0);
     int team = unsigned(thread_index()) / TEAM, member = unsigned(thread_index()) % TEAM;
 
     Chunk own_query[KEY_CHUNKS];
 #pragma unroll
     for (int part = 0; part < KEY_CHUNKS; part++) own_query[part] = load_own(query, DEPTH, part);
-    float largest = minus_infinity(), total = 0, sums[VALUE_CHUNKS * CHUNK_LENGTH] = {};
+    float largest = -INFINITY_F32, total = 0, sums[VALUE_CHUNKS * CHUNK_LENGTH] = {};
 
 #pragma unroll 1
     for (; first < end; first += TEAMS * KEYS_AT_ONCE) {
@@ -56,7 +56,7 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
 #pragma unroll
             for (int mask = 1; mask < TEAM; mask *= 2) product += shuffle_xor(product, mask);
             float value = score(ARGUMENTS, batch, row, SMALLER(key, end - 1), product);
-            scores[i] = key < end ? value : minus_infinity();
+            scores[i] = key < end ? value : -INFINITY_F32;
             next_largest = HARDWARE_MAXIMUM(next_largest, scores[i]);
         }
 
@@ -94,7 +94,7 @@ struct Merged {
 };
 
 template <int COUNT> INLINE Merged merge(const Summary *summaries, int column) {
-    Merged merged = {0, minus_infinity(), 0};
+    Merged merged = {0, -INFINITY_F32, 0};
 #pragma unroll 8
     for (int i = 0; i < COUNT; i++) {
         merged.largest = HARDWARE_MAXIMUM(merged.largest, summaries[i].largest);
@@ -142,5 +142,5 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 #endif
 
     float result = normalized(merged.sum, normalizer(ARGUMENTS, merged.total));
-    if (thread_index() < COLUMNS) epilogue(ARGUMENTS, number, column, &result);
+    if (thread_index() < COLUMNS) finish_and_store(ARGUMENTS, batch, row, column, &result);
 }

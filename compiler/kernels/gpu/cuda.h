@@ -1,13 +1,14 @@
 // What every GPU kernel is written against, on NVIDIA chips. hip.h has the same names.
 
+// No kernel uses every function here, and the warnings would bury real messages.
+#pragma nv_diag_suppress 177
+
 #ifndef INLINE
 #define INLINE static __device__ __forceinline__
 #endif
 #define METHOD __device__ __forceinline__
 #define LANES 32
 #define LAUNCH_BOUNDS(threads) __launch_bounds__(threads)
-// Also leaves registers for this many blocks on a multiprocessor.
-#define RESIDENT_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
 #define SHARED __shared__
 
 INLINE int thread_index() { return threadIdx.x; }

@@ -12,14 +12,14 @@
 constexpr int CODES_PER_WORD = 32 / CODE_BITS, PIECE_LENGTH = PIECE_WORDS * CODES_PER_WORD;
 
 struct Piece {
-    Vector<unsigned, PIECE_WORDS> codes;
+    Packet<unsigned, PIECE_WORDS> codes;
     float scale, zero_point;
 };
 
 INLINE Piece load_piece(PARAMETERS, index batch, index column, index piece) {
     const u8 *codes = (const u8 *)RIGHT + right_offset(ARGUMENTS, batch, column);
     index group = piece / (GROUP_LENGTH / PIECE_LENGTH);
-    return {((const Vector<unsigned, PIECE_WORDS> *)codes)[piece],
+    return {((const Packet<unsigned, PIECE_WORDS> *)codes)[piece],
             scale_of(ARGUMENTS, column, group), zero_point_of(ARGUMENTS, column, group)};
 }
 
@@ -96,7 +96,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     unsigned batch = IS_BATCHED ? block_index_x() / across : 0;
     int member = unsigned(thread_index()) % TEAM;
     index own_column = index(block_index_x() - batch * across) * TEAMS + unsigned(thread_index()) / TEAM;
-    // Past an edge, threads repeat the last row, column or piece, so that no load is conditional.
+    // Past an edge, threads repeat the last column or piece, so that no load is conditional.
     index column = SMALLER(own_column, index(COLUMNS - 1)), count = DEPTH / PIECE_LENGTH;
 
     Piece pieces[PIECES_AT_ONCE];
@@ -118,7 +118,8 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
         if (first > 0) load_pieces(first);
 #pragma unroll
         for (int row = 0; row < MOST_ROWS; row++) {
-            index offset = left_offset(ARGUMENTS, batch, SMALLER(row, index(ROWS - 1)));
+            if (row >= ROWS) break;
+            index offset = left_offset(ARGUMENTS, batch, row);
 #pragma unroll
             for (int i = 0; i < PIECES_AT_ONCE; i++) {
                 index piece = first + i * TEAM + member;
@@ -136,7 +137,6 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
         if (member == row) result = sums[row];
     }
     if (member < ROWS && own_column < COLUMNS) {
-        epilogue(ARGUMENTS, result_row(ARGUMENTS, batch, member),
-                 result_column(ARGUMENTS, batch, column), &result);
+        finish_and_store(ARGUMENTS, batch, member, column, &result);
     }
 }

@@ -17,8 +17,6 @@
 #define LANES 32
 #endif
 #define LAUNCH_BOUNDS(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
-// A limit on registers would only make some version of the compiler spill.
-#define RESIDENT_BOUNDS(threads, blocks) LAUNCH_BOUNDS(threads)
 #define SHARED __shared__
 
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }

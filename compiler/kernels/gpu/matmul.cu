@@ -5,8 +5,7 @@
 // BLOCK_COLUMNS sums, over one of SPLITS parts of the depth, through STAGES buffers that each
 // hold DEPTH_CHUNKS of every row.
 //
-// Generated: left_offset(batch, row), right_offset(batch, column), result_row(batch, row) and
-// result_column(batch, column).
+// Generated: left_offset(batch, row) and right_offset(batch, column).
 //
 // A convolution defines AXES. Its depth runs over the taps of WINDOW, and CHANNELS within each.
 // A window begins at window_start_N(row) on axis N, and the image is zero outside of IMAGE.
@@ -21,6 +20,8 @@ constexpr int STAGE_SIZE = LeftTransfer::SIZE + RightTransfer::SIZE;
 
 struct Block {
     index batch, first_row, first_column;
+    // Those that are inside the result.
+    int rows, columns;
     // Among all blocks of the result.
     unsigned number, split;
 };
@@ -34,12 +35,16 @@ INLINE Block own_block(PARAMETERS) {
     unsigned place = number - batch * down * across;
     unsigned top = place / (BAND * across) * BAND, height = SMALLER(down - top, BAND);
     place -= top * across;
-    return {index(batch), index(top + place % height) * BLOCK_ROWS,
-            index(place / height) * BLOCK_COLUMNS, number, block_index_x() % SPLITS};
+    index first_row = index(top + place % height) * BLOCK_ROWS;
+    index first_column = index(place / height) * BLOCK_COLUMNS;
+    int rows = part_inside(ROWS, first_row, BLOCK_ROWS);
+    int columns = part_inside(COLUMNS, first_column, BLOCK_COLUMNS);
+    return {index(batch), first_row, first_column, rows, columns, number, block_index_x() % SPLITS};
 }
 
-// Where a thread's chunks come from. Rows past the edge repeat the last one; their sums are unused.
+// Where a thread's chunks come from.
 struct Sources {
+    int rows, columns;
     const Operand *left[LeftTransfer::SLOTS], *right[RightTransfer::SLOTS];
 #ifdef AXES
     int window_start[LeftTransfer::SLOTS][3];
@@ -49,9 +54,11 @@ struct Sources {
 };
 
 INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
+    sources.rows = block.rows;
+    sources.columns = block.columns;
 #pragma unroll
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
-        index row = SMALLER(block.first_row + LeftTransfer::row(slot), index(ROWS - 1));
+        index row = block.first_row + LeftTransfer::row(slot);
         sources.left[slot] = (const Operand *)LEFT + left_offset(ARGUMENTS, block.batch, row);
 #ifdef AXES
         sources.window_start[slot][0] = window_start_0(ARGUMENTS, row);
@@ -61,7 +68,7 @@ INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
     }
 #pragma unroll
     for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        index column = SMALLER(block.first_column + RightTransfer::row(slot), index(COLUMNS - 1));
+        index column = block.first_column + RightTransfer::row(slot);
         sources.right[slot] = (const Operand *)RIGHT + right_offset(ARGUMENTS, block.batch, column);
     }
 }
@@ -90,7 +97,7 @@ INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) 
 #endif
 #pragma unroll
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
-        bool is_inside = is_within_depth(ARGUMENTS, depth);
+        bool is_inside = LeftTransfer::is_among(slot, sources.rows) & is_within_depth(ARGUMENTS, depth);
 #ifdef AXES
 #pragma unroll
         for (int axis = 0; axis < AXES; axis++) {
@@ -105,8 +112,8 @@ INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *stage)
     index depth = own_depth(slice);
 #pragma unroll
     for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        sources.right_transfer.start(stage + LeftTransfer::SIZE, slot, sources.right[slot] + depth,
-                                     is_within_depth(ARGUMENTS, depth));
+        bool is_inside = RightTransfer::is_among(slot, sources.columns) & is_within_depth(ARGUMENTS, depth);
+        sources.right_transfer.start(stage + LeftTransfer::SIZE, slot, sources.right[slot] + depth, is_inside);
     }
 }
 
@@ -221,7 +228,7 @@ template <class Visit> INLINE void for_each_four(WarpSums &sums, Visit visit) {
 
 // Whether this block now holds the sums over the whole depth.
 INLINE bool join_splits(PARAMETERS, WarpSums &sums, const Block &block) {
-    typedef Vector<Sum, 4> Four;
+    typedef Packet<Sum, 4> Four;
     constexpr int BLOCK_SIZE = BLOCK_ROWS * BLOCK_COLUMNS / 4;
     Four *parts = (Four *)PARTS + index(block.number) * SPLITS * BLOCK_SIZE;
     for_each_four(sums, [&](Sums &tile, int r, int c, int place) {
@@ -243,15 +250,12 @@ INLINE bool join_splits(PARAMETERS, WarpSums &sums, const Block &block) {
 }
 #endif
 
-extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME(PARAMETERS) {
+extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     Block block = own_block(ARGUMENTS);
     WarpSums sums = {};
     accumulate(ARGUMENTS, sums, block);
 #if SPLITS > 1
     if (!join_splits(ARGUMENTS, sums, block)) return;
 #endif
-    store_results(ARGUMENTS, sums, result_row(ARGUMENTS, block.batch, block.first_row),
-                  result_column(ARGUMENTS, block.batch, block.first_column),
-                  SMALLER(ROWS - block.first_row, BLOCK_ROWS),
-                  SMALLER(COLUMNS - block.first_column, BLOCK_COLUMNS));
+    store_results(ARGUMENTS, sums, block.batch, block.first_row, block.first_column, block.rows, block.columns);
 }

@@ -1,7 +1,10 @@
-// The operands of products, which move in chunks of 16 bytes.
+// What all templates share. Their operands move in chunks of 16 bytes.
 //
 // Defined: one of FORMAT_F16, FORMAT_BF16, FORMAT_F32, FORMAT_TF32 and FORMAT_INTEGER, the last
 // with LEFT_IS_SIGNED and RIGHT_IS_SIGNED.
+// Generated: the two halves of the epilogue, for EPILOGUE_LANES adjacent columns.
+// finish(batch, row, column, sums, results) loads and computes, and store(batch, row, column,
+// results) writes.
 
 #if defined(FORMAT_F16) || defined(FORMAT_BF16)
 #define FORMAT_NARROW
@@ -15,11 +18,7 @@ typedef float Operand;
 typedef float Sum;
 #endif
 
-template <class Element, int COUNT> struct alignas(sizeof(Element) * COUNT) Vector {
-    Element at[COUNT];
-};
-
-typedef Vector<unsigned, 4> Chunk;
+typedef Packet<unsigned, 4> Chunk;
 constexpr int CHUNK_LENGTH = sizeof(Chunk) / sizeof(Operand);
 
 #define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))
@@ -79,6 +78,12 @@ INLINE Sum add_products(Sum sum, const Chunk &left, const Chunk &right) {
         sum = add_product(sum, left, right, position);
     }
     return sum;
+}
+
+INLINE void finish_and_store(PARAMETERS, index batch, index row, index column, const Sum *sums) {
+    RESULT results[EPILOGUE_LANES];
+    finish(ARGUMENTS, batch, row, column, sums, results);
+    store(ARGUMENTS, batch, row, column, results);
 }
 
 #ifdef FORMAT_NARROW

@@ -3,7 +3,7 @@
 #ifndef MIGX_PTX
 #define MIGX_PTX
 
-#define PTX static __device__ __forceinline__
+#define PTX __device__ __forceinline__
 
 PTX unsigned shared_address(const void *pointer) {
     return (unsigned)__cvta_generic_to_shared(pointer);

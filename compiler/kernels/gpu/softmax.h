@@ -1,14 +1,12 @@
 // Softmax in one pass over the scores: weights are relative to the largest score so far, and what
 // was summed before is scaled down when that grows.
 
-INLINE float minus_infinity() { return f32_from_bits(0xff800000u); }
-
 // What to subtract from scores. While all are minus infinity, this makes their weights 0, not NaN.
-INLINE float baseline(float largest) { return largest == minus_infinity() ? 0.0f : largest; }
+INLINE float baseline(float largest) { return largest == -INFINITY_F32 ? 0.0f : largest; }
 
 // Subtracts before it scales, as masks near the lowest float would otherwise overflow.
 INLINE float weight_of(float score, float base) {
-    return HARDWARE_EXP2((score - base) * 1.44269504f);
+    return HARDWARE_EXP2((score - base) * LOG2_E_F32);
 }
 
 // A row with no weight at all is 0 / 0, as in the graph, unless the graph replaces that by zeros.

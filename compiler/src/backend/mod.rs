@@ -1,6 +1,7 @@
 //! What differs between targets: preludes, and templates for the contractions.
 
 pub mod generic;
+pub mod gpu;
 
 use crate::graph::GraphError;
 use crate::schedule::{Contraction, Lowering, Result};
@@ -41,6 +42,6 @@ pub fn for_target(target: &Target) -> Result<Box<dyn Backend>, GraphError> {
     }
     match target {
         Target::Cpu(_) => Ok(Box::new(Plain)),
-        other => Err(GraphError::Unsupported(format!("the target {other}"))),
+        _ => Ok(Box::new(gpu::Chip::of(target)?)),
     }
 }

@@ -207,7 +207,7 @@ impl Writer<'_> {
     }
 
     /// The value without a last cast that storing does anyway.
-    fn unrounded<'s>(&self, store: &'s Store) -> &'s Scalar {
+    pub fn unrounded<'s>(&self, store: &'s Store) -> &'s Scalar {
         match store.value.kind() {
             ScalarKind::Apply(Function::Cast(to), operands)
                 if *to == self.parameters.buffers[store.slot].element

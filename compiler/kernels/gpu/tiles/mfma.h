@@ -42,8 +42,8 @@ typedef short Factor __attribute__((ext_vector_type(4)));
 
 INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
     constexpr int PARTS = sizeof(Left) / sizeof(Factor);
-    auto lefts = __builtin_bit_cast(Vector<Factor, PARTS>, left);
-    auto rights = __builtin_bit_cast(Vector<Factor, PARTS>, right);
+    auto lefts = __builtin_bit_cast(Packet<Factor, PARTS>, left);
+    auto rights = __builtin_bit_cast(Packet<Factor, PARTS>, right);
 #pragma unroll
     for (int part = 0; part < PARTS; part++) {
         sums.at[0] = MFMA(rights.at[part], lefts.at[part], sums.at[0], 0, 0, 0);

@@ -45,7 +45,7 @@ INLINE Chunk rounded(Chunk words) {
 
 INLINE Chunk load_matrices(const Chunk *tile, int place) {
     Chunk words;
-    ptx_load_matrices(words.at, shared_address(tile) + place * sizeof(Chunk));
+    ptx_load_matrices(words.at, address_of(tile, place));
     return rounded(words);
 }
 
@@ -85,7 +85,7 @@ template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, i
     int lane = lane_index();
     int place = step * Layout::SIZE + Layout::place(lane % 16, tile * 2 + lane / 16);
     Right right;
-    ptx_load_matrices_transposed(right.at, shared_address(stack) + place * sizeof(Chunk));
+    ptx_load_matrices_transposed(right.at, address_of(stack, place));
     return right;
 }
 

@@ -1,6 +1,6 @@
 // Operands in shared memory, and their way there.
 //
-// An operand is a stack of tiles of 16 rows. A layout gives the chunks of a row (WIDTH), those
+// An operand is a stack of tiles of 16 rows. A layout gives the chunks of a row (ROW_CHUNKS), those
 // that a tile takes (SIZE), and the place of a chunk in its tile. Both layouts keep every access
 // in tiles/ free of bank conflicts.
 //
@@ -8,20 +8,29 @@
 
 constexpr int TILE = 16;
 
-// Wastes no memory. WIDTH is 4 or a multiple of 8.
+extern __shared__ Chunk shared_chunks[];
+
+#ifdef __CUDA_ARCH__
+// The compiler sees through this, and not through the conversion of just any pointer.
+INLINE unsigned address_of(const Chunk *tile, int place) {
+    return shared_address(shared_chunks) + (int(tile - shared_chunks) + place) * int(sizeof(Chunk));
+}
+#endif
+
+// Wastes no memory. ROW_CHUNKS is 4 or a multiple of 8.
 template <int CHUNKS> struct Swizzled {
-    static constexpr int WIDTH = CHUNKS, SIZE = TILE * WIDTH;
+    static constexpr int ROW_CHUNKS = CHUNKS, SIZE = TILE * ROW_CHUNKS;
     static METHOD int place(unsigned row, unsigned chunk) {
-        unsigned twist = WIDTH == 4 ? row / 2 % 4 ^ row / 8 * 3 : row % 8 ^ row / 8 * 5;
-        return row * WIDTH + (chunk ^ twist);
+        unsigned twist = ROW_CHUNKS == 4 ? row / 2 % 4 ^ row / 8 * 3 : row % 8 ^ row / 8 * 5;
+        return row * ROW_CHUNKS + (chunk ^ twist);
     }
 };
 
-// Takes any even WIDTH, and fewer registers for addresses.
+// Takes any even ROW_CHUNKS, and fewer registers for addresses.
 template <int CHUNKS> struct Padded {
-    static constexpr int WIDTH = CHUNKS, SIZE = TILE * (WIDTH + 1) + 2;
+    static constexpr int ROW_CHUNKS = CHUNKS, SIZE = TILE * (ROW_CHUNKS + 1) + 2;
     static METHOD int place(unsigned row, unsigned chunk) {
-        return row * (WIDTH + 1) + row / 8 + chunk;
+        return row * (ROW_CHUNKS + 1) + row / 8 + chunk;
     }
 };
 
@@ -35,33 +44,36 @@ template <class Layout> INLINE Operand element_at(const Chunk *tile, unsigned ro
     return ((const Operand *)chunk)[column % CHUNK_LENGTH];
 }
 
-// A thread's share in copying ROWS rows from global memory: one chunk for each slot.
+// A thread's share in copying HEIGHT rows from global memory: one chunk for each slot.
 //
 // A copy goes: `start` each slot, `commit_copies`, other work, `finish`, `wait_for_copies`,
 // `barrier`. NVIDIA chips copy by themselves, several groups at once. On AMD chips the chunks
 // wait in registers, so there is one copy at a time.
-template <class Layout, int ROWS> struct Transfer {
-    static constexpr int WIDTH = Layout::WIDTH, SLOTS = DIVIDE_UP(ROWS * WIDTH, THREADS);
-    static constexpr int SIZE = ROWS / TILE * Layout::SIZE;
+template <class Layout, int HEIGHT> struct Transfer {
+    static constexpr int ROW_CHUNKS = Layout::ROW_CHUNKS, SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, THREADS);
+    static constexpr int SIZE = HEIGHT / TILE * Layout::SIZE;
     // The compilers do not find by themselves that slots then differ by whole rows.
-    static constexpr bool IS_REGULAR = THREADS % WIDTH == 0;
+    static constexpr bool IS_REGULAR = THREADS % ROW_CHUNKS == 0;
 
     static METHOD int row(int slot) {
         unsigned thread = thread_index();
-        return IS_REGULAR ? thread / WIDTH + slot * (THREADS / WIDTH) : (thread + slot * THREADS) / WIDTH;
+        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (THREADS / ROW_CHUNKS) : (thread + slot * THREADS) / ROW_CHUNKS;
     }
 
     static METHOD int chunk(int slot) {
-        return unsigned(thread_index() + (IS_REGULAR ? 0 : slot * THREADS)) % WIDTH;
+        return unsigned(thread_index() + (IS_REGULAR ? 0 : slot * THREADS)) % ROW_CHUNKS;
     }
 
     static METHOD bool has(int slot) {
-        return (slot + 1) * THREADS <= ROWS * WIDTH || row(slot) < ROWS;
+        return (slot + 1) * THREADS <= HEIGHT * ROW_CHUNKS || row(slot) < HEIGHT;
     }
 
+    // Whether the slot is in the first `rows`.
+    static METHOD bool is_among(int slot, int rows) { return rows == HEIGHT || row(slot) < rows; }
+
     static METHOD int place(int slot) {
-        constexpr int TILES_APART = THREADS / (WIDTH * TILE);
-        if (THREADS % (WIDTH * TILE) != 0) return place_in_stack<Layout>(row(slot), chunk(slot));
+        constexpr int TILES_APART = THREADS / (ROW_CHUNKS * TILE);
+        if (THREADS % (ROW_CHUNKS * TILE) != 0) return place_in_stack<Layout>(row(slot), chunk(slot));
         return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;
     }
 
@@ -69,7 +81,7 @@ template <class Layout, int ROWS> struct Transfer {
     // Stores zeros, and reads nothing, unless `is_inside`.
     METHOD void start(Chunk *to, int slot, const Operand *from, bool is_inside) {
         if (!has(slot)) return;
-        ptx_copy_async(shared_address(to) + place(slot) * sizeof(Chunk), from, is_inside ? 16 : 0);
+        ptx_copy_async(address_of(to, place(slot)), from, is_inside ? 16 : 0);
     }
 
     METHOD void finish(Chunk *) {}
@@ -99,4 +111,3 @@ INLINE void commit_copies() {}
 template <int GROUPS_LEFT> INLINE void wait_for_copies() {}
 #endif
 
-extern __shared__ Chunk shared_chunks[];

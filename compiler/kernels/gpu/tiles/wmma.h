@@ -29,7 +29,7 @@ INLINE int own_right_row() { return own_row(0); }
 #define WMMA(format) __builtin_amdgcn_wmma_f32_16x16x16_##format##_w32_gfx12
 #endif
 
-typedef Vector<Words, OWN_CHUNKS> Left;
+typedef Packet<Words, OWN_CHUNKS> Left;
 typedef Left Right;
 
 template <class Layout> INLINE Left load_row(const Chunk *tile, int row, int step) {
