@@ -44,13 +44,15 @@ impl<'j, 'l> Heads<'j, 'l> {
             Some(size.next_multiple_of(job.format.chunk()))
         };
         let Some((depth, width)) = head_size(0).zip(head_size(2)) else { return Ok(None) };
-        let axes = Axes { batch: (0..row_axis).collect(), row: vec![row_axis], depth: row_axis + 1 };
+        let axes =
+            Axes { batch: (0..row_axis).collect(), row: vec![row_axis], depth: row_axis + 1 };
         let matrix = |operand: usize| {
             let value = &operands[operand];
             match Matrix::in_place(job, value, element, &axes)? {
                 Some(matrix) if matrix.pitch().is_some() => Ok(matrix),
                 _ => {
-                    let (constant, walks) = (job.lowering.constant(value)?, axes.walks(value.shape()));
+                    let (constant, walks) =
+                        (job.lowering.constant(value)?, axes.walks(value.shape()));
                     Matrix::arranged(job, (value, constant.as_ref()), element, walks, &1.into())
                 }
             }
@@ -137,8 +139,10 @@ impl<'j, 'l> Heads<'j, 'l> {
 
     /// The size of the three `Padded` operands in `attention.cu`.
     fn shared_bytes(&self, block: &Block, keys: usize) -> usize {
-        let (chunk, step) = (self.job.format.chunk(), self.job.chip.unit(self.job.format).step_chunks());
-        let stack = |rows: usize, chunks: usize| rows / TILE * (TILE * (chunks + 1) + 2) * CHUNK_BYTES;
+        let (chunk, step) =
+            (self.job.format.chunk(), self.job.chip.unit(self.job.format).step_chunks());
+        let stack =
+            |rows: usize, chunks: usize| rows / TILE * (TILE * (chunks + 1) + 2) * CHUNK_BYTES;
         let depth_chunks = (self.depth / chunk).next_multiple_of(step.max(2));
         stack(block.rows + keys, depth_chunks) + stack(keys, block.columns / chunk)
     }

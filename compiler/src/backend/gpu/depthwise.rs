@@ -31,7 +31,8 @@ pub(super) fn variant<'j>(mut job: Job<'j, '_>) -> Result<Variant<'j>> {
         job.format = Format::F32;
     }
     let (shape, chunk, element) = (weights.shape(), job.format.chunk(), job.format.element(1));
-    let windows = Windows::prepare(job, convolution, &weights.static_shape().expect("it suits"), 1)?;
+    let windows =
+        Windows::prepare(job, convolution, &weights.static_shape().expect("it suits"), 1)?;
     let axes = [Axis::over(shape, 2..shape.len()), Axis::over(shape, [0]).padded(chunk)];
     let arrangement = Arrangement::new(shape.len(), axes);
     let weights = match &constant {

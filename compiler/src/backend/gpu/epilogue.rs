@@ -3,7 +3,7 @@
 
 use super::Job;
 use crate::emit::{Lanes, Store, Writer, scalar_type};
-use crate::graph::{Element, Index, ScalarKind, Size};
+use crate::graph::{Element, Index, Scalar, ScalarKind, Size};
 use crate::schedule::Kernel;
 
 /// The rows that are finished together when each has loads of its own.
@@ -26,13 +26,15 @@ pub(super) fn generate(
     }
     let indices = shape.map(|extent| kernel.index(extent));
     let [batch, row, first] = indices.each_ref();
-    let (group, lanes) = (kernel.index(shape[2].floor_divide(count)), Lanes::full(kernel.index(count)));
-    let [result_row, column] = place([batch.into(), row.into(), Size::from(&group) * count + &lanes.index]);
+    let (group, lanes) =
+        (kernel.index(shape[2].floor_divide(count)), Lanes::full(kernel.index(count)));
+    let [result_row, column] =
+        place([batch.into(), row.into(), Size::from(&group) * count + &lanes.index]);
     let sum = kernel.placeholder(contraction.accumulator_type(), &[&lanes.index]);
     let store = contraction.epilogue_at(kernel, &result_row, &column, sum.clone()).store;
     let result = kernel.placeholder(store.value.element(), &[&lanes.index]);
 
-    let is_load_of_row = |scalar: &&crate::graph::Scalar| {
+    let is_load_of_row = |scalar: &&Scalar| {
         matches!(scalar.kind(), ScalarKind::Load { .. }) && scalar.depends_on(row)
     };
     let has_loads = store.value.walk().iter().any(is_load_of_row);
@@ -44,18 +46,26 @@ pub(super) fn generate(
     let set_group = |writer: &mut Writer, first: &Index| {
         writer.set_index(&group, format!("divide_sizes({}, {count})", Writer::index_name(first)));
     };
+    // With one lane, nothing depends on its index, and so it is evaluated outside the loop.
+    let own = |array: &str| if count == 1 { format!("{array}[0]") } else { lanes.of(array) };
     let sums = format!("const {} *sums", scalar_type(sum.element()));
-    kernel.procedure("void", "finish", &indices.each_ref(), &[&sums, "RESULT *results"], |writer| {
-        set_group(writer, first);
-        writer.bind(&sum, lanes.of("sums"));
-        let value = writer.unrounded(&store);
-        writer.across(&lanes, &[value], |writer, value| {
-            writer.line(format!("{} = {};", lanes.of("results"), value[0]));
-        });
-    });
+    kernel.procedure(
+        "void",
+        "finish",
+        &indices.each_ref(),
+        &[&sums, "RESULT *results"],
+        |writer| {
+            set_group(writer, first);
+            writer.bind(&sum, own("sums"));
+            let value = writer.unrounded(&store);
+            writer.across(&lanes, &[value], |writer, value| {
+                writer.line(format!("{} = {};", lanes.of("results"), value[0]));
+            });
+        },
+    );
     kernel.procedure("void", "store", &indices.each_ref(), &["const RESULT *results"], |writer| {
         set_group(writer, first);
-        writer.bind(&result, lanes.of("results"));
+        writer.bind(&result, own("results"));
         writer.store_across(&lanes, &Store { value: result.clone(), ..store.clone() });
     });
 }

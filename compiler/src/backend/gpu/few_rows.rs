@@ -26,13 +26,16 @@ impl Codes {
         let Operation::Dequantize(format) = weights.operation() else { return Ok(None) };
         let (bytes, depth) = (weights.operand(0), &weights.shape()[0]);
         let fits = |&piece: &usize| {
-            piece >= job.format.chunk() && format.block_size % piece == 0 && depth.is_multiple_of(piece)
+            piece >= job.format.chunk()
+                && format.block_size % piece == 0
+                && depth.is_multiple_of(piece)
         };
         let piece = [128, 64, 32].into_iter().map(|bits| bits / format.bits).find(fits);
         let Some(piece) = piece else { return Ok(None) };
         let buffer = job.lowering.dense(bytes, &[0, 1, 2], ElementType::U8)?.buffer;
         let pitch = Size::product(&bytes.shape()[1..]);
-        let mut bytes = Matrix::new(buffer, &1.into(), &bytes.shape()[0], |_, column| column * pitch);
+        let mut bytes =
+            Matrix::new(buffer, &1.into(), &bytes.shape()[0], |_, column| column * pitch);
         bytes.is_weight = weights.node().operands.iter().all(Value::is_constant);
         Ok(Some(Self { bytes, weights: weights.clone(), format: format.clone(), piece }))
     }
@@ -78,7 +81,8 @@ impl<'j> Product<'j, '_> {
         self.codes.iter().for_each(|codes| codes.bind(&mut kernel));
         epilogue::generate(job, &mut kernel, self.result_shape(), 1, |at| self.result_place(at));
         kernel.include(source!("few_rows.cu"));
-        let blocks = &self.batches * self.columns.ceiling_divide(threads / team) * self.rows.minimum(1);
+        let blocks =
+            &self.batches * self.columns.ceiling_divide(threads / team) * self.rows.minimum(1);
         Some(job.variant(kernel, guard, blocks, threads))
     }
 }

@@ -60,7 +60,9 @@ impl<'j> Product<'j, '_> {
             most => (&self.batches * &self.rows).less_or_equal(most),
         };
         let blocks_for = |rows: &Size| {
-            &self.batches * rows.ceiling_divide(block.rows) * self.columns.ceiling_divide(block.columns)
+            &self.batches
+                * rows.ceiling_divide(block.rows)
+                * self.columns.ceiling_divide(block.columns)
         };
         let threads = block.warps() * job.chip.lanes();
         let is_convolution = matches!(job.contraction.node.operation, Operation::Convolution(_));
@@ -82,6 +84,9 @@ impl<'j> Product<'j, '_> {
         }
         epilogue::generate(job, &mut kernel, self.result_shape(), 8, |at| self.result_place(at));
         kernel.include(source!("matmul.cu"));
-        Variant { scratch_bytes: shared_bytes.into(), ..job.variant(kernel, guard, blocks, threads) }
+        Variant {
+            scratch_bytes: shared_bytes.into(),
+            ..job.variant(kernel, guard, blocks, threads)
+        }
     }
 }

@@ -71,7 +71,8 @@ impl<'j, 'l> Product<'j, 'l> {
             Matrix::arranged(job, (value, constants[operand].as_ref()), element, walks, &guard)
         };
         let (codes, chunk) = (Codes::of(job, &operands[1])?, job.format.chunk());
-        let needs_right = if codes.is_some() { Size::from(MOST_ROWS).less(&rows) } else { 1.into() };
+        let needs_right =
+            if codes.is_some() { Size::from(MOST_ROWS).less(&rows) } else { 1.into() };
         Ok(Self {
             job,
             columns: job.contraction.columns.clone(),

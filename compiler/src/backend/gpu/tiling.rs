@@ -1,8 +1,8 @@
 //! The shapes of blocks, and a model of their cost to choose by.
 
+use super::Job;
 use super::chip::{Chip, Family, Unit};
 use super::format::{CHUNK_BYTES, Format};
-use super::Job;
 use crate::schedule::Kernel;
 
 /// The rows and columns of a tile, in every family.
@@ -149,9 +149,10 @@ impl Tiling {
         let Block { rows, columns, warps_down, warps_across } = self.block;
         let stage_depth = self.depth_chunks * format.chunk();
         let slices = problem.depth.div_ceil(stage_depth).div_ceil(self.splits) as f64;
-        let blocks = [problem.batches, problem.rows.div_ceil(rows), problem.columns.div_ceil(columns)]
-            .into_iter()
-            .fold(self.splits, usize::saturating_mul);
+        let blocks =
+            [problem.batches, problem.rows.div_ceil(rows), problem.columns.div_ceil(columns)]
+                .into_iter()
+                .fold(self.splits, usize::saturating_mul);
         let own_blocks = blocks.div_ceil(chip.processors).max(1);
         let rounds = own_blocks.div_ceil(self.resident(chip)) as f64;
 

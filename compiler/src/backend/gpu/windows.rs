@@ -77,7 +77,8 @@ impl Windows {
         groups: usize,
     ) -> Result<Self> {
         let node = &job.contraction.node;
-        let (value, element, chunk) = (&node.operands[0], job.format.element(0), job.format.chunk());
+        let (value, element, chunk) =
+            (&node.operands[0], job.format.element(0), job.format.chunk());
         let (shape, channels) = (value.shape(), weights[1] * convolution.groups / groups);
         let axes = (0..shape.len() - 2).map(|axis| WindowAxis {
             image: shape[axis + 2].clone(),
@@ -98,14 +99,18 @@ impl Windows {
 
         let mut origin = vec![Size::from(0); shape.len()];
         let folded: Vec<WindowAxis> = axes.iter().map(WindowAxis::fold).collect();
-        if convolution.groups == 1 && depth(&folded, channels, chunk) < depth(&axes, channels, chunk) {
+        if convolution.groups == 1
+            && depth(&folded, channels, chunk) < depth(&axes, channels, chunk)
+        {
             origin.splice(2.., axes.iter().map(|axis| -&axis.padding));
             axes = folded;
         }
         let spatial = axes.iter().zip(2..);
         let mut walks = vec![Axis::over(shape, [0])];
         walks.extend(
-            spatial.clone().map(|(own, axis)| Axis::new([Walk::new(axis, &own.image).by(own.folded)])),
+            spatial
+                .clone()
+                .map(|(own, axis)| Axis::new([Walk::new(axis, &own.image).by(own.folded)])),
         );
         walks.push(Axis::new([Walk::new(1, groups).by(channels)]));
         let own = if groups == 1 { padded_channels(&axes, channels, chunk) } else { channels };
@@ -123,9 +128,13 @@ impl Windows {
     /// The image and the first place of the window for a row of the result.
     fn start(&self, row: &Size) -> (Size, Vec<Size>) {
         let results = self.axes.iter().map(|axis| axis.result.clone());
-        let mut at = row.unflatten(&[self.images.clone()].into_iter().chain(results).collect::<Vec<_>>());
+        let mut at =
+            row.unflatten(&[self.images.clone()].into_iter().chain(results).collect::<Vec<_>>());
         let image = at.remove(0);
-        (image, self.axes.iter().zip(at).map(|(axis, at)| at * axis.stride - &axis.padding).collect())
+        (
+            image,
+            self.axes.iter().zip(at).map(|(axis, at)| at * axis.stride - &axis.padding).collect(),
+        )
     }
 
     /// The distance in memory between neighbours on a spatial axis.
@@ -137,7 +146,8 @@ impl Windows {
     pub(super) fn matrix(&self, groups: usize, rows: &Size) -> Matrix {
         Matrix::new(self.image.buffer.clone(), &groups.into(), rows, |group, row| {
             let (image, starts) = self.start(&row);
-            let corner = [vec![image, group * self.channels], vec![0.into(); starts.len()]].concat();
+            let corner =
+                [vec![image, group * self.channels], vec![0.into(); starts.len()]].concat();
             let steps = starts.iter().enumerate().map(|(axis, start)| start * self.pitch(axis));
             steps.fold(self.image.offset(&corner), |sum, step| sum + step)
         })
