@@ -4,6 +4,7 @@ mod activations;
 mod attention;
 mod convert_io;
 mod convolution_scales;
+mod identities;
 mod matching;
 mod merge_products;
 mod reciprocals;
@@ -17,7 +18,8 @@ use crate::settings::Settings;
 type Pass = fn(&Graph) -> Result<Graph>;
 
 /// In the order in which they run.
-const PASSES: [(&str, Pass); 5] = [
+const PASSES: [(&str, Pass); 6] = [
+    ("identities", identities::run),
     ("attention", attention::run),
     ("activations", activations::run),
     ("convolution scales", convolution_scales::run),

@@ -85,7 +85,10 @@ impl Plan {
 
     /// Templates read their operands from buffers.
     fn store_for_template(&mut self, operand: &Value) {
-        let source = source(operand);
+        let mut source = operand;
+        while only_rearranges(source) && !self.roots.contains(source) {
+            source = source.operand(0);
+        }
         if source.operation().has_definition()
             && !matches!(source.operation(), Operation::Dequantize(_))
         {
@@ -139,6 +142,8 @@ impl Fusion {
             return false;
         }
         match (access, value.operation()) {
+            // These cost no more than loading their results would.
+            _ if kernel.order.is_some() && is_lookup(value) => true,
             (Access::Repeated, _) => false,
             (Access::Row(axes), operation) => {
                 let fits = match operation {
@@ -228,14 +233,25 @@ impl Access {
 
 /// The value that `value` only rearranges or widens.
 pub(super) fn source(mut value: &Value) -> &Value {
-    let is_widening = |value: &Value| {
-        matches!(value.operation(), Operation::Elementwise(Function::Cast(ElementType::F32)))
-            && value.operand(0).element().is_half()
-    };
-    while value.operation().is_remap() || is_widening(value) {
+    while only_rearranges(value) {
         value = value.operand(0);
     }
     value
+}
+
+fn only_rearranges(value: &Value) -> bool {
+    match value.operation() {
+        Operation::Elementwise(Function::Cast(ElementType::F32)) => value.operand(0).element().is_half(),
+        operation => operation.is_remap(),
+    }
+}
+
+/// Whether the value is a cast or a gather.
+fn is_lookup(value: &Value) -> bool {
+    match value.operation() {
+        Operation::Map(map) => matches!(map.body.kind(), ScalarKind::Load { .. }) && !has_loops(value),
+        operation => matches!(operation, Operation::Elementwise(Function::Cast(_))),
+    }
 }
 
 fn has_loops(value: &Value) -> bool {
@@ -261,6 +277,7 @@ fn own_cost(value: &Value) -> Option<usize> {
     match value.operation() {
         Operation::Elementwise(function) => is_simple(function).then_some(1),
         Operation::Sizes(sizes) => Some(sizes.len() - 1),
+        Operation::Concat { .. } => Some(value.node().operands.len()),
         Operation::Map(map) => (map.body.walk().iter())
             .map(|scalar| match scalar.kind() {
                 ScalarKind::Apply(function, _) => is_simple(function).then_some(1),

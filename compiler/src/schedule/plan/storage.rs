@@ -12,6 +12,9 @@ impl Plan {
         if self.narrow.is_none() {
             return;
         }
+        let contractions = self.uses.nodes.iter().filter(|node| node.operation.is_contraction());
+        let operands = contractions.flat_map(|node| node.operands.iter().take(3));
+        let multiplied: HashSet<Value> = operands.map(|operand| super::fusion::source(operand).clone()).collect();
         let (mut follows_product, mut large) = (HashSet::new(), HashSet::new());
         for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             let value = node.result(0);
@@ -21,16 +24,11 @@ impl Plan {
             {
                 follows_product.insert(value.clone());
             }
-            if may_be_large(&value, &large) {
+            if !multiplied.contains(&value) && may_be_large(&value, &large) {
                 large.insert(value);
             }
         }
-        self.narrowed = &follows_product - &large;
-        for node in self.uses.nodes.iter().filter(|node| node.operation.is_contraction()) {
-            self.narrowed.extend(
-                node.operands.iter().take(3).map(|operand| super::fusion::source(operand).clone()),
-            );
-        }
+        self.narrowed = &(&follows_product - &large) | &multiplied;
         self.narrowed.retain(|value| {
             value.element() == ElementType::F32 && value.operation().has_definition()
         });
@@ -49,6 +47,7 @@ fn may_be_large(value: &Value, large: &HashSet<Value>) -> bool {
             }
             _ => inherits(),
         },
+        Operation::Elementwise(Function::Binary(Binary::Multiply)) if is_inverse_deviation(&operands[1]) => false,
         Operation::Elementwise(Function::Binary(Binary::Multiply)) => {
             operands[0] == operands[1] || inherits()
         }
@@ -57,6 +56,13 @@ fn may_be_large(value: &Value, large: &HashSet<Value>) -> bool {
         Operation::Reduce { reduction: Reduction::Sum | Reduction::Product, .. } => true,
         operation => !operation.is_contraction() && inherits(),
     }
+}
+
+/// Whether the value is one over a square root, repeated: the factor that ends a norm.
+fn is_inverse_deviation(value: &Value) -> bool {
+    let quotient = super::fusion::source(value);
+    matches!(quotient.operation(), Operation::Elementwise(Function::Binary(Binary::Divide)))
+        && matches!(quotient.operand(1).operation(), Operation::Elementwise(Function::Unary(Unary::Sqrt)))
 }
 
 fn is_large_constant(value: &Value) -> bool {
