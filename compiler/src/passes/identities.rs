@@ -2,7 +2,9 @@
 //! that is true everywhere. A mask that loses an axis this way is read far less.
 
 use super::rewrite::rewrite;
-use crate::graph::{Builder, Element, Graph, Index, Node, Operands, Operation, Result, Scalar, Size, Tensor, Value};
+use crate::graph::{
+    Builder, Element, Graph, Index, Node, Operands, Operation, Result, Scalar, Size, Tensor, Value,
+};
 
 /// How far up the graph the definitions of operands are followed.
 const MOST_DEPTH: usize = 4;
@@ -13,16 +15,23 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         if !matches!(value.operation(), Operation::Elementwise(_)) {
             return Ok(None);
         }
-        let at: Vec<Size> = value.shape().iter().map(|size| Size::from(&builder.index(size))).collect();
-        let element = value.node().element(&at, &mut Known { builder, node: value.node(), depth: MOST_DEPTH, is_complete: true });
+        let at: Vec<Size> =
+            value.shape().iter().map(|size| Size::from(&builder.index(size))).collect();
+        let element = value.node().element(
+            &at,
+            &mut Known { builder, node: value.node(), depth: MOST_DEPTH, is_complete: true },
+        );
         if let Some(number) = element.as_constant() {
-            let single = builder.constant(Tensor::from_numbers(value.element(), Vec::new(), [number]));
+            let single =
+                builder.constant(Tensor::from_numbers(value.element(), Vec::new(), [number]));
             return builder.broadcast(&single, value.shape()).map(Some);
         }
         let mut operands = value.node().operands.iter().enumerate();
         Ok(operands.find_map(|(position, operand)| {
-            let mut known = Known { builder, node: value.node(), depth: MOST_DEPTH, is_complete: true };
-            (operand.element() == value.element() && known.load(position, at.clone()) == element).then(|| operand.clone())
+            let mut known =
+                Known { builder, node: value.node(), depth: MOST_DEPTH, is_complete: true };
+            (operand.element() == value.element() && known.load(position, at.clone()) == element)
+                .then(|| operand.clone())
         }))
     })
 }

@@ -9,10 +9,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 
-const SHARED_PRELUDES: [&str; 2] = [include_str!("../../kernels/common.h"), include_str!("../../kernels/math.h")];
+const SHARED_PRELUDES: [&str; 2] =
+    [include_str!("../../kernels/common.h"), include_str!("../../kernels/math.h")];
 /// Few kernels need it, and the others compile faster without it.
 const WIDE_MATH: &str = include_str!("../../kernels/math64.h");
-const WIDE_MATH_NAMES: [&str; 6] = ["f64", "sin_f32", "cos_f32", "atan_f32", "power_f32", "remainder_f32"];
+const WIDE_MATH_NAMES: [&str; 6] =
+    ["f64", "sin_f32", "cos_f32", "atan_f32", "power_f32", "remainder_f32"];
 
 pub struct Kernel<'k> {
     pub(super) lowering: &'k dyn Host,
@@ -283,7 +285,8 @@ impl<'k> Kernel<'k> {
         let largest = buffers.fold(Size::from(0), |largest, buffer| largest.maximum(&buffer.count));
         let header = self.parameters.header(&largest.less(1 << 30)) + &self.defines;
         let backend = self.lowering.backend();
-        let wide_math = WIDE_MATH_NAMES.iter().any(|name| self.functions.contains(name)).then_some(WIDE_MATH);
+        let wide_math =
+            WIDE_MATH_NAMES.iter().any(|name| self.functions.contains(name)).then_some(WIDE_MATH);
         let before = backend.preludes().into_iter().chain(SHARED_PRELUDES).chain(wide_math);
         let before = before.chain(self.headers.iter().copied()).map(Cow::from);
         let entry = (!self.parameters.on_gpu).then_some(include_str!("../../kernels/cpu/entry.c"));

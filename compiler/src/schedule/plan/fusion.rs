@@ -241,7 +241,9 @@ pub(super) fn source(mut value: &Value) -> &Value {
 
 fn only_rearranges(value: &Value) -> bool {
     match value.operation() {
-        Operation::Elementwise(Function::Cast(ElementType::F32)) => value.operand(0).element().is_half(),
+        Operation::Elementwise(Function::Cast(ElementType::F32)) => {
+            value.operand(0).element().is_half()
+        }
         operation => operation.is_remap(),
     }
 }
@@ -249,7 +251,9 @@ fn only_rearranges(value: &Value) -> bool {
 /// Whether the value is a cast or a gather.
 fn is_lookup(value: &Value) -> bool {
     match value.operation() {
-        Operation::Map(map) => matches!(map.body.kind(), ScalarKind::Load { .. }) && !has_loops(value),
+        Operation::Map(map) => {
+            matches!(map.body.kind(), ScalarKind::Load { .. }) && !has_loops(value)
+        }
         operation => matches!(operation, Operation::Elementwise(Function::Cast(_))),
     }
 }

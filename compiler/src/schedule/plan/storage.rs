@@ -14,7 +14,8 @@ impl Plan {
         }
         let contractions = self.uses.nodes.iter().filter(|node| node.operation.is_contraction());
         let operands = contractions.flat_map(|node| node.operands.iter().take(3));
-        let multiplied: HashSet<Value> = operands.map(|operand| super::fusion::source(operand).clone()).collect();
+        let multiplied: HashSet<Value> =
+            operands.map(|operand| super::fusion::source(operand).clone()).collect();
         let (mut follows_product, mut large) = (HashSet::new(), HashSet::new());
         for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             let value = node.result(0);
@@ -47,7 +48,11 @@ fn may_be_large(value: &Value, large: &HashSet<Value>) -> bool {
             }
             _ => inherits(),
         },
-        Operation::Elementwise(Function::Binary(Binary::Multiply)) if is_inverse_deviation(&operands[1]) => false,
+        Operation::Elementwise(Function::Binary(Binary::Multiply))
+            if is_inverse_deviation(&operands[1]) =>
+        {
+            false
+        }
         Operation::Elementwise(Function::Binary(Binary::Multiply)) => {
             operands[0] == operands[1] || inherits()
         }
@@ -62,7 +67,10 @@ fn may_be_large(value: &Value, large: &HashSet<Value>) -> bool {
 fn is_inverse_deviation(value: &Value) -> bool {
     let quotient = super::fusion::source(value);
     matches!(quotient.operation(), Operation::Elementwise(Function::Binary(Binary::Divide)))
-        && matches!(quotient.operand(1).operation(), Operation::Elementwise(Function::Unary(Unary::Sqrt)))
+        && matches!(
+            quotient.operand(1).operation(),
+            Operation::Elementwise(Function::Unary(Unary::Sqrt))
+        )
 }
 
 fn is_large_constant(value: &Value) -> bool {
