@@ -32,3 +32,15 @@ fn on_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
         }
     })
 }
+
+/// The way in for `tests/fuzz`.
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub fn fuzz_onnx(bytes: &[u8]) {
+    let bytes = bytes::Bytes::copy_from_slice(bytes);
+    let _ = onnx::read_tensor(bytes.clone());
+    // No external file lies beneath this path.
+    if let Ok(model) = onnx::Model::decode(bytes, "/dev/null/model.onnx".as_ref(), false) {
+        let _ = onnx::import(&model, &onnx::ImportOptions::default());
+    }
+}

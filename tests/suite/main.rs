@@ -2,6 +2,7 @@
 
 mod basics;
 mod chips;
+mod command;
 mod doubles;
 mod emulator;
 mod math;

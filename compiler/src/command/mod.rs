@@ -27,7 +27,7 @@ use std::process::ExitCode;
 #[command(
     name = "migx-aot",
     bin_name = "migx-aot",
-    version,
+    version = crate::build::COMPILER_IDENTITY,
     after_help = "Examples:
   migx-aot build model.onnx
   migx-aot run model.migx --input x=x.npy --output-dir out

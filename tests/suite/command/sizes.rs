@@ -1,0 +1,86 @@
+//! The flags that fix, bound and list sizes, in both spellings.
+
+use super::*;
+use serde_json::json;
+
+#[test]
+fn each_spelling_gives_its_signature() {
+    let desk = Desk::new();
+    let ranged = json!([{"name": "batch", "min": 1, "max": 64}]);
+    for (flags, first_axis, dimensions, listed) in [
+        ("", json!("batch"), json!([{"name": "batch", "min": 0, "max": null}]), 0),
+        ("--dim batch=8", json!(8), json!([]), 0),
+        ("--shape x=8,3", json!(8), json!([]), 0),
+        ("--batch 8", json!(8), json!([]), 0),
+        ("--input-dim @x 8 3 --onnx", json!(8), json!([]), 0),
+        ("--dim-param @batch {min:1,max:64}", json!("batch"), ranged.clone(), 0),
+        ("--default-dyn-dim {min:1,max:64} --batch 8", json!("batch"), ranged.clone(), 0),
+        ("--dim batch=1..64:1,8", json!("batch"), ranged.clone(), 2),
+        ("--shape x=1..64:1,8,3", json!("batch"), ranged.clone(), 2),
+        ("--dyn-input-dim @x [{min:1,max:64,optimals:[1,8]},3]", json!("batch"), ranged.clone(), 2),
+    ] {
+        desk.run(&format!("compile {flags} model.onnx --output out.migx {ONE_TARGET}")).succeeds();
+        let report = desk.json("inspect out.migx");
+        assert_eq!(report["inputs"][1]["shape"], json!([first_axis, 3]), "{flags}");
+        assert_eq!(report["dimensions"], dimensions, "{flags}");
+        let kernels = report["programs"][0]["kernels"].as_array().unwrap();
+        let found: usize = kernels.iter().map(|kernel| kernel["listed"].as_array().unwrap().len()).sum();
+        assert_eq!(found, listed, "{flags}");
+    }
+}
+
+#[test]
+fn names_and_sizes_that_do_not_fit_the_model_are_refused() {
+    let desk = Desk::new();
+    for (flags, phrase) in [
+        ("--dim bacth=8", "Did you mean \"batch\"?"),
+        ("--shape z=1,3", "The inputs are \"x\", \"y\""),
+        ("--shape x=1,3,1", "has 2 axes"),
+        ("--dim batch=2 --dim batch=3", "given twice"),
+        ("--dim batch=2 --shape x=3,3", "--dim gives \"batch\" as 2"),
+        ("--freeze z=model.onnx", "no such input"),
+        ("--freeze y=missing.npy", "missing.npy"),
+    ] {
+        desk.run(&format!("build model.onnx {flags}")).fails_with(&[phrase]);
+    }
+}
+
+#[test]
+fn recorded_shapes_add_up_and_run_without_generic_kernels() {
+    let desk = Desk::new();
+    [2, 5, 7].into_iter().for_each(|batch| desk.data(&batch.to_string(), batch));
+    desk.build("");
+    for data in ["--data 2 --data 5", "--data 2"] {
+        desk.run(&format!("run model.migx {data} --finish never --record-shapes shapes.json")).succeeds();
+    }
+    let shapes = json!([{"runs": 2, "dimensions": {"batch": 2}}, {"runs": 1, "dimensions": {"batch": 5}}]);
+    let file: Json = serde_json::from_slice(&desk.read("shapes.json")).unwrap();
+    assert_eq!(file, json!({"version": 1, "shapes": shapes}));
+
+    // As PowerShell saves it.
+    let text = format!("\u{feff}{file}\r\n");
+    desk.write("utf16.json", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    desk.build("--shapes-from utf16.json");
+    let report = desk.json("run model.migx --data 2 --data 5 --data 7 --finish never");
+    let generic: Vec<_> = (0..3).map(|run| report["runs"][run]["generic_launches"].clone()).collect();
+    assert_eq!(generic, [0, 0, 1]);
+
+    let build = |flags: &str| desk.run(&format!("build model.onnx {ONE_TARGET} --shapes-from {flags}"));
+    assert!(build("shapes.json --dim batch=1..4").succeeds().stderr.contains("1 of the 2 recorded"));
+    build("shapes.json --dim batch=8..9").fails_with(&["2 of the 2 recorded"]);
+    desk.write("newer.json", r#"{"version": 2, "forms": []}"#);
+    build("newer.json").fails_with(&["version 2", "upgrade"]);
+}
+
+#[test]
+fn the_command_keeps_finished_kernels_for_the_next_process() {
+    let desk = Desk::new();
+    desk.data("data", 4);
+    desk.build("");
+    let compiled = |flags: &str| {
+        let mut command = desk.command(&format!("run model.migx --data data --finish eager --json {flags}"));
+        command.env("XDG_CACHE_HOME", desk.0.join("home")).outcome().json()["runs"][0]["compiled"].clone()
+    };
+    assert_eq!([compiled(""), compiled(""), compiled("--no-cache")], [1, 0, 1]);
+    assert_eq!(desk.json("cache ls --cache-dir home/migx-aot")["entries"][0]["kind"], "finished");
+}

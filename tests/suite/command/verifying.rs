@@ -1,0 +1,73 @@
+//! `verify`, against files and against the interpreter.
+
+use super::*;
+
+#[test]
+fn every_element_shape_and_type_counts() {
+    let desk = Desk::new();
+    desk.data("data", 1);
+    desk.build("");
+    let verify = |expected: Tensor, flags: &str| {
+        expected.save("", &desk.0.join("data/output_0.pb"));
+        desk.run(&format!("verify model.migx --data data {flags}"))
+    };
+    let right = Tensor::f32(&[1, 3], &[1.0, 4.0, 9.0]);
+    let off = || Tensor::f32(&[1, 3], &[1.0, 4.1, 9.0]);
+    verify(right.clone(), "").succeeds();
+    verify(off(), "").fails_with(&["1 of 3", "[0, 1]", "found 4, expected 4.1"]);
+    for flags in ["--atol 0.2", "--rtol 0.03", "--rms-tol 0.01"] {
+        verify(off(), flags).succeeds();
+    }
+    verify(off(), "--rms-tol 0.001").fails_with(&["root-mean-square"]);
+    verify(off(), "--locate").fails_with(&["the interpreter agrees"]);
+    verify(Tensor::f32(&[1, 3], &[1.0, f32::NAN, 9.0]), "--rms-tol 9").fails_with(&["NaN"]);
+    verify(Tensor::f32(&[3], &[1.0, 4.0, 9.0]), "").fails_with(&["expected float32[3]"]);
+    verify(right.cast(F64), "").fails_with(&["expected float64"]);
+}
+
+#[test]
+fn large_integers_are_compared_exactly() {
+    let model = Model::new(18);
+    model.output(model.op("Neg", [model.input("x", I64, "1")]));
+    let desk = Desk::with(&model);
+    save_inputs(&desk.0.join("data"), &[Tensor::i64(&[1], &[1 << 60])]);
+    Tensor::i64(&[1], &[1 - (1 << 60)]).save("", &desk.0.join("data/output_0.pb"));
+    desk.run("verify model.onnx --data data").fails_with(&["1 of 1"]);
+}
+
+#[test]
+fn a_bundle_is_checked_against_its_own_model_only() {
+    let desk = Desk::new();
+    desk.data("data", 2);
+    desk.build("--fp16 --convert-io --dim batch=1..4");
+    assert_eq!(desk.json("verify model.migx --data data")["runs"][0]["against"], "the interpreter");
+    fs::rename(desk.0.join("model.onnx"), desk.0.join("moved.onnx")).unwrap();
+    desk.run("verify model.migx --data data").fails_with(&["--model"]);
+    desk.run("verify model.migx --model moved.onnx").succeeds();
+    assert!(desk.run("verify model.migx").succeeds().stdout.contains("Nothing was run"));
+    scaled_sum(3.0).save(&desk.0.join("model.onnx"));
+    desk.run("verify model.migx --data data").fails_with(&["was not built from"]);
+}
+
+/// The wrong node is a product whose operands overflow float16.
+#[test]
+fn the_first_wrong_node_is_found() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "4,32");
+    let side = model.op("Abs", [x]);
+    let mut value = model.op("MatMul", [model.op("Neg", [x]), model.weight(&[32, 32])]);
+    value = model.op("Tanh", [value]);
+    let huge = model.constant(Tensor::uniform(F32, &[32, 32], 1e6..2e6, 1));
+    value = model.node("MatMul", [value, huge]).named("culprit").output();
+    for operator in ["Neg", "Relu", "Abs"] {
+        value = model.op(operator, [value]);
+    }
+    model.output(model.op("Add", [value, side]));
+    let desk = Desk::with(&model);
+    desk.run("verify model.onnx --locate").succeeds();
+    let Some(device) = Device::double("sm_80") else { return };
+    let mut command = device.command();
+    command.current_dir(&*desk.0).args("verify model.onnx --device cuda --fp16 --locate --json".split(' '));
+    let outcome = command.outcome().fails_with(&["first node that goes wrong is \"culprit\" (MatMul)"]);
+    assert_eq!(serde_json::from_str::<Json>(&outcome.stdout).unwrap()["first_wrong_node"]["name"], "culprit");
+}
