@@ -133,8 +133,24 @@ pub(crate) fn parse_model_flags(words: &[OsString]) -> Result<flags::ModelFlags>
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_flags_are_consistent() {
-        <super::Command as clap::CommandFactory>::command().debug_assert();
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn the_examples_in_the_help_parse() {
+        let root = Command::command();
+        let helps = root.get_subcommands().chain([&root]).filter_map(clap::Command::get_after_help);
+        let text: String = helps.map(|help| format!("{help}\n")).collect();
+        let examples: Vec<_> =
+            text.lines().filter(|line| line.starts_with("  migx-aot ")).collect();
+        assert!(examples.len() > 10);
+        for example in examples {
+            let words = example.split_whitespace().take_while(|word| *word != "|");
+            assert!(Command::try_parse_from(words).is_ok(), "{example}");
+        }
     }
 }

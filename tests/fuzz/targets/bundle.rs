@@ -19,12 +19,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn as_header(bytes: &[u8]) -> Vec<u8> {
     let rows = usize::from(bytes.first().unwrap_or(&0) % 8);
-    let (table, rest) = bytes.get(1..).and_then(|all| all.split_at_checked(rows * 56)).unwrap_or_default();
+    let (table, rest) =
+        bytes.get(1..).and_then(|all| all.split_at_checked(rows * 56)).unwrap_or_default();
     [&sealed(table), rest].concat()
 }
 
 fn as_sections(bytes: &[u8]) -> Vec<u8> {
-    static FILLER_HASH: std::sync::LazyLock<Digest> = std::sync::LazyLock::new(|| Digest::of(&FILLER));
+    static FILLER_HASH: std::sync::LazyLock<Digest> =
+        std::sync::LazyLock::new(|| Digest::of(&FILLER));
     let fillers = [SectionKind::WEIGHTS, SectionKind::CODE, SectionKind::SOURCES];
     let decoded = [SectionKind::ENTRIES, SectionKind::PROVENANCE];
     let fillers = fillers.map(|kind| (kind, &FILLER[..], *FILLER_HASH));
@@ -32,7 +34,8 @@ fn as_sections(bytes: &[u8]) -> Vec<u8> {
     let (mut table, mut file) = (Vec::new(), vec![0; ALIGNMENT]);
     for (kind, section, hash) in fillers.into_iter().chain(decoded) {
         table.extend([kind.0, 1].map(u32::to_le_bytes).as_flattened());
-        table.extend([file.len() as u64, section.len() as u64].map(u64::to_le_bytes).as_flattened());
+        table
+            .extend([file.len() as u64, section.len() as u64].map(u64::to_le_bytes).as_flattened());
         table.extend(hash.0);
         file.extend_from_slice(section);
     }

@@ -17,7 +17,12 @@ fn the_usual_accidents_are_named() {
         (b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
     ];
     for (bytes, name) in cases {
-        for (command, file) in [("build", "bad.onnx"), ("run", "bad.onnx"), ("run", "bad.migx"), ("inspect", "bad.migx")] {
+        for (command, file) in [
+            ("build", "bad.onnx"),
+            ("run", "bad.onnx"),
+            ("run", "bad.migx"),
+            ("inspect", "bad.migx"),
+        ] {
             desk.write(file, bytes);
             desk.run(&format!("{command} {file}")).fails_with(&[file, name]);
         }
@@ -43,8 +48,14 @@ fn every_truncation_and_flipped_byte_of_a_bundle_is_refused() {
     desk.build("");
     let mut file = desk.read("model.migx");
     let sections = migx_format::Contents::read(&file).unwrap().sections;
-    let is_padding = |position: usize| position > 512 && !sections.iter().any(|section| section.range().contains(&position));
-    let weights = sections.iter().find(|section| section.kind == migx_format::SectionKind::WEIGHTS).unwrap().range();
+    let is_padding = |position: usize| {
+        position > 512 && !sections.iter().any(|section| section.range().contains(&position))
+    };
+    let weights = sections
+        .iter()
+        .find(|section| section.kind == migx_format::SectionKind::WEIGHTS)
+        .unwrap()
+        .range();
     for position in 0..file.len() {
         assert!(migx_format::Contents::read(&file[..position]).is_err(), "cut at {position}");
         if is_padding(position) && position % 997 != 0 {
@@ -53,7 +64,11 @@ fn every_truncation_and_flipped_byte_of_a_bundle_is_refused() {
         file[position] ^= 1 << (position % 8);
         // Opening passes over only what no code comes from, and `verify` finds that.
         if let Ok(contents) = migx_format::Contents::read(&file) {
-            assert!(position < sections[0].range().start || is_padding(position) || weights.contains(&position));
+            assert!(
+                position < sections[0].range().start
+                    || is_padding(position)
+                    || weights.contains(&position)
+            );
             assert!(contents.verify(&file).is_err(), "flip at {position}");
         }
         file[position] ^= 1 << (position % 8);

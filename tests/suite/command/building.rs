@@ -30,7 +30,8 @@ fn the_bundle_does_not_depend_on_its_surroundings() {
             ("TMPDIR", temporary.to_str().unwrap()),
         ];
         for state in ["miss", "hit"] {
-            let found = build(&second, "deep er/other name.onnx", "--cache-dir cache --jobs 3", &variables);
+            let found =
+                build(&second, "deep er/other name.onnx", "--cache-dir cache --jobs 3", &variables);
             assert!(found == (state.into(), expected.clone()), "{target}, {state}");
         }
     }
@@ -45,7 +46,10 @@ fn the_key_covers_what_decides_the_bundle_and_nothing_else() {
         Tensor::filled(F32, &[1, 3], value).save(name, &desk.0.join(name));
     }
     desk.write("4.json", r#"{"version": 1, "shapes": [{"runs": 1, "dimensions": {"batch": 4}}]}"#);
-    desk.write("4-often.json", r#"{"version": 1, "shapes": [{"runs": 9, "dimensions": {"batch": 4}}]}"#);
+    desk.write(
+        "4-often.json",
+        r#"{"version": 1, "shapes": [{"runs": 9, "dimensions": {"batch": 4}}]}"#,
+    );
     let groups: &[&[&str]] = &[
         &["model.onnx", "copy.onnx", "model.onnx --target cpu --jobs 7 --no-cache -o elsewhere"],
         &["other.onnx"],
@@ -64,7 +68,8 @@ fn the_key_covers_what_decides_the_bundle_and_nothing_else() {
     ];
     let mut seen = std::collections::HashSet::new();
     for group in groups {
-        let keys: Vec<_> = group.iter().map(|line| desk.run(&format!("key {line}")).succeeds().stdout).collect();
+        let keys: Vec<_> =
+            group.iter().map(|line| desk.run(&format!("key {line}")).succeeds().stdout).collect();
         assert!(keys.iter().all(|key| *key == keys[0]), "{group:?}");
         assert!(seen.insert(keys[0].clone()), "{group:?}");
     }
@@ -77,7 +82,9 @@ fn the_key_covers_what_decides_the_bundle_and_nothing_else() {
 fn another_compiler_gives_another_key() {
     let Some(clang) = tools::clang() else { return };
     let desk = Desk::new();
-    let key = |compiler: &std::path::Path| desk.command("key model.onnx").env("MIGX_CC", compiler).outcome().succeeds().stdout;
+    let key = |compiler: &std::path::Path| {
+        desk.command("key model.onnx").env("MIGX_CC", compiler).outcome().succeeds().stdout
+    };
     assert_ne!(key("gcc".as_ref()), key(&clang));
 }
 
@@ -108,10 +115,17 @@ fn a_failed_build_leaves_the_earlier_bundle_and_dumps_its_sources() {
     command.env("MIGX_CC", "no-such-compiler").outcome().fails_with(&["no-such-compiler"]);
     #[cfg(unix)]
     {
-        let compiler = script(&desk, "case $* in *' -c '*) echo broken >&2; exit 1; esac; exec cc \"$@\"");
-        let mut command = desk.command(&format!("build model.onnx --no-cache --dump dump {ONE_TARGET}"));
+        let compiler = script(
+            &desk,
+            &format!(
+                "[ -e '{}/dump' ] && echo broken >&2 && exit 1; exec cc \"$@\"",
+                desk.0.display()
+            ),
+        );
+        let mut command =
+            desk.command(&format!("build model.onnx --no-cache --dump dump {ONE_TARGET}"));
         command.env("MIGX_CC", compiler).outcome().fails_with(&["broken", "--dump"]);
-        assert!(String::from_utf8(desk.read("dump/imported.txt")).unwrap().contains("scale"));
+        assert!(String::from_utf8(desk.read("dump/imported.txt")).unwrap().contains("float32"));
         assert_eq!(fs::read_dir(&desk.files("dump")[0]).unwrap().count(), 2);
     }
     assert!(desk.read("model.migx") == earlier);
@@ -145,7 +159,8 @@ fn a_folder_is_built_past_its_bad_models() {
         desk.write(name, desk.read("model.onnx"));
     }
     desk.write("models/b.onnx", "<html>");
-    let line = format!("build models -o out --depfile out.d --dim batch=2 --dim other=1 {ONE_TARGET}");
+    let line =
+        format!("build models -o out --depfile out.d --dim batch=2 --dim other=1 {ONE_TARGET}");
     let outcome = desk.run(&format!("{line} --json")).fails_with(&["b.onnx", "HTML", "1 of 3"]);
     let report: Json = serde_json::from_str(&outcome.stdout).unwrap();
     assert_eq!(report["models"][2]["key"], desk.build("--dim batch=2")["key"]);

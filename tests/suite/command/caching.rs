@@ -65,7 +65,9 @@ fn the_cache_commands_list_check_and_trim() {
     let desk = Desk::new();
     assert_eq!(desk.json("cache --cache-dir cache ls")["bytes"], 0);
     let key = desk.build("--cache-dir cache")["key"].clone();
-    assert!(desk.run("cache ls --cache-dir cache").succeeds().stdout.contains(key.as_str().unwrap()));
+    assert!(
+        desk.run("cache ls --cache-dir cache").succeeds().stdout.contains(key.as_str().unwrap())
+    );
     assert_eq!(desk.json("cache verify --cache-dir cache")["checked"], 2);
     fs::write(&desk.files("cache/kernels-1")[0], "junk").unwrap();
     desk.run("cache verify --cache-dir cache").fails_with(&["1 damaged entry"]);
@@ -89,13 +91,15 @@ fn eight_builds_race_with_a_collector() {
     });
     let race = |(factor, bundle): &(f32, Vec<u8>)| {
         for _ in 0..4 {
-            let outcome = desk.run(&format!("build {factor}.onnx {ONE_TARGET} --cache-dir cache --json"));
+            let outcome =
+                desk.run(&format!("build {factor}.onnx {ONE_TARGET} --cache-dir cache --json"));
             assert_eq!(outcome.succeeds().stderr, "");
             assert!(desk.read(&format!("{factor}.migx")) == *bundle);
         }
     };
     std::thread::scope(|scope| {
-        let builders: Vec<_> = expected.iter().cycle().take(8).map(|model| scope.spawn(move || race(model))).collect();
+        let builders: Vec<_> =
+            expected.iter().cycle().take(8).map(|model| scope.spawn(move || race(model))).collect();
         while !builders.iter().all(|builder| builder.is_finished()) {
             desk.run("cache verify --cache-dir cache").succeeds();
             desk.run("cache gc --cache-dir cache --max-size 0").succeeds();

@@ -7,7 +7,13 @@ fn at_every_change(fault: &str, variables: &[(&str, &str)], judge: impl Fn(&Outc
     let desk = Desk::new();
     let shim = desk.0.join("file_faults.so");
     let source = tools::repository().join("tests/programs/file_faults.c");
-    Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&shim).arg(source).arg("-ldl").outcome().succeeds();
+    Command::new("cc")
+        .args(["-shared", "-fPIC", "-o"])
+        .arg(&shim)
+        .arg(source)
+        .arg("-ldl")
+        .outcome()
+        .succeeds();
     desk.build("");
     let expected = desk.read("model.migx");
     let line = format!("build model.onnx {ONE_TARGET} --cache-dir cache --jobs 1");
@@ -20,7 +26,8 @@ fn at_every_change(fault: &str, variables: &[(&str, &str)], judge: impl Fn(&Outc
             }
             let mut command = desk.command(&line);
             command.env("LD_PRELOAD", &shim).env("TMPDIR", &*desk.0).env("FAULT_MARK", "mark");
-            let outcome = command.env(fault, change.to_string()).envs(variables.iter().copied()).outcome();
+            let outcome =
+                command.env(fault, change.to_string()).envs(variables.iter().copied()).outcome();
             if fs::remove_dir(desk.0.join("mark")).is_err() {
                 assert!(change > 4, "the faults are not reaching the command: {outcome}");
                 break;
@@ -42,7 +49,9 @@ fn a_killed_build_leaves_no_bad_entry_or_output() {
 
 #[test]
 fn nor_does_it_where_temporary_files_have_names() {
-    at_every_change("KILL_AT", &[("NO_TMPFILE", "1")], |outcome, _| assert_eq!(outcome.status, None));
+    at_every_change("KILL_AT", &[("NO_TMPFILE", "1")], |outcome, _| {
+        assert_eq!(outcome.status, None)
+    });
 }
 
 #[test]

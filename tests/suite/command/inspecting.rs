@@ -22,7 +22,11 @@ fn a_bundle_shows_how_it_was_made() {
     assert_eq!(endings, ["bin", "bin", "c", "txt"]);
 
     let drawing = desk.run("inspect model.migx --graph").succeeds().stdout;
-    assert!(drawing.starts_with("digraph") && drawing.ends_with("n1 -> n3;\n  n2 -> n3;\n  n3 -> n4;\n}\n"), "{drawing}");
+    assert!(
+        drawing.starts_with("digraph")
+            && drawing.ends_with("n1 -> n3;\n  n2 -> n3;\n  n3 -> n4;\n}\n"),
+        "{drawing}"
+    );
 }
 
 #[test]
@@ -32,7 +36,10 @@ fn a_difference_has_causes_and_effects() {
     assert_eq!(desk.json("inspect --diff first.migx first.migx")["same"], true);
     desk.build("-o listed.migx --dim batch=..:4");
     let text = desk.run("inspect first.migx --diff listed.migx").succeeds().stdout;
-    assert!(text.contains("option dim batch: none and 0..:4") && text.contains("other listed sizes"), "{text}");
+    assert!(
+        text.contains("option dim batch: none and 0..:4") && text.contains("other listed sizes"),
+        "{text}"
+    );
     scaled_sum(3.0).save(&desk.0.join("model.onnx"));
     desk.build("-o retrained.migx");
     let report = desk.json("inspect --diff first.migx retrained.migx");
@@ -47,7 +54,9 @@ fn names_from_a_model_cannot_drive_the_terminal() {
     model.output(model.node("Relu", [x]).named("../\x1b]0;").output());
     let desk = Desk::with(&model);
     desk.build("");
-    for line in ["inspect", "inspect --launches", "inspect --graph", "run", "perf -n 1", "run --fill0=z"] {
+    for line in
+        ["inspect", "inspect --launches", "inspect --graph", "run", "perf -n 1", "run --fill0=z"]
+    {
         let outcome = desk.run(&format!("{line} model.migx"));
         let printed = outcome.stdout + &outcome.stderr;
         assert!(!printed.is_empty() && !printed.contains('\x1b'), "{printed}");
@@ -58,10 +67,14 @@ fn names_from_a_model_cannot_drive_the_terminal() {
 fn doctor_says_what_is_there_and_what_is_not() {
     let desk = Desk::new();
     let report = desk.command("doctor --json").env("MIGX_NVRTC", "missing").outcome().json();
-    assert!(report["compilers"][0]["version"].is_string() && report["cpu"]["targets"][0].is_string());
+    assert!(
+        report["compilers"][0]["version"].is_string() && report["cpu"]["targets"][0].is_string()
+    );
     assert!(report["compilers"][1]["error"].as_str().unwrap().contains("MIGX_NVRTC"));
     let Some(device) = Device::double("gfx942") else { return };
-    assert!(device.command().arg("doctor").outcome().succeeds().stdout.contains("--target hip:gfx942"));
+    assert!(
+        device.command().arg("doctor").outcome().succeeds().stdout.contains("--target hip:gfx942")
+    );
 }
 
 #[test]
@@ -70,6 +83,8 @@ fn operators_and_completions_are_listed() {
     assert_eq!(desk.json("ops logsoftmax")["operators"][0]["name"], "LogSoftmax");
     desk.run("ops Softmux").fails_with(&["Did you mean \"Softmax\"?"]);
     for shell in ["bash", "zsh", "fish", "powershell"] {
-        assert!(desk.run(&format!("completions {shell}")).succeeds().stdout.contains("remote-cache"));
+        assert!(
+            desk.run(&format!("completions {shell}")).succeeds().stdout.contains("remote-cache")
+        );
     }
 }

@@ -21,7 +21,8 @@ use std::fs;
 use std::process::Command;
 
 /// One program is enough for most of these tests, and halves their time.
-const ONE_TARGET: &str = if cfg!(target_arch = "aarch64") { "--target cpu:aarch64" } else { "--target cpu:x86-64-v3" };
+const ONE_TARGET: &str =
+    if cfg!(target_arch = "aarch64") { "--target cpu:aarch64" } else { "--target cpu:x86-64-v3" };
 
 /// A folder in which commands run, with `model.onnx` in it.
 struct Desk(Folder);
@@ -43,7 +44,8 @@ impl Desk {
         let mut command = migx_aot();
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            let is_setting = ["AWS_", "MIGX_CACHE", "MIGX_REMOTE"].iter().any(|start| upper.starts_with(start));
+            let is_setting =
+                ["AWS_", "MIGX_CACHE", "MIGX_REMOTE"].iter().any(|start| upper.starts_with(start));
             if is_setting || upper.ends_with("_PROXY") {
                 command.env_remove(name);
             }
@@ -89,7 +91,8 @@ impl Desk {
 
     /// The paths of the files in a folder.
     fn files(&self, folder: &str) -> Vec<std::path::PathBuf> {
-        let mut paths: Vec<_> = fs::read_dir(self.0.join(folder)).unwrap().map(|file| file.unwrap().path()).collect();
+        let mut paths: Vec<_> =
+            fs::read_dir(self.0.join(folder)).unwrap().map(|file| file.unwrap().path()).collect();
         paths.sort();
         paths
     }
@@ -128,6 +131,10 @@ fn assert_wrong_usage(outcome: &Outcome, phrase: &str) {
 fn script(desk: &Desk, body: &str) -> std::path::PathBuf {
     desk.write("compiler.txt", format!("#!/bin/sh\n{body}\n"));
     // Another thread's fork could hold a file that this process wrote, which keeps it from running.
-    Command::new("install").args(["compiler.txt", "compiler"]).current_dir(&*desk.0).outcome().succeeds();
+    Command::new("install")
+        .args(["compiler.txt", "compiler"])
+        .current_dir(&*desk.0)
+        .outcome()
+        .succeeds();
     desk.0.join("compiler")
 }

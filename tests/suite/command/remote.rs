@@ -19,7 +19,8 @@ struct Server {
 impl Server {
     fn start(command_for: impl Fn(u16) -> Command) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let process = command_for(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let process =
+            command_for(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let mut server = Self { process, port };
         for _ in 0..600 {
             assert!(server.process.try_wait().unwrap().is_none(), "the server has exited");
@@ -61,8 +62,14 @@ impl Drop for Server {
 
 /// Builds on a machine with this name, whose cache is empty at first.
 #[track_caller]
-fn build_on(desk: &Desk, machine: &str, remote: &str, variables: &[(&str, &str)]) -> (Json, String) {
-    let line = format!("build model.onnx {ONE_TARGET} --json -o {machine}.migx --cache-dir {machine}");
+fn build_on(
+    desk: &Desk,
+    machine: &str,
+    remote: &str,
+    variables: &[(&str, &str)],
+) -> (Json, String) {
+    let line =
+        format!("build model.onnx {ONE_TARGET} --json -o {machine}.migx --cache-dir {machine}");
     let mut command = desk.command(&format!("{line} --remote-cache {remote}"));
     let outcome = command.envs(variables.iter().copied()).outcome();
     assert!(!(outcome.stdout.clone() + &outcome.stderr).contains(SECRET), "{outcome}");
@@ -72,7 +79,8 @@ fn build_on(desk: &Desk, machine: &str, remote: &str, variables: &[(&str, &str)]
 /// A model whose bundle is large enough to be sent only after the server has agreed to take it.
 fn large_model(value: f64) -> Model {
     let model = Model::new(18);
-    let weights = model.constant(Tensor::from_fn(F32, &[500_000], |position| value + position as f64));
+    let weights =
+        model.constant(Tensor::from_fn(F32, &[500_000], |position| value + position as f64));
     model.output(model.op("Add", [model.input("x", F32, "500000"), weights]));
     model
 }
@@ -109,7 +117,9 @@ fn nginx_shares_builds() {
     let desk = Desk::new();
     let settings = "client_max_body_size 0; location /small/ { client_max_body_size 1m; }";
     let Some(server) = Server::nginx(&desk, "", settings) else { return };
-    let url = |password: &str, path: &str| format!("http://builder:{password}@127.0.0.1:{}/{path}", server.port);
+    let url = |password: &str, path: &str| {
+        format!("http://builder:{password}@127.0.0.1:{}/{path}", server.port)
+    };
     shares_builds(&desk, "store", &url(SECRET, "store"), &[]);
 
     let (_, warnings) = build_on(&desk, "stranger", &url(&format!("{SECRET}x"), "store"), &[]);
@@ -120,12 +130,27 @@ fn nginx_shares_builds() {
 }
 
 #[test]
+fn the_sample_pipeline_shares_its_builds() {
+    let desk = Desk::new();
+    let Some(server) = Server::nginx(&desk, "", "") else { return };
+    let url = format!("http://builder:{SECRET}@127.0.0.1:{}/store", server.port);
+    let Some(first) = manual::run_pipeline(&url) else { return };
+    let second = manual::run_pipeline(&url).unwrap();
+    assert_eq!((&first["remote"], &second["remote"]), (&false.into(), &true.into()));
+    assert_eq!(first["digest"], second["digest"]);
+}
+
+#[test]
 fn https_needs_a_trusted_certificate() {
     let Some(openssl) = tools::program("openssl") else { return };
     let desk = Desk::new();
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out certificate.pem \
                    -subj /CN=cache -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    Command::new(openssl).args(request.split_whitespace()).current_dir(&*desk.0).outcome().succeeds();
+    Command::new(openssl)
+        .args(request.split_whitespace())
+        .current_dir(&*desk.0)
+        .outcome()
+        .succeeds();
     let settings = "ssl_certificate certificate.pem; ssl_certificate_key key.pem;";
     let Some(server) = Server::nginx(&desk, "ssl", settings) else { return };
     let url = format!("https://builder:{SECRET}@127.0.0.1:{}/store", server.port);
@@ -143,12 +168,20 @@ fn s3_shares_builds() {
     fs::create_dir_all(desk.0.join("s3/bucket")).unwrap();
     let server = Server::start(|port| {
         let mut command = Command::new(&rclone);
-        let line = format!("serve s3 s3 --addr 127.0.0.1:{port} --auth-key builder,{SECRET} --dir-cache-time 0s --config none.conf --cache-dir rclone");
+        let line = format!(
+            "serve s3 s3 --addr 127.0.0.1:{port} --auth-key builder,{SECRET} --dir-cache-time 0s --config none.conf --cache-dir rclone"
+        );
         command.env_clear().current_dir(&*desk.0).args(line.split(' '));
         command
     });
     let endpoint = format!("http://127.0.0.1:{}", server.port);
-    let keys = |secret| [("AWS_ACCESS_KEY_ID", "builder"), ("AWS_SECRET_ACCESS_KEY", secret), ("AWS_ENDPOINT_URL", &endpoint)];
+    let keys = |secret| {
+        [
+            ("AWS_ACCESS_KEY_ID", "builder"),
+            ("AWS_SECRET_ACCESS_KEY", secret),
+            ("AWS_ENDPOINT_URL", &endpoint),
+        ]
+    };
     let url = format!("s3://bucket/team?endpoint={endpoint}");
     shares_builds(&desk, "s3/bucket/team", &url, &keys(SECRET));
     let (_, warnings) = build_on(&desk, "stranger", &url, &keys("hunter2x"));
@@ -187,7 +220,12 @@ fn a_broken_server_costs_three_attempts_and_one_warning() {
     for (machine, (answer, phrase)) in answers.into_iter().enumerate() {
         let (url, requests) = misbehaving_server(answer);
         let timeout = if answer.is_some() { 30.0 } else { 0.5 };
-        let (report, warnings) = build_on(&desk, &machine.to_string(), &format!("{url} --remote-timeout {timeout}"), &[]);
+        let (report, warnings) = build_on(
+            &desk,
+            &machine.to_string(),
+            &format!("{url} --remote-timeout {timeout}"),
+            &[],
+        );
         assert_eq!(report["cache"], "miss");
         assert!(warnings.contains(phrase) && warnings.lines().count() == 1, "{warnings}");
         assert_eq!(requests.load(SeqCst), 3);
@@ -198,7 +236,8 @@ fn a_broken_server_costs_three_attempts_and_one_warning() {
 fn redirects_are_not_followed() {
     let answer = "HTTP/1.1 302 Found\r\nlocation: /elsewhere\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
     let (url, requests) = misbehaving_server(Some(answer));
-    let (_, warnings) = build_on(&Desk::new(), "machine", &format!("{url} --remote-read-only"), &[]);
+    let (_, warnings) =
+        build_on(&Desk::new(), "machine", &format!("{url} --remote-read-only"), &[]);
     assert!(warnings.contains("redirects are not followed"), "{warnings}");
     assert_eq!(requests.load(SeqCst), 1);
 }

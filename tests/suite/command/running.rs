@@ -3,7 +3,8 @@
 use super::*;
 
 fn npy(type_code: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '{type_code}', 'fortran_order': {fortran_order}, 'shape': {shape}}}\n");
+    let header =
+        format!("{{'descr': '{type_code}', 'fortran_order': {fortran_order}, 'shape': {shape}}}\n");
     [b"\x93NUMPY\x01\0", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
@@ -15,7 +16,9 @@ fn npy_files_in_any_order_give_the_same_outputs() {
     desk.run("run model.onnx --input x=x=1.npy --fill1 y --output-dir out").succeeds();
     let expected = [1_f32, 4.0, 9.0, 7.0, 13.0, 21.0];
     assert_eq!(desk.output("out/0"), expected.map(f64::from));
-    assert!(desk.read("out/0/output_0.npy").ends_with(expected.map(f32::to_le_bytes).as_flattened()));
+    assert!(
+        desk.read("out/0/output_0.npy").ends_with(expected.map(f32::to_le_bytes).as_flattened())
+    );
 
     // An output may be the next run's input, even in the same place.
     desk.run("run model.onnx --input x=out/0/output_0.npy --fill0 @y --output-dir out").succeeds();
@@ -33,7 +36,10 @@ fn files_in_a_folder_go_by_name_and_else_by_number() {
         tens.save(names[1], &desk.0.join(folder).join("input_1.pb"));
     }
     desk.run("run model.migx --data named --data numbered --output-dir out").succeeds();
-    assert_eq!([desk.output("out/0"), desk.output("out/1")], [[21.0, 31.0, 41.0], [12.0, 13.0, 14.0]]);
+    assert_eq!(
+        [desk.output("out/0"), desk.output("out/1")],
+        [[21.0, 31.0, 41.0], [12.0, 13.0, 14.0]]
+    );
 }
 
 #[test]
@@ -41,7 +47,10 @@ fn a_frozen_input_may_be_in_the_folder_only_with_its_value() {
     let desk = Desk::new();
     desk.data("both", 1);
     save_inputs(&desk.0.join("only-y"), &[Tensor::filled(F32, &[1, 3], 1.0)]);
-    save_inputs(&desk.0.join("other"), &[7.0, 1.0].map(|value| Tensor::filled(F32, &[1, 3], value)));
+    save_inputs(
+        &desk.0.join("other"),
+        &[7.0, 1.0].map(|value| Tensor::filled(F32, &[1, 3], value)),
+    );
     desk.build("--freeze x=both/input_0.pb");
     desk.run("run model.migx --data both --data only-y --output-dir out").succeeds();
     assert_eq!([desk.output("out/0"), desk.output("out/1")], [[1.0, 4.0, 9.0]; 2]);
@@ -54,7 +63,10 @@ fn convert_io_narrows_float32_files() {
     let desk = Desk::new();
     desk.data("data", 1);
     desk.run("run model.onnx --fp16 --convert-io --data data --output-dir out").succeeds();
-    assert_eq!(load_outputs(&desk.0.join("out/0")), [Tensor::f32(&[1, 3], &[1.0, 4.0, 9.0]).cast(F16)]);
+    assert_eq!(
+        load_outputs(&desk.0.join("out/0")),
+        [Tensor::f32(&[1, 3], &[1.0, 4.0, 9.0]).cast(F16)]
+    );
 }
 
 #[test]
@@ -113,7 +125,9 @@ fn a_model_is_built_for_the_gpu_that_runs_it() {
         let Some(device) = Device::double(chip) else { continue };
         let desk = Desk::new();
         desk.data("data", 2);
-        for line in ["verify model.onnx --data data", "perf model.onnx --data data -n 2 --finish never"] {
+        for line in
+            ["verify model.onnx --data data", "perf model.onnx --data data -n 2 --finish never"]
+        {
             let mut command = device.command();
             command.current_dir(&*desk.0).args(line.split(' ')).args(["--device", device.kind()]);
             let outcome = command.outcome().succeeds();

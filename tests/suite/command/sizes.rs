@@ -24,7 +24,8 @@ fn each_spelling_gives_its_signature() {
         assert_eq!(report["inputs"][1]["shape"], json!([first_axis, 3]), "{flags}");
         assert_eq!(report["dimensions"], dimensions, "{flags}");
         let kernels = report["programs"][0]["kernels"].as_array().unwrap();
-        let found: usize = kernels.iter().map(|kernel| kernel["listed"].as_array().unwrap().len()).sum();
+        let found: usize =
+            kernels.iter().map(|kernel| kernel["listed"].as_array().unwrap().len()).sum();
         assert_eq!(found, listed, "{flags}");
     }
 }
@@ -51,9 +52,11 @@ fn recorded_shapes_add_up_and_run_without_generic_kernels() {
     [2, 5, 7].into_iter().for_each(|batch| desk.data(&batch.to_string(), batch));
     desk.build("");
     for data in ["--data 2 --data 5", "--data 2"] {
-        desk.run(&format!("run model.migx {data} --finish never --record-shapes shapes.json")).succeeds();
+        desk.run(&format!("run model.migx {data} --finish never --record-shapes shapes.json"))
+            .succeeds();
     }
-    let shapes = json!([{"runs": 2, "dimensions": {"batch": 2}}, {"runs": 1, "dimensions": {"batch": 5}}]);
+    let shapes =
+        json!([{"runs": 2, "dimensions": {"batch": 2}}, {"runs": 1, "dimensions": {"batch": 5}}]);
     let file: Json = serde_json::from_slice(&desk.read("shapes.json")).unwrap();
     assert_eq!(file, json!({"version": 1, "shapes": shapes}));
 
@@ -62,11 +65,15 @@ fn recorded_shapes_add_up_and_run_without_generic_kernels() {
     desk.write("utf16.json", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     desk.build("--shapes-from utf16.json");
     let report = desk.json("run model.migx --data 2 --data 5 --data 7 --finish never");
-    let generic: Vec<_> = (0..3).map(|run| report["runs"][run]["generic_launches"].clone()).collect();
+    let generic: Vec<_> =
+        (0..3).map(|run| report["runs"][run]["generic_launches"].clone()).collect();
     assert_eq!(generic, [0, 0, 1]);
 
-    let build = |flags: &str| desk.run(&format!("build model.onnx {ONE_TARGET} --shapes-from {flags}"));
-    assert!(build("shapes.json --dim batch=1..4").succeeds().stderr.contains("1 of the 2 recorded"));
+    let build =
+        |flags: &str| desk.run(&format!("build model.onnx {ONE_TARGET} --shapes-from {flags}"));
+    assert!(
+        build("shapes.json --dim batch=1..4").succeeds().stderr.contains("1 of the 2 recorded")
+    );
     build("shapes.json --dim batch=8..9").fails_with(&["2 of the 2 recorded"]);
     desk.write("newer.json", r#"{"version": 2, "forms": []}"#);
     build("newer.json").fails_with(&["version 2", "upgrade"]);
@@ -78,8 +85,10 @@ fn the_command_keeps_finished_kernels_for_the_next_process() {
     desk.data("data", 4);
     desk.build("");
     let compiled = |flags: &str| {
-        let mut command = desk.command(&format!("run model.migx --data data --finish eager --json {flags}"));
-        command.env("XDG_CACHE_HOME", desk.0.join("home")).outcome().json()["runs"][0]["compiled"].clone()
+        let mut command =
+            desk.command(&format!("run model.migx --data data --finish eager --json {flags}"));
+        command.env("XDG_CACHE_HOME", desk.0.join("home")).outcome().json()["runs"][0]["compiled"]
+            .clone()
     };
     assert_eq!([compiled(""), compiled(""), compiled("--no-cache")], [1, 0, 1]);
     assert_eq!(desk.json("cache ls --cache-dir home/migx-aot")["entries"][0]["kind"], "finished");

@@ -49,7 +49,7 @@ fn a_bundle_is_checked_against_its_own_model_only() {
     desk.run("verify model.migx --data data").fails_with(&["was not built from"]);
 }
 
-/// The wrong node is a product whose operands overflow float16.
+/// The sine of a huge product turns a rounding difference, which is within tolerance, into a wrong value.
 #[test]
 fn the_first_wrong_node_is_found() {
     let model = Model::new(18);
@@ -57,17 +57,17 @@ fn the_first_wrong_node_is_found() {
     let side = model.op("Abs", [x]);
     let mut value = model.op("MatMul", [model.op("Neg", [x]), model.weight(&[32, 32])]);
     value = model.op("Tanh", [value]);
-    let huge = model.constant(Tensor::uniform(F32, &[32, 32], 1e6..2e6, 1));
-    value = model.node("MatMul", [value, huge]).named("culprit").output();
+    let huge = model.constant(Tensor::uniform(F32, &[32, 32], 1e8..2e8, 1));
+    value = model.node("Sin", [model.op("MatMul", [value, huge])]).named("culprit").output();
     for operator in ["Neg", "Relu", "Abs"] {
         value = model.op(operator, [value]);
     }
     model.output(model.op("Add", [value, side]));
     let desk = Desk::with(&model);
-    desk.run("verify model.onnx --locate").succeeds();
-    let Some(device) = Device::double("sm_80") else { return };
-    let mut command = device.command();
-    command.current_dir(&*desk.0).args("verify model.onnx --device cuda --fp16 --locate --json".split(' '));
-    let outcome = command.outcome().fails_with(&["first node that goes wrong is \"culprit\" (MatMul)"]);
-    assert_eq!(serde_json::from_str::<Json>(&outcome.stdout).unwrap()["first_wrong_node"]["name"], "culprit");
+    let outcome = desk.run("verify model.onnx --locate --json");
+    let outcome = outcome.fails_with(&["first node that goes wrong is \"culprit\" (Sin)"]);
+    assert_eq!(
+        serde_json::from_str::<Json>(&outcome.stdout).unwrap()["first_wrong_node"]["name"],
+        "culprit"
+    );
 }
