@@ -5,6 +5,7 @@ mod chips;
 mod command;
 mod doubles;
 mod emulator;
+mod fusion;
 mod math;
 mod mutations;
 mod networks;

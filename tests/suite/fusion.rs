@@ -1,0 +1,112 @@
+//! How many kernels a graph becomes, and that they still give the interpreter's answer.
+
+use migx_tests::prelude::*;
+
+/// Builds for the CPU, where no template needs a second kernel, and counts the launches.
+fn launches(model: &Model, inputs: &[Tensor]) -> u64 {
+    model.build_for(&Device::cpu(), &[]).verify(&[inputs]).counter("launches")[0]
+}
+
+fn mean(model: &Model, x: Value) -> Value {
+    model.op("ReduceMean", [x, model.ints(&[-1])])
+}
+
+#[test]
+fn a_norm_or_softmax_is_one_kernel_however_it_is_spelled() {
+    let spellings: [fn(&Model, Value) -> Value; 5] = [
+        |model, x| model.op("LayerNormalization", [x, model.weight(&[48]), model.weight(&[48])]),
+        |model, x| {
+            let centred = model.op("Sub", [x, mean(model, x)]);
+            let variance = mean(model, model.op("Pow", [centred, model.float(2.0)]));
+            model.op(
+                "Div",
+                [centred, model.op("Sqrt", [model.op("Add", [variance, model.float(1e-5)])])],
+            )
+        },
+        |model, x| {
+            let root = model.op("Sqrt", [mean(model, model.op("Mul", [x, x]))]);
+            model.op(
+                "Mul",
+                [model.weight(&[48]), model.op("Mul", [model.op("Reciprocal", [root]), x])],
+            )
+        },
+        |model, x| model.op("LogSoftmax", [model.op("Tanh", [x])]),
+        |model, x| {
+            let powers = model.op("Exp", [x]);
+            model.op("Div", [powers, model.op("ReduceSum", [powers, model.ints(&[2])])])
+        },
+    ];
+    for spelling in spellings {
+        let model = Model::new(18);
+        model.output(spelling(&model, model.input("x", F32, "batch,sequence,48")));
+        assert_eq!(launches(&model, &[Tensor::random(F32, &[2, 5, 48], 1)]), 1, "{model}");
+    }
+}
+
+#[test]
+fn remaps_and_shape_arithmetic_launch_nothing() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "batch,sequence,12");
+    let leading = model.op("Slice", [model.op("Shape", [x]), model.ints(&[0]), model.ints(&[2])]);
+    let shape = model.node("Concat", [leading, model.ints(&[3, -1])]).with("axis", 0).output();
+    let heads = model
+        .node("Transpose", [model.op("Reshape", [x, shape])])
+        .with("perm", [0, 2, 1, 3])
+        .output();
+    model.output(model.op("Relu", [model.op("Flatten", [heads])]));
+    assert_eq!(launches(&model, &[Tensor::random(F32, &[2, 5, 12], 1)]), 1);
+}
+
+#[test]
+fn a_product_takes_its_bias_activation_and_residual_across_reshapes() {
+    let model = Model::new(20);
+    let x = model.input("x", F32, "batch,7,16");
+    let rows = model.op("Reshape", [x, model.ints(&[-1, 16])]);
+    let dense = model.op("Gemm", [rows, model.weight(&[16, 16]), model.weight(&[16])]);
+    let activated = model.op("Gelu", [model.op("Reshape", [dense, model.ints(&[-1, 7, 16])])]);
+    model.output(model.op("Add", [activated, x]));
+    assert_eq!(launches(&model, &[Tensor::random(F32, &[3, 7, 16], 1)]), 1);
+}
+
+#[test]
+fn an_epilogue_does_not_mix_a_product_with_its_transpose() {
+    let model = Model::new(18);
+    let product = model.op("MatMul", [model.input("x", F32, "16,16"), model.weight(&[16, 16])]);
+    model.output(model.op("Sub", [product, model.op("Transpose", [product])]));
+    assert_eq!(launches(&model, &[Tensor::random(F32, &[16, 16], 1)]), 2);
+}
+
+#[test]
+fn outputs_may_repeat_each_other_and_the_inputs() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "batch,4");
+    let doubled = model.op("Add", [x, x]);
+    for output in [
+        doubled,
+        model.op("Flatten", [doubled]),
+        model.op("Identity", [x]),
+        model.op("Neg", [doubled]),
+    ] {
+        model.output(output);
+    }
+    model.verify(&[Tensor::random(F32, &[3, 4], 1)]);
+}
+
+#[test]
+fn a_loop_may_swap_keep_and_drop_what_it_carries() {
+    let model = Model::new(18);
+    let (count, x) = (model.input("count", I64, ""), model.input("x", F32, "length"));
+    let body = model.subgraph();
+    let (_, goes_on) = (body.input("i", I64, ""), body.input("goes_on", Bool, ""));
+    let [first, second, kept, _] =
+        ["first", "second", "kept", "dropped"].map(|name| body.input(name, F32, "length"));
+    for output in [goes_on, second, first, kept, body.op("Add", [kept, x])] {
+        body.output(output);
+    }
+    let [a, b, c, d] = [1.0, 2.0, 3.0, 4.0].map(|factor| model.op("Mul", [x, model.float(factor)]));
+    let results =
+        model.node("Loop", [count, Value::ABSENT, a, b, c, d]).with("body", body).output_list(4);
+    results.into_iter().for_each(|result| model.output(result));
+    let sets = [0, 1, 4].map(|count| [Tensor::i64(&[], &[count]), Tensor::random(F32, &[5], 1)]);
+    model.build(&[]).verify(&sets);
+}
