@@ -3,10 +3,11 @@
 use super::attributes::{Attribute, Attributes};
 use super::{Item, Scope};
 use crate::graph::{Builder, Element, ElementType, GraphError, Operation, Result, Size, Value};
+use crate::onnx::operators::Quantized;
 use crate::onnx::proto::{GraphProto, NodeProto, plain_domain};
 use crate::onnx::{invalid, unsupported};
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// The inputs and attributes of a node, and through `Deref` the builder to lower it with.
 ///
@@ -185,7 +186,7 @@ impl<'a> Call<'a> {
     }
 
     /// The error for a `value` that is not constant, with the inputs that would make it so.
-    fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
+    pub fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
         let (mut pending, mut seen, mut flags) =
             (vec![value.clone()], HashSet::new(), BTreeSet::new());
         while let Some(value) = pending.pop() {
@@ -277,16 +278,18 @@ impl<'a> Call<'a> {
         Ok(results)
     }
 
-    /// Runs `trial` to learn from it. Neither its nodes nor its refusals are kept.
-    pub fn trial<T>(&self, trial: impl FnOnce() -> Result<T>) -> Option<T> {
-        let refusals = &self.scope.importer.refusals;
-        let (earlier, origin, mut outcome) = (refusals.borrow().len(), self.origin(), None);
-        let _ = self.block(|| {
+    /// Runs `trial` to learn from it. Its nodes are not kept.
+    pub fn trial<T>(&self, trial: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut outcome = None;
+        self.block(|| {
             outcome = Some(trial()?);
             Ok::<_, GraphError>(Vec::new())
-        });
-        refusals.borrow_mut().truncate(earlier);
-        self.set_origin(origin);
-        outcome
+        })?;
+        Ok(outcome.expect("the trial ran"))
+    }
+
+    /// What DequantizeLinear has made values from, so that products can use the integers.
+    pub fn dequantized(&self) -> &RefCell<HashMap<Value, Quantized>> {
+        &self.scope.importer.dequantized
     }
 }

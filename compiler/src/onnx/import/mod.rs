@@ -8,12 +8,14 @@ mod item;
 mod ports;
 mod refusal;
 mod scope;
+mod sizes;
 
 pub(super) use attributes::Sparse;
 pub(super) use call::Call;
 pub(super) use item::Item;
 pub use refusal::ImportError;
 
+use super::operators::Quantized;
 use super::{Dimension, Model};
 use crate::graph::{Builder, Graph, Tensor, Value};
 use functions::Functions;
@@ -45,6 +47,7 @@ struct Importer<'a> {
     builder: &'a Builder,
     functions: Functions<'a>,
     input_names: HashMap<Value, String>,
+    dequantized: RefCell<HashMap<Value, Quantized>>,
     refusals: RefCell<Vec<Refusal>>,
     /// A loop's body may be imported more than once, so the work is counted as it is done, too.
     imported_nodes: Cell<usize>,
@@ -60,6 +63,7 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
         builder: &builder,
         functions,
         input_names: names.collect(),
+        dequantized: RefCell::default(),
         refusals: RefCell::new(inputs.refusals),
         imported_nodes: Cell::new(0),
     };

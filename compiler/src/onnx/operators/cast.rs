@@ -15,7 +15,12 @@ fn cast(call: &Call, to: ElementType) -> Result<Value> {
         return Ok(value);
     }
     let value = narrow::decoded(call, &value)?;
-    if !to.is_opaque() {
+    if value.element().is_float()
+        && matches!(to, I32 | I64)
+        && let Some(sizes) = call.truncated_sizes(&value)?
+    {
+        return call.cast(&sizes, to);
+    } else if !to.is_opaque() {
         return call.cast(&value, to);
     }
     let roundings =

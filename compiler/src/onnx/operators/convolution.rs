@@ -7,14 +7,12 @@ use crate::graph::Convolution;
 
 pub const OPERATORS: &[Operator] = &[
     one("Col2Im", 18, columns_to_image),
-    one("Conv", 1, |call| {
-        let result = Geometry::of(call, &call.floats(0)?, &call.floats(1)?)?;
-        with_bias(call, &result.convolve(call, &call.input(0)?, &call.input(1)?)?, 2)
-    }),
+    one("Conv", 1, convolution),
     one("ConvTranspose", 1, transposed_convolution),
 ];
 
 /// How the attributes lay weights over an input.
+#[derive(Clone)]
 pub struct Geometry {
     pub windows: Vec<Window>,
     /// The spatial shape of the result.
@@ -46,6 +44,17 @@ impl Geometry {
         };
         call.convolution(input, weights, convolution, &self.space)
     }
+}
+
+pub fn convolution(call: &Call) -> Result<Value> {
+    let (input, weights) = (call.floats(0)?, call.floats(1)?);
+    let geometry = Geometry::of(call, &input, &weights)?;
+    let result =
+        match super::integer_product::convolution_of_codes(call, &geometry, &input, &weights)? {
+            Some(result) => result,
+            None => geometry.convolve(call, &input, &weights)?,
+        };
+    with_bias(call, &result, 2)
 }
 
 /// Adds the input at `position`, if it is given, to the channels.

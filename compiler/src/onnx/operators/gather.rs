@@ -2,6 +2,7 @@
 
 use super::helpers::{is_inside, normalize_axis, replaced, spliced};
 use super::prelude::*;
+use crate::graph::Operand;
 
 pub const OPERATORS: &[Operator] = &[
     one("Gather", 1, |call| {
@@ -94,12 +95,17 @@ fn gather_nd(call: &Call) -> Result<Value> {
     let shape = [list, &data.shape()[batch + extents.len()..]].concat();
     call.map(data.element(), &shape, &[&data, &indices], |at, operands| {
         let (tuple, within) = at.split_at(list.len());
-        let position = |(entry, extent): (usize, &Size)| {
-            call.checked_index(&operands[1].at([tuple, &[entry.into()]].concat()), extent)
-        };
-        let positions: Vec<Size> = extents.iter().enumerate().map(position).collect();
-        operands[0].at([&at[..batch], &positions, within].concat())
+        operands[0]
+            .at([&at[..batch], &tuple_at(call, operands[1], tuple, extents), within].concat())
     })
+}
+
+/// The checked indices of the tuple at a place in its list.
+pub fn tuple_at(call: &Call, indices: Operand, place: &[Size], extents: &[Size]) -> Vec<Size> {
+    let index = |(entry, extent): (usize, &Size)| {
+        call.checked_index(&indices.at([place, &[entry.into()]].concat()), extent)
+    };
+    extents.iter().enumerate().map(index).collect()
 }
 
 /// Reverses the first `lengths[i]` steps of each sequence `i`.
@@ -116,7 +122,7 @@ pub fn reverse_sequences(
     let shape = value.shape();
     let lengths = call.with_shape(lengths, &shape[batch..=batch], "the lengths and the batch")?;
     call.map(value.element(), shape, &[value, &lengths], |at, operands| {
-        let fault = format!("a sequence length is out of range at the node {:?}", call.origin());
+        let fault = call.fault("a sequence length");
         let length = operands[1].at([at[batch].clone()]).checked(&(&shape[time] + 1), fault);
         let step = at[time].less(&length).select(&length - 1 - &at[time], &at[time]);
         operands[0].at(replaced(at, time, step))

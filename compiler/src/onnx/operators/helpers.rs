@@ -172,6 +172,16 @@ impl Call<'_> {
         self.squeezed(&self.narrow(value, axis, position.into(), 1.into())?, &[axis])
     }
 
+    pub(super) fn reversed(&self, value: &Value, axis: usize) -> Result<Value> {
+        let starts = replaced(&vec![Size::from(0); value.rank()], axis, &value.shape()[axis] - 1);
+        self.slice(
+            value,
+            starts,
+            replaced(&vec![Size::from(1); value.rank()], axis, -1),
+            value.shape(),
+        )
+    }
+
     pub(super) fn move_axis(&self, value: &Value, from: usize, to: usize) -> Result<Value> {
         let mut permutation: Vec<usize> = (0..value.rank()).filter(|&axis| axis != from).collect();
         permutation.insert(to, from);
@@ -215,7 +225,21 @@ impl Call<'_> {
         let index = index.cast(I64);
         let from_end = &index + Scalar::size(extent);
         let index = if is_signed { from_end.when(&index.less(0.0), &index) } else { index };
-        index.checked(extent, format!("an index is out of range at the node {:?}", self.origin()))
+        index.checked(extent, self.fault("an index"))
+    }
+
+    /// The text of the run-time error for `what` being out of range.
+    pub(super) fn fault(&self, what: &str) -> String {
+        format!("{what} is out of range at the node {:?}", self.origin())
+    }
+
+    /// The sum of `term(step)` for each step below `extent`. A short one is written out.
+    pub(super) fn sum_over(&self, extent: &Size, term: impl Fn(&Size) -> Scalar) -> Scalar {
+        if let Some(count @ 1..=4) = extent.as_usize() {
+            return (1..count).fold(term(&0.into()), |sum, step| sum + term(&step.into()));
+        }
+        let index = self.index(extent);
+        term(&Size::from(&index)).reduce(Reduction::Sum, &index)
     }
 
     /// Requires an axis that `count` indices go into not to be empty.

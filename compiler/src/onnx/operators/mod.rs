@@ -5,26 +5,48 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
+mod carried;
 mod cast;
+mod code;
 mod constant;
+mod control;
 mod convolution;
+mod cumulative;
+mod einsum;
 mod gather;
 mod helpers;
+mod integer_product;
+mod linear_attention;
 mod listing;
+mod loss;
 mod matmul;
+mod microsoft;
 mod narrow;
+mod ngram;
 mod normalization;
+mod packed_sequence;
 mod pool;
+mod quantize;
+mod recurrent;
 mod reduce;
+mod resize;
+mod rotary;
+mod sample;
 mod scalar;
+mod scatter;
+mod sequence;
 mod shape;
+mod signal;
 mod slice;
+mod sort;
+mod suppression;
 mod window;
 
 pub use listing::{OperatorSummary, operators, operators_markdown};
 pub(super) use narrow::{packed, unpacked};
-#[derive(Clone)]
-pub struct Sequence;
+pub(super) use quantize::Quantized;
+pub(super) use sequence::Sequence;
 
 use super::import::{Call, Item};
 use super::unsupported;
@@ -51,28 +73,50 @@ struct Domain {
     families: &'static [&'static [Operator]],
 }
 
-static DOMAINS: &[Domain] = &[Domain {
-    name: "",
-    opsets: 6..=28,
-    families: &[
-        activation::OPERATORS,
-        arithmetic::OPERATORS,
-        cast::OPERATORS,
-        constant::OPERATORS,
-        convolution::OPERATORS,
-        gather::OPERATORS,
-        matmul::OPERATORS,
-        normalization::OPERATORS,
-        pool::OPERATORS,
-        reduce::OPERATORS,
-        shape::OPERATORS,
-        slice::OPERATORS,
-    ],
-}];
+static DOMAINS: &[Domain] = &[
+    Domain {
+        name: "",
+        opsets: 1..=28,
+        families: &[
+            activation::OPERATORS,
+            arithmetic::OPERATORS,
+            attention::OPERATORS,
+            cast::OPERATORS,
+            constant::OPERATORS,
+            control::OPERATORS,
+            convolution::OPERATORS,
+            cumulative::OPERATORS,
+            einsum::OPERATORS,
+            gather::OPERATORS,
+            integer_product::OPERATORS,
+            linear_attention::OPERATORS,
+            loss::OPERATORS,
+            matmul::OPERATORS,
+            ngram::OPERATORS,
+            normalization::OPERATORS,
+            pool::OPERATORS,
+            quantize::OPERATORS,
+            recurrent::OPERATORS,
+            reduce::OPERATORS,
+            resize::OPERATORS,
+            rotary::OPERATORS,
+            sample::OPERATORS,
+            scatter::OPERATORS,
+            sequence::OPERATORS,
+            shape::OPERATORS,
+            signal::OPERATORS,
+            slice::OPERATORS,
+            sort::OPERATORS,
+            suppression::OPERATORS,
+        ],
+    },
+    Domain { name: "ai.onnx.preview", opsets: 1..=1, families: &[attention::PREVIEW_OPERATORS] },
+    Domain { name: "com.microsoft", opsets: 1..=1, families: microsoft::FAMILIES },
+];
 
 pub(super) struct Operator {
     name: &'static str,
-    /// The first opset that has it.
+    /// The first opset at which it has the form that is known here.
     since: i64,
     /// Its limits, for the docs.
     note: &'static str,
@@ -116,14 +160,12 @@ impl Operator {
     pub(super) fn check_opset(&self, domain: &str, opset: i64) -> Result<()> {
         let domain = DOMAINS.iter().find(|known| known.name == domain);
         let opsets = &domain.expect("the operator was found in its domain").opsets;
-        if !opsets.contains(&opset) {
-            let (oldest, newest) = (opsets.start(), opsets.end());
+        let (oldest, newest) = (self.since, *opsets.end());
+        if !(oldest..=newest).contains(&opset) {
             unsupported!(
-                "only opsets {oldest} to {newest} are known; export the model again, or use \
-                 onnx.version_converter"
+                "it is known at opsets {oldest} to {newest}; export the model at one of those, or \
+                 use onnx.version_converter"
             );
-        } else if opset < self.since {
-            super::invalid!("the operator exists only from opset {}", self.since);
         }
         Ok(())
     }

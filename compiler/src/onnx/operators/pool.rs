@@ -4,7 +4,7 @@ use super::prelude::*;
 use super::window::{self, Window, over_taps};
 
 pub const OPERATORS: &[Operator] = &[
-    one("AveragePool", 1, average_pool),
+    one("AveragePool", 1, |call| average_pool(call, &call.floats(0)?)),
     one("GlobalAveragePool", 1, |call| {
         let (input, axes) = global(call)?;
         call.cast(&call.mean(&input, &axes)?, input.element())
@@ -37,11 +37,10 @@ fn geometry(call: &Call, input: &Value) -> Result<(Vec<Window>, Vec<Size>)> {
     Ok((windows, [&input.shape()[..2], &steps].concat()))
 }
 
-fn average_pool(call: &Call) -> Result<Value> {
-    let input = call.floats(0)?;
-    let ((windows, shape), space) = (geometry(call, &input)?, &input.shape()[2..]);
+pub fn average_pool(call: &Call, input: &Value) -> Result<Value> {
+    let ((windows, shape), space) = (geometry(call, input)?, &input.shape()[2..]);
     let counts_padding = call.flag("count_include_pad")?;
-    call.map(input.element(), &shape, &[&input], |at, operands| {
+    call.map(input.element(), &shape, &[input], |at, operands| {
         let total = over_taps(call, &windows, &at[2..], space, Reduction::Sum, |positions| {
             operands[0].at([&at[..2], positions].concat())
         });

@@ -63,7 +63,6 @@ pub trait Arithmetic {
         minimum Minimum;
         maximum Maximum;
         power Power;
-        remainder Remainder;
         equal Equal;
         less Less;
         less_or_equal LessOrEqual;

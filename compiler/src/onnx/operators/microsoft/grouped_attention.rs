@@ -1,0 +1,159 @@
+//! GroupQueryAttention, whose cache may be longer than what it holds.
+
+use super::attention::{refuse_flags, scale};
+use crate::onnx::operators::attention::{
+    Reach, capped, is_within, masked, merge_heads, mixed, scores, split_heads, weights,
+};
+use crate::onnx::operators::helpers::{is_inside, replaced, sizes};
+use crate::onnx::operators::normalization::{affine, unit_mean_square};
+use crate::onnx::operators::prelude::*;
+use crate::onnx::operators::{rotary, slice};
+
+pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, grouped_attention)
+    .note("Without a quantised or sliding cache, `query_seqlens` or `output_qk`.")];
+
+fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
+    refuse_flags(call, &["sliding_window_cache", "qk_output", "kv_cache_bit_width"])?;
+    for name in ["k_quant_type", "v_quant_type"] {
+        if call.attribute_or(name, "NONE")? != "NONE" {
+            unsupported!("a quantised cache");
+        }
+    }
+    let [mut query, mut key, value] = projections(call)?;
+    let [batch, _, steps, _] = &call.dimensions(&query, "the query")?;
+    call.require_equal(steps, &key.shape()[2], "the numbers of queries and new keys")?;
+
+    // The first run of a sequence starts at zero, even if some of its entries are padded.
+    let total = call.dimension(&call.size(6)?, "the total length")?;
+    let is_later = steps.equal(&total).not();
+    let last = call.reshape(&call.cast(&call.integers(5)?, I64)?, &sizes![batch])?;
+    let lengths = call.map(I64, last.shape(), &[&last], |at, operands| {
+        Scalar::size(operands[0].at(at).checked(&total, call.fault("seqlens_k")) + 1)
+    })?;
+    call.require(
+        steps.less_or_equal(&total),
+        "it has {} steps, but a total length of {}",
+        &[steps, &total],
+    )?;
+    let starts = call.formula([&lengths], |[length]| {
+        (length - Scalar::size(steps)).maximum(0.0) * Scalar::size(is_later)
+    })?;
+
+    let (positions, interleaved) =
+        (call.given(9, Call::integers)?, call.flag("rotary_interleaved")?);
+    let caches = [call.given(7, Call::floats)?, call.given(8, Call::floats)?];
+    if call.flag("do_rotary")? {
+        let [Some(cosines), Some(sines)] = &caches else {
+            invalid!("do_rotary needs cosines and sines")
+        };
+        let following = || call.add(&call.unsqueezed(&starts, 1)?, &call.positions(steps, 1, 2)?);
+        let positions = positions.map_or_else(following, Ok)?;
+        let angles = [
+            rotary::rows_at(call, cosines, &positions)?,
+            rotary::rows_at(call, sines, &positions)?,
+        ];
+        query = rotary::rotate(call, &query, &angles, interleaved)?;
+        key = rotary::rotate(call, &key, &angles, interleaved)?;
+    }
+    let (key, value) =
+        (cached(call, 3, &key, &starts, &total)?, cached(call, 4, &value, &starts, &total)?);
+
+    let used = |cache: &Value| call.narrow(cache, 2, 0.into(), total.clone());
+    let scores = capped(call, &scores(call, &query, &used(&key)?, scale(call)?)?)?;
+    let scores = call.biased(&scores, call.optional(10)?.as_ref())?;
+    let scores = masked(call, &scores, &is_within(call, &scores, &lengths)?, f64::NEG_INFINITY)?;
+    // The window counts the query's own position.
+    let before =
+        call.attribute::<i64>("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
+    let scores = Reach { before, after: call.attribute_or("causal", true)?.then_some(0) }
+        .apply(call, &scores, &starts)?;
+    let smooth = call
+        .attribute::<i64>("smooth_softmax")?
+        .filter(|&flag| flag == 1)
+        .map(|_| call.float(F32, 0.0));
+    let weights = match call.given(11, Call::floats)?.or(smooth) {
+        Some(sinks) => weights_beside_sinks(call, &scores, &sinks)?,
+        None => weights(call, &scores)?,
+    };
+    Ok(vec![merge_heads(call, &mixed(call, &weights, &used(&value)?)?)?, key, value])
+}
+
+/// The queries, keys and values by head, normalized if the node asks for that.
+fn projections(call: &Call) -> Result<[Value; 3]> {
+    let (heads, groups) = (call.count("num_heads", None)?, call.count("kv_num_heads", None)?);
+    let parts = match call.optional(1)?.filter(|key| key.rank() == 3) {
+        Some(key) => vec![call.floats(0)?, key, call.floats(2)?],
+        None => {
+            let [_, _, width] = &call.dimensions(&call.floats(0)?, "the packed input")?;
+            let features = width.floor_divide(heads + 2 * groups);
+            slice::pieces(
+                call,
+                &call.input(0)?,
+                2,
+                &[heads, groups, groups].map(|count| &features * count),
+            )?
+        }
+    };
+    let shared_epsilon = call.attribute_or("qk_norm_epsilon", 1e-6)?;
+    let normalized = |part: usize, heads: usize, epsilon| {
+        let (value, epsilon) = (
+            split_heads(call, &parts[part], &heads.into())?,
+            call.attribute_or(epsilon, shared_epsilon)?,
+        );
+        let Some(scale) = call.given(14 + part, Call::floats)? else { return Ok(value) };
+        affine(
+            call,
+            &unit_mean_square(call, &value, &[3], epsilon)?.0,
+            &scale,
+            None,
+            value.element(),
+        )
+    };
+    Ok([
+        normalized(0, heads, "q_norm_epsilon")?,
+        normalized(1, groups, "k_norm_epsilon")?,
+        split_heads(call, &parts[2], &groups.into())?,
+    ])
+}
+
+/// The past at an input up to `starts`, then the new steps, then zeros.
+fn cached(
+    call: &Call,
+    position: usize,
+    new: &Value,
+    starts: &Value,
+    total: &Size,
+) -> Result<Value> {
+    let empty = || call.filled(new.element(), &replaced(new.shape(), 2, 0), 0.0);
+    let past = call.optional(position)?.map_or_else(empty, Ok)?;
+    let [_, _, capacity, _] = &call.dimensions(&past, "the past")?;
+    call.require_type(&past, new.element(), "the past")?;
+    let past = call.with_shape(
+        &past,
+        &replaced(new.shape(), 2, capacity),
+        "the shapes of past and new steps",
+    )?;
+    let shape = replaced(new.shape(), 2, total.maximum(capacity));
+    call.map(new.element(), &shape, &[&past, new, starts], |at, operands| {
+        let start = operands[2]
+            .at(&at[..1])
+            .checked(&(capacity + 1), call.fault("the past length that seqlens_k implies"));
+        let step = &at[2] - &start;
+        let is_new = Scalar::test(is_inside(&step, &new.shape()[2]));
+        let later = operands[1].at(replaced(at, 2, step)).only_if(&is_new, 0.0);
+        operands[0].at(at).only_if(&Scalar::test(at[2].less(start)), later)
+    })
+}
+
+/// A softmax in which each head has one more score, whose weight goes nowhere.
+fn weights_beside_sinks(call: &Call, scores: &Value, sinks: &Value) -> Result<Value> {
+    let wide = call.widened(scores)?;
+    let sinks = call.along(&call.cast(sinks, wide.element())?, 1, &wide)?;
+    let largest =
+        call.binary(Binary::Maximum, &call.reduce(Reduction::Maximum, &wide, &[3])?, &sinks)?;
+    let [powers, sunk] = [&wide, &sinks]
+        .map(|part| call.formula([part, &largest], |[x, largest]| (x - largest).exp()));
+    let powers = powers?;
+    let total = call.add(&call.reduce(Reduction::Sum, &powers, &[3])?, &sunk?)?;
+    call.cast(&call.divide(&powers, &total)?, scores.element())
+}

@@ -1,0 +1,17 @@
+//! ONNX Runtime's own operators, which its optimisers and quantisers write into models.
+
+mod attention;
+mod fused;
+mod grouped_attention;
+mod normalization;
+mod quantized;
+
+use super::Operator;
+
+pub const FAMILIES: &[&[Operator]] = &[
+    attention::OPERATORS,
+    fused::OPERATORS,
+    grouped_attention::OPERATORS,
+    normalization::OPERATORS,
+    quantized::OPERATORS,
+];

@@ -1,0 +1,202 @@
+//! Quantised operators.
+
+use super::attention::refuse_flags;
+use crate::graph::Dequantize;
+use crate::onnx::operators::activation::leaky_relu;
+use crate::onnx::operators::gather::gather;
+use crate::onnx::operators::helpers::{normalize_axis, replaced, sizes};
+use crate::onnx::operators::integer_product::{
+    columns, multiply, real_product, requantized_sums, rows, unit,
+};
+use crate::onnx::operators::matmul::{transposed_if, with_vectors};
+use crate::onnx::operators::prelude::*;
+use crate::onnx::operators::quantize::{self, Quantized, per_block, requantized, small_weights};
+use crate::onnx::operators::{narrow, pool};
+
+pub const OPERATORS: &[Operator] = &[
+    one("DequantizeLinear", 1, |call| {
+        call.attribute::<i64>("axis").and(quantize::dequantize_linear(call))
+    }),
+    one("DynamicQuantizeMatMul", 1, |call| {
+        let input = call.floats(0)?;
+        let product = with_vectors(call, &input, &call.input(1)?, |left, right| {
+            real_product(
+                call,
+                &Quantized::dynamically(call, left)?,
+                &columns(call, right, [Some(2), Some(3)])?,
+            )
+        })?;
+        call.biased(&call.cast(&product, input.element())?, call.optional(4)?.as_ref())
+    }),
+    one("GatherBlockQuantized", 1, gather_blocks)
+        .note("For integer codes. An index out of range is an error."),
+    one("MatMulIntegerToFloat", 1, |call| {
+        let product = with_vectors(call, &call.input(0)?, &call.input(1)?, |left, right| {
+            real_product(
+                call,
+                &rows(call, left, [Some(2), Some(4)])?,
+                &columns(call, right, [Some(3), Some(5)])?,
+            )
+        })?;
+        call.biased(&call.cast(&product, call.floats(2)?.element())?, call.optional(6)?.as_ref())
+    }),
+    one("MatMulNBits", 1, packed_product)
+        .note("2, 4 or 8 bits, which stay packed in the bundle. Without `g_idx`."),
+    one("QGemm", 1, gemm),
+    one("QLinearAdd", 1, |call| binary(call, Binary::Add)),
+    one("QLinearAveragePool", 1, |call| pooled(call, pool::average_pool)),
+    one("QLinearConcat", 1, concatenate),
+    one("QLinearGlobalAveragePool", 1, |call| {
+        pooled(call, |call, real| call.mean(real, &Vec::from_iter(2..real.rank())))
+    }),
+    one("QLinearLeakyRelu", 1, |call| {
+        let alpha = call.attribute_or("alpha", 0.01)?;
+        unary(call, |real| call.formula([real], |[x]| leaky_relu(x, alpha)))
+    }),
+    one("QLinearMul", 1, |call| binary(call, Binary::Multiply)),
+    one("QLinearSigmoid", 1, |call| unary(call, |real| call.unary(Unary::Sigmoid, real))),
+    one("QLinearSoftmax", 1, |call| {
+        unary(call, |real| {
+            let axis = call.axis(-1, real.rank())?;
+            let end = if call.required::<i64>("opset")? < 13 { real.rank() } else { axis + 1 };
+            call.softmax(real, &Vec::from_iter(axis..end))
+        })
+    }),
+    one("QuantizeLinear", 1, |call| {
+        call.attribute::<i64>("axis").and(quantize::quantize_linear(call))
+    }),
+];
+
+fn real(call: &Call, first: usize) -> Result<Value> {
+    Quantized::per_tensor(call, first)?.real(call, F32)
+}
+
+fn unary(call: &Call, function: impl FnOnce(&Value) -> Result<Value>) -> Result<Value> {
+    requantized(call, &function(&real(call, 0)?)?, 3, call.input(0)?.element())
+}
+
+fn binary(call: &Call, binary: Binary) -> Result<Value> {
+    requantized(
+        call,
+        &call.binary(binary, &real(call, 0)?, &real(call, 3)?)?,
+        6,
+        call.input(0)?.element(),
+    )
+}
+
+fn pooled(call: &Call, pool: impl FnOnce(&Call, &Value) -> Result<Value>) -> Result<Value> {
+    unary(call, |real| {
+        call.require_rank(real, 3, "its input")?;
+        let channels = if call.flag("channels_last")? { real.rank() - 1 } else { 1 };
+        call.move_axis(&pool(call, &call.move_axis(real, channels, 1)?)?, 1, channels)
+    })
+}
+
+fn concatenate(call: &Call) -> Result<Value> {
+    let firsts = (2..call.input_count().max(3)).step_by(3);
+    let pieces = firsts.map(|first| real(call, first)).collect::<Result<Vec<_>>>()?;
+    let joined = call.concat(&pieces, normalize_axis(call.required("axis")?, pieces[0].rank())?)?;
+    requantized(call, &joined, 0, call.input(2)?.element())
+}
+
+fn gemm(call: &Call) -> Result<Value> {
+    let left = rows(call, &transposed_if(call, call.input(0)?, "transA")?, [Some(1), Some(2)])?;
+    let right = columns(call, &transposed_if(call, call.input(3)?, "transB")?, [Some(4), Some(5)])?;
+    let sums = call.biased(&multiply(call, &left, &right)?, call.optional(6)?.as_ref())?;
+    let unit =
+        call.scaled(&unit(call, &left.scale, &right.scale)?, call.attribute_or("alpha", 1.0)?)?;
+    match call.optional(7)? {
+        Some(_) => requantized_sums(call, &sums, &unit, 7),
+        None => call.multiply(&call.cast(&sums, F32)?, &unit),
+    }
+}
+
+fn bits(call: &Call) -> Result<usize> {
+    match call.count("bits", Some(4))? {
+        bits @ (2 | 4 | 8) => Ok(bits),
+        other => unsupported!("codes of {other} bits"),
+    }
+}
+
+/// The first `count` codes in each row of bytes, one to a byte.
+fn unpacked(call: &Call, bytes: &Value, bits: usize, count: &Size) -> Result<Value> {
+    call.require_type(bytes, U8, "packed codes")?;
+    call.require_rank(bytes, 1, "packed codes")?;
+    let (last, per_byte) = (bytes.rank() - 1, 8 / bits);
+    call.require_equal(
+        &bytes.shape()[last],
+        &count.ceiling_divide(per_byte),
+        "the bytes in a row and those of its codes",
+    )?;
+    call.map(U8, &replaced(bytes.shape(), last, count), &[bytes], |at, operands| {
+        let byte = operands[0].at(replaced(at, last, at[last].floor_divide(per_byte)));
+        byte.shifted_right(Scalar::size(at[last].remainder(per_byte) * bits).cast(U8))
+            & Scalar::integer(U8, (1 << bits) - 1)
+    })
+}
+
+fn packed_product(call: &Call) -> Result<Value> {
+    refuse_flags(call, &["weight_prepacked"])?;
+    // It allows a less precise product, and never calls for one.
+    call.attribute::<i64>("accuracy_level")?;
+    let (input, bits, block_size) = (call.floats(0)?, bits(call)?, call.count("block_size", None)?);
+    if !block_size.is_power_of_two() || block_size < 16 {
+        invalid!("its block_size must be a power of two from 16 up, but is {block_size}");
+    }
+    let (depth, columns, element) =
+        (call.count("K", None)?, call.count("N", None)?, input.element());
+    let blocks = depth.div_ceil(block_size);
+    call.require_type(&call.input(1)?, U8, "B")?;
+    let bytes = call.reshape(&call.input(1)?, &sizes![columns, blocks, block_size * bits / 8])?;
+    let zeros = match call.optional(3)? {
+        Some(packed) if packed.element() == U8 => {
+            let rows = call.reshape(&packed, &sizes![columns, (blocks * bits).div_ceil(8)])?;
+            unpacked(call, &rows, bits, &blocks.into())?
+        }
+        Some(zeros) => zeros,
+        None => call.filled(element, &sizes![columns, blocks], f64::from(1 << (bits - 1)))?,
+    };
+    let table = |value: &Value| call.reshape(&call.cast(value, element)?, &sizes![columns, blocks]);
+    let operands = [bytes, table(&call.floats(2)?)?, table(&zeros)?];
+    let weights = small_weights(call, Dequantize { bits, block_size }, operands, &depth.into())?;
+    call.biased(
+        &with_vectors(call, &input, &weights, |left, right| call.matmul(left, right))?,
+        call.optional(5)?.as_ref(),
+    )
+}
+
+/// Gathers first and dequantizes after, so that the table stays small.
+fn gather_blocks(call: &Call) -> Result<Value> {
+    let (data, indices, scales) = (call.input(0)?, call.integers(1)?, call.floats(2)?);
+    let axis = normalize_axis(call.attribute_or("gather_axis", 0)?, data.rank())?;
+    let blocked = normalize_axis(call.attribute_or("quantize_axis", 1)?, data.rank())?;
+    let (bits, block) = (bits(call)?, Size::from(call.count("block_size", Some(128))?));
+    let is_packed = data.element() == U8;
+    if !matches!(data.element(), U8 | U4 | I4 | U2 | I2)
+        || axis == blocked
+        || is_packed && blocked + 1 != data.rank()
+    {
+        unsupported!(
+            "{} codes that are gathered on axis {axis} and blocked on axis {blocked}",
+            data.element()
+        );
+    }
+    let blocked = if blocked > axis { blocked + indices.rank() - 1 } else { blocked };
+    let gathered = |table: &Value| {
+        if table.rank() != data.rank() {
+            invalid!("its scales and zero points must have the rank of its data");
+        }
+        gather(call, table, &indices, axis)
+    };
+    let codes_in = |rows: Value, count: &Size| {
+        if is_packed { unpacked(call, &rows, bits, count) } else { narrow::decoded(call, &rows) }
+    };
+    let (rows, scales) = (gathered(&data)?, gathered(&scales)?);
+    let codes = codes_in(rows.clone(), &(&rows.shape()[blocked] * (8 / bits)))?;
+    let spread = |parameter: &Value| per_block(call, parameter, codes.shape(), blocked, &block);
+    let zero = match call.optional(3)? {
+        Some(zeros) => spread(&codes_in(gathered(&zeros)?, &scales.shape()[blocked])?)?,
+        None => call.integer(codes.element(), if is_packed { 1 << (bits - 1) } else { 0 }),
+    };
+    Quantized { scale: spread(&scales)?, zero, codes }.real(call, scales.element())
+}

@@ -1,0 +1,64 @@
+//! Rotary position embeddings.
+
+use super::attention::{merge_heads, split_heads};
+use super::gather::gather;
+use super::helpers::{replaced, sizes};
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[one("RotaryEmbedding", 23, |call| {
+    let angles = |position| match call.given(3, Call::integers)? {
+        Some(positions) => rows_at(call, &call.floats(position)?, &positions),
+        None => call.floats(position),
+    };
+    embed(call, &call.floats(0)?, [angles(1)?, angles(2)?])
+})];
+
+/// The rows of a cache of cosines or sines.
+pub fn rows_at(call: &Call, cache: &Value, positions: &Value) -> Result<Value> {
+    call.dimensions::<2>(cache, "a cache of cosines or sines")?;
+    gather(call, cache, positions, 0)
+}
+
+/// The operator, given the cosines and sines of its positions.
+pub fn embed(call: &Call, input: &Value, angles: [Value; 2]) -> Result<Value> {
+    let (heads, width) =
+        (call.attribute_or("num_heads", 0i64)?, call.attribute_or("rotary_embedding_dim", 0i64)?);
+    let [_, _, half] = &call.dimensions(&angles[0], "the cosines")?;
+    let heads = match input.shape() {
+        [_, _, hidden] if heads <= 0 => hidden.floor_divide(half * 2),
+        _ => heads.into(),
+    };
+    let by_head = split_heads(call, input, &heads)?;
+    let width = if width > 0 { width.into() } else { by_head.shape()[3].clone() };
+    call.require_equal(&width, &(half * 2), "the rotated width and twice that of the cosines")?;
+    let rotated = rotate(call, &by_head, &angles, call.flag("interleaved")?)?;
+    if input.rank() == 3 { merge_heads(call, &rotated) } else { Ok(rotated) }
+}
+
+/// Rotates pairs of the first features of `[batch, heads, steps, features]` by the angles whose
+/// cosines and sines are `[batch, steps, pairs]`.
+pub fn rotate(call: &Call, input: &Value, angles: &[Value; 2], interleaved: bool) -> Result<Value> {
+    let [batch, _, steps, features] = &call.dimensions(input, "its input")?;
+    let [_, _, pairs] = &call.dimensions(&angles[0], "the cosines")?;
+    let width = pairs * 2;
+    call.require(
+        width.less_or_equal(features),
+        "it cannot rotate {} of {} features",
+        &[&width, features],
+    )?;
+    let [cosines, sines] = angles.each_ref().map(|angles| {
+        call.broadcast(&call.cast(angles, input.element())?, &sizes![batch, steps, pairs])
+    });
+    call.map(input.element(), input.shape(), &[input, &cosines?, &sines?], |at, operands| {
+        let feature = &at[3];
+        let (pair, is_second, apart) = match interleaved {
+            true => (feature.floor_divide(2), feature.remainder(2), Size::from(1)),
+            false => (feature.remainder(pairs), feature.floor_divide(pairs), pairs.clone()),
+        };
+        let (own, angle) = (operands[0].at(at), sizes![&at[0], &at[2], pair]);
+        let other = operands[0].at(replaced(at, 3, feature + &apart - &is_second * apart * 2));
+        let sign = Scalar::size(is_second * 2 - 1).cast(own.element());
+        let rotated = &own * operands[1].at(angle.clone()) + other * operands[2].at(angle) * sign;
+        rotated.only_if(&Scalar::test(feature.less(width)), own)
+    })
+}

@@ -1,0 +1,261 @@
+//! Sequences and optionals within a graph.
+
+use super::carried::Layout;
+use super::code::counted_loop;
+use super::helpers::{normalize_axis, replaced};
+use super::items;
+use super::packed_sequence::Packed;
+use super::prelude::*;
+use crate::onnx::import::Item;
+use crate::onnx::proto::GraphProto;
+
+pub const OPERATORS: &[Operator] = &[
+    one("ConcatFromSequence", 11, concatenate),
+    items("Optional", 15, |call| Ok(vec![call.item(0)])).note(KNOWN_PRESENCE),
+    items("OptionalGetElement", 15, |call| match call.item(0) {
+        Item::Absent => invalid!("the optional is empty"),
+        item => Ok(vec![item]),
+    })
+    .note(KNOWN_PRESENCE),
+    one("OptionalHasElement", 15, |call| {
+        Ok(call.integer(Bool, (!matches!(call.item(0), Item::Absent)).into()))
+    })
+    .note(KNOWN_PRESENCE),
+    one("SequenceAt", 11, |call| {
+        let sequence = sequence(call, 0)?;
+        sequence.at(call, &position(call, 1, &sequence.length(), 0)?)
+    }),
+    items("SequenceConstruct", 11, |call| given(Sequence::of(call.inputs()?)?)),
+    items("SequenceEmpty", 11, |call| {
+        given(Sequence::List(call.attribute_or("dtype", F32)?, Vec::new()))
+    }),
+    items("SequenceErase", 11, erase),
+    items("SequenceInsert", 11, insert),
+    one("SequenceLength", 11, |call| call.size_value(&sequence(call, 0)?.length(), I64)),
+    items("SequenceMap", 17, map),
+    items("SplitToSequence", 11, split),
+];
+
+const KNOWN_PRESENCE: &str = "Whether there is a value must be known at build time.";
+
+/// A longer sequence is packed, so that the graph does not grow with it.
+const LONGEST_LIST: usize = 1024;
+
+#[derive(Clone)]
+pub enum Sequence {
+    /// While its length and the positions used are known, a sequence costs nothing.
+    List(ElementType, Vec<Value>),
+    Packed(Packed),
+}
+
+impl Sequence {
+    fn of(values: Vec<Value>) -> Result<Self> {
+        let element = values[0].element();
+        if let Some(other) = values.iter().find(|value| value.element() != element) {
+            invalid!("a sequence cannot hold both {element} and {}", other.element());
+        }
+        Ok(Self::List(element, values))
+    }
+
+    fn length(&self) -> Size {
+        match self {
+            Self::List(_, values) => values.len().into(),
+            Self::Packed(packed) => packed.length(),
+        }
+    }
+
+    pub(super) fn packed(&self, call: &Call) -> Result<Packed> {
+        match self {
+            Self::List(element, values) => Packed::of(call, *element, values),
+            Self::Packed(packed) => Ok(packed.clone()),
+        }
+    }
+
+    /// The caller keeps the position in range.
+    fn at(&self, call: &Call, position: &Size) -> Result<Value> {
+        if let (Self::List(_, values), Some(position)) = (self, position.as_usize())
+            && let Some(value) = values.get(position)
+        {
+            return Ok(value.clone());
+        }
+        self.packed(call)?.at(call, position)
+    }
+
+    /// Puts `inserted` in place of `removed` items at a position that is in range.
+    fn spliced(
+        &self,
+        call: &Call,
+        position: &Size,
+        removed: usize,
+        inserted: &[Value],
+    ) -> Result<Self> {
+        let element = match self {
+            Self::List(element, _) => *element,
+            Self::Packed(packed) => packed.data.element(),
+        };
+        inserted
+            .iter()
+            .try_for_each(|value| call.require_type(value, element, "the inserted tensor"))?;
+        if let (Self::List(_, values), Some(position)) = (self, position.as_usize())
+            && let Some(after) = values.get(position + removed..)
+        {
+            return Ok(Self::List(element, [&values[..position], inserted, after].concat()));
+        }
+        let inserted = Packed::of(call, element, inserted)?;
+        Ok(Self::Packed(self.packed(call)?.spliced(call, position, removed, &inserted)?))
+    }
+}
+
+fn given(sequence: Sequence) -> Result<Vec<Item>> {
+    Ok(vec![Item::Sequence(sequence)])
+}
+
+fn sequence(call: &Call, position: usize) -> Result<Sequence> {
+    match call.item(position) {
+        Item::Sequence(sequence) => Ok(sequence),
+        other => invalid!("input {position} must be a sequence, but is {}", other.kind()),
+    }
+}
+
+/// A position counted from the front, required to be below `length + beyond`. It is the last such
+/// if the input is not given.
+fn position(call: &Call, input: usize, length: &Size, beyond: usize) -> Result<Size> {
+    let given = call.given(input, Call::size)?.unwrap_or_else(|| length + beyond - 1);
+    let is_valid = (-length).less_or_equal(&given) * given.less(length + beyond);
+    call.require(
+        is_valid,
+        "the position {} is out of range for a sequence of {}",
+        &[&given, length],
+    )?;
+    Ok(given.less(0).select(given.minimum(0) + length, &given))
+}
+
+fn insert(call: &Call) -> Result<Vec<Item>> {
+    let sequence = sequence(call, 0)?;
+    given(sequence.spliced(
+        call,
+        &position(call, 2, &sequence.length(), 1)?,
+        0,
+        &[call.input(1)?],
+    )?)
+}
+
+fn erase(call: &Call) -> Result<Vec<Item>> {
+    let sequence = sequence(call, 0)?;
+    given(sequence.spliced(call, &position(call, 1, &sequence.length(), 0)?, 1, &[])?)
+}
+
+fn concatenate(call: &Call) -> Result<Value> {
+    let (axis, is_new) = (call.required("axis")?, call.flag("new_axis")?);
+    match sequence(call, 0)? {
+        Sequence::List(_, values) => {
+            let place = |value: &Value| normalize_axis(axis, value.rank() + usize::from(is_new));
+            let Some(first) = values.first() else { invalid!("the sequence is empty") };
+            let piece = |value: &Value| {
+                if is_new { call.unsqueezed(value, place(value)?) } else { Ok(value.clone()) }
+            };
+            call.concat(&values.iter().map(piece).collect::<Result<Vec<_>>>()?, place(first)?)
+        }
+        Sequence::Packed(packed) => packed.concatenated(call, axis, is_new),
+    }
+}
+
+fn split(call: &Call) -> Result<Vec<Item>> {
+    let value = call.input(0)?;
+    let (axis, lengths) = (call.axis(0, value.rank())?, call.given(1, Call::integers)?);
+    let (extent, keeps_axis) =
+        (&value.shape()[axis], lengths.is_some() || call.attribute_or("keepdims", true)?);
+    let mut shape: Vec<Option<Size>> = value.shape().iter().cloned().map(Some).collect();
+    let lengths = match lengths {
+        Some(lengths) if lengths.rank() > 0 => {
+            shape[axis] = None;
+            call.flat(&call.cast(&lengths, I64)?)?
+        }
+        _ => {
+            let length = call.given(1, Call::size)?.unwrap_or(1.into());
+            call.require(
+                Size::from(0).less(&length),
+                "a piece cannot have the length {}",
+                &[&length],
+            )?;
+            let count = extent.ceiling_divide(length.maximum(1));
+            shape[axis] = (&count * &length == *extent).then(|| length.clone());
+            call.map(I64, &[count], &[], |at, _| {
+                Scalar::size((extent - &at[0] * &length).minimum(&length))
+            })?
+        }
+    };
+    if lengths.count().as_usize().is_some_and(|count| count <= LONGEST_LIST) {
+        let pieces = super::slice::pieces(call, &value, axis, &call.sizes(&lengths)?)?;
+        let piece =
+            |piece: Value| if keeps_axis { Ok(piece) } else { call.squeezed(&piece, &[axis]) };
+        return given(Sequence::List(
+            value.element(),
+            pieces.into_iter().map(piece).collect::<Result<_>>()?,
+        ));
+    }
+    if !keeps_axis {
+        return given(Sequence::Packed(Packed::unstacked(
+            call,
+            &call.move_axis(&value, axis, 0)?,
+        )?));
+    }
+    if let Some(length) = &shape[axis] {
+        let mut cut = replaced(value.shape(), axis, length);
+        cut.insert(axis, lengths.count());
+        return given(Sequence::Packed(Packed::unstacked(
+            call,
+            &call.move_axis(&call.reshape(&value, &cut)?, axis, 0)?,
+        )?));
+    }
+    given(Sequence::Packed(Packed::split(call, &value, axis, &lengths)?))
+}
+
+fn map(call: &Call) -> Result<Vec<Item>> {
+    let (body, length) = (call.required::<&GraphProto>("body")?, sequence(call, 0)?.length());
+    let inputs: Vec<Item> = (0..call.input_count()).map(|position| call.item(position)).collect();
+    for input in &inputs {
+        if let Item::Sequence(other) = input {
+            call.require_equal(&length, &other.length(), "the lengths of the sequences")?;
+        }
+    }
+    let apply = |step: &Size| -> Result<Vec<Value>> {
+        let arguments = inputs.iter().map(|input| match input {
+            Item::Sequence(sequence) => sequence.at(call, step).map(Item::Tensor),
+            other => Ok(other.clone()),
+        });
+        call.subgraph(body, arguments.collect::<Result<_>>()?)?
+            .into_iter()
+            .map(Item::tensor)
+            .collect()
+    };
+    if let Some(count @ 1..=LONGEST_LIST) = length.as_usize() {
+        let steps = (0..count).map(|step| apply(&step.into())).collect::<Result<Vec<_>>>()?;
+        let collected =
+            |output: usize| Sequence::of(steps.iter().map(|step| step[output].clone()).collect());
+        return (0..body.output.len())
+            .map(|output| collected(output).map(Item::Sequence))
+            .collect();
+    }
+    let samples = call.trial(|| apply(&0.into()))?;
+    let empty =
+        samples.iter().map(|sample| Item::Sequence(Sequence::List(sample.element(), Vec::new())));
+    let empty: Vec<Item> = empty.collect();
+    let filled = samples
+        .iter()
+        .map(|sample| Item::Sequence(Sequence::List(sample.element(), vec![sample.clone()])));
+    let mut layout = Layout::of(&empty)?;
+    layout.widen(&Layout::of(&filled.collect::<Vec<_>>())?)?;
+    layout.forget_sizes();
+    let values = counted_loop(call, &length, Layout::flatten(call, &empty)?, |step, values| {
+        let appended =
+            layout.restore(values).into_iter().zip(apply(step)?).map(|(item, value)| match item {
+                Item::Sequence(sequence) => {
+                    sequence.spliced(call, &sequence.length(), 0, &[value]).map(Item::Sequence)
+                }
+                other => Ok(other),
+            });
+        Layout::flatten(call, &appended.collect::<Result<Vec<_>>>()?)
+    })?;
+    Ok(layout.restore(&values))
+}
