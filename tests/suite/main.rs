@@ -3,6 +3,7 @@
 mod basics;
 mod chips;
 mod command;
+mod cpu;
 mod doubles;
 mod emulator;
 mod fusion;

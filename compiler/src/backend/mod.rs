@@ -1,5 +1,6 @@
 //! What differs between targets: preludes, and templates for the contractions.
 
+mod cpu;
 pub mod generic;
 pub mod gpu;
 
@@ -28,20 +29,8 @@ pub struct Gpu {
 }
 
 pub fn for_target(target: &Target) -> Result<Box<dyn Backend>, GraphError> {
-    struct Plain;
-    impl Backend for Plain {
-        fn preludes(&self) -> Vec<&'static str> {
-            Vec::new()
-        }
-        fn gpu(&self) -> Option<Gpu> {
-            None
-        }
-        fn contract(&self, _: &Lowering, _: &Contraction) -> Result<bool> {
-            Ok(false)
-        }
-    }
     match target {
-        Target::Cpu(_) => Ok(Box::new(Plain)),
+        Target::Cpu(level) => Ok(Box::new(cpu::Cpu(*level))),
         _ => Ok(Box::new(gpu::Chip::of(target)?)),
     }
 }

@@ -39,6 +39,13 @@ pub fn constant(value: &Value) -> Result<Tensor> {
     array.to_tensor(budget).map_err(|error| located(error, value.node()))
 }
 
+/// The elements of a constant value where they already lie, which spares copying a transpose.
+pub fn strided_constant(value: &Value) -> Result<(Bytes, migx_dense::Layout)> {
+    let (array, budget) = fold(value)?;
+    budget.check(array.element, &array.shape).map_err(|error| located(error, value.node()))?;
+    Ok((array.data, array.layout))
+}
+
 /// Runs a graph on inputs that are in the order of its ports.
 pub fn run(graph: &Graph, inputs: &[PortTensor]) -> Result<Vec<PortTensor>> {
     if inputs.len() != graph.inputs.len() {

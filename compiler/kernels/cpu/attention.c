@@ -1,0 +1,198 @@
+// Attention with an online softmax, so that the scores never leave the nearest cache.
+//
+// A task has up to TASK_ROWS queries that share their keys and values: those of SHARERS heads,
+// one head after the other. It packs KEY_BLOCK keys and values at a time into panels, and takes
+// each tile of queries through scores, softmax and weighted sum.
+
+#define PADDED_COLUMNS ((COLUMNS + LEAST_PANEL - 1) / LEAST_PANEL * LEAST_PANEL)
+// A row of scores has room for whole vectors of padding after any key.
+#define SCORES_STRIDE (KEY_BLOCK + LEAST_PANEL)
+
+typedef i32 lane_numbers __attribute__((vector_size(4 * LANES)));
+#ifdef __clang__
+#define SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
+#else
+#define SHUFFLE(x, y, ...) __builtin_shuffle(x, y, (lane_numbers){__VA_ARGS__})
+#endif
+#define ZIP_2(at) at, at + LANES, at + 1, at + 1 + LANES
+#if LANES == 16
+#define ZIP(at) ZIP_2(at), ZIP_2(at + 2), ZIP_2(at + 4), ZIP_2(at + 6)
+#elif LANES == 8
+#define ZIP(at) ZIP_2(at), ZIP_2(at + 2)
+#else
+#define ZIP(at) ZIP_2(at)
+#endif
+// The lanes of the lower or the upper halves of two vectors, in turns.
+INLINE vector zip_lower(vector x, vector y) { return SHUFFLE(x, y, ZIP(0)); }
+INLINE vector zip_upper(vector x, vector y) { return SHUFFLE(x, y, ZIP(LANES / 2)); }
+
+// Transposes LANES elements from each of LANES rows.
+INLINE void transpose(const float *const *rows, index first, float *to, index stride) {
+    vector lines[LANES], zipped[LANES];
+    UNROLLED for (int at = 0; at < LANES; at++) lines[at] = load(rows[at] + first);
+    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+        UNROLLED for (int at = 0; at < LANES / 2; at++) {
+            zipped[2 * at] = zip_lower(lines[at], lines[at + LANES / 2]);
+            zipped[2 * at + 1] = zip_upper(lines[at], lines[at + LANES / 2]);
+        }
+        UNROLLED for (int at = 0; at < LANES; at++) lines[at] = zipped[at];
+    }
+    UNROLLED for (int at = 0; at < LANES; at++) store(to + at * stride, lines[at]);
+}
+
+// It may pass over a NaN, which then shows in the total.
+INLINE vector larger(vector x, vector y) {
+    lane_numbers is_larger = x > y;
+    return (vector)((is_larger & (lane_numbers)x) | (~is_larger & (lane_numbers)y));
+}
+
+INLINE float largest_lane(vector x) {
+    UNROLLED for (int round = 1; round < LANES; round *= 2) x = larger(zip_lower(x, x), zip_upper(x, x));
+    return x[0];
+}
+
+INLINE float sum_of_lanes(vector x) {
+    UNROLLED for (int round = 1; round < LANES; round *= 2) x = zip_lower(x, x) + zip_upper(x, x);
+    return x[0];
+}
+
+// Gives panels of DEPTH rows, with a column for each key. The last key fills the padding.
+INLINE void pack_keys(PARAMETERS, index batch, index first, index count, float *restrict to) {
+    const index padded = round_up(count, LEAST_PANEL);
+    ROLLED for (index key = 0; key < padded; key += LANES) {
+        const index column = key / PANEL * PANEL, width = least(padded - column, PANEL);
+        float *place = to + column * DEPTH + key - column;
+        const float *rows[LANES];
+        ROLLED for (int at = 0; at < LANES; at++)
+            rows[at] = KEY + key_offset(ARGUMENTS, batch, first + least(key + at, count - 1));
+        index step = 0;
+        ROLLED for (; step + LANES <= DEPTH; step += LANES) transpose(rows, step, place + step * width, width);
+        ROLLED for (; step < DEPTH; step++)
+            for (int at = 0; at < LANES; at++) place[step * width + at] = rows[at][step];
+    }
+}
+
+// Gives panels with a row for each key.
+INLINE void pack_values(PARAMETERS, index batch, index first, index count, float *restrict to) {
+    ROLLED for (index key = 0; key < count; key++) {
+        const float *from = VALUE + value_offset(ARGUMENTS, batch, first + key);
+        for (index at = 0; at < PADDED_COLUMNS; at += LANES) {
+            const index column = at / PANEL * PANEL, width = least(PADDED_COLUMNS - column, PANEL);
+            vector part = {0};
+            if (at + LANES <= COLUMNS) part = load(from + at);
+            else for (int lane = 0; at + lane < COLUMNS; lane++) part[lane] = from[at + lane];
+            store(to + column * count + key * width + at - column, part);
+        }
+    }
+}
+
+typedef struct {
+    index batch, query;
+    // Of the scores so far: the largest, and the sum of their powers once that is subtracted.
+    float largest, total;
+} Row;
+
+// Turns a tile's scores into powers, and brings its earlier sums to the same scale. Each stage
+// takes all rows, whose chains of dependent instructions then overlap.
+static __attribute__((noinline)) void weigh(Row *rows, index height, index padded, int resumes,
+                                            float *restrict scores, float *restrict sums, index columns) {
+    float shifts[TILE_ROWS], scales[TILE_ROWS];
+    ROLLED for (index row = 0; row < height; row++) {
+        vector tops = broadcast(rows[row].largest);
+        ROLLED for (index at = 0; at < padded; at += LANES) tops = larger(load(scores + row * SCORES_STRIDE + at), tops);
+        float largest = largest_lane(tops);
+        // While every score is masked, the powers must be zeros rather than NaN.
+        shifts[row] = largest == -INFINITY_F32 ? 0.0f : largest;
+        scales[row] = resumes ? quick_exp2_f32((rows[row].largest - shifts[row]) * LOG2_E_F32) : 0.0f;
+        rows[row].largest = largest;
+    }
+    ROLLED for (index row = 0; row < height; row++) {
+        float *line = scores + row * SCORES_STRIDE, shift = shifts[row];
+        INDEPENDENT for (index at = 0; at < padded / LANES * LANES; at++)
+            line[at] = quick_exp2_f32((line[at] - shift) * LOG2_E_F32);
+    }
+    ROLLED for (index row = 0; row < height; row++) {
+        vector totals = {0};
+        ROLLED for (index at = 0; at < padded; at += LANES) totals += load(scores + row * SCORES_STRIDE + at);
+        rows[row].total = fma_f32(rows[row].total, scales[row], sum_of_lanes(totals));
+        ROLLED for (index at = 0; resumes && at < columns; at += LANES)
+            store(sums + row * columns + at, load(sums + row * columns + at) * scales[row]);
+    }
+}
+
+INLINE void score_row(PARAMETERS, const Row *row, index first, index count, float *restrict scores) {
+    const index batch = row->batch, query = row->query;
+    INDEPENDENT for (index at = 0; at < count; at++)
+        scores[at] = score(ARGUMENTS, batch, query, first + at, scores[at]);
+    if (count % LEAST_PANEL) {
+        UNROLLED for (int at = 0; at < LEAST_PANEL; at += LANES) store(scores + count + at, broadcast(-INFINITY_F32));
+    }
+}
+
+INLINE void finish_query(PARAMETERS, const Row *row, const float *restrict sums) {
+    const index result = result_row(ARGUMENTS, row->batch, row->query);
+    const int is_zero = KEYS == 0 || (ZEROES_MASKED_ROWS && !(row->total > 0.0f));
+    const float scale = 1.0f / row->total;
+    INDEPENDENT for (index column = 0; column < COLUMNS; column++) {
+        float value = sums[column] * scale;
+        value = is_zero ? 0.0f : value;
+        epilogue(ARGUMENTS, result, column, &value);
+    }
+}
+
+INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
+    const u64 batch = (u64)task / BLOCKS * SHARERS, block = (u64)task % BLOCKS;
+    const u64 start = block * SHARERS * QUERIES / BLOCKS;
+    const index queries = (block + 1) * SHARERS * QUERIES / BLOCKS - start;
+    const Split split = split_rows(queries);
+    Row *rows = take(&scratch, TASK_ROWS * sizeof(Row));
+    float *sums = take(&scratch, TASK_ROWS * PADDED_COLUMNS * sizeof(float));
+    float *scores = take(&scratch, TILE_ROWS * SCORES_STRIDE * sizeof(float));
+    float *keys = take(&scratch, KEY_BLOCK * DEPTH * sizeof(float)), *values = scratch;
+    ROLLED for (index at = 0; at < queries; at++) {
+        index head = SHARERS > 1 ? (start + at) / QUERIES : 0;
+        rows[at] = (Row){batch + head, start + at - head * QUERIES, -INFINITY_F32, 0.0f};
+    }
+
+    const float *lines[TILE_ROWS];
+    Tile tile = {.rows = lines, .segments = 1};
+    index first = 0;
+    do {
+        const index count = least(KEYS - first, KEY_BLOCK), padded = round_up(count, LEAST_PANEL);
+        pack_keys(ARGUMENTS, batch, first, count, keys);
+        pack_values(ARGUMENTS, batch, first, count, values);
+        ROLLED for (index at = 0; at < split.tiles; at++) {
+            Row *own = rows + first_row(split, at);
+            const index height = tile_height(split, at);
+            float *own_sums = sums + at * TILE_ROWS * PADDED_COLUMNS;
+
+            ROLLED for (int line = 0; line < TILE_ROWS; line++) {
+                const Row *row = own + least(line, height - 1);
+                lines[line] = QUERY + query_offset(ARGUMENTS, row->batch, row->query);
+            }
+            tile.steps = DEPTH, tile.sums_stride = SCORES_STRIDE, tile.resumes = 0;
+            ROLLED for (index column = 0; column < padded; column += PANEL) {
+                tile.right = keys + column * DEPTH, tile.width = least(padded - column, PANEL);
+                tile.sums = scores + column;
+                multiply_tile(&tile, height);
+            }
+
+            ROLLED for (index line = 0; line < height; line++)
+                score_row(ARGUMENTS, own + line, first, count, scores + line * SCORES_STRIDE);
+            weigh(own, height, padded, first > 0, scores, own_sums, PADDED_COLUMNS);
+
+            UNROLLED for (int line = 0; line < TILE_ROWS; line++)
+                lines[line] = scores + least(line, height - 1) * SCORES_STRIDE;
+            tile.steps = count, tile.sums_stride = PADDED_COLUMNS, tile.resumes = first > 0;
+            ROLLED for (index column = 0; column < PADDED_COLUMNS; column += PANEL) {
+                tile.right = values + column * count, tile.width = least(PADDED_COLUMNS - column, PANEL);
+                tile.sums = own_sums + column;
+                multiply_tile(&tile, height);
+            }
+
+            ROLLED for (index line = 0; line < height && first + count == KEYS; line++)
+                finish_query(ARGUMENTS, own + line, own_sums + line * PADDED_COLUMNS);
+        }
+        first += KEY_BLOCK;
+    } while (first < KEYS);
+}

@@ -1,0 +1,71 @@
+// Matrix products and convolutions: ROWS by COLUMNS for each batch or group.
+//
+// The inner index is SEGMENTS runs of RUN adjacent words, which `locate` and `source` find in the
+// left operand. It is taken in chunks, so that a chunk of the right operand stays in cache for all
+// of a task's tiles while the next chunk is fetched.
+
+INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
+    const Split split = split_rows(ROWS);
+    const Task task = find_task(ARGUMENTS, number, split.tiles);
+    const index column = task.batch * BATCH_COLUMNS + task.column;
+    const int is_one_chunk = CHUNK_SEGMENTS >= SEGMENTS && CHUNK_STEPS >= RUN;
+    word *sums = take(&scratch, BLOCK_TILES * TILE_ROWS * PANEL * sizeof(word));
+    Origin *origins = take(&scratch, BLOCK_TILES * TILE_ROWS * sizeof(Origin));
+    const word **rows = take(&scratch, CHUNK_SEGMENTS * TILE_ROWS * sizeof(word *));
+    word *staged = scratch;
+
+    ROLLED for (index at = 0; at < task.tiles; at++) {
+        index first = first_row(split, task.first_tile + at);
+        index last = first + tile_height(split, task.first_tile + at) - 1;
+        ROLLED for (int row = 0; row < TILE_ROWS; row++)
+            origins[at * TILE_ROWS + row] = locate(ARGUMENTS, task.batch, least(first + row, last));
+    }
+
+    Tile tile = {.rows = rows, .width = task.width, .sums_stride = PANEL};
+    index segment = 0, start = 0;
+    for (int is_last = 0; !is_last;) {
+        tile.segments = least(CHUNK_SEGMENTS, SEGMENTS - segment);
+        tile.steps = least(CHUNK_STEPS, RUN - start);
+        const index done = segment * RUN + start, steps = tile.segments * tile.steps;
+        is_last = done + steps == SEGMENTS * RUN;
+        tile.resumes = done > 0;
+        tile.right = right_chunk(ARGUMENTS, &task, done, steps, staged);
+        const void *next = is_last ? stored_chunk(ARGUMENTS, task.next_batch, task.next_column, 0, 0)
+                                   : stored_chunk(ARGUMENTS, task.batch, task.column, done + steps, task.width);
+        fetch_during(&tile, task.tiles, next, CHUNK_SEGMENTS * CHUNK_STEPS * task.width * STORED_BITS / 8);
+
+        ROLLED for (index at = 0; at < task.tiles; at++) {
+            const index first = task.batch * BATCH_ROWS + first_row(split, task.first_tile + at);
+            const index height = tile_height(split, task.first_tile + at);
+            ROLLED for (index part = 0; part < tile.segments; part++) {
+                UNROLLED for (int row = 0; row < TILE_ROWS; row++)
+                    rows[part * TILE_ROWS + row] =
+                        (const word *)source(ARGUMENTS, origins + at * TILE_ROWS + row, segment + part) + start;
+            }
+            if (is_last) {
+                ROLLED for (index row = 0; row < height; row++)
+                    prepare_row(ARGUMENTS, first + row, column, task.width);
+            }
+            tile.sums = sums + (is_one_chunk ? 0 : at * TILE_ROWS * PANEL);
+#ifdef FIRST_SUMS
+            if (done == 0) {
+                tile.resumes = 1;
+                for (int row = 0; row < TILE_ROWS; row++)
+                    for (index lane = 0; lane < task.count; lane++)
+                        tile.sums[row * PANEL + lane] = FIRST_SUMS[task.batch * COLUMNS + task.column + lane];
+            }
+#endif
+            multiply_tile(&tile, height);
+            if (is_last) {
+                ROLLED for (index row = 0; row < height; row++)
+                    finish_row(ARGUMENTS, first + row, column, task.count, tile.sums + row * PANEL);
+            }
+        }
+
+        start += CHUNK_STEPS;
+        if (start >= RUN) {
+            start = 0;
+            segment += CHUNK_SEGMENTS;
+        }
+    }
+}

@@ -1,0 +1,136 @@
+// The inner loop of every product: a few rows times a panel, with the sums in registers.
+//
+// Each sum is one chain of multiply-adds in the order of the inner index. So no choice of tiles,
+// chunks or threads changes a result.
+//
+// Defined before: LEAST_HEIGHT, the fewest rows worth their own loop; PREFETCHES, the number for
+// each step; and HAS_NARROW_PANELS, if some width is no multiple of PANEL.
+
+#define TILE_ROWS 6
+// Panels are this wide, or else a multiple of LEAST_PANEL.
+#define PANEL 64
+#define LEAST_PANEL 16
+// A strip is the part of a panel that the registers hold.
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define STRIP_VECTORS 4
+#else
+#define STRIP_VECTORS 2
+#endif
+#define STRIP (STRIP_VECTORS * LANES)
+
+typedef struct {
+    // For each segment of the inner index, TILE_ROWS pointers to `steps` words.
+    const word *const *rows;
+    index segments, steps;
+    // A row of `width` words for each step.
+    const word *right;
+    index width;
+    // TILE_ROWS rows, all of which may be written. They start from zero unless `resumes`.
+    word *sums;
+    index sums_stride;
+    int resumes;
+    // What will be needed next is fetched a little at each step, to keep memory evenly busy.
+    const char *ahead;
+    index ahead_step;
+} Tile;
+
+INLINE void multiply_strip(Tile *tile, index column, const int height, const int vectors) {
+    vector sums[TILE_ROWS][STRIP_VECTORS];
+    word *const place = tile->sums + column;
+    const index stride = tile->sums_stride, steps = tile->steps, width = tile->width;
+    UNROLLED for (int row = 0; row < height; row++)
+        UNROLLED for (int at = 0; at < vectors; at++) sums[row][at] = (vector){0};
+    if (tile->resumes) {
+        UNROLLED for (int row = 0; row < height; row++)
+            UNROLLED for (int at = 0; at < vectors; at++)
+                sums[row][at] = load(place + row * stride + at * LANES);
+    }
+    const word *right = tile->right + column;
+    const char *ahead = tile->ahead;
+    const index ahead_step = tile->ahead_step;
+    ROLLED for (index segment = 0; segment < tile->segments; segment++) {
+        const word *rows[TILE_ROWS];
+        UNROLLED for (int row = 0; row < height; row++)
+            rows[row] = tile->rows[segment * TILE_ROWS + row] + steps;
+        ROLLED for (index step = -steps; step < 0; step++, right += width) {
+            vector factors[STRIP_VECTORS];
+            UNROLLED for (int at = 0; at < vectors; at++) factors[at] = load(right + at * LANES);
+            UNROLLED for (int at = 0; at < PREFETCHES; at++, ahead += ahead_step) prefetch(ahead);
+            UNROLLED for (int row = 0; row < height; row++) {
+                vector left = broadcast(rows[row][step]);
+                UNROLLED for (int at = 0; at < vectors; at++)
+                    sums[row][at] = multiply_add(left, factors[at], sums[row][at]);
+            }
+        }
+    }
+    tile->ahead = ahead;
+    UNROLLED for (int row = 0; row < height; row++)
+        UNROLLED for (int at = 0; at < vectors; at++)
+            store(place + row * stride + at * LANES, sums[row][at]);
+}
+
+// Each loop is a function of its own, so that it has all the registers.
+#define STRIP_FUNCTION(name, height, vectors)                                      \
+    static __attribute__((noinline, unused)) void name(Tile *tile, index column) { \
+        multiply_strip(tile, column, height, vectors);                             \
+    }
+STRIP_FUNCTION(strip_of_1, 1, STRIP_VECTORS)
+STRIP_FUNCTION(strip_of_2, 2, STRIP_VECTORS)
+STRIP_FUNCTION(strip_of_3, 3, STRIP_VECTORS)
+STRIP_FUNCTION(strip_of_4, 4, STRIP_VECTORS)
+STRIP_FUNCTION(strip_of_5, 5, STRIP_VECTORS)
+STRIP_FUNCTION(strip_of_6, 6, STRIP_VECTORS)
+STRIP_FUNCTION(strip_of_two_vectors, TILE_ROWS, 2)
+STRIP_FUNCTION(strip_of_one_vector, TILE_ROWS, 1)
+
+// Computes at least the first `height` rows.
+INLINE void multiply_tile(Tile *tile, index height) {
+    index column = 0;
+    ROLLED for (; column + STRIP <= tile->width; column += STRIP) {
+        if (height > 5) strip_of_6(tile, column);
+        else if (height > 4 || LEAST_HEIGHT > 4) strip_of_5(tile, column);
+        else if (height > 3 || LEAST_HEIGHT > 3) strip_of_4(tile, column);
+        else if (height > 2) strip_of_3(tile, column);
+        else if (height > 1) strip_of_2(tile, column);
+        else strip_of_1(tile, column);
+    }
+    if (HAS_NARROW_PANELS && STRIP > LEAST_PANEL) {
+        if (tile->width & 2 * LANES) strip_of_two_vectors(tile, column);
+        if (tile->width & LANES) strip_of_one_vector(tile, tile->width - LANES);
+    }
+}
+
+// Spreads the fetching of some bytes over the next `count` tiles.
+INLINE void fetch_during(Tile *tile, index count, const void *from, index bytes) {
+    u32 turns = count * tile->segments * tile->steps * PREFETCHES * ((tile->width + STRIP - 1) / STRIP);
+    tile->ahead = from;
+    tile->ahead_step = least(((u32)bytes + turns) / (turns + 1), 64);
+}
+
+// Rows are split evenly among tiles: a short tile would leave the multipliers waiting.
+typedef struct {
+    index tiles, height, taller;
+} Split;
+
+INLINE Split split_rows(index rows) {
+    index tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
+    return (Split){tiles, (u64)rows / tiles, (u64)rows % tiles};
+}
+
+INLINE index first_row(Split split, index tile) { return tile * split.height + least(tile, split.taller); }
+INLINE index tile_height(Split split, index tile) { return split.height + (tile < split.taller); }
+
+// Multiplies `split`'s rows, which are `stride` words apart, in one segment.
+INLINE void multiply_rows(Tile *tile, Split split, const word *left, index stride, word *sums) {
+    const word *rows[TILE_ROWS];
+    tile->rows = rows;
+    // A short tile may write the first rows of the next, so it must not resume.
+    tile->resumes = 0;
+    ROLLED for (index at = 0; at < split.tiles; at++) {
+        index first = first_row(split, at), height = tile_height(split, at);
+        UNROLLED for (int row = 0; row < TILE_ROWS; row++)
+            rows[row] = left + (first + least(row, height - 1)) * stride;
+        tile->sums = sums + first * tile->sums_stride;
+        multiply_tile(tile, height);
+    }
+}

@@ -1,0 +1,72 @@
+// Vectors of 32-bit words, and the multiply-add that products are made of.
+//
+// A word is a float, or under INTEGERS as many integers as one instruction multiplies and adds
+// up. The instructions are spelled out, as gcc and clang share no builtins for them.
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+#define UNROLLED _Pragma("GCC unroll 64")
+#ifdef __clang__
+#define ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define ROLLED _Pragma("GCC unroll 1")
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+#ifdef INTEGERS
+typedef u32 word;
+#else
+typedef float word;
+#endif
+typedef word vector __attribute__((vector_size(4 * LANES), aligned(4)));
+
+INLINE index least(index x, index y) { return x < y ? x : y; }
+INLINE index round_up(index x, index step) { return (u64)(x + step - 1) / step * step; }
+
+INLINE vector load(const word *from) { return *(const vector *)from; }
+INLINE void store(word *to, vector value) { *(vector *)to = value; }
+// Unlike an addition, a subtraction of zero changes no float and so costs nothing.
+INLINE vector broadcast(word value) { return value - (vector){0}; }
+
+// Into the second-level cache.
+INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
+// Takes the next part of a thread's scratch memory, in whole cache lines.
+INLINE void *take(void **scratch, index bytes) {
+    char *part = *scratch;
+    *scratch = part + round_up(bytes, 64);
+    return part;
+}
+
+#ifdef __AVX512F__
+#define DOT_BYTES "vpdpbusd %2, %1, %0"
+#else
+#define DOT_BYTES "%{vex%} vpdpbusd %2, %1, %0"
+#endif
+
+INLINE vector multiply_add(vector left, vector right, vector sum) {
+#if INTEGERS == 4 && LEFT_IS_SIGNED
+    __asm__(DOT_BYTES : "+v"(sum) : "v"(right), "v"(left));
+#elif INTEGERS == 4
+    __asm__(DOT_BYTES : "+v"(sum) : "v"(left), "v"(right));
+#elif INTEGERS == 2 && defined(__AVX2__)
+    vector pairs;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(left), "v"(right));
+#elif INTEGERS == 2
+    __asm__("pmaddwd %2, %1; paddd %1, %0" : "+x"(sum), "+x"(left) : "x"(right));
+#elif !defined(INTEGERS) && defined(__FMA__)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+#elif !defined(INTEGERS) && defined(__aarch64__)
+    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(left), "w"(right));
+#else
+    sum += left * right;
+#endif
+    return sum;
+}
