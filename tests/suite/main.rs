@@ -7,6 +7,7 @@ mod cpu;
 mod doubles;
 mod emulator;
 mod fusion;
+mod gpu_templates;
 mod math;
 mod mutations;
 mod networks;

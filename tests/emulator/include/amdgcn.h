@@ -8,6 +8,9 @@
 #define __AMDGCN__ 1
 #define __AMDGPU__ 1
 
+// The host compiler allows this attribute only on what it takes for a kernel.
+#define amdgpu_flat_work_group_size(least, most)
+
 #define __builtin_amdgcn_workitem_id_x() (emulator::thread_index().x)
 #define __builtin_amdgcn_workitem_id_y() (emulator::thread_index().y)
 #define __builtin_amdgcn_workitem_id_z() (emulator::thread_index().z)

@@ -208,6 +208,7 @@ unsigned short narrow(float value, Format format) {
 }  // namespace emulator
 
 // Casts to __bf16 call this, and older versions of libgcc lack it.
-extern "C" __bf16 __truncsfbf2(float value) {
-    return __builtin_bit_cast(__bf16, emulator::narrow(value, emulator::Format::bfloat16));
+// The result travels as a _Float16 does; returning a __bf16 would call this function again.
+extern "C" _Float16 __truncsfbf2(float value) {
+    return __builtin_bit_cast(_Float16, emulator::narrow(value, emulator::Format::bfloat16));
 }

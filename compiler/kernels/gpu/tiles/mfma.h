@@ -62,7 +62,8 @@ INLINE Left left_from_sums(const Sums *sums, int step) {
 }
 
 template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
-    Operand __attribute__((ext_vector_type(8))) column;
+    typedef Operand Column __attribute__((ext_vector_type(8)));
+    Column column;
 #pragma unroll
     for (int k = 0; k < 8; k++) {
         const Chunk *rows = stack + (step * 2 + k / 4) * Layout::SIZE;

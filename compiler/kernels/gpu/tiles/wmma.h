@@ -79,7 +79,8 @@ INLINE Left left_from_sums(const Sums *sums, int step) {
 
 template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
     const Chunk *rows = stack + step * Layout::SIZE;
-    Operand __attribute__((ext_vector_type(OWN_CHUNKS * 8))) column;
+    typedef Operand Column __attribute__((ext_vector_type(OWN_CHUNKS * 8)));
+    Column column;
 #pragma unroll
     for (int k = 0; k < OWN_CHUNKS * 8; k++) {
         column[k] = element_at<Layout>(rows, first_own_chunk() * 8 + k, tile * TILE + own_right_row());
