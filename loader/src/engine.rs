@@ -6,11 +6,11 @@ use crate::finishing::{Compiler, Finisher};
 use crate::kernels::Kernels;
 use crate::recycler::Recycler;
 use crate::weights::Weights;
-use crate::{Bundle, Device, Error, Options, Result, ShapeLog, cpu};
+use crate::{Bundle, Device, Error, Options, Result, ShapeLog, cpu, parallel};
 use migx_format::{Program, Signature};
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) struct Engine {
     pub bundle: Bundle,
@@ -42,12 +42,21 @@ impl Engine {
             if choice.fit == Fit::Code { program.target.clone() } else { backend.target() };
         let compiler = Compiler::new(bundle, choice.program, target, options);
 
-        let place_weights = || Weights::place(bundle, program, &*backend);
-        // A CPU maps a kernel in microseconds, when it is first needed.
-        let weights = match device {
-            Device::Cpu => place_weights()?,
-            _ => alongside(&|| kernels.load_all(&compiler), place_weights)?,
-        };
+        let (weights, loading) = (OnceLock::new(), AtomicBool::new(false));
+        let place_weights = || weights.get_or_init(|| Weights::place(bundle, program, &*backend));
+        // A CPU maps a kernel in microseconds, when it is first needed. On a GPU, the first thread
+        // loads them all while the second uploads.
+        if device != Device::Cpu {
+            parallel::on_threads(2, &|| {
+                if !loading.swap(true, Relaxed) {
+                    return kernels.load_all(&compiler);
+                }
+                place_weights();
+                Ok(())
+            })?;
+        }
+        place_weights();
+        let weights = weights.into_inner().expect("the weights were just placed")?;
 
         let signature = &bundle.entry().signature;
         // Enough for a caller that holds one run's outputs during the next.
@@ -89,20 +98,4 @@ impl Drop for Engine {
         self.host_tensors.close();
         self.device_tensors.close();
     }
-}
-
-/// Does both jobs, the first on another thread if the system gives one.
-fn alongside<T>(
-    first: &(dyn Fn() -> Result<()> + Sync),
-    second: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, first);
-        let result = second();
-        match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-            Err(_) => first()?,
-        }
-        result
-    })
 }

@@ -34,6 +34,7 @@ mod gpu;
 mod interface;
 mod kernels;
 mod options;
+mod parallel;
 mod recycler;
 mod run;
 mod session;

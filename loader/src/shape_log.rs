@@ -1,6 +1,5 @@
 //! The shapes that a session has met.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 /// Later shapes are passed over, so that recording in a server takes bounded memory.
@@ -12,27 +11,28 @@ const MOST_SHAPES: usize = 4096;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ShapeLog {
     dimensions: Vec<String>,
-    runs: BTreeMap<Vec<i64>, u64>,
+    /// The sizes of each shape, in order, and how often it ran.
+    runs: Vec<(Vec<i64>, u64)>,
 }
 
 impl ShapeLog {
     pub(crate) fn new(dimensions: Vec<String>) -> Self {
-        Self { dimensions, runs: BTreeMap::new() }
+        Self { dimensions, runs: Vec::new() }
     }
 
     pub(crate) fn record(&mut self, sizes: &[i64]) {
-        if let Some(runs) = self.runs.get_mut(sizes) {
-            *runs += 1;
-        } else if self.runs.len() < MOST_SHAPES {
-            self.runs.insert(sizes.to_vec(), 1);
+        match self.runs.binary_search_by(|(known, _)| known[..].cmp(sizes)) {
+            Ok(position) => self.runs[position].1 += 1,
+            Err(_) if self.runs.len() == MOST_SHAPES => {}
+            Err(position) => self.runs.insert(position, (sizes.to_vec(), 1)),
         }
     }
 
     /// Each shape, as [`Session::prepare`](crate::Session::prepare) takes it, and how often it ran.
     pub fn shapes(&self) -> impl Iterator<Item = (Vec<(&str, usize)>, u64)> {
-        self.runs.iter().map(|(sizes, &runs)| {
+        self.runs.iter().map(|(sizes, runs)| {
             let names = self.dimensions.iter().map(String::as_str);
-            (names.zip(sizes.iter().map(|&size| size as usize)).collect(), runs)
+            (names.zip(sizes.iter().map(|&size| size as usize)).collect(), *runs)
         })
     }
 }

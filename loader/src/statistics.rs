@@ -18,6 +18,23 @@ pub struct Counters {
     pub finished_kernels: u64,
 }
 
+impl Counters {
+    /// Each counter with its field's name, for reports and metrics.
+    pub fn by_name(self) -> impl Iterator<Item = (&'static str, u64)> {
+        let Self { runs, launches, generic_launches, compiled, cache_hits, finished_kernels } =
+            self;
+        let counters = [
+            ("runs", runs),
+            ("launches", launches),
+            ("generic_launches", generic_launches),
+            ("compiled", compiled),
+            ("cache_hits", cache_hits),
+            ("finished_kernels", finished_kernels),
+        ];
+        counters.into_iter()
+    }
+}
+
 /// How a kernel got its sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

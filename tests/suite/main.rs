@@ -8,6 +8,7 @@ mod doubles;
 mod emulator;
 mod fusion;
 mod gpu_templates;
+mod finishing;
 mod math;
 mod mutations;
 mod networks;

@@ -6,9 +6,8 @@
 use crate::job::Limits;
 use crate::{Error, exit};
 use migx_libraries::{Kind, Library, Search};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -50,24 +49,29 @@ pub(crate) fn run<T: Send + 'static>(
     limits.check(tool, start)?;
     let delay = exit::Delay::new().ok_or(Error::Cancelled)?;
     let abandoned = Arc::new(Abandoned::default());
-    let (sender, receiver) = mpsc::channel();
+    // A channel would do, but each type of channel adds 20 KB to the library.
+    let mailbox = Arc::new((Mutex::new(None), Condvar::new()));
     let task = {
-        let abandoned = Arc::clone(&abandoned);
+        let (abandoned, mailbox) = (Arc::clone(&abandoned), Arc::clone(&mailbox));
         Box::new(move || {
-            let _ = sender.send(work(&abandoned));
+            let result = work(&abandoned);
+            *mailbox.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
+            mailbox.1.notify_one();
             drop(delay);
         })
     };
     spawn(task)
         .map_err(|error| Error::failed(tool, &format!("no thread could be started: {error}")))?;
     loop {
-        match receiver.recv_timeout(POLLING_INTERVAL) {
-            Ok(_) if abandoned.is_set() => return Err(Error::Cancelled),
-            Ok(result) => return result,
-            Err(RecvTimeoutError::Disconnected) => {
-                return Err(Error::failed(tool, "its thread ended"));
-            }
-            Err(RecvTimeoutError::Timeout) => exit::renew_handler(),
+        let has_ended = Arc::strong_count(&mailbox) == 1;
+        let slot = mailbox.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = mailbox.1.wait_timeout_while(slot, POLLING_INTERVAL, |slot| slot.is_none());
+        let result = waited.unwrap_or_else(PoisonError::into_inner).0.take();
+        match result {
+            Some(_) if abandoned.is_set() => return Err(Error::Cancelled),
+            Some(result) => return result,
+            None if has_ended => return Err(Error::failed(tool, "its thread ended")),
+            None => exit::renew_handler(),
         }
         limits.check(tool, start).inspect_err(|_| abandoned.0.store(true, Relaxed))?;
     }

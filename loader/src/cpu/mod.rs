@@ -6,7 +6,7 @@ mod pool;
 mod rounding;
 
 use crate::backend::{Address, Backend, Command, Fit, Function, Memory, Queue};
-use crate::{Device, Error, Result, Stream};
+use crate::{Device, Error, Result, Stream, parallel};
 use migx_format::{Program, Target};
 use pool::Pool;
 use rounding::DefaultMode;
@@ -23,9 +23,7 @@ pub fn cpu_targets() -> Vec<Target> {
 }
 
 pub(crate) fn open(threads: Option<usize>) -> Result<Arc<dyn Backend>> {
-    // The standard library's count follows the affinity mask and cgroup quotas.
-    let available = || std::thread::available_parallelism().map_or(1, usize::from);
-    match threads.unwrap_or_else(|| available().min(MOST_THREADS)) {
+    match threads.unwrap_or_else(|| parallel::cores().min(MOST_THREADS)) {
         threads @ 1..=MOST_THREADS => Ok(Arc::new(Cpu { pool: Arc::new(Pool::new(threads)) })),
         threads => Err(Error::argument(format!(
             "found a count of {threads} threads, expected 1 to {MOST_THREADS}"

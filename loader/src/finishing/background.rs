@@ -72,7 +72,7 @@ impl Shared {
     fn serve(&self) {
         lower_priority();
         if let Err(error) = self.compiler.check()
-            && !self.compiler.cancelled.load(Relaxed)
+            && self.compiler.is_missing()
         {
             self.give_up(&error);
         }

@@ -2,12 +2,11 @@
 
 use super::Key;
 use super::tools::Tools;
-use crate::{Bundle, Error, ErrorKind, Finish, Options, Result, lock};
+use crate::{Bundle, Error, ErrorKind, Finish, Options, Result, lock, parallel};
 use migx_format::{Kernel, Target};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock};
-use std::thread;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub(crate) struct Compiler {
     bundle: Bundle,
@@ -64,6 +63,11 @@ impl Compiler {
         found.map_err(|reason| Error::new(ErrorKind::Compiler, reason))
     }
 
+    /// Whether the search for the tool came to its end, uncancelled, and found none.
+    pub(super) fn is_missing(&self) -> bool {
+        self.tools.are_missing()
+    }
+
     /// A key without sizes gives the generic form.
     pub(super) fn compile(&self, key: &Key) -> Result<Vec<u8>> {
         let program = &self.bundle.entry().programs[self.program];
@@ -93,27 +97,16 @@ impl Compiler {
             let advice = "The lazy and never modes run without a compiler";
             Error::new(ErrorKind::Compiler, format!("cannot finish kernels: {error}. {advice}"))
         })?;
-        let results: Vec<OnceLock<Result<Vec<u8>>>> =
-            keys.iter().map(|_| OnceLock::new()).collect();
-        let next = AtomicUsize::new(0);
-        let work = || {
-            loop {
-                let index = next.fetch_add(1, Relaxed);
-                let Some(key) = keys.get(index) else { return };
-                if results[index].get_or_init(|| self.compile(key)).is_err() {
-                    next.store(keys.len(), Relaxed);
-                }
+        let mut results = vec![Vec::new(); keys.len()];
+        let jobs = Mutex::new(keys.iter().zip(&mut results));
+        let next = || lock(&jobs).next();
+        parallel::on_threads(parallel::cores().min(keys.len()), &|| {
+            while let Some((key, result)) = next() {
+                *result = self.compile(key).inspect_err(|_| lock(&jobs).by_ref().for_each(drop))?;
             }
-        };
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(keys.len());
-        thread::scope(|scope| {
-            for _ in 1..threads {
-                // Without the thread, the others do its part.
-                let _ = thread::Builder::new().spawn_scoped(scope, work);
-            }
-            work();
-        });
-        results.into_iter().filter_map(OnceLock::into_inner).collect()
+            Ok(())
+        })?;
+        Ok(results)
     }
 
     pub(super) fn warn_of_failure(&self, error: &Error) {

@@ -18,6 +18,10 @@ impl Tools {
         false
     }
 
+    pub fn are_missing(&self) -> bool {
+        true
+    }
+
     pub fn find(&self, _cancelled: &AtomicBool) -> Result<(), String> {
         Err(REASON.into())
     }

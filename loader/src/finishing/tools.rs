@@ -2,7 +2,7 @@
 
 use super::compiler::Origin;
 use crate::Options;
-use migx_finish::{Code, Job, Search, Store, Toolchain};
+use migx_finish::{Code, Error, Job, Search, Store, Toolchain};
 use migx_format::Target;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Once, OnceLock};
@@ -15,7 +15,7 @@ pub(super) struct Tools {
     target: Target,
     search: Search,
     timeout: Duration,
-    toolchain: OnceLock<Result<Toolchain, String>>,
+    toolchain: OnceLock<Result<Toolchain, Error>>,
     store: Option<Store>,
     trimmed: Once,
 }
@@ -34,6 +34,10 @@ impl Tools {
 
     pub fn are_allowed(&self) -> bool {
         !(self.target.is_cpu() && self.search.forbid_processes)
+    }
+
+    pub fn are_missing(&self) -> bool {
+        matches!(self.toolchain.get(), Some(Err(error)) if !matches!(error, Error::Cancelled))
     }
 
     pub fn find(&self, cancelled: &AtomicBool) -> Result<(), String> {
@@ -71,11 +75,11 @@ impl Tools {
     fn toolchain(&self, cancelled: &AtomicBool) -> Result<&Toolchain, String> {
         let find = || {
             if !self.are_allowed() {
-                return Err("CPU kernels need a `cc` process; set `allow_compiler_process`".into());
+                let reason = "CPU kernels need a `cc` process; set `allow_compiler_process`";
+                return Err(Error::Missing(reason.into()));
             }
             Toolchain::find_within(&self.target, &self.search, self.timeout, cancelled)
-                .map_err(|error| error.to_string())
         };
-        self.toolchain.get_or_init(find).as_ref().map_err(String::clone)
+        self.toolchain.get_or_init(find).as_ref().map_err(Error::to_string)
     }
 }

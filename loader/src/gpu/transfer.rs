@@ -3,11 +3,10 @@
 use super::api::Handle;
 use super::device::Gpu;
 use super::resource::{Event, Resource};
-use crate::Result;
 use crate::backend::Address;
+use crate::{Result, parallel};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::thread;
 
 /// Two halves and the status word fit one 2 MiB page. Pinning more costs more than it gains.
 const HALF_BYTES: usize = (1 << 20) - 4096;
@@ -101,19 +100,8 @@ pub fn upload(gpu: &Arc<Gpu>, stream: Handle, pieces: &[(Address, &[u8])]) -> Re
         .flat_map(|&(to, piece)| (to..).step_by(2 * HALF_BYTES).zip(piece.chunks(2 * HALF_BYTES)));
     let chunks: Vec<_> = chunks.collect();
     let next = AtomicUsize::new(0);
-    let work = || upload_chunks(gpu, &chunks, &next);
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = (bytes / BYTES_PER_THREAD).min(cores).min(MOST_THREADS);
-
-    let (sender, results) = std::sync::mpsc::channel();
-    thread::scope(|scope| {
-        for _ in 1..threads {
-            // A thread that cannot start leaves its share to the others.
-            let _ = thread::Builder::new().spawn_scoped(scope, || _ = sender.send(work()));
-        }
-        let _ = sender.send(work());
-    });
-    results.try_iter().collect()
+    let threads = (bytes / BYTES_PER_THREAD).min(parallel::cores()).min(MOST_THREADS);
+    parallel::on_threads(threads, &|| upload_chunks(gpu, &chunks, &next))
 }
 
 /// Leaves the staging to the driver.

@@ -1,0 +1,176 @@
+//! Opening a bundle, and listing its inputs and outputs.
+
+use crate::pointer::{array, borrow, c_string, create, file_path, free, text};
+use crate::status::{Result, Status, guard};
+use crate::tensor::element_number;
+use migx_loader::{Bundle, Dimension, TensorInfo};
+use std::ffi::{CString, c_char, c_void};
+use std::ptr;
+
+/// One axis of an input or an output.
+#[repr(C)]
+pub struct DimensionInfo {
+    /// Null if the size is fixed. Else a dynamic dimension's name or, for an output, a formula of
+    /// those, or "?" if the size depends on data.
+    pub name: *const c_char,
+    /// Both ends are included. They are equal for a fixed size.
+    pub minimum: usize,
+    pub maximum: usize,
+}
+
+/// An input or an output. It is valid until its bundle is freed.
+#[repr(C)]
+pub struct PortInfo {
+    pub name: *const c_char,
+    pub element: u32,
+    pub rank: usize,
+    pub shape: *const DimensionInfo,
+}
+
+/// A compiled model. Opening and inspecting one is safe for any bytes.
+pub struct BundleHandle {
+    pub(crate) bundle: Bundle,
+    digest: CString,
+    inputs: Vec<PortInfo>,
+    outputs: Vec<PortInfo>,
+    _storage: Storage,
+}
+
+/// What the descriptions point to.
+#[derive(Default)]
+struct Storage {
+    names: Vec<CString>,
+    shapes: Vec<Vec<DimensionInfo>>,
+}
+
+impl Storage {
+    fn name(&mut self, name: &str) -> *const c_char {
+        self.names.push_mut(c_string(name)).as_ptr()
+    }
+
+    fn dimension(&mut self, dimension: &Dimension) -> DimensionInfo {
+        let (minimum, maximum) = match *dimension {
+            Dimension::Fixed(size) => {
+                return DimensionInfo { name: ptr::null(), minimum: size, maximum: size };
+            }
+            Dimension::Dynamic { minimum, maximum, .. } => (minimum, maximum),
+            _ => (0, usize::MAX),
+        };
+        DimensionInfo { name: self.name(&dimension.to_string()), minimum, maximum }
+    }
+
+    fn port(&mut self, info: &TensorInfo) -> PortInfo {
+        let shape = info.shape.iter().map(|dimension| self.dimension(dimension)).collect();
+        PortInfo {
+            name: self.name(&info.name),
+            element: element_number(info.element),
+            rank: info.shape.len(),
+            shape: self.shapes.push_mut(shape).as_ptr(),
+        }
+    }
+}
+
+fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
+    let (bundle, mut storage) = (bundle?, Storage::default());
+    let [inputs, outputs] = [bundle.inputs(), bundle.outputs()]
+        .map(|infos| infos.iter().map(|info| storage.port(info)).collect());
+    let digest = c_string(&bundle.digest());
+    Ok(BundleHandle { bundle, digest, inputs, outputs, _storage: storage })
+}
+
+/// Maps a file, and checks all but its weights. The path is UTF-8 on Windows. While the bundle
+/// is in use the file may be deleted or replaced by a rename, but not rewritten in place.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_open(
+    path: *const c_char,
+    bundle: *mut *mut BundleHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(bundle, "bundle", || describe(Bundle::open(file_path(path, "path")?)))
+    })
+}
+
+/// Copies a bundle from memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_from_memory(
+    data: *const c_void,
+    bytes: usize,
+    bundle: *mut *mut BundleHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(bundle, "bundle", || {
+            describe(Bundle::from_bytes(array(data.cast(), bytes, "data")?))
+        })
+    })
+}
+
+/// Uses a bundle that stays unchanged in memory for the rest of the process, such as an embedded
+/// one. It is copied only if it is not aligned to 64 bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_from_static(
+    data: *const c_void,
+    bytes: usize,
+    bundle: *mut *mut BundleHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(bundle, "bundle", || {
+            describe(Bundle::from_static(array(data.cast(), bytes, "data")?))
+        })
+    })
+}
+
+/// Checks the weights too. Unless `digest` is null, it also refuses any bundle but the one for
+/// which `migx-aot build --json` printed that digest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_verify(
+    bundle: *const BundleHandle,
+    digest: *const c_char,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        let bundle = &borrow(bundle, "bundle")?.bundle;
+        Ok(if digest.is_null() {
+            bundle.verify()
+        } else {
+            bundle.expect_digest(text(digest, "digest")?)
+        }?)
+    })
+}
+
+/// The 64 hexadecimal digits that identify the bundle.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_digest(bundle: *const BundleHandle) -> *const c_char {
+    // SAFETY: the library's contract.
+    unsafe { bundle.as_ref() }.map_or(ptr::null(), |bundle| bundle.digest.as_ptr())
+}
+
+/// The input at a position, or null past the last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_input(
+    bundle: *const BundleHandle,
+    position: usize,
+) -> *const PortInfo {
+    // SAFETY: the library's contract.
+    let input = unsafe { bundle.as_ref() }.and_then(|bundle| bundle.inputs.get(position));
+    input.map_or(ptr::null(), ptr::from_ref)
+}
+
+/// The output at a position, or null past the last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_output(
+    bundle: *const BundleHandle,
+    position: usize,
+) -> *const PortInfo {
+    // SAFETY: the library's contract.
+    let output = unsafe { bundle.as_ref() }.and_then(|bundle| bundle.outputs.get(position));
+    output.map_or(ptr::null(), ptr::from_ref)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_free(bundle: *mut BundleHandle) {
+    // SAFETY: the library's contract.
+    unsafe { free(bundle) }
+}

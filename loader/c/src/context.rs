@@ -1,0 +1,179 @@
+//! Contexts.
+
+use crate::pointer::{array, borrow, create, free};
+use crate::status::{Failure, Result, Status, guard};
+use crate::tensor::{element_number, views};
+use crate::{Outputs, RawTensor, SessionHandle};
+use migx_loader::{Bundle, Context, OutputBuffer, Stream};
+use std::ffi::c_void;
+use std::sync::{Mutex, MutexGuard, TryLockError};
+
+/// A stream and the memory for one run at a time. It keeps its session's weights alive.
+pub struct ContextHandle {
+    /// The lock turns a second thread's call into an error.
+    state: Mutex<State>,
+    bundle: Bundle,
+}
+
+struct State {
+    context: Context,
+    /// The output shapes that the caller points to. They are copies, since one may come back as
+    /// the shape of an input while the context is overwriting its own.
+    shapes: Vec<Vec<usize>>,
+}
+
+impl ContextHandle {
+    fn enter(&self) -> Result<MutexGuard<'_, State>> {
+        self.state.try_lock().map_err(|error| {
+            let fault = match error {
+                TryLockError::WouldBlock => "is in use; make one for each thread",
+                TryLockError::Poisoned(_) => "met a bug earlier; make another",
+            };
+            Failure::argument(format!("the context {fault}"))
+        })
+    }
+
+    unsafe fn run_into(
+        &self,
+        (inputs, input_count): (*const RawTensor, usize),
+        (outputs, output_count): (*mut RawTensor, usize),
+        wait: bool,
+    ) -> Result {
+        let State { context, shapes } = &mut *self.enter()?;
+        // SAFETY: the library's contract; the loader checks for null data and for overlap.
+        let result = unsafe {
+            let inputs = views(inputs, input_count)?;
+            let buffer = |output: &RawTensor| {
+                Ok(OutputBuffer::from_raw(output.device.device()?, output.data, output.bytes))
+            };
+            let buffers = array(outputs, output_count, "outputs")?.iter().map(buffer);
+            let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
+            if wait {
+                context.run_into(&inputs, &mut buffers)
+            } else {
+                context.enqueue(&inputs, &mut buffers)
+            }
+        };
+        for (position, info) in self.bundle.outputs().iter().enumerate().take(output_count) {
+            // SAFETY: the array was checked above, and is no longer borrowed.
+            let output = unsafe { &mut *outputs.add(position) };
+            let (known, shape) = (context.output_shape(position), &mut shapes[position]);
+            shape.clear();
+            shape.extend_from_slice(known.unwrap_or_default());
+            output.element = element_number(info.element);
+            output.rank = shape.len();
+            output.shape = known.map_or(std::ptr::null(), |_| shape.as_ptr());
+        }
+        Ok(result?)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_new(
+    session: *const SessionHandle,
+    context: *mut *mut ContextHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(context, "context", || {
+            let session = &borrow(session, "session")?.0;
+            let bundle = session.bundle().clone();
+            let shapes = vec![Vec::new(); bundle.outputs().len()];
+            Ok(ContextHandle {
+                state: Mutex::new(State { context: session.context()?, shapes }),
+                bundle,
+            })
+        })
+    })
+}
+
+/// Runs the model, and leaves the outputs on the session's device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_run_on_device(
+    context: *mut ContextHandle,
+    inputs: *const RawTensor,
+    input_count: usize,
+    outputs: *mut *mut Outputs,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(outputs, "outputs", || {
+            let handle = borrow(context, "context")?;
+            let tensors = handle.enter()?.context.run_on_device(&views(inputs, input_count)?)?;
+            Ok(Outputs::new(tensors, handle.bundle.outputs()))
+        })
+    })
+}
+
+/// Runs the model into the caller's memory: set `data`, `bytes` and `device` of each output.
+///
+/// It sets `element`, `rank` and `shape`; the shape is valid until the end of the context's next
+/// run. They are set also if a buffer is too short, so a call with no bytes asks for the shapes.
+/// After a failure that came before the shapes were known, `shape` is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_run_into(
+    context: *mut ContextHandle,
+    inputs: *const RawTensor,
+    input_count: usize,
+    outputs: *mut RawTensor,
+    output_count: usize,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        borrow(context, "context")?.run_into((inputs, input_count), (outputs, output_count), true)
+    })
+}
+
+/// As migx_context_run_into, but returns once the work is queued. Until the stream has passed it,
+/// only later work on that stream may touch the data. It still waits on a CPU, for host outputs,
+/// and for sizes that depend on data. A fault is reported by the next call that waits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_enqueue(
+    context: *mut ContextHandle,
+    inputs: *const RawTensor,
+    input_count: usize,
+    outputs: *mut RawTensor,
+    output_count: usize,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        borrow(context, "context")?.run_into((inputs, input_count), (outputs, output_count), false)
+    })
+}
+
+/// Waits for the queued runs, and reports a fault in any of them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_synchronize(context: *mut ContextHandle) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe { Ok(borrow(context, "context")?.enter()?.context.synchronize()?) })
+}
+
+/// Puts later runs on a cudaStream_t or hipStream_t of the session's device. Null is the legacy
+/// default stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_set_stream(
+    context: *mut ContextHandle,
+    stream: *mut c_void,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        Ok(borrow(context, "context")?
+            .enter()?
+            .context
+            .set_stream(Some(Stream::from_raw(stream)))?)
+    })
+}
+
+/// Puts later runs back on the context's own stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_reset_stream(context: *mut ContextHandle) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe { Ok(borrow(context, "context")?.enter()?.context.set_stream(None)?) })
+}
+
+/// Waits for the queued runs first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_free(context: *mut ContextHandle) {
+    // SAFETY: the library's contract.
+    unsafe { free(context) }
+}

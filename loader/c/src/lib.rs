@@ -1,0 +1,19 @@
+//! The C interface. Doc comments on public items become the header's, so they speak C.
+//!
+//! Every function has the same safety contract: a pointer is null, or is what the header says.
+#![expect(clippy::missing_safety_doc, reason = "stated once, above")]
+
+mod bundle;
+mod context;
+mod options;
+mod pointer;
+mod session;
+mod status;
+mod tensor;
+
+pub use bundle::*;
+pub use context::*;
+pub use options::*;
+pub use session::*;
+pub use status::*;
+pub use tensor::*;

@@ -1,0 +1,21 @@
+"""Runs the bundles that `migx-aot build` makes.
+
+>>> session = migx.Session("model.migx")
+>>> outputs = session.run(None, {"x": numpy.zeros((1, 3), numpy.float32)})
+"""
+
+from ._errors import ArgumentError, Error, FileError, PerformanceWarning
+from ._native import __version__
+from ._session import Session, TensorInfo
+from ._tensor import Tensor
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "FileError",
+    "PerformanceWarning",
+    "Session",
+    "Tensor",
+    "TensorInfo",
+    "__version__",
+]

@@ -1,0 +1,240 @@
+"""A bundle made ready on one device."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from . import _native
+from ._elements import onnx_type
+from ._errors import ArgumentError, PerformanceWarning
+from ._loan import Description, Loan
+from ._tensor import Tensor, to_numpy
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. `name`, `type` and `shape` are as in ONNX Runtime."""
+
+    name: str
+    type: str
+    """Such as "tensor(float)"."""
+    shape: list[int | str | None]
+    """A size, a dimension's name or a formula, or None if it depends on data."""
+    dtype: str
+    """NumPy's name for the element type."""
+    ranges: list[tuple[int, int | None]]
+    """The least and the greatest size of each axis; None if there is no bound."""
+
+
+def _info(
+    name: str, element: str, axes: list[tuple[str | None, int, int]]
+) -> TensorInfo:
+    shape: list[int | str | None] = [
+        least if label is None and least == most else label
+        for label, least, most in axes
+    ]
+    ranges = [(least, most if most < sys.maxsize else None) for _, least, most in axes]
+    return TensorInfo(name, onnx_type(element), shape, element, ranges)
+
+
+class Session:
+    """A bundle's weights and kernels on one device.
+
+    Runs release the GIL, and those of several threads proceed side by side. Inputs are
+    NumPy arrays, DLPack tensors (PyTorch, CuPy, JAX) or lists. One that is contiguous
+    and on the session's device is read in place.
+
+    A bundle holds machine code, so it needs the trust that an extension module does.
+    """
+
+    def __init__(
+        self,
+        bundle: Path | bytes,
+        *,
+        device: str | None = None,
+        threads: int | None = None,
+        finish: Literal["lazy", "eager", "never"] = "lazy",
+        allow_compiler_process: bool = False,
+        compiler_timeout: float | None = None,
+        cache_dir: Path | None = None,
+        most_kernels: int | None = None,
+        most_shapes: int | None = None,
+        record_shapes: bool = False,
+        graphs: bool | None = None,
+        library_folders: Sequence[Path] = (),
+        verify_weights: bool = False,
+        expect_digest: str | None = None,
+    ) -> None:
+        """Opens a file, or copies a bundle's bytes.
+
+        Args:
+            device: "cpu", "cuda[:N]" or "hip[:N]". The default is the best one.
+            threads: CPU threads, counting the caller's.
+            finish: When kernels are compiled for the shapes that are met.
+            allow_compiler_process: Lets finishing start `cc`, which a CPU needs.
+            compiler_timeout: The seconds after which a compilation counts as hung.
+            cache_dir: Keeps finished kernels for later processes.
+            most_kernels: How many finished kernels are kept.
+            most_shapes: How many shapes are remembered for each concurrent run.
+            record_shapes: Logs shapes for `recorded_shapes`.
+            graphs: Replays runs as GPU graphs; by default on CUDA but not on HIP.
+            library_folders: Searched first for GPU libraries.
+            verify_weights: Checks the weights against their hash.
+            expect_digest: Refuses any other bundle, and checks the weights.
+        """
+        settings = {
+            "device": device,
+            "threads": threads,
+            "finish": finish,
+            "allow_compiler_process": allow_compiler_process,
+            "compiler_timeout": compiler_timeout,
+            "cache_dir": cache_dir,
+            "most_kernels": most_kernels,
+            "most_shapes": most_shapes,
+            "record_shapes": record_shapes,
+            "graphs": graphs,
+            "library_folders": library_folders,
+            "site_packages": [path for path in sys.path if path.endswith("-packages")],
+            "verify_weights": verify_weights,
+            "expect_digest": expect_digest,
+        }
+        self._native = _native.Session(bundle, dict(settings))
+        self._elements = {info.name: info.dtype for info in self.get_inputs()}
+        self._outputs = [info.name for info in self.get_outputs()]
+
+    def get_inputs(self) -> list[TensorInfo]:
+        return [_info(*port) for port in self._native.inputs()]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return [_info(*port) for port in self._native.outputs()]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        stream: int | None = None,
+    ) -> list[NDArray[Any]]:
+        """Runs the model, and returns the named outputs, or all, as NumPy arrays.
+
+        `stream` is a GPU stream's handle, such as `torch.cuda.Stream.cuda_stream`. The
+        run follows the work that is queued on it, and is complete when this returns.
+        """
+        outputs = self._run(output_names, input_feed, False, stream)
+        return [to_numpy(output) for output in outputs]
+
+    def run_on_device(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        stream: int | None = None,
+    ) -> list[Tensor]:
+        """As `run`, but leaves the outputs on the device."""
+        # Consumers of the outputs use the default stream, and their memory is reused.
+        if stream is None and self.device != "cpu":
+            stream = 0
+        outputs = self._run(output_names, input_feed, True, stream)
+        return [Tensor(output) for output in outputs]
+
+    def run_into(
+        self,
+        outputs: Mapping[str, Any],
+        input_feed: Mapping[str, Any],
+        *,
+        stream: int | None = None,
+    ) -> dict[str, tuple[int, ...]]:
+        """As `run`, but writes every output to the caller's array of that name.
+
+        An array may be longer than its output, which then fills its first elements.
+        Returns the shape of each output.
+        """
+        self._positions(list(outputs))
+        if missing := [name for name in self._outputs if name not in outputs]:
+            raise ArgumentError(f"there is no array for the outputs {missing}")
+        loan = Loan(stream)
+        inputs = self._lend(loan, input_feed)
+        arrays = [(name, loan.output(name, outputs[name])) for name in self._outputs]
+        shapes = self._native.run_into(inputs, arrays, self._stream(loan, stream))
+        self._warn(level=3)
+        return dict(zip(self._outputs, map(tuple, shapes), strict=True))
+
+    def prepare(self, shapes: Iterable[Mapping[str, int]]) -> None:
+        """Finishes the kernels now, as in `prepare([{"batch": 1, "sequence": 128}])`."""
+        self._native.prepare([list(shape.items()) for shape in shapes])
+        self._warn(level=3)
+
+    @property
+    def device(self) -> str:
+        return self._native.device()
+
+    @property
+    def target(self) -> str:
+        """The chosen one of the bundle's targets, such as "cuda:sm_90"."""
+        return self._native.target()
+
+    @property
+    def target_reasons(self) -> list[str]:
+        """Why the target was chosen, then why each of the others was not."""
+        return self._native.target_reasons()
+
+    @property
+    def digest(self) -> str:
+        return self._native.digest()
+
+    def counters(self) -> dict[str, int]:
+        """Totals of runs, launches, generic launches, compilations and cache hits."""
+        return self._native.counters()
+
+    def recorded_shapes(self) -> str:
+        """The JSON that `migx-aot build --shapes-from` reads."""
+        return self._native.recorded_shapes()
+
+    def __repr__(self) -> str:
+        return f"Session({self.target} on {self.device})"
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        on_device: bool,
+        stream: int | None,
+    ) -> list[_native.Tensor]:
+        positions = self._positions(output_names) if output_names else None
+        loan = Loan(stream)
+        inputs = self._lend(loan, input_feed)
+        outputs = self._native.run(inputs, on_device, self._stream(loan, stream))
+        self._warn(level=4)
+        return [outputs[position] for position in positions] if positions else outputs
+
+    def _lend(
+        self, loan: Loan, input_feed: Mapping[str, Any]
+    ) -> list[tuple[str, Description]]:
+        return [
+            (name, loan.input(name, value, self._elements.get(name)))
+            for name, value in input_feed.items()
+        ]
+
+    def _stream(self, loan: Loan, asked: int | None) -> int | None:
+        # A CPU session should refuse a GPU tensor for its device, not for its stream.
+        return asked if loan.stream == 0 and self.device == "cpu" else loan.stream
+
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise ArgumentError(f"found {names!r}, expected a list of output names")
+        for name in names:
+            if name not in self._outputs:
+                message = f"there is no output {name!r}; the model has {self._outputs}"
+                raise ArgumentError(message)
+        return [self._outputs.index(name) for name in names]
+
+    def _warn(self, level: int) -> None:
+        for message in self._native.take_warnings():
+            warnings.warn(message, PerformanceWarning, stacklevel=level)
