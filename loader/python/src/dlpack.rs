@@ -212,7 +212,9 @@ pub fn describe_capsule(capsule: &Bound<PyAny>) -> PyResult<(Description, bool, 
             (Some(managed), _) if (*managed).major == 1 => ((*managed).layout, (*managed).flags),
             (_, Some(managed)) => ((*managed).layout, 0),
             _ => {
-                return Err(argument_error("`__dlpack__` gave no capsule of version 0 or 1".into()));
+                return Err(argument_error(
+                    "`__dlpack__` gave no capsule of version 0 or 1".into(),
+                ));
             }
         }
     };
