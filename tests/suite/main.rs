@@ -9,6 +9,7 @@ mod emulator;
 mod fusion;
 mod gpu_templates;
 mod finishing;
+mod fusion;
 mod math;
 mod mutations;
 mod networks;
