@@ -190,11 +190,7 @@ impl Bounds {
                 self.record("batch".into(), batch.to_string())?;
             }
         }
-        let fits = |name| {
-            self.ranges
-                .get(name)
-                .is_some_and(|sizes: &Sizes| (sizes.minimum..=sizes.maximum).contains(&batch))
-        };
+        let fits = |name| self.ranges.get(name).is_some_and(|sizes: &Sizes| sizes.contains(batch));
         Ok(leading.contains(&Dimension::Fixed(batch)) || names_in(&leading).any(fits))
     }
 
@@ -258,7 +254,7 @@ impl Bounds {
     /// `None` if the shape lacks a dimension, or lies outside a range.
     fn recorded_sizes(&self, shape: &NamedShape, symbols: &[Symbol]) -> Option<Vec<i64>> {
         let is_inside = |(name, size): (&String, &u64)| {
-            self.ranges.get(name).is_none_or(|sizes| (sizes.minimum..=sizes.maximum).contains(size))
+            self.ranges.get(name).is_none_or(|sizes| sizes.contains(*size))
         };
         let sizes = symbols.iter().map(|symbol| i64::try_from(*shape.get(&symbol.name)?).ok());
         sizes.collect::<Option<_>>().filter(|_| shape.iter().all(is_inside))

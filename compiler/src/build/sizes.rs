@@ -40,6 +40,10 @@ impl Sizes {
         Self::new(size, size, Vec::new())
     }
 
+    pub(crate) fn contains(&self, size: u64) -> bool {
+        (self.minimum..=self.maximum).contains(&size)
+    }
+
     pub(crate) fn fixed(&self) -> Option<u64> {
         (self.minimum == self.maximum).then_some(self.minimum)
     }
@@ -162,9 +166,7 @@ impl ShapeOption {
         if item.listed.is_empty() || !self.lists_may_continue {
             return 0;
         }
-        let fits = |next: &&Sizes| {
-            next.fixed().is_some_and(|size| (item.minimum..=item.maximum).contains(&size))
-        };
+        let fits = |next: &&Sizes| next.fixed().is_some_and(|size| item.contains(size));
         self.items[position + 1..].iter().take_while(fits).count()
     }
 }

@@ -127,7 +127,7 @@ impl Cache {
         Ok(None)
     }
 
-    /// Stores a payload in the caches nearer than the one that it came from: in all, if it is new.
+    /// Stores a payload in the caches that lack it. `origin` is the one that it came from.
     pub(crate) fn put(&self, level: Level, key: Key, payload: &[u8], origin: Option<Origin>) {
         if let Some(local) = &self.local
             && origin != Some(Origin::Local)
@@ -136,11 +136,16 @@ impl Cache {
             let root = local.root().display();
             self.warn("local", format!("cannot write to the cache in {root}: {error}"));
         }
-        if let Some(remote) = &self.remote
-            && origin.is_none()
-            && let Err(trouble) = remote.put(level, key, payload)
-        {
-            self.warn_of_remote(remote, "write to", trouble);
+        let Some(remote) = &self.remote else { return };
+        let is_wanted = match origin {
+            None => Ok(true),
+            Some(Origin::Local) => remote.wants(level, key),
+            Some(Origin::Remote) => Ok(false),
+        };
+        match is_wanted.map(|is_wanted| is_wanted.then(|| remote.put(level, key, payload))) {
+            Err(trouble) => self.warn_of_remote(remote, "read from", trouble),
+            Ok(Some(Err(trouble))) => self.warn_of_remote(remote, "write to", trouble),
+            Ok(_) => {}
         }
     }
 

@@ -71,20 +71,32 @@ impl RemoteCache {
     pub(super) fn get(&self, level: Level, key: Key, payload: &mut dyn Sink) -> Attempt<bool> {
         self.with_retries(&self.readable, || {
             payload.restart().map_err(Trouble::Sink)?;
-            let url = self.address.url(Method::Get, &object_name(level, key));
-            let request = self.authorized(self.agent.get(url.as_str()));
-            let response = request.call().map_err(unreachable)?;
-            if response.status() == StatusCode::NOT_FOUND {
-                return Ok(false);
-            }
-            check_status(response.status())?;
-            match entry::open(key, &mut response.into_body().into_reader(), payload) {
+            let Some(body) = self.request(level, key)? else { return Ok(false) };
+            match entry::open(key, &mut body.into_reader(), payload) {
                 Ok(()) => Ok(true),
                 Err(Fault::Damaged(reason)) => Err(Trouble::Damaged(reason)),
                 Err(Fault::Reading(error)) => Err(unreachable(error.into())),
                 Err(Fault::Writing(error)) => Err(Trouble::Sink(error)),
             }
         })
+    }
+
+    /// Whether the entry is missing, and could be added. It asks with a GET whose body is left
+    /// unread, since a store need not know HEAD.
+    pub(super) fn wants(&self, level: Level, key: Key) -> Attempt<bool> {
+        if !self.writable.load(Relaxed) {
+            return Ok(false);
+        }
+        self.with_retries(&self.readable, || Ok(self.request(level, key)?.is_none()))
+    }
+
+    fn request(&self, level: Level, key: Key) -> Attempt<Option<ureq::Body>> {
+        let url = self.address.url(Method::Get, &object_name(level, key));
+        let response = self.authorized(self.agent.get(url.as_str())).call().map_err(unreachable)?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        check_status(response.status()).map(|()| Some(response.into_body()))
     }
 
     pub(super) fn put(&self, level: Level, key: Key, payload: &[u8]) -> Attempt<()> {

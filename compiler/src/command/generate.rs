@@ -21,12 +21,18 @@ pub(super) fn generate(
     fills: &[Option<Fill>],
     sizes: &SizeOptions,
 ) -> Result<Vec<Tensor>> {
-    let mut symbols = requested_sizes(signature, sizes)?;
+    let requested = requested_sizes(signature, sizes)?;
+    let pick = |sizes: &Sizes| sizes.fixed().or(sizes.listed.first().copied());
+    let mut symbols: Vec<_> = requested.iter().map(|sizes| pick(sizes.as_ref()?)).collect();
     for (input, tensor) in signature.inputs.iter().zip(&given) {
         for (dimension, &size) in input.shape.iter().zip(tensor.iter().flat_map(Tensor::shape)) {
-            if let Dimension::Symbol(symbol) = dimension {
-                symbols[*symbol as usize] = Some(size as u64);
+            let Dimension::Symbol(symbol) = *dimension else { continue };
+            let (symbol, size) = (symbol as usize, size as u64);
+            if let Some(sizes) = requested[symbol].as_ref().filter(|sizes| !sizes.contains(size)) {
+                let (input, name) = (&input.name, &signature.symbols[symbol].name);
+                fail!("the input {input:?} has {name:?} = {size}, and the flags say {sizes}");
             }
+            symbols[symbol] = Some(size);
         }
     }
     let size = |dimension: &Dimension| match *dimension {
@@ -46,16 +52,15 @@ pub(super) fn generate(
     signature.inputs.iter().zip(given).enumerate().map(complete).collect()
 }
 
-fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<u64>>> {
-    let pick = |sizes: &Sizes| sizes.fixed().or(sizes.listed.first().copied());
-    let mut symbols = vec![options.default.as_ref().and_then(pick); signature.symbols.len()];
+fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<Sizes>>> {
+    let mut symbols = vec![options.default.clone(); signature.symbols.len()];
     let names = || signature.symbols.iter().map(|symbol| symbol.name.as_str());
     for option in &options.dimensions {
         let Some(symbol) = names().position(|name| name == option.name) else {
             let others = alternatives(&option.name, "dynamic dimensions", names());
             fail!("the bundle has no dynamic dimension {:?}. {others}", option.name);
         };
-        symbols[symbol] = pick(&option.sizes);
+        symbols[symbol] = Some(option.sizes.clone());
     }
     for option in &options.shapes {
         let name = &option.input;
@@ -67,7 +72,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
             option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
         for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
             match *dimension {
-                Dimension::Symbol(symbol) => symbols[symbol as usize] = pick(sizes),
+                Dimension::Symbol(symbol) => symbols[symbol as usize] = Some(sizes.clone()),
                 Dimension::Fixed(size) if sizes.fixed() == Some(size) => {}
                 Dimension::Fixed(size) => {
                     fail!("axis {axis} of {name:?} is fixed at {size}, not {sizes}")
@@ -82,7 +87,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
         }
         for first in leading() {
             if let Dimension::Symbol(symbol) = first {
-                symbols[*symbol as usize] = Some(batch);
+                symbols[*symbol as usize] = Sizes::exactly(batch).ok();
             }
         }
     }

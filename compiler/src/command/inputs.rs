@@ -38,6 +38,7 @@ pub(super) struct Interface<'a> {
 /// One run's inputs, in the order of the signature.
 pub(super) struct InputSet {
     pub(super) folder: Option<PathBuf>,
+    is_generated: bool,
     pub(super) tensors: Vec<Tensor>,
 }
 
@@ -49,6 +50,9 @@ impl InputSet {
     ) -> Result<T> {
         match &self.folder {
             Some(folder) => outcome.explain(|| folder.display()),
+            None if self.is_generated => {
+                outcome.explain(|| "with generated inputs, whose sizes --dim sets")
+            }
             None => outcome.plainly(),
         }
     }
@@ -113,7 +117,7 @@ impl InputFlags {
             }
         }
         let tensors = generate(interface.signature, given.tensors, &fills, sizes)?;
-        Ok(InputSet { folder: folder.cloned(), tensors })
+        Ok(InputSet { folder: folder.cloned(), is_generated: !self.names_files(), tensors })
     }
 }
 

@@ -105,7 +105,13 @@ impl SessionFlags {
             )));
         }
         let inspected = Inspected::new(&self.file, bytes)?;
-        let sizes = self.model.sizes.options()?;
+        let mut sizes = self.model.sizes.options()?;
+        // The flag that fixed a dimension in the build may be repeated.
+        let recorded = &inspected.provenance.options;
+        sizes.dimensions.retain(|option| {
+            let pair = (format!("dim {}", option.name), option.sizes.to_string());
+            option.sizes.fixed().is_none() || !recorded.contains(&pair)
+        });
         Ok(BundleFile {
             inspected,
             built_with: None,

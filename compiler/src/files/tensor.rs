@@ -10,9 +10,7 @@ use std::path::Path;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum TensorFormat {
-    /// ONNX's TensorProto
     Pb,
-    /// NumPy's
     Npy,
 }
 

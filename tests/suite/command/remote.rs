@@ -110,6 +110,9 @@ fn shares_builds(desk: &Desk, folder: &str, url: &str, variables: &[(&str, &str)
     large_model(2.0).save(&desk.0.join("model.onnx"));
     assert_eq!(build("reader", "--remote-read-only"), quietly("\"miss\" false 0"));
     assert_eq!(desk.files(folder), objects);
+    assert_eq!(build("reader", ""), quietly("\"hit\" false 0"));
+    assert_eq!(build("fifth", ""), quietly("\"hit\" true 0"));
+    large_model(3.0).save(&desk.0.join("model.onnx"));
 }
 
 #[test]

@@ -117,6 +117,10 @@ fn perf_reports_times_a_profile_and_a_trace() {
     }
     desk.run("perf model.migx --dim bach=6").fails_with(&["Did you mean \"batch\"?"]);
     desk.run("perf model.migx --shape x=6,4").fails_with(&["fixed at 3"]);
+    desk.data("data", 2);
+    desk.run("perf model.migx --data data --dim batch=6").fails_with(&["= 2, and the flags say 6"]);
+    desk.build("--dim batch=6");
+    desk.run("perf model.migx --dim batch=6 -n 1").succeeds();
 }
 
 #[test]
