@@ -7,6 +7,7 @@ mod cpu;
 mod doubles;
 mod emulator;
 mod fusion;
+mod gpu_devices;
 mod gpu_templates;
 mod finishing;
 mod fusion;

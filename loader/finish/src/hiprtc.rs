@@ -1,12 +1,11 @@
 //! AMD code from hiprtc.
 
+use crate::compiler::Compiler;
 use crate::job::Limits;
 use crate::rtc::{Product, Rtc};
-use crate::toolchain::Compiler;
 use crate::{Code, Error, Job, worker};
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::{CStr, c_char, c_int};
-use std::path::Path;
 
 /// Version 5 loads on every runtime from ROCm 5.5 on. A random unit id would change the bytes.
 pub(crate) const CODE_OBJECT_FLAGS: &[&str] = &["-mcode-object-version=5", "-fuse-cuid=none"];
@@ -20,15 +19,6 @@ const OPTION_VARIABLES: &[&str] =
 
 /// Puts the version of the clang inside hiprtc into a code object. Its interface does not tell.
 const PROBE: &str = include_str!("probe.hip");
-
-pub(crate) struct Hiprtc {
-    library: Library,
-    rtc: Rtc,
-    code: Product,
-    architecture: String,
-    without_header: bool,
-    identity: String,
-}
 
 /// hiprtc crashes the process on a chip that it does not know, so its back end is asked first.
 fn check_chip(library: &Library, chip: &str) -> Result<(), String> {
@@ -55,68 +45,40 @@ fn check_chip(library: &Library, chip: &str) -> Result<(), String> {
     if known { Ok(()) } else { Err(format!("this version does not know {chip}")) }
 }
 
-impl Hiprtc {
-    pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Self, Error> {
-        let (architecture, chip) = (format!("--offload-arch={chip}"), chip.to_owned());
-        let accept = move |library: &Library| {
-            let rtc = Rtc::load(library, "hiprtc", "hiprtc")?;
-            check_chip(library, &chip)?;
-            Ok((rtc, Product::load(library, "hiprtc", "Code")?))
-        };
-        let (library, (rtc, code)) = worker::open(Kind::Hiprtc, search, limits, accept)?;
-        let mut hiprtc = Self {
-            library,
-            rtc,
-            code,
-            architecture,
-            without_header: true,
-            identity: String::new(),
-        };
-        hiprtc.identity = match hiprtc.probe(limits) {
-            Err(Error::Failed { .. }) => {
-                hiprtc.without_header = false;
-                hiprtc.probe(limits)?
-            }
-            result => result?,
-        };
-        Ok(hiprtc)
-    }
+pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Compiler, Error> {
+    let (architecture, chip) = (format!("--offload-arch={chip}"), chip.to_owned());
+    let accept = move |library: &Library| {
+        let rtc = Rtc::load(library, "hiprtc", "hiprtc")?;
+        check_chip(library, &chip)?;
+        Ok((rtc, Product::load(library, "hiprtc", "Code")?))
+    };
+    let (library, (rtc, code)) = worker::open(Kind::Hiprtc, search, limits, accept)?;
+    let compile = move |source: &str, arguments: &[&str], limits: Limits| {
+        rtc.compile(source, arguments, vec![code], limits).map(|outputs| outputs.concat())
+    };
 
-    fn probe(&self, limits: Limits) -> Result<String, Error> {
-        let code = self.rtc.compile(PROBE, &self.flags(), vec![self.code], limits)?.concat();
-        let text = String::from_utf8_lossy(&code);
-        let version =
-            text.split_once("migx-version ").and_then(|(_, rest)| rest.split('\0').next());
-        let mut identity = format!("hiprtc {}", version.unwrap_or("of unknown version").trim());
-        for variable in OPTION_VARIABLES {
-            if let Some(options) = std::env::var_os(variable).filter(|it| !it.is_empty()) {
-                identity += &format!(" {}", options.to_string_lossy());
-            }
+    let mut flags = [&[&*architecture], CODE_OBJECT_FLAGS, NO_HEADER_FLAGS].concat();
+    let probe = match compile(PROBE, &flags, limits) {
+        Err(Error::Failed { .. }) => {
+            flags.truncate(flags.len() - NO_HEADER_FLAGS.len());
+            compile(PROBE, &flags, limits)?
         }
-        Ok(identity)
-    }
+        result => result?,
+    };
+    let compile = move |job: &Job, arguments: &[&str]| {
+        compile(job.source, arguments, job.limits).map(Code::native)
+    };
+    Ok(Compiler::library(library, identity(&probe), &flags, Box::new(compile)))
 }
 
-impl Compiler for Hiprtc {
-    fn identity(&self) -> &str {
-        &self.identity
+fn identity(probe: &[u8]) -> String {
+    let text = String::from_utf8_lossy(probe);
+    let version = text.split_once("migx-version ").and_then(|(_, rest)| rest.split('\0').next());
+    let mut identity = format!("hiprtc {}", version.unwrap_or("of unknown version").trim());
+    for variable in OPTION_VARIABLES {
+        if let Some(options) = std::env::var_os(variable).filter(|it| !it.is_empty()) {
+            identity += &format!(" {}", options.to_string_lossy());
+        }
     }
-
-    fn path(&self) -> &Path {
-        self.library.path()
-    }
-
-    fn library(&self) -> Option<&Library> {
-        Some(&self.library)
-    }
-
-    fn flags(&self) -> Vec<&str> {
-        let header = if self.without_header { NO_HEADER_FLAGS } else { &[] };
-        [&[self.architecture.as_str()], CODE_OBJECT_FLAGS, header].concat()
-    }
-
-    fn compile(&self, job: &Job, arguments: &[&str]) -> Result<Code, Error> {
-        let outputs = self.rtc.compile(job.source, arguments, vec![self.code], job.limits)?;
-        Ok(Code::native(outputs.concat()))
-    }
+    identity
 }

@@ -14,6 +14,7 @@
 //! ```
 
 mod cc;
+mod compiler;
 mod error;
 mod exit;
 mod flatten;

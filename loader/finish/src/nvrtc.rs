@@ -1,23 +1,14 @@
 //! NVIDIA code from NVRTC.
 
+use crate::compiler::Compiler;
 use crate::job::Limits;
 use crate::rtc::{Product, Rtc};
-use crate::toolchain::Compiler;
 use crate::{Code, Error, Job, worker};
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::c_int;
-use std::path::Path;
 
 /// The one target whose kernels also come as PTX, which the drivers of later chips compile.
 const PORTABLE_CAPABILITY: u32 = 80;
-
-pub(crate) struct Nvrtc {
-    library: Library,
-    functions: Functions,
-    capability: u32,
-    architecture: String,
-    identity: String,
-}
 
 struct Functions {
     rtc: Rtc,
@@ -73,55 +64,28 @@ impl Functions {
     }
 }
 
-impl Nvrtc {
-    pub(crate) fn find(capability: u32, search: &Search, limits: Limits) -> Result<Self, Error> {
-        let load = move |library: &Library| Functions::load(library, capability);
-        let (library, functions) = worker::open(Kind::Nvrtc, search, limits, load)?;
-        // wgmma exists only in the variant that runs on no later chip.
-        let variant = if capability == 90 { "a" } else { "" };
-        let architecture = format!("--gpu-architecture=sm_{capability}{variant}");
-        Ok(Self {
-            identity: functions.identity(limits)?,
-            library,
-            functions,
-            capability,
-            architecture,
-        })
-    }
-}
+pub(crate) fn find(capability: u32, search: &Search, limits: Limits) -> Result<Compiler, Error> {
+    let load = move |library: &Library| Functions::load(library, capability);
+    let (library, functions) = worker::open(Kind::Nvrtc, search, limits, load)?;
+    // wgmma exists only in the variant that runs on no later chip.
+    let variant = if capability == 90 { "a" } else { "" };
+    let architecture = format!("--gpu-architecture=sm_{capability}{variant}");
+    let flags: Vec<_> = [&*architecture].into_iter().chain(functions.cache_flag()).collect();
 
-impl Compiler for Nvrtc {
-    fn identity(&self) -> &str {
-        &self.identity
-    }
-
-    fn path(&self) -> &Path {
-        self.library.path()
-    }
-
-    fn library(&self) -> Option<&Library> {
-        Some(&self.library)
-    }
-
-    /// A cubin loads on every driver of its toolkit's major version.
-    fn least_driver(&self) -> u32 {
-        self.functions.version.0 as u32 * 1000
-    }
-
-    fn flags(&self) -> Vec<&str> {
-        [self.architecture.as_str()].into_iter().chain(self.functions.cache_flag()).collect()
-    }
-
-    fn compile(&self, job: &Job, arguments: &[&str]) -> Result<Code, Error> {
-        let Functions { rtc, cubin, ptx, .. } = self.functions;
-        let portable = self.capability == PORTABLE_CAPABILITY;
-        let products = if portable { vec![cubin, ptx] } else { vec![cubin] };
-        let mut outputs = rtc.compile(job.source, arguments, products, job.limits)?.into_iter();
+    let Functions { rtc, cubin, ptx, version: (major, _) } = functions;
+    let products = if capability == PORTABLE_CAPABILITY { vec![cubin, ptx] } else { vec![cubin] };
+    let compile = move |job: &Job, arguments: &[&str]| {
+        let mut outputs =
+            rtc.compile(job.source, arguments, products.clone(), job.limits)?.into_iter();
         let object = outputs.next().unwrap_or_default();
         let portable = outputs.next().map(|mut ptx| {
             ptx.pop_if(|last| *last == 0);
             ptx
         });
         Ok(Code { object, portable })
-    }
+    };
+    let compiler =
+        Compiler::library(library, functions.identity(limits)?, &flags, Box::new(compile));
+    // A cubin loads on every driver of its toolkit's major version.
+    Ok(Compiler { least_driver: major as u32 * 1000, ..compiler })
 }

@@ -1,5 +1,6 @@
 //! The options that a program records.
 
+use crate::compiler::owned;
 use migx_format::Target;
 
 /// Contraction is off everywhere, so that every compiler and every form of a kernel rounds alike.
@@ -20,10 +21,9 @@ const HIP: &[&str] = &["-std=c++17", "-O3", "-ffp-contract=off", "-fno-strict-al
 /// They suit every compiler of the target and name no chip, since the machine that finishes a
 /// kernel may have other tools and a later chip. A [`crate::Toolchain`] adds the rest.
 pub fn default_options(target: &Target) -> Vec<String> {
-    let options = match target {
+    owned(match target {
         Target::Cpu(_) => C,
         Target::Cuda(_) => CUDA,
         Target::Hip(_) => HIP,
-    };
-    options.iter().map(|&option| option.to_owned()).collect()
+    })
 }

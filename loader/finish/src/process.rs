@@ -137,6 +137,10 @@ impl Program {
     }
 }
 
+pub(crate) fn line_with<'a>(log: &'a str, phrase: &str) -> Option<&'a str> {
+    log.lines().find(|line| line.contains(phrase)).map(str::trim)
+}
+
 fn is_program(path: &Path) -> bool {
     let Ok(metadata) = path.metadata() else { return false };
     #[cfg(unix)]

@@ -1,11 +1,8 @@
 //! The compiler that serves a target on this machine.
 
-use crate::cc::Cc;
-use crate::hip_clang::{self, HipClang};
-use crate::hiprtc::Hiprtc;
+use crate::compiler::Compiler;
 use crate::job::Limits;
-use crate::nvrtc::Nvrtc;
-use crate::{Code, Error, Job, Key};
+use crate::{Code, Error, Job, Key, cc, hip_clang, hiprtc, nvrtc};
 use migx_format::Target;
 use migx_libraries::{Kind, Library, Search};
 use std::fmt;
@@ -17,31 +14,11 @@ use std::time::Duration;
 /// A compiler that takes longer to say its version has hung.
 const LONGEST_PROBE: Duration = Duration::from_secs(30);
 
-pub(crate) trait Compiler: Send + Sync {
-    fn identity(&self) -> &str;
-
-    fn path(&self) -> &Path;
-
-    fn library(&self) -> Option<&Library> {
-        None
-    }
-
-    fn least_driver(&self) -> u32 {
-        0
-    }
-
-    /// The options that name the chip, and those that only this compiler knows.
-    fn flags(&self) -> Vec<&str>;
-
-    /// `arguments` are the flags followed by the job's options.
-    fn compile(&self, job: &Job, arguments: &[&str]) -> Result<Code, Error>;
-}
-
 /// A compiler for one target. It is cheap to clone, and compiles on many threads at once.
 #[derive(Clone)]
 pub struct Toolchain {
     target: Target,
-    compiler: Arc<dyn Compiler>,
+    compiler: Arc<Compiler>,
 }
 
 /// Libraries are never unloaded, so each is looked for and probed once in a process.
@@ -67,7 +44,7 @@ impl Toolchain {
         if let Some((_, toolchain)) = libraries().iter().find(same) {
             return Ok(toolchain.clone());
         }
-        let compiler: Arc<dyn Compiler> = match target {
+        let compiler = match target {
             Target::Cpu(_) if search.forbid_processes => {
                 return Err(Error::Missing(
                     "CPU kernels are compiled by a `cc` process, which the application has not \
@@ -75,11 +52,11 @@ impl Toolchain {
                         .to_owned(),
                 ));
             }
-            Target::Cpu(level) => Arc::new(Cc::find(*level, limits)?),
-            Target::Cuda(capability) => Arc::new(Nvrtc::find(*capability, search, limits)?),
+            Target::Cpu(level) => cc::find(*level, limits)?,
+            Target::Cuda(capability) => nvrtc::find(*capability, search, limits)?,
             Target::Hip(chip) => find_for_hip(chip, search, limits)?,
         };
-        let toolchain = Self { target: target.clone(), compiler };
+        let toolchain = Self { target: target.clone(), compiler: Arc::new(compiler) };
         if toolchain.library().is_some() {
             libraries().push((search.clone(), toolchain.clone()));
         }
@@ -93,22 +70,22 @@ impl Toolchain {
     /// The tool's name and exact version, such as `NVRTC 13.0.88`. It holds no path, so it is
     /// the same on every machine that has the tool.
     pub fn identity(&self) -> &str {
-        self.compiler.identity()
+        &self.compiler.identity
     }
 
     /// The program or library.
     pub fn path(&self) -> &Path {
-        self.compiler.path()
+        &self.compiler.path
     }
 
     /// How the compiler was found, if it is a library.
     pub fn library(&self) -> Option<&Library> {
-        self.compiler.library()
+        self.compiler.library.as_ref()
     }
 
     /// The least driver version that loads its code, as the driver reports it; 0 for any.
     pub fn least_driver(&self) -> u32 {
-        self.compiler.least_driver()
+        self.compiler.least_driver
     }
 
     /// A hash of all that decides the result of a job.
@@ -121,13 +98,11 @@ impl Toolchain {
 
     /// The same job and tool give the same bytes.
     pub fn compile(&self, job: &Job) -> Result<Code, Error> {
-        self.compiler.compile(job, &self.arguments(job.options))
+        (self.compiler.compile)(job, &self.arguments(job.options))
     }
 
     fn arguments<'a>(&'a self, options: &'a [String]) -> Vec<&'a str> {
-        let mut arguments = self.compiler.flags();
-        arguments.extend(options.iter().map(String::as_str));
-        arguments
+        self.compiler.flags.iter().chain(options).map(String::as_str).collect()
     }
 }
 
@@ -138,7 +113,7 @@ impl fmt::Debug for Toolchain {
 }
 
 /// The tool that a variable names, else hiprtc, else clang.
-fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Arc<dyn Compiler>, Error> {
+fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Compiler, Error> {
     let number = chip.strip_prefix("gfx").unwrap_or_default();
     if !(3..=4).contains(&number.len()) || !number.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         return Err(Error::Missing(format!(
@@ -146,12 +121,12 @@ fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Arc<dyn C
         )));
     }
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
-    let clang = || Ok(Arc::new(HipClang::find(chip, search, limits)?) as Arc<dyn Compiler>);
+    let clang = || hip_clang::find(chip, search, limits);
     if is_set(hip_clang::VARIABLE) && !search.forbid_processes {
         return clang();
     }
-    match Hiprtc::find(chip, search, limits) {
-        Ok(hiprtc) => Ok(Arc::new(hiprtc)),
+    match hiprtc::find(chip, search, limits) {
+        Ok(hiprtc) => Ok(hiprtc),
         Err(error @ Error::Cancelled) => Err(error),
         Err(error) if search.forbid_processes || is_set(Kind::Hiprtc.variable()) => Err(error),
         Err(first) => {
