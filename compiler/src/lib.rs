@@ -16,6 +16,7 @@ pub mod passes;
 mod progress;
 pub mod schedule;
 pub mod settings;
+mod tuning;
 
 pub use build::script::{Build, build};
 #[doc(hidden)]

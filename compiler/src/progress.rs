@@ -18,6 +18,11 @@ impl Progress {
         Self { bar, warn: print_warning }
     }
 
+    /// Only passes warnings on.
+    pub(crate) fn hidden() -> Self {
+        Self { bar: ProgressBar::hidden(), warn: print_warning }
+    }
+
     pub(crate) fn for_build_script() -> Self {
         let warn = |message: &str| println!("cargo::warning={}", message.replace('\n', " "));
         Self { bar: ProgressBar::hidden(), warn }

@@ -7,6 +7,7 @@ pub struct Settings {
     pub precision: Precision,
     /// Whether float32 inputs and outputs take the narrow type too.
     pub convert_io: bool,
+    pub(crate) tuning: crate::tuning::Tuning,
 }
 
 /// How float32 products are computed. Sums are always float32.

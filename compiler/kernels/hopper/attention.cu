@@ -33,27 +33,31 @@ struct SharedMemory {
     METHOD unsigned query_barrier() const { return ring().barriers + Ring::BYTES; }
 };
 
-INLINE void copy_queries(PARAMETERS, SharedMemory shared, int batch, int first) {
+struct Maps {
+    const TensorMap *query, *key, *value;
+};
+
+INLINE void copy_queries(PARAMETERS, Maps maps, SharedMemory shared, int batch, int first) {
     int start = query_start(ARGUMENTS, batch);
     ptx_arrive_expecting(shared.query_barrier(), KEY_SLICES * QUERY_SLICE_BYTES);
 #pragma unroll
     for (int slice = 0; slice < KEY_SLICES; slice++) {
-        ptx_copy_tile<1>(shared.queries + slice * QUERY_SLICE_BYTES, &QUERY, shared.query_barrier(),
+        ptx_copy_tile<1>(shared.queries + slice * QUERY_SLICE_BYTES, maps.query, shared.query_barrier(),
                          {slice * SLICE, first, start});
     }
 }
 
-INLINE void copy_keys(PARAMETERS, SharedMemory shared, Ring ring, int batch, int first) {
+INLINE void copy_keys(PARAMETERS, Maps maps, SharedMemory shared, Ring ring, int batch, int first) {
     int keys = key_start(ARGUMENTS, batch), values = value_start(ARGUMENTS, batch);
     ptx_arrive_expecting(ring.full(), STAGE_BYTES);
 #pragma unroll
     for (int slice = 0; slice < KEY_SLICES; slice++) {
-        ptx_copy_tile<1>(shared.keys(ring.stage) + slice * KEY_SLICE_BYTES, &KEY, ring.full(),
+        ptx_copy_tile<1>(shared.keys(ring.stage) + slice * KEY_SLICE_BYTES, maps.key, ring.full(),
                          {slice * SLICE, first, keys});
     }
 #pragma unroll
     for (int slice = 0; slice < VALUE_SLICES; slice++) {
-        ptx_copy_tile<1>(shared.values(ring.stage) + slice * KEY_SLICE_BYTES, &VALUE, ring.full(),
+        ptx_copy_tile<1>(shared.values(ring.stage) + slice * KEY_SLICE_BYTES, maps.value, ring.full(),
                          {slice * SLICE, first, values});
     }
 }
@@ -167,7 +171,7 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
                       int lane) {
     float scale = ptx_reciprocal(total);
     bool is_zeroed = ZEROES_MASKED_ROWS && !(total > 0);
-    int inside = least<int>(query, QUERIES - 1);
+    index stored_row = output_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
 #pragma unroll
     for (int strip = 0; strip * STRIP < VALUE_DEPTH; strip++) {
         float values[RUN];
@@ -176,23 +180,23 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
             int position = strip % 2 * 16 + i / 2 * 4 + row * 2 + i % 2;
             int column = least(strip / 2 * SLICE + column_of(position) + lane % 4 * 2, VALUE_DEPTH - 1);
             float value = is_zeroed ? 0 : results[strip / 2][position] * scale;
-            values[i] = finish(ARGUMENTS, batch, inside, column, value);
+            values[i] = finish(ARGUMENTS, stored_row, column, value);
         }
         Run run = transpose_quad(Run::of(values), lane);
         int column = strip * STRIP + lane % 4 * RUN;
         if (query < QUERIES && column < VALUE_DEPTH) {
-            run.store(OUTPUT + output_offset(ARGUMENTS, batch, query) + column);
+            run.store(OUTPUT + stored_row * VALUE_DEPTH + column);
         }
     }
 }
 
-extern "C" __global__ void RESIDENT_BOUNDS(GROUPS *GROUP_THREADS, RESIDENT_BLOCKS)
-    KERNEL_NAME(ENTRY_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLOCKS)
+    KERNEL_NAME(TENSOR_MAPS PARAMETERS) {
+    Maps maps = {&QUERY, &KEY, &VALUE};
     SharedMemory shared;
     unsigned query_blocks = (QUERIES + QUERY_BLOCK - 1) / QUERY_BLOCK;
     int batch = block_index_x() / query_blocks, top = block_index_x() % query_blocks * QUERY_BLOCK;
     int warp = shuffle(thread_index() / LANES, 0), lane = thread_index() % LANES;
-    if (EARLY_RELEASE) release_next_kernel();
     if (warp == 0 && ptx_elect()) {
         ptx_prefetch_map(&QUERY);
         ptx_prefetch_map(&KEY);
@@ -203,12 +207,12 @@ extern "C" __global__ void RESIDENT_BOUNDS(GROUPS *GROUP_THREADS, RESIDENT_BLOCK
     }
     barrier();
     wait_for_previous_kernel();
-    if (!EARLY_RELEASE) release_next_kernel();
+    release_next_kernel();
     if (warp == 0 && ptx_elect()) {
-        copy_queries(ARGUMENTS, shared, batch, top);
+        copy_queries(ARGUMENTS, maps, shared, batch, top);
         Ring ring = shared.ring();
         for (int key = 0; key < KEYS && ring.lap == 0; key += KEY_BLOCK, ring.step()) {
-            copy_keys(ARGUMENTS, shared, ring, batch, key);
+            copy_keys(ARGUMENTS, maps, shared, ring, batch, key);
         }
     }
     warp_barrier();
@@ -236,7 +240,7 @@ extern "C" __global__ void RESIDENT_BOUNDS(GROUPS *GROUP_THREADS, RESIDENT_BLOCK
         if (key > 0 && next < KEYS) {
             if (warp == 0 && ptx_elect()) {
                 ptx_wait_for_phase(behind.free(), behind.lap);
-                copy_keys(ARGUMENTS, shared, behind, batch, next);
+                copy_keys(ARGUMENTS, maps, shared, behind, batch, next);
             }
             warp_barrier();
         }

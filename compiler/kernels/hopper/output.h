@@ -9,10 +9,6 @@ constexpr int RUN_WORDS = RUN * OUTPUT_BYTES / 4;
 // How many elements the widest store holds.
 constexpr int VECTOR = 16 / OUTPUT_BYTES;
 
-struct alignas(16) StoredVector {
-    unsigned words[4];
-};
-
 struct Run {
     unsigned words[RUN_WORDS];
 
@@ -32,9 +28,7 @@ struct Run {
     // The address must be a multiple of 16.
     METHOD void store(void *to) const {
 #pragma unroll
-        for (int i = 0; i < RUN_WORDS; i += 4) {
-            ((StoredVector *)to)[i / 4] = {{words[i], words[i + 1], words[i + 2], words[i + 3]}};
-        }
+        for (int i = 0; i < RUN_WORDS; i += 4) ptx_store_global((unsigned *)to + i, words + i);
     }
 
     // Stores the elements in `first..end`, one by one.

@@ -9,6 +9,10 @@ constexpr int STEP = 16;
 constexpr int GROUP_THREADS = 128;
 constexpr int BARRIER_BYTES = 8;
 
+struct alignas(64) TensorMap {
+    u64 opaque[16];
+};
+
 template <class Number> INLINE Number least(Number a, Number b) { return a < b ? a : b; }
 
 // How a product names the tile at this shared address.

@@ -10,72 +10,72 @@ constexpr int THREADS = CONSUMERS * GROUP_THREADS + (CONSUMER_REGISTERS ? GROUP_
 // Starts the copies of one tile's slices.
 struct Feeder {
     SharedMemory shared;
+    const TensorMap *left, *right;
     unsigned rank;
     int row, strip;
     int x, y, image;
 
     METHOD void aim(PARAMETERS, Tile tile) {
-        // A block that shares an operand fetches its part for all.
-        row = tile.row + rank % CLUSTER_COLUMNS * (TILE_ROWS / CLUSTER_COLUMNS);
+        row = tile.row;
+        // A block that shares the right operand fetches its part for all.
         strip = tile.column / STRIP + rank % CLUSTER_ROWS * (STRIPS / CLUSTER_ROWS);
 #if CONVOLUTION
-        unsigned line = (unsigned)row / (unsigned)OUTPUT_WIDTH;
-        x = (row - line * (int)OUTPUT_WIDTH) * STRIDE_X - PADDING_X;
-        y = line % (unsigned)OUTPUT_HEIGHT * STRIDE_Y - PADDING_Y;
-        image = line / (unsigned)OUTPUT_HEIGHT;
+        unsigned line = (unsigned)row / (unsigned)RESULTS_X;
+        x = (row - line * (int)RESULTS_X) * STRIDE_X - PADDING_X;
+        y = line % (unsigned)RESULTS_Y * STRIDE_Y - PADDING_Y;
+        image = line / (unsigned)RESULTS_Y;
 #endif
     }
 
-    METHOD void copy_left(PARAMETERS, Ring ring, unsigned slice) const {
-        unsigned to = shared.left(ring.stage) + rank % CLUSTER_COLUMNS * (LEFT_BYTES / CLUSTER_COLUMNS);
+    METHOD void copy_left(Ring ring, unsigned slice) const {
+        unsigned to = shared.left(ring.stage);
         int channel = slice % TAP_SLICES * SLICE;
 #if CONVOLUTION
         unsigned tap = slice / TAP_SLICES;
-        ptx_copy_pixels<CLUSTER_COLUMNS>(to, &LEFT, ring.full(), {channel, x, y, image},
-                                         tap % WINDOW_WIDTH * DILATION_X,
-                                         tap / WINDOW_WIDTH * DILATION_Y);
+        ptx_copy_pixels(to, left, ring.full(), {channel, x, y, image},
+                        tap % WINDOW_WIDTH * DILATION_X, tap / WINDOW_WIDTH * DILATION_Y);
 #else
-        ptx_copy_tile<CLUSTER_COLUMNS>(to, &LEFT, ring.full(), {channel, row});
+        ptx_copy_tile<1>(to, left, ring.full(), {channel, row});
 #endif
     }
 
     // A tap's last slice may run into the next tap, where the left operand is zero.
     static METHOD int depth(unsigned slice) {
-        if (TAP_STRIDE == TAP_SLICES * SLICE || SLICES == TAP_SLICES) return slice * SLICE;
-        return slice / TAP_SLICES * TAP_STRIDE + slice % TAP_SLICES * SLICE;
+        if (CHANNELS % SLICE == 0 || TAPS == 1) return slice * SLICE;
+        return slice / TAP_SLICES * CHANNELS + slice % TAP_SLICES * SLICE;
     }
 
-    METHOD void copy_right(PARAMETERS, Ring ring, unsigned slice) const {
+    METHOD void copy_right(Ring ring, unsigned slice) const {
         unsigned to = shared.right(ring.stage) + rank % CLUSTER_ROWS * (RIGHT_BYTES / CLUSTER_ROWS);
         ptx_arrive_expecting(ring.full(), STAGE_BYTES);
-        ptx_copy_tile<CLUSTER_ROWS>(to, &RIGHT, ring.full(), {depth(slice), 0, 0, 0, strip});
+        ptx_copy_tile<CLUSTER_ROWS>(to, right, ring.full(), {depth(slice), 0, 0, 0, strip});
     }
 };
 
-INLINE void produce(PARAMETERS, SharedMemory shared, const Schedule &schedule) {
-    Feeder feeder = {shared, schedule.rank};
+INLINE void produce(PARAMETERS, Feeder feeder, const Schedule &schedule) {
     unsigned patch = schedule.first();
     feeder.aim(ARGUMENTS, schedule.tile(patch));
     int first = schedule.first_slice(), end = first + schedule.slices();
 
     // The weights depend on no earlier kernel, so they travel while that one still runs.
     int slice = least(first + STAGES, end);
-    Ring ring = shared.ring();
+    Ring ring = feeder.shared.ring();
 #pragma unroll 1
     for (int early = first; early < slice; early++, ring.step()) {
-        feeder.copy_right(ARGUMENTS, ring, early);
+        feeder.copy_right(ring, early);
     }
 #pragma unroll 1
-    for (int later = slice; later < least(slice + PREFETCHED_SLICES, end); later++) {
-        ptx_prefetch_tile(&RIGHT, {Feeder::depth(later), 0, 0, 0, feeder.strip});
+    for (int later = slice; PREFETCHES_WEIGHTS && later < end; later++) {
+        ptx_prefetch_tile(feeder.right, {Feeder::depth(later), 0, 0, 0, feeder.strip});
     }
     wait_for_previous_kernel();
-    if (!EARLY_RELEASE) release_next_kernel();
-    ring = shared.ring();
+    // Any earlier, the blocks of several kernels would crowd onto the same multiprocessors.
+    release_next_kernel();
+    ring = feeder.shared.ring();
 #pragma unroll
     for (int stage = 0; stage < STAGES; stage++) {
         if (stage == schedule.slices()) break;
-        feeder.copy_left(ARGUMENTS, ring, first + stage);
+        feeder.copy_left(ring, first + stage);
         ring.step();
     }
 
@@ -83,8 +83,8 @@ INLINE void produce(PARAMETERS, SharedMemory shared, const Schedule &schedule) {
 #pragma unroll 1
         for (; slice < end; slice++, ring.step()) {
             ring.wait_until_free();
-            feeder.copy_right(ARGUMENTS, ring, slice);
-            feeder.copy_left(ARGUMENTS, ring, slice);
+            feeder.copy_right(ring, slice);
+            feeder.copy_left(ring, slice);
         }
         patch += schedule.stride();
         if (patch >= schedule.end()) break;
@@ -93,13 +93,13 @@ INLINE void produce(PARAMETERS, SharedMemory shared, const Schedule &schedule) {
 
     // The block must outlive the arrivals that other blocks send to its barriers.
 #pragma unroll 1
-    for (int stage = 0; SHARERS > 1 && stage < STAGES; stage++, ring.step()) ring.wait_until_free();
+    for (int stage = 0; CLUSTER_ROWS > 1 && stage < STAGES; stage++, ring.step()) ring.wait_until_free();
 }
 
 // Tells every producer that writes to the stage that this warp has read it.
 INLINE void free_stage(Ring ring, int lane) {
-    if (lane >= SHARERS) return;
-    if (SHARERS == 1) {
+    if (lane >= CLUSTER_ROWS) return;
+    if (CLUSTER_ROWS == 1) {
         ptx_arrive(ring.free());
     } else {
         ptx_arrive_remote(ptx_address_in_block(ring.free(), lane));
@@ -114,8 +114,9 @@ INLINE void multiply_slice(Sums &sums, u64 left, u64 right, Ring ring, bool adds
         unsigned offset = ring.stage * STAGE_BYTES + step * STEP * 2;
 #pragma unroll
         for (int block = 0; block < ROW_BLOCKS; block++) {
-            ptx_product(sums[block], advance(left, offset + block * 64 * SLICE_BYTES),
-                        advance(right, offset), adds || step > 0);
+            ptx_product(sums[step % CHAINS * ROW_BLOCKS + block],
+                        advance(left, offset + block * 64 * SLICE_BYTES), advance(right, offset),
+                        adds || step >= CHAINS);
         }
     }
     ptx_commit_products();
@@ -135,13 +136,17 @@ INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, i
 #pragma unroll 1
     for (unsigned patch = schedule.first() + team * schedule.stride(); patch < schedule.end();
          patch += TEAMS * schedule.stride()) {
+        // The epilogue's loads start while a team waits for its turn. A team that has no such
+        // wait lets its first slice arrive before them.
         Epilogue epilogue;
-        epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
-        if (TEAMS > 1) ptx_wait_for_phase(shared.turn(team), turn_parity);
-        turn_parity ^= 1;
-
+        if (TEAMS > 1) {
+            epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
+            ptx_wait_for_phase(shared.turn(team), turn_parity);
+            turn_parity ^= 1;
+        }
         Sums sums;
         multiply_slice(sums, left, right, ring, false);
+        if (TEAMS == 1) epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
 #pragma unroll 1
         for (int slice = 1; slice < slices; slice++) {
             Ring previous = ring;
@@ -161,18 +166,18 @@ INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, i
     }
 }
 
-extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME(ENTRY_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    KERNEL_NAME(TENSOR_MAPS PARAMETERS) {
     SharedMemory shared;
     Schedule schedule(ROWS, COLUMNS);
     // The shuffle shows the compiler that a warp's lanes agree.
     int warp = shuffle(thread_index() / LANES, 0);
-    if (EARLY_RELEASE) release_next_kernel();
     if (warp == 4 * CONSUMERS && ptx_elect()) {
         ptx_prefetch_map(&RIGHT);
         ptx_prefetch_map(&LEFT);
     }
     if (warp == 0 && ptx_elect()) {
-        shared.ring().start(TEAM_WARPS * SHARERS);
+        shared.ring().start(TEAM_WARPS * CLUSTER_ROWS);
         for (int team = 0; team < TEAMS; team++) ptx_barrier_init(shared.turn(team), TEAM_WARPS);
         if (SPLIT > 1) {
             ptx_barrier_init(shared.partial_barrier(), 1);
@@ -189,7 +194,9 @@ extern "C" __global__ void RESIDENT_BOUNDS(THREADS, RESIDENT_BLOCKS) KERNEL_NAME
 
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) ptx_shrink_registers<PRODUCER_REGISTERS>();
-        if (warp == 4 * CONSUMERS && ptx_elect()) produce(ARGUMENTS, shared, schedule);
+        if (warp == 4 * CONSUMERS && ptx_elect()) {
+            produce(ARGUMENTS, {shared, &LEFT, &RIGHT, schedule.rank}, schedule);
+        }
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) ptx_grow_registers<CONSUMER_REGISTERS>();
         consume(ARGUMENTS, shared, schedule, warp);

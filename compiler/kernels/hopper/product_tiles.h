@@ -2,13 +2,12 @@
 //
 // A team of TEAM_GROUPS warpgroups computes a tile; each warpgroup has ROW_BLOCKS blocks of 64
 // rows. The TEAMS of a block take turns at the tensor cores, so that one's epilogue overlaps
-// another's products. The blocks of a cluster do one of three things: CLUSTER_ROWS of them share
-// the right operand, or CLUSTER_COLUMNS share the left one, or SPLIT share one tile's depth.
+// another's products. The blocks of a cluster do one of two things: CLUSTER_ROWS of them share the
+// right operand, or SPLIT of them share one tile's depth.
 
 constexpr int TILE_ROWS = 64 * ROW_BLOCKS * TEAM_GROUPS;
 constexpr int STRIPS = TILE_COLUMNS / STRIP;
-constexpr int SHARERS = CLUSTER_ROWS * CLUSTER_COLUMNS;
-constexpr int CLUSTER = SHARERS * SPLIT;
+constexpr int CLUSTER = CLUSTER_ROWS * SPLIT;
 constexpr int CONSUMERS = TEAMS * TEAM_GROUPS;
 constexpr int TEAM_WARPS = 4 * TEAM_GROUPS;
 
@@ -17,9 +16,9 @@ constexpr int RIGHT_BYTES = TILE_COLUMNS * SLICE_BYTES;
 constexpr int STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
 constexpr int PARTIAL_BYTES = SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : 0;
 
-// The depth is the taps of the window, each with its CHANNELS in whole slices.
+// The depth is the TAPS of a window, or one tap, each with its CHANNELS in whole slices.
 constexpr int TAP_SLICES = (CHANNELS + SLICE - 1) / SLICE;
-constexpr int SLICES = WINDOW_HEIGHT * WINDOW_WIDTH * TAP_SLICES;
+constexpr int SLICES = TAPS * TAP_SLICES;
 
 struct SharedMemory {
     unsigned start = ptx_dynamic_shared();
@@ -42,8 +41,7 @@ struct Schedule {
 
     METHOD Schedule(unsigned rows, unsigned columns)
         : patch_rows((rows + TILE_ROWS * CLUSTER_ROWS - 1) / (TILE_ROWS * CLUSTER_ROWS)),
-          patch_columns((columns + TILE_COLUMNS * CLUSTER_COLUMNS - 1) /
-                        (TILE_COLUMNS * CLUSTER_COLUMNS)),
+          patch_columns((columns + TILE_COLUMNS - 1) / TILE_COLUMNS),
           rank(block_index_x() % CLUSTER) {}
 
     METHOD unsigned first() const { return block_index_x() / CLUSTER; }
@@ -57,11 +55,10 @@ struct Schedule {
 
     // Patches go down a band of rows, column after column, while the band stays in the cache.
     METHOD Tile tile(unsigned patch) const {
-        if (BACKWARD) patch = end() - 1 - patch;
         unsigned top = patch / (BAND * patch_columns) * BAND;
         unsigned within = patch % (BAND * patch_columns);
         unsigned height = BAND == 1 ? 1 : least<unsigned>(BAND, patch_rows - top);
         return {int(((top + within % height) * CLUSTER_ROWS + rank % CLUSTER_ROWS) * TILE_ROWS),
-                int((within / height * CLUSTER_COLUMNS + rank % CLUSTER_COLUMNS) * TILE_COLUMNS)};
+                int(within / height * TILE_COLUMNS)};
     }
 };

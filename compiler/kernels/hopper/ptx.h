@@ -17,9 +17,16 @@ PTX void ptx_load_shared(float (&values)[4], unsigned from) {
 
 // Unlike a plain load, it stays where it is written, however far away its use is.
 PTX void ptx_load_global(unsigned (&words)[4], const void *from) {
-    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(from));
+}
+
+// The compiler may cut a plain store into words, which costs four times the requests.
+PTX void ptx_store_global(void *to, const unsigned *words) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
 // True in one lane of the warp. The compiler knows that, and keeps what follows in scalar registers.
@@ -136,9 +143,9 @@ PTX void ptx_copy_tile(unsigned to, const void *map, unsigned barrier, const int
 }
 
 // Copies a run of pixels that starts at (channel, x, y, image), each moved by the offsets.
-template <int BLOCKS>
 PTX void ptx_copy_pixels(unsigned to, const void *map, unsigned barrier, const int (&at)[4],
                          unsigned short x_offset, unsigned short y_offset) {
+    constexpr int BLOCKS = 1;
     PTX_COPY("4d.shared::cluster.global.im2col", "[%0], [%1, {%4, %5, %6, %7}], [%2], {%8, %9}",
              "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(x_offset), "h"(y_offset))
 }

@@ -3,6 +3,7 @@
 mod cpu;
 pub mod generic;
 pub mod gpu;
+mod hopper;
 
 use crate::graph::GraphError;
 use crate::schedule::{Contraction, Lowering, Result};

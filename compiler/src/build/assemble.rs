@@ -7,6 +7,7 @@ use super::{Recipe, Workshop, listed};
 use crate::failure::{Explain, Result};
 use crate::graph::{ElementType, Graph, Node, Operation};
 use crate::schedule::{self, LowerError, Lowered};
+use crate::settings::Settings;
 use migx_finish::{Code, Toolchain};
 use migx_format::{Digest, Entry, Kernel, ListedCode, Program, Writer};
 use std::collections::BTreeSet;
@@ -27,6 +28,7 @@ struct Draft<'a> {
 /// Writes the bundle into an empty file. Returns its digest, and how many kernels were compiled.
 pub(super) fn assemble(
     recipe: &Recipe,
+    settings: &Settings,
     file: &File,
     path: &Path,
     workshop: &Workshop,
@@ -45,7 +47,7 @@ pub(super) fn assemble(
     let mut drafts = Vec::new();
     for toolchain in toolchains_for(recipe, &graph) {
         progress.stage(format!("scheduling for {}", toolchain.target()));
-        let lowered = lower(recipe, &graph, toolchain, &mut writer, path)?;
+        let lowered = lower(settings, &graph, toolchain, &mut writer, path)?;
         dump_sources(workshop, &lowered)?;
         let macros: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
         let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes);
@@ -89,7 +91,7 @@ fn multiplies_integers(nodes: &[Node]) -> bool {
 
 /// Weights go to the file as they are packed, so only one at a time is in memory.
 fn lower(
-    recipe: &Recipe,
+    settings: &Settings,
     graph: &Graph,
     toolchain: &Toolchain,
     writer: &mut Output,
@@ -97,7 +99,7 @@ fn lower(
 ) -> Result<Lowered> {
     let target = toolchain.target();
     let mut store = |bytes: &[u8]| writer.add_weight(bytes);
-    let mut lowered = match schedule::lower(graph, target, &recipe.source.settings, &mut store) {
+    let mut lowered = match schedule::lower(graph, target, settings, &mut store) {
         Err(LowerError::Weights(error)) => return Err(error).writing(path),
         other => other.explain(|| format!("cannot build for {target}"))?,
     };

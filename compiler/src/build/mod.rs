@@ -17,6 +17,7 @@ mod shape_file;
 mod sizes;
 mod source;
 mod targets;
+mod trials;
 
 pub(crate) use bounds::SizeOptions;
 pub(crate) use recipe::{Built, COMPILER_IDENTITY, Recipe};

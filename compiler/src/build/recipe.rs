@@ -80,10 +80,10 @@ impl Recipe {
         file: &File,
         path: &Path,
         workshop: &Workshop,
-    ) -> Result<Bytes> {
+    ) -> Result<()> {
         let built = self.obtain(file, path, workshop)?;
         self.remember(&built, workshop);
-        Ok(built.bytes)
+        Ok(())
     }
 
     fn obtain(&self, mut file: &File, path: &Path, workshop: &Workshop) -> Result<Built> {
@@ -102,7 +102,7 @@ impl Recipe {
                 crate::cache::Sink::restart(&mut file).writing(path)?;
             }
         }
-        let (digest, compiled) = assemble(self, file, path, workshop)?;
+        let (digest, compiled) = assemble(self, &self.source.settings, file, path, workshop)?;
         self.source.check_unchanged()?;
         Ok(Built { digest, bytes: files::map(file).reading(path)?, origin: None, compiled })
     }

@@ -9,6 +9,7 @@ use crate::graph::{Graph, Tensor};
 use crate::onnx::{self, ImportOptions, Input, Model, ReadError};
 use crate::progress::Progress;
 use crate::settings::{Precision, Settings};
+use crate::tuning::Tuning;
 use migx_finish::Key;
 use migx_format::{Digest, Provenance};
 use std::collections::{BTreeMap, BTreeSet};
@@ -66,10 +67,13 @@ impl Source {
         if *convert_io {
             record("convert-io", "true".into());
         }
-        let settings = Settings { precision: *precision, convert_io: *convert_io };
+        let mut settings =
+            Settings { precision: *precision, convert_io: *convert_io, tuning: Tuning::default() };
         if let Some(path) = tuning {
-            let text = super::shape_file::decode_text(&files::read(path)?).replace("\r\n", "\n");
-            record("tuning", Digest::of(text.as_bytes()).to_string());
+            let text = super::shape_file::decode_text(&files::read(path)?);
+            settings.tuning = Tuning::parse(&text).explain(|| path.display())?;
+            let choices = serde_json::json!(settings.tuning.choices).to_string();
+            record("tuning", Digest::of(choices.as_bytes()).to_string());
         }
 
         let mut constants = BTreeMap::new();

@@ -15,6 +15,7 @@ mod run;
 mod session;
 mod text;
 mod tolerance;
+mod tune;
 mod verify;
 
 use crate::failure::{Failure, Result};
@@ -61,6 +62,12 @@ enum Command {
   migx-aot perf model.migx --dim batch=8 --dim sequence=128
   migx-aot perf model.migx --data test_data_set_0 --trace trace.json")]
     Perf(Box<perf::Arguments>),
+    /// Time other tilings of a model's kernels on the GPU, and write the best for `build --tuning`
+    #[command(after_help = "Example:
+  migx-aot tune model.onnx --device cuda --fp16 --dim batch=8 -o tuning.json
+  migx-aot build model.onnx --target cuda:sm_90 --fp16 --dim batch=8 --tuning tuning.json",
+        mut_arg("file", |file| file.help("An ONNX model")))]
+    Tune(Box<tune::Arguments>),
     /// Show what a bundle holds, or why two differ, without running any of it
     #[command(after_help = "Examples:
   migx-aot inspect model.migx --launches
@@ -106,6 +113,7 @@ fn execute(command: &Command) -> Result<()> {
         Command::Run(arguments) => run::execute(arguments),
         Command::Verify(arguments) => verify::execute(arguments),
         Command::Perf(arguments) => perf::execute(arguments),
+        Command::Tune(arguments) => tune::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
         Command::Key(arguments) => build::key(arguments),
         Command::Cache(arguments) => cache::execute(arguments),

@@ -54,7 +54,7 @@ pub(super) struct BundleFile {
     pub(super) built_with: Option<Options>,
     /// What the flags say of the sizes of generated inputs.
     pub(super) sizes: SizeOptions,
-    path: PathBuf,
+    pub(super) path: PathBuf,
     _temporary: Option<tempfile::TempPath>,
 }
 
@@ -122,7 +122,7 @@ impl SessionFlags {
     }
 
     /// With no target, a model is built for the device that it is about to run on.
-    fn build_options(&self) -> Result<Options> {
+    pub(super) fn build_options(&self) -> Result<Options> {
         let mut options = self.model.build.options(&self.model.sizes)?;
         if options.targets.is_empty() {
             let best_cpu = || migx_loader::cpu_targets().pop();
@@ -160,9 +160,18 @@ impl SessionFlags {
             .writing(&std::env::temp_dir())?
             .into_parts();
         let recipe = Recipe::new(model, &options, &workshop)?;
-        let bytes = recipe.build_temporary(&file, &path, &workshop)?;
+        recipe.build_temporary(&file, &path, &workshop)?;
         workshop.progress.clear();
-        let inspected = Inspected::new(&path, bytes)?;
+        self.built_file(path, options)
+    }
+
+    /// Takes over a bundle that was just built with `options`.
+    pub(super) fn built_file(
+        &self,
+        path: tempfile::TempPath,
+        options: Options,
+    ) -> Result<BundleFile> {
+        let inspected = Inspected::new(&path, files::read(&path)?)?;
         let sizes = options.sizes.left_open_in(&inspected.entry().signature);
         Ok(BundleFile {
             inspected,
@@ -195,6 +204,14 @@ impl SessionFlags {
     }
 
     pub(super) fn load(&self, file: &BundleFile, purpose: Purpose) -> Result<Loaded> {
+        self.load_with(purpose == Purpose::RecordShapes, || self.open_bundle(file, purpose))
+    }
+
+    pub(super) fn load_with(
+        &self,
+        record_shapes: bool,
+        open: impl FnOnce() -> Result<Bundle>,
+    ) -> Result<Loaded> {
         let mut options = migx_loader::Options::default();
         options.device = match (self.model.cpu, self.model.gpu) {
             (true, _) => Some(Device::Cpu),
@@ -204,14 +221,14 @@ impl SessionFlags {
         options.threads = self.threads.map(NonZeroUsize::get);
         options.finish = self.finish;
         options.graphs = self.graphs;
-        options.record_shapes = purpose == Purpose::RecordShapes;
+        options.record_shapes = record_shapes;
         options.allow_compiler_process = true;
         options.on_warning = Some(Arc::new(print_warning));
         let cache = self.model.workshop.local_cache()?;
         options.cache_dir = cache.map(|cache| cache.store(Level::Finished).folder().into());
 
         let start = Instant::now();
-        let bundle = self.open_bundle(file, purpose)?;
+        let bundle = open()?;
         // SAFETY: running the bundle that the user names is what the command is for, and its help
         // says that this needs trust.
         let session = unsafe { Session::new(&bundle, &options) }.plainly()?;

@@ -45,6 +45,11 @@ inline void ptx_load_global(unsigned (&words)[4], const void* from) {
     __builtin_memcpy(words, from, 16);
 }
 
+inline void ptx_store_global(void* to, const unsigned* words) {
+    emulator::check_write(to, 16, 16);
+    __builtin_memcpy(to, words, 16);
+}
+
 inline bool ptx_elect() {
     emulator::warp_barrier();
     return emulator::lane_index() == 0;
@@ -87,11 +92,10 @@ void ptx_copy_tile(unsigned to, const void* map, unsigned barrier, const int (&a
     emulator::copy_tensor(to, map, barrier, at, RANK, nullptr, BLOCKS);
 }
 
-template <int BLOCKS>
-void ptx_copy_pixels(unsigned to, const void* map, unsigned barrier, const int (&at)[4],
-                     unsigned short x_offset, unsigned short y_offset) {
+inline void ptx_copy_pixels(unsigned to, const void* map, unsigned barrier, const int (&at)[4],
+                            unsigned short x_offset, unsigned short y_offset) {
     int offsets[] = {x_offset, y_offset};
-    emulator::copy_tensor(to, map, barrier, at, 4, offsets, BLOCKS);
+    emulator::copy_tensor(to, map, barrier, at, 4, offsets, 1);
 }
 
 inline void ptx_begin_products() { emulator::begin_products(); }

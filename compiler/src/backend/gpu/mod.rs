@@ -17,8 +17,9 @@ mod windows;
 pub use attention::Heads;
 pub use chip::Chip;
 pub use product::Product;
+pub use windows::{WindowAxis, Windows};
 
-use super::{Backend, Gpu};
+use super::{Backend, Gpu, hopper};
 use crate::graph::{Operation, Size};
 use crate::schedule::{Contraction, Kernel, Lowering, Result, Variant};
 use format::Format;
@@ -50,18 +51,32 @@ impl Backend for Chip {
         };
         let job = Job { chip: self, lowering, contraction, format };
         let variants = match &contraction.node.operation {
-            Operation::Attention(_) => Heads::prepare(job)?.map(|heads| {
-                heads.one_row_variants().into_iter().chain(heads.tile_variants()).collect()
-            }),
+            Operation::Attention(_) => Heads::prepare(job)?.map(attention_variants).transpose()?,
             _ if depthwise::suits(job) => Some(vec![depthwise::variant(job)?]),
-            _ => Product::prepare(job)?.map(|product| {
-                product.few_rows_variant().into_iter().chain(product.tile_variants()).collect()
-            }),
+            _ => Product::prepare(job)?.map(product_variants).transpose()?,
         };
         let Some(variants) = variants else { return Ok(false) };
         lowering.launch(variants)?;
         Ok(true)
     }
+}
+
+fn attention_variants<'j>(heads: Heads<'j, '_>) -> Result<Vec<Variant<'j>>> {
+    let mut variants = heads.one_row_variants();
+    if !variants.iter().any(|variant| variant.guard.is(1)) {
+        variants
+            .extend(hopper::attention_variants(&heads)?.unwrap_or_else(|| heads.tile_variants()));
+    }
+    Ok(variants)
+}
+
+fn product_variants<'j>(product: Product<'j, '_>) -> Result<Vec<Variant<'j>>> {
+    let mut variants = Vec::from_iter(product.few_rows_variant());
+    if !variants.iter().any(|variant| variant.guard.is(1)) {
+        variants
+            .extend(hopper::product_variants(&product)?.unwrap_or_else(|| product.tile_variants()));
+    }
+    Ok(variants)
 }
 
 /// One contraction, and all that its kernels are made with.
@@ -84,7 +99,13 @@ impl<'j> Job<'j, '_> {
     }
 
     /// Every template waits for the previous kernel by itself.
-    fn variant(self, kernel: Kernel<'j>, guard: Size, blocks: Size, threads: usize) -> Variant<'j> {
+    pub fn variant(
+        self,
+        kernel: Kernel<'j>,
+        guard: Size,
+        blocks: Size,
+        threads: usize,
+    ) -> Variant<'j> {
         let attributes = self.chip.has_dependent_launch.then_some(Attribute::DependentLaunch);
         let attributes = attributes.into_iter().collect();
         Variant { guard, attributes, ..Variant::new(kernel, blocks, threads) }

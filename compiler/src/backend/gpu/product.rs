@@ -26,6 +26,8 @@ pub struct Product<'j, 'l> {
     pub right: Matrix,
     /// The taps that make up each row of `left`, unless a row is one run of memory.
     pub windows: Option<Windows>,
+    /// The same for a convolution whose rows are single runs.
+    pub pointwise: Option<Windows>,
     pub codes: Option<Codes>,
 }
 
@@ -80,6 +82,7 @@ impl<'j, 'l> Product<'j, 'l> {
             left: matrix(0, 1.into())?,
             right: matrix(1, needs_right)?,
             windows: None,
+            pointwise: None,
             batches,
             rows,
             codes,

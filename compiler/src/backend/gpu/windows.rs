@@ -61,9 +61,21 @@ impl<'j, 'l> Product<'j, 'l> {
         let (batches, rows) = (Size::from(groups), job.contraction.rows.clone());
         let left = windows.matrix(groups, &rows);
         let is_one_run = windows.axes.iter().all(WindowAxis::is_pointwise);
-        let windows = (!is_one_run).then_some(windows);
+        let (windows, pointwise) =
+            if is_one_run { (None, Some(windows)) } else { (Some(windows), None) };
         let (columns, depth) = (columns.into(), depth.extent);
-        Ok(Some(Self { job, batches, rows, columns, depth, left, right, windows, codes: None }))
+        Ok(Some(Self {
+            job,
+            batches,
+            rows,
+            columns,
+            depth,
+            left,
+            right,
+            windows,
+            pointwise,
+            codes: None,
+        }))
     }
 }
 

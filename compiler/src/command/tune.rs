@@ -1,0 +1,218 @@
+//! `migx-aot tune`
+//!
+//! Kernels overlap their neighbours and share caches with them, so a candidate is judged by the
+//! time of the whole model, in runs that alternate with those of the build that it would replace.
+
+use super::inputs::{InputFlags, InputSet};
+use super::session::{Loaded, Packed, SessionFlags, milliseconds};
+use super::text::{count, print_json, print_note};
+use crate::build::{Recipe, Workshop};
+use crate::failure::{Explain, Failure, Result, fail};
+use crate::files;
+use crate::progress::Progress;
+use crate::tuning::{Survey, Tuning};
+use migx_loader::{Bundle, Tensor};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// A smaller gain could be noise.
+const LEAST_GAIN: f64 = 0.002;
+const ROUNDS: usize = 5;
+const RUNS_IN_A_ROUND: usize = 5;
+/// Bounds the temporary files that exist at once.
+const MOST_TRIAL_BYTES: u64 = 4 << 30;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The file to write, for `build --tuning` [default: beside the model, ending in .tuning.json]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How many other tilings to time for each product, convolution and attention
+    #[arg(long, value_name = "N", default_value = "6")]
+    candidates: NonZeroUsize,
+    #[command(flatten)]
+    session: SessionFlags,
+    #[command(flatten)]
+    inputs: InputFlags,
+}
+
+/// A bundle that is ready to run, with its inputs and outputs on the device.
+struct Contender {
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+    loaded: Loaded,
+}
+
+struct Tuner<'a> {
+    flags: &'a SessionFlags,
+    recipe: &'a Recipe,
+    workshop: &'a Workshop,
+    set: InputSet,
+    baseline: Contender,
+    trials_at_once: usize,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<()> {
+    let Arguments { output, candidates, session: flags, inputs } = arguments;
+    if inputs.data.len() > 1 {
+        return Err(Failure::usage("tune times one set of inputs; give --data once"));
+    }
+    let output = output.clone().unwrap_or_else(|| flags.file.with_extension("tuning.json"));
+    let options = flags.build_options()?;
+    let workshop = flags.model.workshop.workshop(Progress::hidden())?;
+    let recipe = Recipe::new(&flags.file, &options, &workshop)?;
+    let mut read =
+        recipe.source.files().into_iter().filter(|file| Some(file) != options.tuning.as_ref());
+    if read.any(|input| files::is_same_file(&input, &output)) {
+        fail!("the output {} is an input of the build; choose another with -o", output.display());
+    }
+
+    let earlier = &recipe.source.settings.tuning;
+    let survey = Arc::new(Mutex::new(Survey::new()));
+    let surveying = Tuning { survey: Some(survey.clone()), ..earlier.clone() };
+    let bundle = recipe.build_trials(&[surveying], &workshop)?.remove(0);
+    let survey = std::mem::take(&mut *survey.lock().plainly()?);
+    if survey.is_empty() {
+        fail!(
+            "this build has nothing to tune. Tuning chooses the tiles of float16 and bfloat16 \
+             kernels for cuda:sm_90 at fixed sizes: give --fp16 or --bf16, and --dim or --shape"
+        );
+    }
+    let bytes = bundle.metadata().reading(&bundle)?.len();
+    let file = flags.built_file(bundle, options)?;
+    let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
+    let baseline = Contender::new(flags, &file.path, &set)?;
+    let trials_at_once = workshop.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
+    let mut tuner =
+        Tuner { flags, recipe: &recipe, workshop: &workshop, set, baseline, trials_at_once };
+
+    let mut changes = tuner.best_changes(&survey, candidates.get())?;
+    let bundle = recipe.build_trials(&[tuner.changed(changes.clone())], &workshop)?.remove(0);
+    let [before, mut after] =
+        tuner.race(&mut Contender::new(flags, &bundle, &tuner.set)?, 4 * ROUNDS)?;
+    // Changes that each gain alone may still get in each other's way.
+    if changes.is_empty() || after >= before {
+        (changes, after) = (BTreeMap::new(), before);
+    }
+    let text = tuner.changed(changes.clone()).text(&tuner.baseline.device_name());
+    let folder = files::folder_of(&output);
+    std::fs::create_dir_all(folder).writing(folder)?;
+    files::write_whole(&output, text.as_bytes()).writing(&output)?;
+
+    let (before, after) = (milliseconds(before), milliseconds(after));
+    if flags.json {
+        return print_json(&json!({
+            "output": output.display().to_string(),
+            "problems": survey.len(),
+            "changes": changes,
+            "untuned_ms": before,
+            "tuned_ms": after,
+        }));
+    }
+    let (path, problems) = (output.display(), count(survey.len(), "choice", "choices"));
+    print_note(&format!(
+        "{path}: {} of {problems} changed, {before:.3} ms to {after:.3} ms",
+        changes.len()
+    ));
+    Ok(())
+}
+
+impl Tuner<'_> {
+    /// The tuning of the baseline, with these choices in place of its own.
+    fn changed(&self, changes: impl IntoIterator<Item = (String, String)>) -> Tuning {
+        let mut tuning = self.recipe.source.settings.tuning.clone();
+        tuning.choices.extend(changes);
+        tuning
+    }
+
+    /// For each problem, the choice that gains most when nothing else changes, if any gains.
+    fn best_changes(
+        &mut self,
+        survey: &Survey,
+        candidates: usize,
+    ) -> Result<BTreeMap<String, String>> {
+        let earlier = &self.recipe.source.settings.tuning.choices;
+        let mut trials = Vec::new();
+        for (problem, ranked) in survey {
+            let present = earlier.get(problem).unwrap_or(&ranked[0]);
+            let others = ranked.iter().filter(|choice| *choice != present).take(candidates);
+            trials.extend(others.map(|choice| (problem.clone(), choice.clone())));
+        }
+        let progress = Progress::for_terminal();
+        progress.counted_stage("timing candidates", trials.len());
+        let mut gains = Vec::new();
+        for batch in trials.chunks(self.trials_at_once) {
+            let tunings: Vec<_> =
+                batch.iter().map(|change| self.changed([change.clone()])).collect();
+            for (change, bundle) in
+                batch.iter().zip(self.recipe.build_trials(&tunings, self.workshop)?)
+            {
+                gains.push((self.gain(&bundle)?, change.clone()));
+                progress.advance();
+            }
+        }
+        progress.clear();
+        gains.retain(|(gain, _)| *gain >= LEAST_GAIN);
+        gains.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(gains.into_iter().map(|(_, change)| change).collect())
+    }
+
+    /// The share of the baseline's time that a bundle saves. A gain has to show twice.
+    fn gain(&mut self, bundle: &Path) -> Result<f64> {
+        let mut contender = Contender::new(self.flags, bundle, &self.set)?;
+        let mut measure = || -> Result<f64> {
+            let [before, after] = self.race(&mut contender, ROUNDS)?;
+            Ok(1.0 - after.div_duration_f64(before))
+        };
+        let first = measure()?;
+        Ok(if first < LEAST_GAIN { first } else { first.min(measure()?) })
+    }
+
+    /// The median times of the baseline and of a contender.
+    fn race(&mut self, contender: &mut Contender, rounds: usize) -> Result<[Duration; 2]> {
+        let mut samples = [Vec::new(), Vec::new()];
+        for _ in 0..rounds {
+            for (runner, samples) in [&mut self.baseline, contender].into_iter().zip(&mut samples) {
+                // The first run finds the other bundle's weights in the caches.
+                samples.extend(&runner.time(1 + RUNS_IN_A_ROUND).plainly()?[1..]);
+            }
+        }
+        Ok(samples.map(|mut times: Vec<Duration>| {
+            times.sort_unstable();
+            times[times.len() / 2]
+        }))
+    }
+}
+
+impl Contender {
+    fn new(flags: &SessionFlags, bundle: &Path, set: &InputSet) -> Result<Self> {
+        let mut loaded = flags.load_with(false, || Bundle::open(bundle).plainly())?;
+        let packed = Packed::new(&set.tensors);
+        let uploaded = packed.views().into_iter().map(|view| loaded.session.upload(view));
+        let inputs = set.blame(uploaded.collect::<migx_loader::Result<Vec<_>>>())?;
+        let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
+        let outputs = set.blame(loaded.context.run_on_device(&views))?;
+        Ok(Self { inputs, outputs, loaded })
+    }
+
+    fn time(&mut self, runs: usize) -> migx_loader::Result<Vec<Duration>> {
+        let inputs: Vec<_> = self.inputs.iter().map(Tensor::view).collect();
+        let mut outputs: Vec<_> = self.outputs.iter_mut().map(Tensor::as_output).collect();
+        let run = |_| {
+            let start = Instant::now();
+            self.loaded.context.run_into(&inputs, &mut outputs).map(|_| start.elapsed())
+        };
+        (0..runs).map(run).collect()
+    }
+
+    fn device_name(&self) -> String {
+        let drivers = migx_loader::gpu_drivers(&migx_loader::Options::default());
+        let device = self.loaded.session.device();
+        let mut gpus = drivers.into_iter().flat_map(|driver| driver.gpus);
+        gpus.find(|gpu| gpu.device == device).map_or_else(|| device.to_string(), |gpu| gpu.name)
+    }
+}
