@@ -232,14 +232,19 @@ impl Size {
     }
 
     fn times(&self, other: &Size) -> Size {
-        // Multiplying out long sums grows exponentially, so past this they stay whole.
+        // Multiplying out grows exponentially, so past these limits the operands stay whole.
         const MOST_TERMS: usize = 256;
+        const MOST_FACTORS: usize = 48;
         let (ours, theirs) = (self.terms().len(), other.terms().len());
+        let degree =
+            |size: &Size| size.terms().iter().map(|term| term.factors.len()).max().unwrap_or(0);
         if self.is(1) {
             return other.clone();
         } else if other.is(1) {
             return self.clone();
-        } else if ours.min(theirs) > 1 && ours * theirs > MOST_TERMS {
+        } else if (ours.min(theirs) > 1 && ours * theirs > MOST_TERMS)
+            || degree(self) + degree(other) > MOST_FACTORS
+        {
             let whole = |size: &Size| Self::atom(AtomKind::Maximum(size.clone(), size.clone()));
             return whole(self).times(&whole(other));
         }

@@ -88,3 +88,13 @@ fn simplifying_keeps_values() {
         }
     }
 }
+
+#[test]
+fn repeated_squaring_stays_small() {
+    let [first, second, _] = symbols();
+    for start in [first.clone(), first + second + 1] {
+        let size = (0..100).fold(start, |size, _| &size * &size);
+        assert!(size.terms().len() <= 256 && size.to_string().len() < 100_000);
+        assert_eq!(size.equal(&size), 1.into());
+    }
+}

@@ -1,6 +1,7 @@
 //! Sizes as text.
 
 use super::{AtomKind, Index, Size, Symbol};
+use std::cell::Cell;
 use std::fmt::{Debug, Display, Formatter, Result};
 
 impl Display for Size {
@@ -24,12 +25,13 @@ impl Debug for Index {
 impl Size {
     /// The size as text, with `name` giving the names of input dimensions.
     pub fn describe(&self, name: &dyn Fn(u32) -> String) -> String {
-        self.describe_within(name, 5)
+        self.describe_within(name, &Cell::new(40))
     }
 
-    /// Shared parts would make the text grow exponentially, so it stops at some depth.
-    fn describe_within(&self, name: &dyn Fn(u32) -> String, depth: u32) -> String {
-        let Some(depth) = depth.checked_sub(1) else { return "...".into() };
+    /// Shared parts would make the text grow exponentially, so it stops when `parts` are used up.
+    fn describe_within(&self, name: &dyn Fn(u32) -> String, parts: &Cell<u32>) -> String {
+        let Some(left) = parts.get().checked_sub(1) else { return "...".into() };
+        parts.set(left);
         let mut text = String::new();
         let (constant, others): (Vec<_>, Vec<_>) =
             self.terms().iter().partition(|term| term.factors.is_empty());
@@ -57,7 +59,7 @@ impl Size {
                 };
                 let operands = atom.kind().operands();
                 let operands: Vec<_> =
-                    operands.iter().map(|size| size.describe_within(name, depth)).collect();
+                    operands.iter().map(|size| size.describe_within(name, parts)).collect();
                 format!("{function}({})", operands.join(", "))
             });
             text += &number.into_iter().chain(factors).collect::<Vec<_>>().join("*");
