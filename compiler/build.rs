@@ -21,7 +21,6 @@ fn main() -> io::Result<()> {
             add(&mut hash, root)?;
         }
     }
-    println!("cargo::rustc-check-cfg=cfg(fuzzing)");
     println!("cargo::rustc-env=MIGX_COMPILER_IDENTITY={:032x}", hash.digest128());
     Ok(())
 }

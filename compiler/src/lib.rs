@@ -3,19 +3,19 @@
 //! Most users want the `migx-aot` command. As a library, this crate offers [`build()`], with which a
 //! Cargo build script compiles a model for the application to embed.
 
-pub mod backend;
+mod backend;
 mod build;
 mod cache;
 mod command;
-pub mod emit;
+mod emit;
 mod failure;
 mod files;
-pub mod graph;
-pub mod onnx;
-pub mod passes;
+mod graph;
+mod onnx;
+mod passes;
 mod progress;
-pub mod schedule;
-pub mod settings;
+mod schedule;
+mod settings;
 mod tuning;
 
 pub use build::script::{Build, build};
@@ -32,16 +32,4 @@ fn on_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
             Err(_) => work(),
         }
     })
-}
-
-/// The way in for `tests/fuzz`.
-#[cfg(fuzzing)]
-#[doc(hidden)]
-pub fn fuzz_onnx(bytes: &[u8]) {
-    let bytes = bytes::Bytes::copy_from_slice(bytes);
-    let _ = onnx::read_tensor(bytes.clone());
-    // No external file lies beneath this path.
-    if let Ok(model) = onnx::Model::decode(bytes, "/dev/null/model.onnx".as_ref(), false) {
-        let _ = onnx::import(&model, &onnx::ImportOptions::default());
-    }
 }

@@ -1,8 +1,8 @@
 //! The file that `run --record-shapes` writes and `build --shapes-from` reads.
 
-use crate::failure::{Explain, Result, fail};
+use crate::failure::{Explain, Result};
 use crate::files;
-use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -15,35 +15,31 @@ pub(crate) type NamedShape = BTreeMap<String, u64>;
 #[derive(Default)]
 pub(crate) struct ShapeFile(pub(crate) BTreeMap<NamedShape, u64>);
 
-#[derive(Deserialize)]
-struct Stored {
-    shapes: Vec<Row>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Row {
-    #[serde(default)]
-    runs: u64,
-    dimensions: NamedShape,
-}
-
 impl ShapeFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let bytes = files::read(path)?;
-        let not_ours = || format!("{} is not a file of `run --record-shapes`", path.display());
-        let json: serde_json::Value =
-            serde_json::from_str(&decode_text(&bytes)).explain(not_ours)?;
-        match json["version"].as_u64() {
-            Some(VERSION) => {}
-            Some(found) => fail!(
-                "{} has version {found}, and this release reads version {VERSION}; upgrade migx-aot",
-                path.display()
-            ),
-            None => fail!("{}: it has no \"version\"", not_ours()),
+        let json = serde_json::from_str(&decode_text(&files::read(path)?));
+        let json =
+            json.explain(|| format!("{} is not a file of `run --record-shapes`", path.display()))?;
+        Self::from_json(&json).explain(|| path.display())
+    }
+
+    fn from_json(json: &Value) -> std::result::Result<Self, String> {
+        let version = whole_number(&json["version"], "\"version\"")?;
+        if version != VERSION {
+            return Err(format!(
+                "it has version {version}, and this release reads version {VERSION}; upgrade migx-aot"
+            ));
         }
         let mut file = Self::default();
-        for Row { runs, dimensions } in Stored::deserialize(json).explain(not_ours)?.shapes {
-            file.add(dimensions, runs);
+        for row in json["shapes"].as_array().ok_or("expected a list of \"shapes\"")? {
+            let dimensions =
+                row["dimensions"].as_object().ok_or("expected \"dimensions\" in each shape")?;
+            let mut shape = NamedShape::new();
+            for (name, size) in dimensions {
+                shape.insert(name.clone(), whole_number(size, &format!("the dimension {name:?}"))?);
+            }
+            let runs = row.get("runs").filter(|runs| !runs.is_null());
+            file.add(shape, runs.map_or(Ok(0), |runs| whole_number(runs, "\"runs\""))?);
         }
         Ok(file)
     }
@@ -55,12 +51,20 @@ impl ShapeFile {
 
     /// One shape a line, so that the file is easy to edit and to compare.
     pub(crate) fn write(self, path: &Path) -> Result<()> {
-        let line =
-            |(dimensions, runs)| format!("\n  {}", serde_json::json!(Row { runs, dimensions }));
+        let line = |(dimensions, runs): (NamedShape, u64)| {
+            format!("\n  {}", json!({"dimensions": dimensions, "runs": runs}))
+        };
         let lines: Vec<String> = self.0.into_iter().map(line).collect();
         let text = format!("{{\"version\": {VERSION}, \"shapes\": [{}\n]}}\n", lines.join(","));
         files::write_whole(path, text.as_bytes()).writing(path)
     }
+}
+
+/// Scripts that go through a data frame write 128 as `128.0`.
+fn whole_number(value: &Value, what: &str) -> std::result::Result<u64, String> {
+    let float = value.as_f64().filter(|float| *float >= 0.0 && float.fract() == 0.0);
+    let number = value.as_u64().or(float.map(|float| float as u64));
+    number.ok_or_else(|| format!("found {value} for {what}, expected a whole number"))
 }
 
 /// Windows editors and PowerShell add a byte order mark, and may save as UTF-16.

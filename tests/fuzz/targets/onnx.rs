@@ -1,4 +1,17 @@
 //! Any bytes as an ONNX model, and as a `.pb` tensor.
 #![no_main]
+#![allow(dead_code, unused_imports, reason = "the rest of the compiler uses them")]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| migx_aot::fuzz_onnx(bytes));
+#[path = "../../../compiler/src/graph/mod.rs"]
+mod graph;
+#[path = "../../../compiler/src/onnx/mod.rs"]
+mod onnx;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let bytes = bytes::Bytes::copy_from_slice(bytes);
+    let _ = onnx::read_tensor(bytes.clone());
+    // No external file lies beneath this path.
+    if let Ok(model) = onnx::Model::decode(bytes, "/dev/null/model.onnx".as_ref(), false) {
+        let _ = onnx::import(&model, &onnx::ImportOptions::default());
+    }
+});

@@ -75,6 +75,15 @@ fn recorded_shapes_add_up_and_run_without_generic_kernels() {
         build("shapes.json --dim batch=1..4").succeeds().stderr.contains("1 of the 2 recorded")
     );
     build("shapes.json --dim batch=8..9").fails_with(&["2 of the 2 recorded"]);
+    let with_size = |size: &str| {
+        desk.write(
+            "typed.json",
+            format!(r#"{{"version": 1.0, "shapes": [{{"dimensions": {{"batch": {size}}}}}]}}"#),
+        );
+        desk.run("key model.onnx --shapes-from typed.json")
+    };
+    assert_eq!(with_size("4.0").succeeds().stdout, with_size("4").stdout);
+    with_size("4.5").fails_with(&["found 4.5 for the dimension \"batch\""]);
     desk.write("newer.json", r#"{"version": 2, "forms": []}"#);
     build("newer.json").fails_with(&["version 2", "upgrade"]);
 }
