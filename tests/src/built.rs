@@ -84,6 +84,14 @@ impl Built {
         Self { folder, model, bundle, device: device.clone(), outcome, tolerance }
     }
 
+    /// A bundle that was built before, whose model is not at hand.
+    pub fn stored(bundle: &Path, device: &Device) -> Self {
+        let folder = Folder::new();
+        let outcome = migx_aot().arg("inspect").arg(bundle).outcome().succeeds();
+        let (model, bundle) = (PathBuf::new(), bundle.to_owned());
+        Self { folder, model, bundle, device: device.clone(), outcome, tolerance: None }
+    }
+
     pub fn within(mut self, tolerance: Tolerance) -> Self {
         self.tolerance = Some(tolerance);
         self
@@ -245,16 +253,24 @@ impl Ran {
 
 /// Writes a folder for `--data`. The tensors have no names, so they go by position.
 pub fn save_inputs(folder: &Path, inputs: &[Tensor]) {
+    save_tensors(folder, "input", inputs);
+}
+
+pub fn load_outputs(folder: &Path) -> Vec<Tensor> {
+    load_tensors(folder, "output")
+}
+
+/// Writes `KIND_0.pb`, `KIND_1.pb` and so on.
+pub fn save_tensors(folder: &Path, kind: &str, tensors: &[Tensor]) {
     std::fs::create_dir_all(folder).unwrap();
-    for (position, tensor) in inputs.iter().enumerate() {
-        tensor.save("", &folder.join(format!("input_{position}.pb")));
+    for (position, tensor) in tensors.iter().enumerate() {
+        tensor.save("", &folder.join(format!("{kind}_{position}.pb")));
     }
 }
 
-/// Reads a folder's `output_I.pb` files.
-pub fn load_outputs(folder: &Path) -> Vec<Tensor> {
+pub fn load_tensors(folder: &Path, kind: &str) -> Vec<Tensor> {
     (0..)
-        .map(|position| folder.join(format!("output_{position}.pb")))
+        .map(|position| folder.join(format!("{kind}_{position}.pb")))
         .take_while(|file| file.exists())
         .map(|file| Tensor::load(&file))
         .collect()

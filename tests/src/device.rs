@@ -51,6 +51,18 @@ impl Device {
         }
     }
 
+    /// `cpu` compiles everything for two levels of x86-64, of which only the best runs. This
+    /// gives one level instead, and goes through those that the machine has as `turn` counts up.
+    pub fn one_level(&self, turn: usize) -> Self {
+        let levels = migx_loader::cpu_targets().into_iter().map(|target| target.to_string());
+        let levels: Vec<_> =
+            levels.filter(|name| name.ends_with("v3") || name.ends_with("v4")).collect();
+        if *self != Self::cpu() || levels.is_empty() {
+            return self.clone();
+        }
+        Self::Real(levels[turn % levels.len()].clone())
+    }
+
     /// The argument of `--target`.
     pub fn target(&self) -> String {
         match self {

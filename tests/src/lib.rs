@@ -10,7 +10,7 @@ pub mod networks;
 mod tensor;
 pub mod tools;
 
-pub use built::{Built, BuiltKernel, Ran, load_outputs, save_inputs};
+pub use built::{Built, BuiltKernel, Ran, load_outputs, load_tensors, save_inputs, save_tensors};
 pub use command::{CommandExt, Outcome, migx_aot, run};
 pub use compare::{Tolerance, assert_close, difference};
 pub use device::{DEVICE_VARIABLE, Device};

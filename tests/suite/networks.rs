@@ -49,9 +49,9 @@ impl Network {
 #[test]
 fn in_every_precision() {
     for network in [Network::transformer(), Network::convolutional()] {
-        for precision in [&[][..], &["--fp16"], &["--bf16"]] {
-            network.check_static(&Device::chosen(), precision);
-            network.check_dynamic(&Device::chosen(), precision);
+        for (turn, precision) in [&[][..], &["--fp16"], &["--bf16"]].into_iter().enumerate() {
+            network.check_static(&Device::chosen().one_level(turn), precision);
+            network.check_dynamic(&Device::chosen().one_level(turn + 1), precision);
         }
     }
 }

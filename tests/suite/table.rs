@@ -202,47 +202,72 @@ impl Case {
         (0..).zip(self.inputs).map(tensor).collect()
     }
 
-    fn problem(&self, device: &Device, is_dynamic: bool, flags: &[&str]) -> Option<String> {
+    fn problem(&self, device: &Device, build: &Build) -> Option<String> {
+        let &Build { is_dynamic, flags, finish } = build;
         let sets: Vec<_> =
             (0..if is_dynamic { 3 } else { 1 }).map(|set| self.tensors(set)).collect();
         let mut built = Built::new(&self.model(is_dynamic), device, flags);
-        let problem = built.problem(&sets, &[])?;
+        let problem = built.problem(&sets, &["--finish", finish])?;
         built.folder.keep();
-        Some(format!("{} (dynamic: {is_dynamic}, {flags:?}): {problem}", self.name))
+        Some(format!("{}, {build:?}: {problem}", self.name))
     }
 }
 
-/// Runs every case in each of the builds, which say whether they are dynamic, and their flags.
-fn check(device: &Device, cases: &[Case], builds: &[(bool, &[&str])]) {
-    let problems = cases.iter().flat_map(|case| {
-        builds.iter().filter_map(|&(is_dynamic, flags)| case.problem(device, is_dynamic, flags))
-    });
-    let problems: Vec<_> = problems.collect();
+#[derive(Debug)]
+struct Build {
+    is_dynamic: bool,
+    flags: &'static [&'static str],
+    finish: &'static str,
+}
+
+const BUILDS: [Build; 5] = [
+    Build { is_dynamic: false, flags: &[], finish: "never" },
+    Build { is_dynamic: true, flags: &["--fp16"], finish: "never" },
+    Build { is_dynamic: false, flags: &["--bf16"], finish: "never" },
+    Build { is_dynamic: true, flags: &[], finish: "never" },
+    Build { is_dynamic: true, flags: &["--fp16"], finish: "eager" },
+];
+
+/// Runs each case in some of the builds. Neighbouring cases get different ones.
+fn check(device: &Device, cases: &[Case], turns: std::ops::Range<usize>) {
+    let mut problems = Vec::new();
+    for (number, case) in cases.iter().enumerate() {
+        for turn in turns.clone() {
+            problems.extend(
+                case.problem(&device.one_level(turn), &BUILDS[(number + turn) % BUILDS.len()]),
+            );
+        }
+    }
     assert!(problems.is_empty(), "{}", problems.join("\n\n"));
 }
 
-const EVERY_KIND_OF_BUILD: &[(bool, &[&str])] =
-    &[(false, &[]), (true, &[]), (false, &["--fp16"]), (true, &["--bf16"])];
-
 #[test]
 fn memory_bound_kernels() {
-    check(&Device::chosen(), MEMORY_BOUND, EVERY_KIND_OF_BUILD);
+    check(&Device::chosen(), MEMORY_BOUND, 0..BUILDS.len());
 }
 
 #[test]
 fn arithmetic_bound_kernels() {
-    check(&Device::chosen(), ARITHMETIC_BOUND, EVERY_KIND_OF_BUILD);
+    check(&Device::chosen(), ARITHMETIC_BOUND, 0..BUILDS.len());
 }
 
+// Between them, the chips take each case through every build. With `MIGX_TEST_DEVICE`, the two
+// tests above do so on one chip.
 macro_rules! on_doubles {
-    ($($chip:ident)*) => {$(
+    ($($chip:ident: $turn:literal,)*) => {$(
         #[test]
         fn $chip() {
             let Some(device) = Device::double(stringify!($chip)) else { return };
-            check(&device, MEMORY_BOUND, &[(true, &[])]);
-            check(&device, ARITHMETIC_BOUND, &[(false, &[]), (true, &["--fp16"]), (false, &["--bf16"])]);
+            check(&device, MEMORY_BOUND, $turn..$turn + 1);
+            check(&device, ARITHMETIC_BOUND, $turn..$turn + 1);
         }
     )*};
 }
 
-on_doubles!(sm_80 gfx942 gfx1100 gfx1201);
+on_doubles! {
+    sm_80: 0,
+    sm_90: 1,
+    gfx942: 2,
+    gfx1100: 3,
+    gfx1201: 4,
+}
