@@ -71,9 +71,9 @@ INLINE i64 power_signed(i64 base, i64 exponent) {
 
 // Out of range, C leaves these conversions undefined. They saturate here, and NaN gives zero.
 INLINE i32 f32_to_i32(float x) {
-    float low = x > -0x1p31f ? x : x == x ? -0x1p31f : 0.0f;
-    i32 inside = (i32)(low < 0x1p31f ? low : 0.0f);
-    return low < 0x1p31f ? inside : 0x7fffffff;
+    float below = x < 0x1.fffffep30f ? x : 0x1.fffffep30f;
+    i32 inside = (i32)(below > -0x1p31f ? below : -0x1p31f);
+    return (inside | (x >= 0x1p31f ? 127 : 0)) & -(x == x);
 }
 
 INLINE i32 f64_to_i32(double x) {

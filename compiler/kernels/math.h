@@ -42,9 +42,23 @@ INLINE float round_f32(float x) { return BUILTIN(rintf)(x); }
 INLINE float sqrt_f32(float x) { return BUILTIN(sqrtf)(x); }
 INLINE float copy_sign_f32(float x, float sign) { return BUILTIN(copysignf)(x, sign); }
 
+// A CPU would branch on two comparisons, and mispredict; it sets the bits of a NaN instead.
+#ifdef HARDWARE_EXP2
+#define COMPARES_TWICE(y) 1
+#else
+#define COMPARES_TWICE(y) __builtin_constant_p(y)
+#endif
+
 // NaN if either operand is. With a constant on the right, each is one comparison.
-INLINE float minimum_f32(float x, float y) { return ((x >= y) | (y != y)) ? y : x; }
-INLINE float maximum_f32(float x, float y) { return ((x <= y) | (y != y)) ? y : x; }
+INLINE float minimum_f32(float x, float y) {
+    if (COMPARES_TWICE(y)) return ((x >= y) | (y != y)) ? y : x;
+    return f32_from_bits(bits_of_f32(x < y ? x : y) | -(x != x));
+}
+
+INLINE float maximum_f32(float x, float y) {
+    if (COMPARES_TWICE(y)) return ((x <= y) | (y != y)) ? y : x;
+    return f32_from_bits(bits_of_f32(x > y ? x : y) | -(x != x));
+}
 
 INLINE float half_to_float(unsigned short half_bits) {
 #ifdef HARDWARE_HALF_TO_FLOAT
@@ -98,6 +112,9 @@ INLINE float quick_divide_f32(float x, float divisor) {
 // For an exponent in -126..127.
 INLINE float power_of_two_f32(int exponent) { return f32_from_bits((exponent + 127u) << 23); }
 
+// 2^x between -1/2 and 1/2, from the highest power down.
+#define EXP2_COEFFICIENTS 0.0013269406f, 0.009671294f, 0.055507112f, 0.24022247f, 0.693147f, 1.0f
+
 // 2^x for x up to 127. Results under 2^-126 may be zero.
 INLINE float quick_exp2_f32(float x) {
 #ifdef HARDWARE_EXP2
@@ -106,11 +123,10 @@ INLINE float quick_exp2_f32(float x) {
     x = -127.0f > x ? -127.0f : x;
     float rounded = x + (ROUNDER_F32 + 127.0f);
     float rest = x - (rounded - (ROUNDER_F32 + 127.0f));
-    float sum = fma_f32(0.0013269406f, rest, 0.009671294f);
-    sum = fma_f32(sum, rest, 0.055507112f);
-    sum = fma_f32(sum, rest, 0.24022247f);
-    sum = fma_f32(sum, rest, 0.693147f);
-    return fma_f32(sum, rest, 1.0f) * f32_from_bits(bits_of_f32(rounded) << 23);
+    const float terms[] = {EXP2_COEFFICIENTS};
+    float sum = fma_f32(fma_f32(terms[0], rest, terms[1]), rest, terms[2]);
+    sum = fma_f32(fma_f32(sum, rest, terms[3]), rest, terms[4]);
+    return fma_f32(sum, rest, terms[5]) * f32_from_bits(bits_of_f32(rounded) << 23);
 #endif
 }
 

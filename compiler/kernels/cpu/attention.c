@@ -40,10 +40,25 @@ INLINE void transpose(const float *const *rows, index first, float *to, index st
     UNROLLED for (int at = 0; at < LANES; at++) store(to + at * stride, lines[at]);
 }
 
-// It may pass over a NaN, which then shows in the total.
+// The second operand, if either is NaN.
 INLINE vector larger(vector x, vector y) {
+#ifdef __AVX__
+    __asm__("vmaxps %2, %1, %0" : "=v"(x) : "v"(x), "v"(y));
+    return x;
+#else
     lane_numbers is_larger = x > y;
     return (vector)((is_larger & (lane_numbers)x) | (~is_larger & (lane_numbers)y));
+#endif
+}
+
+// e^x for x up to zero, in the way of `quick_exp2_f32`.
+INLINE vector exp_of_lanes(vector x) {
+    x = larger(broadcast(-127.0f), x * LOG2_E_F32);
+    const vector rounded = x + (ROUNDER_F32 + 127.0f), rest = x - (rounded - (ROUNDER_F32 + 127.0f));
+    const float coefficients[] = {EXP2_COEFFICIENTS};
+    vector sum = broadcast(coefficients[0]);
+    UNROLLED for (int at = 1; at < 6; at++) sum = multiply_add(sum, rest, broadcast(coefficients[at]));
+    return sum * (vector)((lane_numbers)rounded << 23);
 }
 
 INLINE float largest_lane(vector x) {
@@ -56,6 +71,11 @@ INLINE float sum_of_lanes(vector x) {
     return x[0];
 }
 
+// Rows of one head lie too far apart for the processor to foresee them.
+INLINE void prefetch_words(const float *from, index count) {
+    for (index at = 0; at < count; at += 16) prefetch(from + at);
+}
+
 // Gives panels of DEPTH rows, with a column for each key. The last key fills the padding.
 INLINE void pack_keys(PARAMETERS, index batch, index first, index count, float *restrict to) {
     const index padded = round_up(count, LEAST_PANEL);
@@ -63,8 +83,11 @@ INLINE void pack_keys(PARAMETERS, index batch, index first, index count, float *
         const index column = key / PANEL * PANEL, width = least(padded - column, PANEL);
         float *place = to + column * DEPTH + key - column;
         const float *rows[LANES];
-        ROLLED for (int at = 0; at < LANES; at++)
-            rows[at] = KEY + key_offset(ARGUMENTS, batch, first + least(key + at, count - 1));
+        ROLLED for (int at = 0; at < LANES; at++) {
+            const index row = first + least(key + at, count - 1);
+            rows[at] = KEY + key_offset(ARGUMENTS, batch, row);
+            prefetch_words(VALUE + value_offset(ARGUMENTS, batch, row), COLUMNS);
+        }
         index step = 0;
         ROLLED for (; step + LANES <= DEPTH; step += LANES) transpose(rows, step, place + step * width, width);
         ROLLED for (; step < DEPTH; step++)
@@ -100,6 +123,7 @@ static __attribute__((noinline)) void weigh(Row *rows, index height, index padde
     ROLLED for (index row = 0; row < height; row++) {
         vector tops = broadcast(rows[row].largest);
         ROLLED for (index at = 0; at < padded; at += LANES) tops = larger(load(scores + row * SCORES_STRIDE + at), tops);
+        // This passes over a NaN, which then shows in the total.
         float largest = largest_lane(tops);
         // While every score is masked, the powers must be zeros rather than NaN.
         shifts[row] = largest == -INFINITY_F32 ? 0.0f : largest;
@@ -107,13 +131,13 @@ static __attribute__((noinline)) void weigh(Row *rows, index height, index padde
         rows[row].largest = largest;
     }
     ROLLED for (index row = 0; row < height; row++) {
-        float *line = scores + row * SCORES_STRIDE, shift = shifts[row];
-        INDEPENDENT for (index at = 0; at < padded / LANES * LANES; at++)
-            line[at] = quick_exp2_f32((line[at] - shift) * LOG2_E_F32);
-    }
-    ROLLED for (index row = 0; row < height; row++) {
+        float *line = scores + row * SCORES_STRIDE;
         vector totals = {0};
-        ROLLED for (index at = 0; at < padded; at += LANES) totals += load(scores + row * SCORES_STRIDE + at);
+        ROLLED for (index at = 0; at < padded; at += LANES) {
+            vector powers = exp_of_lanes(load(line + at) - shifts[row]);
+            store(line + at, powers);
+            totals += powers;
+        }
         rows[row].total = fma_f32(rows[row].total, scales[row], sum_of_lanes(totals));
         ROLLED for (index at = 0; resumes && at < columns; at += LANES)
             store(sums + row * columns + at, load(sums + row * columns + at) * scales[row]);
@@ -169,6 +193,9 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
             ROLLED for (int line = 0; line < TILE_ROWS; line++) {
                 const Row *row = own + least(line, height - 1);
                 lines[line] = QUERY + query_offset(ARGUMENTS, row->batch, row->query);
+                // The next tile's queries.
+                row = rows + least(own - rows + height + line, queries - 1);
+                prefetch_words(QUERY + query_offset(ARGUMENTS, row->batch, row->query), DEPTH);
             }
             tile.steps = DEPTH, tile.sums_stride = SCORES_STRIDE, tile.resumes = 0;
             ROLLED for (index column = 0; column < padded; column += PANEL) {
@@ -190,7 +217,8 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
                 multiply_tile(&tile, height);
             }
 
-            ROLLED for (index line = 0; line < height && first + count == KEYS; line++)
+            if (first + count < KEYS) continue;
+            ROLLED for (index line = 0; line < height; line++)
                 finish_query(ARGUMENTS, own + line, own_sums + line * PADDED_COLUMNS);
         }
         first += KEY_BLOCK;

@@ -4,11 +4,26 @@
 // left operand. It is taken in chunks, so that a chunk of the right operand stays in cache for all
 // of a task's tiles while the next chunk is fetched.
 
+#define IS_ONE_CHUNK (CHUNK_SEGMENTS >= SEGMENTS && CHUNK_STEPS >= RUN)
+
+// `first` is the next chunk's first step, or zero if the next task comes first.
+INLINE void fetch_next_chunk(PARAMETERS, Tile *tile, const Task *task, index first) {
+    const char *next = stored_chunk(ARGUMENTS, task->next_batch, task->next_column, 0, 0);
+    index bytes = CHUNK_SEGMENTS * CHUNK_STEPS * task->width * STORED_BITS / 8;
+    if (IS_ONE_CHUNK) {
+        // The panel stays in cache for the whole group, whose blocks share in fetching the next.
+        bytes = (u64)bytes / GROUP_BLOCKS;
+        next += task->member * bytes;
+    } else if (first > 0 || task->member + 1 < GROUP_BLOCKS) {
+        next = stored_chunk(ARGUMENTS, task->batch, task->column, first, task->width);
+    }
+    fetch_during(tile, task->tiles, next, bytes);
+}
+
 INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     const Split split = split_rows(ROWS);
     const Task task = find_task(ARGUMENTS, number, split.tiles);
     const index column = task.batch * BATCH_COLUMNS + task.column;
-    const int is_one_chunk = CHUNK_SEGMENTS >= SEGMENTS && CHUNK_STEPS >= RUN;
     word *sums = take(&scratch, BLOCK_TILES * TILE_ROWS * PANEL * sizeof(word));
     Origin *origins = take(&scratch, BLOCK_TILES * TILE_ROWS * sizeof(Origin));
     const word **rows = take(&scratch, CHUNK_SEGMENTS * TILE_ROWS * sizeof(word *));
@@ -30,9 +45,7 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
         is_last = done + steps == SEGMENTS * RUN;
         tile.resumes = done > 0;
         tile.right = right_chunk(ARGUMENTS, &task, done, steps, staged);
-        const void *next = is_last ? stored_chunk(ARGUMENTS, task.next_batch, task.next_column, 0, 0)
-                                   : stored_chunk(ARGUMENTS, task.batch, task.column, done + steps, task.width);
-        fetch_during(&tile, task.tiles, next, CHUNK_SEGMENTS * CHUNK_STEPS * task.width * STORED_BITS / 8);
+        fetch_next_chunk(ARGUMENTS, &tile, &task, is_last ? 0 : done + steps);
 
         ROLLED for (index at = 0; at < task.tiles; at++) {
             const index first = task.batch * BATCH_ROWS + first_row(split, task.first_tile + at);
@@ -46,7 +59,7 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
                 ROLLED for (index row = 0; row < height; row++)
                     prepare_row(ARGUMENTS, first + row, column, task.width);
             }
-            tile.sums = sums + (is_one_chunk ? 0 : at * TILE_ROWS * PANEL);
+            tile.sums = sums + (IS_ONE_CHUNK ? 0 : at * TILE_ROWS * PANEL);
 #ifdef FIRST_SUMS
             if (done == 0) {
                 tile.resumes = 1;

@@ -9,8 +9,8 @@ typedef struct {
     index batch, first_tile, tiles;
     // The first column, the number of them, and that number with the padding.
     index column, count, width;
-    // Where the next task's panel is.
-    index next_batch, next_column;
+    // The block's place in its group, and the panel that the group meets next.
+    index member, next_batch, next_column;
 } Task;
 
 INLINE Task find_task(PARAMETERS, u64 number, index tiles) {
@@ -21,8 +21,9 @@ INLINE Task find_task(PARAMETERS, u64 number, index tiles) {
     task.tiles = (block + 1) * tiles / blocks - task.first_tile;
     task.count = COLUMNS % PANEL ? least(COLUMNS - task.column, PANEL) : PANEL;
     task.width = round_up(task.count, LEAST_PANEL);
+    task.member = member;
     task.next_batch = task.batch;
-    task.next_column = task.column + (member + 1 == GROUP_BLOCKS ? PANEL : 0);
+    task.next_column = task.column + PANEL;
     if (task.next_column >= COLUMNS) {
         task.next_batch += group + 1 == GROUPS;
         task.next_column = 0;

@@ -3,8 +3,8 @@
 // Each sum is one chain of multiply-adds in the order of the inner index. So no choice of tiles,
 // chunks or threads changes a result.
 //
-// Defined before: LEAST_HEIGHT, the fewest rows worth their own loop; PREFETCHES, the number for
-// each step; and HAS_NARROW_PANELS, if some width is no multiple of PANEL.
+// Defined before: LEAST_HEIGHT, the fewest rows worth their own loop; FETCHES_AHEAD, if the
+// right operand comes from afar; and HAS_NARROW_PANELS, if some width is no multiple of PANEL.
 
 #define TILE_ROWS 6
 // Panels are this wide, or else a multiple of LEAST_PANEL.
@@ -17,6 +17,8 @@
 #define STRIP_VECTORS 2
 #endif
 #define STRIP (STRIP_VECTORS * LANES)
+// In each step of a strip. With two tiles, these cover a chunk as large as the current one.
+#define PREFETCHES (FETCHES_AHEAD ? (STRIP + 31) / 32 : 0)
 
 typedef struct {
     // For each segment of the inner index, TILE_ROWS pointers to `steps` words.
@@ -36,14 +38,14 @@ typedef struct {
 
 INLINE void multiply_strip(Tile *tile, index column, const int height, const int vectors) {
     vector sums[TILE_ROWS][STRIP_VECTORS];
-    word *const place = tile->sums + column;
-    const index stride = tile->sums_stride, steps = tile->steps, width = tile->width;
-    UNROLLED for (int row = 0; row < height; row++)
-        UNROLLED for (int at = 0; at < vectors; at++) sums[row][at] = (vector){0};
+    const index steps = tile->steps, width = tile->width;
     if (tile->resumes) {
+        const word *line = tile->sums + column;
+        UNROLLED for (int row = 0; row < height; row++, line += tile->sums_stride)
+            UNROLLED for (int at = 0; at < vectors; at++) sums[row][at] = load(line + at * LANES);
+    } else {
         UNROLLED for (int row = 0; row < height; row++)
-            UNROLLED for (int at = 0; at < vectors; at++)
-                sums[row][at] = load(place + row * stride + at * LANES);
+            UNROLLED for (int at = 0; at < vectors; at++) sums[row][at] = (vector){0};
     }
     const word *right = tile->right + column;
     const char *ahead = tile->ahead;
@@ -64,9 +66,12 @@ INLINE void multiply_strip(Tile *tile, index column, const int height, const int
         }
     }
     tile->ahead = ahead;
-    UNROLLED for (int row = 0; row < height; row++)
-        UNROLLED for (int at = 0; at < vectors; at++)
-            store(place + row * stride + at * LANES, sums[row][at]);
+    // This keeps gcc from working out every address ahead of the loop, and spilling them.
+    __asm__("" : "+r"(tile));
+    word *line = tile->sums + column;
+    const index stride = tile->sums_stride;
+    UNROLLED for (int row = 0; row < height; row++, line += stride)
+        UNROLLED for (int at = 0; at < vectors; at++) store(line + at * LANES, sums[row][at]);
 }
 
 // Each loop is a function of its own, so that it has all the registers.

@@ -35,8 +35,7 @@ INLINE void store(word *to, vector value) { *(vector *)to = value; }
 // Unlike an addition, a subtraction of zero changes no float and so costs nothing.
 INLINE vector broadcast(word value) { return value - (vector){0}; }
 
-// Into the second-level cache.
-INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+INLINE void prefetch(const void *address) { __builtin_prefetch(address); }
 
 // Takes the next part of a thread's scratch memory, in whole cache lines.
 INLINE void *take(void **scratch, index bytes) {

@@ -103,8 +103,9 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     const Split own = split_rows(patches);
     ROLLED for (index point = 0; point < POINTS; point++) {
         tile.right = RIGHT + (task.column * POINTS + point * task.width) * CHANNELS;
+        const index next_column = task.member + 1 < GROUP_BLOCKS ? task.column : task.next_column;
         const float *next = point + 1 < POINTS ? tile.right + task.width * CHANNELS
-                                               : RIGHT + task.next_column * POINTS * CHANNELS;
+                                               : RIGHT + next_column * POINTS * CHANNELS;
         fetch_during(&tile, own.tiles, next, task.width * CHANNELS * sizeof(float));
         multiply_rows(&tile, own, inputs + point * INPUT_PLANE, CHANNELS, sums + point * SUMS_PLANE);
     }

@@ -79,6 +79,8 @@ fn gcc(
     if let Some(number) = assembler.split_whitespace().nth(3) {
         version += &format!(", GNU as {number}");
     }
+    // Threading turns chains of selections into branches, which vectorise poorly.
+    flags.push("-fno-thread-jumps");
     if level == CpuLevel::Aarch64 {
         // Scheduling before register allocation makes gcc spill a GEMM's accumulators.
         flags.push("-fno-schedule-insns");

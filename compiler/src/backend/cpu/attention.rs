@@ -26,7 +26,7 @@ pub fn lower(lowering: &Lowering, job: &Contraction, settings: &Attention) -> Re
     let views = views.collect::<Result<Vec<_>>>()?;
 
     let mut kernel = lowering.kernel("attention");
-    Tiles { least_height: 1, prefetches: 0 }.include(&mut kernel, true);
+    Tiles { least_height: 1, fetches_ahead: false }.include(&mut kernel, true);
     let head = kernel.index(Size::product(batch));
     let at =
         |row: &Index| [Size::from(&head).unflatten(batch), vec![row.into(), 0.into()]].concat();

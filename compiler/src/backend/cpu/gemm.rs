@@ -6,12 +6,17 @@ use super::tasks::{Tasks, Tiles};
 use super::{PANEL, TILE_ROWS};
 use crate::graph::Size;
 use crate::schedule::{Contraction, Kernel, Lowering, Result, Variant};
+use migx_format::{CpuLevel, Target};
 
 const RIGHT: &str = include_str!("../../../kernels/cpu/right.h");
 const GEMM: &str = include_str!("../../../kernels/cpu/gemm.c");
 
 /// With no more rows than this, the right operand takes longer to read than to multiply.
 const FEW_ROWS: usize = 3 * TILE_ROWS;
+/// The most words of the inner index in a chunk, for few rows and for many. Short chunks stay in
+/// the first-level cache; long ones save storing the sums and loading them again.
+const SHORT_CHUNK: usize = 96;
+const LONG_CHUNK: usize = 384;
 /// A right operand of up to this many words stays in the second-level cache as a whole.
 const CACHED_WORDS: usize = 1 << 16;
 
@@ -33,33 +38,6 @@ pub struct Gemm<'a> {
 
 impl Gemm<'_> {
     pub fn launch(&self, lowering: &Lowering, job: &Contraction) -> Result<()> {
-        let is_staged = self.right.is_staged(self.arithmetic);
-        let mut variants = Vec::new();
-        // A variant is worth its compilation unless the rows are few only when there are none.
-        let has_few = self.rows.less_or_equal(FEW_ROWS);
-        if !(FEW_ROWS + 1..=4096).any(|factor| self.rows.is_multiple_of(factor)) && !has_few.is(0) {
-            let tiles = Tiles { least_height: 1, prefetches: 4 };
-            let chunk = if is_staged { 64 } else { 64 };
-            variants.push(Variant {
-                guard: has_few.clone(),
-                ..self.variant(lowering, job, tiles, chunk)
-            });
-        }
-        if variants.is_empty() || !has_few.is(1) {
-            let tiles = Tiles { least_height: TILE_ROWS - 1, prefetches: 1 };
-            variants.push(self.variant(lowering, job, tiles, 384));
-        }
-        lowering.launch(variants)
-    }
-
-    /// `chunk` is the most words of the inner index that are taken at once.
-    fn variant<'k>(
-        &self,
-        lowering: &'k Lowering,
-        job: &Contraction,
-        tiles: Tiles,
-        chunk: usize,
-    ) -> Variant<'k> {
         let mut kernel = lowering.kernel(self.kind);
         self.arithmetic.define(&mut kernel);
         let run = self.run.floor_divide(self.arithmetic.in_word());
@@ -72,17 +50,28 @@ impl Gemm<'_> {
             block_tiles,
             group_tiles: is_cached.select(1, 48),
         };
-        let tasks = tasks.include(&mut kernel, job, tiles);
+        // Short tiles need their own loops, unless the rows are few only when there are none.
+        let has_few = self.rows.less_or_equal(FEW_ROWS);
+        let has_many = has_few.is(0) || (FEW_ROWS + 1..=4096).any(|factor| self.rows.is_multiple_of(factor));
+        let least_height = if has_many { TILE_ROWS - 1 } else { 1 };
+        let tasks = tasks.include(&mut kernel, job, Tiles { least_height, fetches_ahead: true });
 
-        let (chunk_segments, chunk_steps) = match run.as_usize() {
-            Some(run @ 1..) if run <= chunk => (even_part(self.segments, chunk / run), run),
-            Some(run @ 1..) => (1, even_part(run.div_ceil(16), chunk / 16) * 16),
-            _ => (1, chunk),
+        let is_staged = self.right.is_staged(self.arithmetic);
+        // A chunk and the next must fit the second-level cache, which is larger under AVX-512.
+        let long = match lowering.target {
+            Target::Cpu(CpuLevel::X86V4 | CpuLevel::X86V4Vnni) if !is_staged => 2 * LONG_CHUNK,
+            _ => LONG_CHUNK,
         };
+        let short = if has_many { long } else { SHORT_CHUNK };
+        let [(short_segments, short_steps), (segments, steps)] = [short, long].map(|most| match run.as_usize() {
+            Some(run @ 1..) if run <= most => (even_part(self.segments, most / run), run),
+            Some(run @ 1..) => (1, even_part(run.div_ceil(16), most / 16) * 16),
+            _ => (1, most),
+        });
         kernel.size("RUN", &run);
         kernel.define("SEGMENTS", self.segments);
-        kernel.define("CHUNK_SEGMENTS", chunk_segments);
-        kernel.define("CHUNK_STEPS", chunk_steps);
+        kernel.size("CHUNK_SEGMENTS", &has_few.select(short_segments, segments));
+        kernel.size("CHUNK_STEPS", &has_few.select(short_steps, steps));
         let zero = Size::from(0);
         kernel.size("BATCH_ROWS", if self.are_groups { &zero } else { &self.rows });
         kernel.size("BATCH_COLUMNS", if self.are_groups { &self.columns } else { &zero });
@@ -96,9 +85,9 @@ impl Gemm<'_> {
         kernel.include(GEMM);
 
         // The sums and an origin for each row, the pointers of a tile, and the staged chunk.
-        let staged = if self.right.is_staged(self.arithmetic) { chunk * PANEL * 4 } else { 0 };
-        let bytes = block_tiles[1] * TILE_ROWS * (PANEL * 4 + 32) + chunk_segments * TILE_ROWS * 8;
-        Variant { scratch_bytes: (bytes + staged + 128).into(), ..Variant::new(kernel, tasks, 1) }
+        let staged = if is_staged { long * PANEL * 4 } else { 0 };
+        let bytes = block_tiles[1] * TILE_ROWS * (PANEL * 4 + 32) + segments * TILE_ROWS * 8;
+        lowering.launch(vec![Variant { scratch_bytes: (bytes + staged + 128).into(), ..Variant::new(kernel, tasks, 1) }])
     }
 }
 

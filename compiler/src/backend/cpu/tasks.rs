@@ -16,14 +16,13 @@ const WANTED_TASKS: usize = 48;
 pub struct Tiles {
     /// Shorter tiles are computed as if they had this many rows, which saves compiling a loop.
     pub least_height: usize,
-    /// The cache lines that each step of a tile can ask for.
-    pub prefetches: usize,
+    pub fetches_ahead: bool,
 }
 
 impl Tiles {
     pub fn include(self, kernel: &mut Kernel, has_narrow_panels: bool) {
         kernel.define("LEAST_HEIGHT", self.least_height);
-        kernel.define("PREFETCHES", self.prefetches);
+        kernel.define("FETCHES_AHEAD", u8::from(self.fetches_ahead));
         kernel.define("HAS_NARROW_PANELS", u8::from(has_narrow_panels));
         kernel.header(VECTOR);
         kernel.header(TILE);

@@ -7,7 +7,7 @@ use crate::graph::{Index, Scalar, ScalarKind, Size, Substitution};
 use crate::schedule::{Kernel, Variant};
 
 /// The operations in one task: enough to hide the cost of handing it out.
-const TASK_COST: usize = 1 << 16;
+const TASK_COST: usize = 1 << 14;
 /// Running totals of a row's reduction. Their number fixes the order of sums on every processor.
 const TOTALS: usize = 64;
 /// Lanes whose intermediate values are kept in arrays on the stack.
