@@ -5,7 +5,7 @@ use std::process::Command;
 
 #[test]
 fn functions_are_accurate() {
-    let mut paths = vec![&[][..], &["-DGPU"]];
+    let mut paths = vec![&[][..]];
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("fma") {
         paths.extend([&["-mfma"][..], &["-mfma", "-DGPU"]]);

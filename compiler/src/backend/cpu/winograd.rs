@@ -19,7 +19,7 @@ const FAR: f64 = 1.5;
 /// The side of the patches that suit a convolution, if the method pays at all.
 pub fn side(lowering: &Lowering, job: &Contraction, axes: &[Axis], groups: usize) -> Option<usize> {
     /// A weight takes as long to come from memory as to be multiplied by this many rows.
-    const ROWS_FOR_A_LOAD: usize = 20;
+    const ROWS_FOR_A_LOAD: usize = 28;
     let weights = &job.node.operands[1];
     let (filters, channels) = (weights.shape()[0].as_usize()?, weights.shape()[1].as_usize()?);
     let suits = matches!(axes, [_, _])
