@@ -180,14 +180,19 @@ fn levels_share_their_weights() {
 #[test]
 fn bytes_are_exact() {
     let mut cases = Cases::new();
-    for (left, right, shape) in [(U8, I8, "27,1602"), (I8, I8, "2,1602"), (U8, U8, "7,1602"), (I8, U8, "1,1602")] {
+    for (left, right, shape) in
+        [(U8, I8, "27,1602"), (I8, I8, "2,1602"), (U8, U8, "7,1602"), (I8, U8, "1,1602")]
+    {
         let x = cases.input(left, shape);
         cases.output("MatMulInteger", [x, cases.constant(right, &[1602, 70])]);
     }
     let inputs = [cases.input(U8, "2,5,21|8|0"), cases.input(I8, "2,21|8|0,66")];
     cases.output("MatMulInteger", inputs);
-    let table: [(ElementType, &str, &[usize], usize); 3] =
-        [(I8, "1,3,9,8", &[20, 3, 3, 3], 1), (I8, "1,36,6,7", &[10, 18, 3, 2], 2), (U8, "1,19,6,7", &[19, 1, 3, 3], 19)];
+    let table: [(ElementType, &str, &[usize], usize); 3] = [
+        (I8, "1,3,9,8", &[20, 3, 3, 3], 1),
+        (I8, "1,36,6,7", &[10, 18, 3, 2], 2),
+        (U8, "1,19,6,7", &[19, 1, 3, 3], 19),
+    ];
     for (left, image, weights, groups) in table {
         let inputs = [cases.input(left, image), cases.constant(I8, weights)];
         cases.convolve("ConvInteger", inputs, 2, groups, [1, 1, 1, 1]);
@@ -198,11 +203,15 @@ fn bytes_are_exact() {
 #[test]
 fn weights_of_a_few_bits() {
     let mut cases = Cases::new();
-    for (bits, shape, has_zero_points) in [(4, "1,90", false), (4, "20,90", true), (2, "3,90", true), (8, "3,90", false)] {
+    for (bits, shape, has_zero_points) in
+        [(4, "1,90", false), (4, "20,90", true), (2, "3,90", true), (8, "3,90", false)]
+    {
         let x = cases.input(F32, shape);
-        let mut inputs = vec![x, cases.constant(U8, &[70, 3, 4 * bits]), cases.constant(F32, &[70, 3])];
+        let mut inputs =
+            vec![x, cases.constant(U8, &[70, 3, 4 * bits]), cases.constant(F32, &[70, 3])];
         inputs.extend(has_zero_points.then(|| cases.constant(U8, &[70, (3 * bits).div_ceil(8)])));
-        let node = cases.model.node("com.microsoft.MatMulNBits", inputs).with("K", 90).with("N", 70);
+        let node =
+            cases.model.node("com.microsoft.MatMulNBits", inputs).with("K", 90).with("N", 70);
         cases.model.output(node.with("bits", bits).with("block_size", 32).output());
     }
     cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-5));

@@ -1,6 +1,6 @@
 //! Types, literals and scalar functions as source text.
 
-use crate::graph::{Scalar, ScalarKind, Binary, Element, ElementType, Function, Number, Unary};
+use crate::graph::{Binary, Element, ElementType, Function, Number, Scalar, ScalarKind, Unary};
 
 /// The type of an element in memory.
 pub fn stored_type(element: ElementType) -> &'static str {
@@ -110,7 +110,8 @@ pub(super) fn is_clamped(scalar: &Scalar) -> bool {
         (*function == Function::Binary(by) && bound.to_f64().abs() < 2e9).then(|| &operands[0])
     }
     let above_least = bounded(scalar, Binary::Minimum);
-    scalar.element().is_float() && above_least.is_some_and(|x| bounded(x, Binary::Maximum).is_some())
+    scalar.element().is_float()
+        && above_least.is_some_and(|x| bounded(x, Binary::Maximum).is_some())
 }
 
 fn cast(from: ElementType, to: ElementType, x: &str) -> String {

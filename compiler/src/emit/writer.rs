@@ -2,7 +2,9 @@
 
 use super::Parameters;
 use super::function::{self, decoded, literal, scalar_type};
-use crate::graph::{Atom, ElementType, Function, Index, Local, Reduction, Scalar, ScalarKind, Size};
+use crate::graph::{
+    Atom, ElementType, Function, Index, Local, Reduction, Scalar, ScalarKind, Size,
+};
 use std::collections::{HashMap, HashSet};
 
 pub struct Writer<'a> {

@@ -52,7 +52,8 @@ impl Gemm<'_> {
         };
         // Short tiles need their own loops, unless the rows are few only when there are none.
         let has_few = self.rows.less_or_equal(FEW_ROWS);
-        let has_many = has_few.is(0) || (FEW_ROWS + 1..=4096).any(|factor| self.rows.is_multiple_of(factor));
+        let has_many =
+            has_few.is(0) || (FEW_ROWS + 1..=4096).any(|factor| self.rows.is_multiple_of(factor));
         let least_height = if has_many { TILE_ROWS - 1 } else { 1 };
         let tasks = tasks.include(&mut kernel, job, Tiles { least_height, fetches_ahead: true });
 
@@ -63,11 +64,12 @@ impl Gemm<'_> {
             _ => LONG_CHUNK,
         };
         let short = if has_many { long } else { SHORT_CHUNK };
-        let [(short_segments, short_steps), (segments, steps)] = [short, long].map(|most| match run.as_usize() {
-            Some(run @ 1..) if run <= most => (even_part(self.segments, most / run), run),
-            Some(run @ 1..) => (1, even_part(run.div_ceil(16), most / 16) * 16),
-            _ => (1, most),
-        });
+        let [(short_segments, short_steps), (segments, steps)] =
+            [short, long].map(|most| match run.as_usize() {
+                Some(run @ 1..) if run <= most => (even_part(self.segments, most / run), run),
+                Some(run @ 1..) => (1, even_part(run.div_ceil(16), most / 16) * 16),
+                _ => (1, most),
+            });
         kernel.size("RUN", &run);
         kernel.define("SEGMENTS", self.segments);
         kernel.size("CHUNK_SEGMENTS", &has_few.select(short_segments, segments));
@@ -87,7 +89,10 @@ impl Gemm<'_> {
         // The sums and an origin for each row, the pointers of a tile, and the staged chunk.
         let staged = if is_staged { long * PANEL * 4 } else { 0 };
         let bytes = block_tiles[1] * TILE_ROWS * (PANEL * 4 + 32) + segments * TILE_ROWS * 8;
-        lowering.launch(vec![Variant { scratch_bytes: (bytes + staged + 128).into(), ..Variant::new(kernel, tasks, 1) }])
+        lowering.launch(vec![Variant {
+            scratch_bytes: (bytes + staged + 128).into(),
+            ..Variant::new(kernel, tasks, 1)
+        }])
     }
 }
 
