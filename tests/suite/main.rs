@@ -14,6 +14,7 @@ mod hopper;
 mod math;
 mod mutations;
 mod networks;
+mod onnx;
 mod random;
 mod table;
 mod toolchains;

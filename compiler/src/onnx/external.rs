@@ -120,9 +120,10 @@ fn extract(tensor: &TensorProto, file: &Bytes) -> Result<Bytes, String> {
     match offset.checked_add(length).filter(|&end| end <= file.len()) {
         Some(end) => Ok(file.slice(offset..end)),
         None => Err(format!(
-            "the tensor {name:?} needs {length} bytes at offset {offset}, but the file has {}; \
-             it is truncated, or belongs to another model",
-            file.len()
+            "the tensor {name:?} needs {length} bytes at offset {offset}, but the file has {}; {}",
+            file.len(),
+            crate::files::recognize_placeholder(file)
+                .unwrap_or("it is truncated, or belongs to another model")
         )),
     }
 }
@@ -150,4 +151,30 @@ fn collect_attributes<'a>(
 
 fn sparse_parts(sparse: &mut SparseTensor) -> impl Iterator<Item = &mut TensorProto> {
     sparse.values.iter_mut().chain(&mut sparse.indices)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::onnx::proto::Entry;
+    use std::os::unix::fs::FileExt;
+
+    #[test]
+    fn offsets_may_be_past_four_gibibytes() {
+        let (folder, offset) = (tempfile::tempdir().unwrap(), (1u64 << 32) + 3);
+        let file = std::fs::File::create(folder.path().join("weights")).unwrap();
+        file.write_all_at(b"abcd", offset).unwrap();
+        let entries = [("location", "weights".into()), ("offset", offset.to_string())];
+        let external_data = entries.map(|(key, value)| Entry { key: key.into(), value }).into();
+        let tensor = TensorProto {
+            data_type: 1,
+            data_location: EXTERNAL,
+            external_data,
+            ..Default::default()
+        };
+        let graph = GraphProto { initializer: vec![tensor], ..Default::default() };
+        let mut model = ModelProto { graph: Some(graph), ..Default::default() };
+        attach(&mut model, &folder.path().join("model.onnx"), false).unwrap();
+        assert_eq!(model.graph.unwrap().initializer[0].raw_data.as_deref(), Some(&b"abcd"[..]));
+    }
 }

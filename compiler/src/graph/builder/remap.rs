@@ -129,7 +129,10 @@ impl Builder {
         parts.sort_by_key(Size::sort_key);
         parts.dedup();
         let all = parts.clone();
-        parts.retain(|part| !all.iter().any(|other| is_clamped(part, other)));
+        let yields_to = |part: &Size, other: &Size| {
+            is_clamped(part, other) || (part != other && *part == other.minimum(1))
+        };
+        parts.retain(|part| !all.iter().any(|other| yields_to(part, other)));
         let size = parts.iter().fold(Size::from(1), |rest, part| part.equal(1).select(rest, part));
         if parts.len() > 1 {
             self.state.borrow_mut().broadcasts.insert(size.clone(), parts);

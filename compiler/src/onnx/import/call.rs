@@ -22,6 +22,15 @@ pub struct Call<'a> {
     attributes_read: RefCell<Vec<&'static str>>,
 }
 
+/// A few bytes of a model can stand for a constant of any size, so lists are measured first.
+fn check_length(list: &Value, what: &str) -> Result<()> {
+    const LONGEST: i64 = 1 << 16;
+    if let Some(count) = list.count().as_constant().filter(|&count| count > LONGEST) {
+        unsupported!("{what} with {count} numbers; the limit is {LONGEST}");
+    }
+    Ok(())
+}
+
 impl std::ops::Deref for Call<'_> {
     type Target = Builder;
 
@@ -141,6 +150,7 @@ impl<'a> Call<'a> {
                 self.needed_at_build_time(&format!("the length of input {position}"), &value)
             );
         }
+        check_length(&value, "a list of sizes")?;
         self.sizes(&value)
     }
 
@@ -163,11 +173,10 @@ impl<'a> Call<'a> {
     /// The elements of an input that is much like an attribute; `what` names it.
     pub fn fixed_numbers(&self, position: usize, what: &str) -> Result<Vec<crate::graph::Number>> {
         let value = self.input(position)?;
-        match value.count().as_constant() {
-            Some(0) => return Ok(Vec::new()),
-            Some(count @ 1_048_577..) => invalid!("{what} cannot be {count} numbers"),
-            _ => {}
+        if value.count().is(0) {
+            return Ok(Vec::new());
         }
+        check_length(&value, what)?;
         match self.constant_value(&value)? {
             Some(tensor) => Ok(tensor.numbers().collect()),
             None => Err(self.needed_at_build_time(what, &value)),

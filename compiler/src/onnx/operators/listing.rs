@@ -77,3 +77,17 @@ pub(super) fn why_absent(name: &str) -> &'static str {
         reason
     })
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_docs_list_every_operator_once() {
+        let written = include_str!("../../../../docs/operators.md").replace('\r', "");
+        assert!(
+            written == super::operators_markdown(),
+            "run `migx-aot ops --markdown > docs/operators.md`"
+        );
+        let names: Vec<_> = super::operators().iter().map(|one| (one.domain, one.name)).collect();
+        assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
+    }
+}

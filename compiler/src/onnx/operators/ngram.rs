@@ -7,7 +7,7 @@ use super::prelude::*;
 pub const OPERATORS: &[Operator] =
     &[one("TfIdfVectorizer", 9, vectorize).note("For integers, not strings.")];
 
-const MOST_ENTRIES: usize = 1 << 24;
+const MOST_ENTRIES: usize = 1 << 22;
 
 fn vectorize(call: &Call) -> Result<Value> {
     let input = call.cast(&call.integers(0)?, I64)?;

@@ -76,6 +76,13 @@ fn slice(call: &Call) -> Result<Value> {
         let (is_backward, forward, backward) = (step.less(0), run(0)?, run(-1)?);
         firsts[axis] = is_backward.select(backward.0, forward.0);
         shape[axis] = is_backward.select(backward.1, forward.1);
+        // The last few elements have the same length as the first few, in a form that says so.
+        if let Some(count @ 1..) = (-&starts[entry]).as_constant()
+            && step.is(1)
+            && &firsts[axis] + &shape[axis] == *extent
+        {
+            shape[axis] = extent.minimum(count);
+        }
         steps[axis] = if shape[axis].at_most(1) { 1.into() } else { step };
     }
     call.slice(&value, firsts, steps, &shape)

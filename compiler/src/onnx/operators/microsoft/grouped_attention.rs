@@ -36,7 +36,7 @@ fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
         &[steps, &total],
     )?;
     let starts = call.formula([&lengths], |[length]| {
-        (length - Scalar::size(steps)).maximum(0.0) * Scalar::size(is_later)
+        (length - Scalar::size(steps)).maximum(0.0) * Scalar::size(&is_later)
     })?;
 
     let (positions, interleaved) =
@@ -46,8 +46,7 @@ fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
         let [Some(cosines), Some(sines)] = &caches else {
             invalid!("do_rotary needs cosines and sines")
         };
-        let following = || call.add(&call.unsqueezed(&starts, 1)?, &call.positions(steps, 1, 2)?);
-        let positions = positions.map_or_else(following, Ok)?;
+        let positions = rotary_positions(call, positions, &starts, steps, &is_later)?;
         let angles = [
             rotary::rows_at(call, cosines, &positions)?,
             rotary::rows_at(call, sines, &positions)?,
@@ -78,11 +77,30 @@ fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
     Ok(vec![merge_heads(call, &mixed(call, &weights, &used(&value)?)?)?, key, value])
 }
 
+/// On the first run of a sequence, only the very first of the `given` positions counts.
+fn rotary_positions(
+    call: &Call,
+    given: Option<Value>,
+    starts: &Value,
+    steps: &Size,
+    is_later: &Size,
+) -> Result<Value> {
+    let Some(given) = given else {
+        return call.add(&call.unsqueezed(starts, 1)?, &call.positions(steps, 1, 2)?);
+    };
+    let shape = sizes![starts.count(), steps];
+    let given = call.broadcast(&call.cast(&given, I64)?, &shape)?;
+    call.map(I64, &shape, &[&given], |at, operands| {
+        let following = operands[0].at(sizes![0, 0]) + Scalar::size(&at[1]);
+        operands[0].at(at).when(&Scalar::test(is_later), following)
+    })
+}
+
 /// The queries, keys and values by head, normalized if the node asks for that.
 fn projections(call: &Call) -> Result<[Value; 3]> {
     let (heads, groups) = (call.count("num_heads", None)?, call.count("kv_num_heads", None)?);
     let parts = match call.optional(1)?.filter(|key| key.rank() == 3) {
-        Some(key) => vec![call.floats(0)?, key, call.floats(2)?],
+        Some(_) => vec![call.floats(0)?, call.floats(1)?, call.floats(2)?],
         None => {
             let [_, _, width] = &call.dimensions(&call.floats(0)?, "the packed input")?;
             let features = width.floor_divide(heads + 2 * groups);

@@ -1,0 +1,128 @@
+//! Branches, loops and functions.
+
+use super::*;
+use onnx_protobuf::{AttributeProto, FunctionProto, NodeProto};
+
+fn truth(value: bool) -> Tensor {
+    Tensor::new(&[], &[value])
+}
+
+fn branches(model: &Model, condition: Value, each: impl Fn(&Model, bool) -> Value) -> Value {
+    let [then, otherwise] = [true, false].map(|is_taken| {
+        let branch = model.subgraph();
+        branch.output(each(&branch, is_taken));
+        branch
+    });
+    model.node("If", [condition]).with("then_branch", then).with("else_branch", otherwise).output()
+}
+
+#[test]
+fn branches_may_differ_in_size_and_one_may_be_unable_to_run() {
+    let model = Model::new(18);
+    let (x, condition) = (model.input("x", F32, "n"), model.input("condition", Bool, ""));
+    model.output(branches(&model, condition, |branch, is_taken| match is_taken {
+        true => branch.op("Reshape", [x, branch.ints(&[3])]),
+        false => branch.node("Concat", [x, x]).with("axis", 0).output(),
+    }));
+    let built = model.build(&[]);
+    built.expect(&[floats(&[1.0, 2.0]), truth(false)], &[floats(&[1.0, 2.0, 1.0, 2.0])]);
+    built.expect(&[floats(&[1.0, 2.0, 3.0]), truth(true)], &[floats(&[1.0, 2.0, 3.0])]);
+    built.try_run(&[[floats(&[1.0]), truth(true)]], &[]).outcome.fails_with(&["1 and 3"]);
+}
+
+#[test]
+fn a_condition_that_decides_a_rank_must_be_frozen_unless_it_is_a_squeeze() {
+    let squeezing = |model: &Model, x, condition| {
+        model.output(branches(model, condition, |branch, is_taken| match is_taken {
+            true => branch.op("Squeeze", [x, branch.ints(&[0])]),
+            false => branch.op("Identity", [x]),
+        }));
+    };
+    let model = Model::new(18);
+    squeezing(&model, model.input("x", F32, "n"), model.input("condition", Bool, ""));
+    model.try_build(&[]).fails_with(&["unsupported", "--freeze condition="]);
+
+    let model = Model::new(18);
+    let x = model.input("x", F32, "n");
+    squeezing(&model, x, model.op("Equal", [model.op("Shape", [x]), model.ints(&[1])]));
+    let built = model.build(&[]);
+    built.expect(&[floats(&[5.0])], &[Tensor::f32(&[], &[5.0])]);
+    built.try_run(&[[floats(&[5.0, 6.0])]], &[]).outcome.fails_with(&["decides a rank"]);
+}
+
+#[test]
+fn a_loop_stacks_its_outputs_however_it_ends() {
+    for stops_early in [false, true] {
+        let model = Model::new(18);
+        let (limit, x) = (model.input("limit", I64, ""), model.input("x", F32, "1"));
+        let body = model.subgraph();
+        body.input("step", I64, "");
+        let (goes_on, value) = (body.input("goes_on", Bool, ""), body.input("value", F32, "1"));
+        let doubled = body.op("Add", [value, value]);
+        body.output(if stops_early {
+            body.op("Less", [doubled, body.float(1000.0)])
+        } else {
+            goes_on
+        });
+        body.output(doubled);
+        body.output(value);
+        let node = model.node("Loop", [limit, model.constant(truth(true)), x]).with("body", body);
+        node.outputs::<2>().into_iter().for_each(|value| model.output(value));
+        let built = model.build(&[]);
+        for limit in [-1, 0, 1, 30] {
+            let count = limit.clamp(0, if stops_early { 10 } else { 30 }) as usize;
+            let powers = Tensor::from_fn(F32, &[count, 1], |step| f64::from(1 << step));
+            built.expect(
+                &[Tensor::i64(&[], &[limit]), floats(&[1.0])],
+                &[floats(&[(1 << count) as f32]), powers],
+            );
+        }
+    }
+}
+
+pub fn function(name: &str, nodes: &[(&str, &str, &str)]) -> FunctionProto {
+    let nodes = nodes.iter().map(|(operator, input, output)| {
+        let (domain, operator) = operator.split_once('.').unwrap_or(("", operator));
+        let (input, output) = (vec![input.to_string()], vec![output.to_string()]);
+        NodeProto {
+            domain: domain.into(),
+            op_type: operator.into(),
+            input,
+            output,
+            ..Default::default()
+        }
+    });
+    let (input, output) = (vec!["a".into()], vec!["b".into()]);
+    FunctionProto {
+        name: name.into(),
+        domain: "local".into(),
+        input,
+        output,
+        node: nodes.collect(),
+        ..Default::default()
+    }
+}
+
+#[test]
+fn functions_take_attributes_defaults_and_other_functions() {
+    let model = Model::new(18);
+    let x = model.input("a", F32, "2");
+    model.output(model.node("local.Leak", [x]).with("slope", 0.5).output());
+    model.output(model.op("local.Twice", [x]));
+    let mut leak = function("Leak", &[("LeakyRelu", "a", "b")]);
+    let (name, ref_attr_name) = ("alpha".into(), "slope".into());
+    leak.node[0].attribute.push(AttributeProto { name, ref_attr_name, ..Default::default() });
+    leak.attribute_proto.push(AttributeProto {
+        name: "slope".into(),
+        f: 0.25,
+        ..Default::default()
+    });
+    let mut proto = model.proto();
+    proto.functions =
+        vec![function("Twice", &[("local.Leak", "c", "b"), ("local.Leak", "a", "c")]), leak];
+
+    let folder = Folder::new();
+    save(&proto, &folder.join("model.onnx"));
+    let outputs = run_file(&folder.join("model.onnx"), &[floats(&[-16.0, 3.0])], &[]);
+    assert_eq!(outputs.ok(), Some(vec![floats(&[-8.0, 3.0]), floats(&[-1.0, 3.0])]));
+}

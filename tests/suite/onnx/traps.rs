@@ -1,0 +1,155 @@
+//! Cases that compilers are known to get wrong.
+
+use super::*;
+
+#[test]
+fn softmax_flattens_from_its_axis_before_opset_13() {
+    let filled = |value| [Tensor::filled(F32, &[2, 3, 4], value)];
+    for (opset, share) in [(11, 1.0 / 12.0), (13, 0.25f64)] {
+        single(opset, "Softmax", F32, "2,3,4", &[]).expect(&filled(0.0), &filled(share));
+        single(opset, "LogSoftmax", F32, "n,3,4", &[]).expect(&filled(0.0), &filled(share.ln()));
+        let first =
+            Tensor::from_fn(F32, &[2, 3, 4], |at| f64::from(at as f64 * share % 1.0 < 1e-9));
+        single(opset, "Hardmax", F32, "2,3,4", &[]).expect(&filled(0.0), &[first]);
+    }
+}
+
+#[test]
+fn empty_tensors_keep_their_other_dimensions() {
+    for shape in ["1,8400,0", "1,8400,n"] {
+        let model = single(13, "Gather", F32, shape, &[Tensor::i64(&[], &[0])]);
+        model.expect(&[Tensor::f32(&[1, 8400, 0], &[])], &[Tensor::f32(&[8400, 0], &[])]);
+    }
+    for shape in ["3", "n"] {
+        let model = Model::new(13);
+        let x = model.input("x", F32, shape);
+        let empty = model.op("Slice", [x, model.ints(&[2]), model.ints(&[1])]);
+        model.output(model.node("Concat", [empty, x, empty]).with("axis", 0).output());
+        model.expect(&[floats(&[1.0, 2.0, 3.0])], &[floats(&[1.0, 2.0, 3.0])]);
+    }
+}
+
+#[test]
+fn sums_of_halves_neither_stall_nor_overflow() {
+    let twos = [Tensor::filled(F16, &[1, 1, 65_536], 2.0)];
+    let model = Model::new(17);
+    let x = model.input("x", F16, "1,1,n");
+    for operator in
+        ["ReduceMean", "GlobalAveragePool", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"]
+    {
+        model.output(model.op(operator, [x]));
+    }
+    model.output(model.node("AveragePool", [x]).with("kernel_shape", [65_536]).output());
+    let expected = [2.0, 2.0, 512.0, 131_072f64.ln(), 65_536f64.ln() + 2.0, 2.0];
+    model.expect(&twos, &expected.map(|value| Tensor::filled(F16, &[1, 1, 1], value)));
+}
+
+#[test]
+fn a_norm_of_large_values_is_one_in_float16() {
+    let filled = |element, value| [Tensor::filled(element, &[2, 4096], value)];
+    let model = Model::new(17);
+    let x = model.input("x", F32, "2,4096");
+    let mean = model
+        .node("ReduceMean", [model.op("Pow", [x, model.float(2.0)])])
+        .with("axes", [1])
+        .output();
+    model.output(
+        model.op("Div", [x, model.op("Sqrt", [model.op("Add", [mean, model.float(1e-6)])])]),
+    );
+    model.build(&["--fp16"]).expect(&filled(F32, 300.0), &filled(F32, 1.0));
+
+    let model = single(23, "RMSNormalization", F16, "2,4096", &[Tensor::filled(F16, &[4096], 1.0)]);
+    model.expect(&filled(F16, 300.0), &filled(F16, 1.0));
+}
+
+#[test]
+fn the_lowest_float_as_a_mask_gives_no_nan_in_float16() {
+    let model = Model::new(17);
+    let (x, keep) = (model.input("x", F32, "2,2"), model.input("keep", F32, "2,2"));
+    let mask = model.op("Mul", [model.op("Sub", [model.float(1.0), keep]), model.float(-3.4e38)]);
+    let scores = model.op("Add", [model.op("MatMul", [x, x]), mask]);
+    model.output(model.op("MatMul", [model.op("Softmax", [scores]), x]));
+    let inputs =
+        [Tensor::f32(&[2, 2], &[1.0, 0.0, 0.0, 1.0]), Tensor::f32(&[2, 2], &[0.0, 1.0, 0.0, 0.0])];
+    model.build(&["--fp16"]).expect(&inputs, &[Tensor::f32(&[2, 2], &[0.0, 1.0, 0.5, 0.5])]);
+}
+
+#[test]
+fn an_index_out_of_range_fails_the_run() {
+    for (operator, shape) in [
+        ("Gather", "1"),
+        ("GatherElements", "1"),
+        ("GatherND", "1,1"),
+        ("ScatterElements", "1"),
+        ("ScatterND", "1,1"),
+    ] {
+        let model = Model::new(18);
+        let mut inputs = vec![model.input("x", F32, "n"), model.input("index", I64, shape)];
+        inputs.extend(operator.starts_with("Scatter").then(|| model.constant(floats(&[9.0]))));
+        model.output(model.node(operator, inputs).named("lookup").output());
+        let built = model.build(&[]);
+        let set = |data: &[f32], index| {
+            [floats(data), Tensor::i64(&vec![1; shape.len().div_ceil(2)], &[index])]
+        };
+        built.verify(&[set(&[1.0, 2.0], 1), set(&[1.0, 2.0], -2)]);
+        for wrong in [set(&[1.0, 2.0], 2), set(&[1.0, 2.0], -3), set(&[1.0], i64::MIN), set(&[], 0)]
+        {
+            built.try_run(&[wrong], &[]).outcome.fails_with(&["out of range", "lookup"]);
+        }
+    }
+}
+
+#[test]
+fn integer_division_never_traps() {
+    let model = Model::new(18);
+    let (x, y) = (model.input("x", I64, "4"), model.input("y", I64, "4"));
+    model.output(model.op("Div", [x, y]));
+    model.output(model.op("Mod", [x, y]));
+    let inputs = [integers(&[7, i64::MIN, -7, 0]), integers(&[0, -1, 2, 0])];
+    model.expect(&inputs, &[integers(&[0, i64::MIN, -3, 0]), integers(&[0, 0, 1, 0])]);
+}
+
+#[test]
+fn slice_bounds_from_data_may_be_any_numbers() {
+    let model = Model::new(18);
+    let [start, end, step] = ["start", "end", "step"].map(|name| model.input(name, I64, "1"));
+    model.output(
+        model.op("Slice", [model.input("x", F32, "n"), start, end, model.ints(&[0]), step]),
+    );
+    let (built, x) = (model.build(&[]), [0.0, 1.0, 2.0]);
+    for (data, bounds, expected) in [
+        (&x[..], [i64::MIN, i64::MAX, 1], &x[..]),
+        (&x, [i64::MAX, i64::MIN, -1], &[2.0, 1.0, 0.0]),
+        (&x, [-1, i64::MIN, i64::MIN], &[2.0]),
+        (&x, [1, 9, i64::MAX], &[1.0]),
+        (&x, [-9, -9, -1], &[0.0]),
+        (&[], [-1, i64::MIN, -1], &[]),
+    ] {
+        let [start, end, step] = bounds.map(|bound| integers(&[bound]));
+        built.expect(&[start, end, step, floats(data)], &[floats(expected)]);
+    }
+}
+
+#[test]
+fn a_shape_from_data_keeps_its_known_parts() {
+    let model = Model::new(18);
+    let (x, rows) = (model.input("x", F32, "n"), model.input("rows", I64, "1"));
+    let shape = model.node("Concat", [rows, model.ints(&[1, 1])]).with("axis", 0).output();
+    // Without axes, Squeeze removes only the dimensions that are known to be 1.
+    model.output(model.op("Squeeze", [model.op("Reshape", [x, shape])]));
+    let built = model.build(&[]);
+    for rows in [2, -1, 0] {
+        built.expect(&[floats(&[1.0, 2.0]), integers(&[rows])], &[floats(&[1.0, 2.0])]);
+    }
+    built.try_run(&[[floats(&[1.0, 2.0]), integers(&[3])]], &[]).outcome.fails_with(&["2 and 3"]);
+}
+
+#[test]
+fn types_under_eight_bits_are_packed_at_any_length() {
+    let model = Model::new(21);
+    let narrow = model.node("Cast", [model.input("x", I32, "n")]).with("to", I4).output();
+    model.output(narrow);
+    model.output(model.node("Cast", [narrow]).with("to", F32).output());
+    let expected = [Tensor::from_bytes(I4, &[3], vec![0xf1, 0x08]), floats(&[1.0, -1.0, -8.0])];
+    assert_eq!(model.build(&[]).run(&[Tensor::new(&[3], &[1i32, -1, 8])]), expected);
+}
