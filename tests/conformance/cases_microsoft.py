@@ -17,7 +17,8 @@ case(
     Y4 = ms.FusedMatMul<transB=1, alpha=0.5>(x, x)
     Y5 = ms.FusedMatMul<transBatchA=1, transBatchB=1, transA=1>(x, x)
     Y6 = ms.FusedGemm<activation="LeakyRelu", activation_alpha=0.2, transB=1>(w, w)
-    Y7 = ms.FusedConv<activation="Clip", activation_params=[0.0, 6.0]>(image, filters)""",
+    Y7 = ms.FusedConv<activation="Clip", activation_params=[0.0, 6.0],
+        kernel_shape=[3, 3], group=1>(image, filters)""",
     [{**one, "w": floats(3, 4), "image": floats(1, 2, 5, 5)} for one in TOKENS],
     b=floats(32),
     filters=floats(3, 2, 3, 3),
@@ -32,7 +33,7 @@ case(
         {"x": floats(2, 3, 32), "ids": i32([[4, 8, 0], [1, 1, 9]])}
         | {"mask": i32([[1, 1, 1], [1, 1, 0]])}
     ],
-    opset=14,
+    14,  # The opset.
     **{"g": floats(32), "b": floats(32), "table": floats(10, 32)},
 )
 
@@ -116,12 +117,15 @@ case(
     Y3 = ms.MatMulNBits<K=7, N=7, block_size=32, bits=4>(Y0, short, bias)
     w = DequantizeLinear<axis=0, block_size=16>(signed, s_by_block)
     Y4 = MatMul(x, w)
-    Y5 = ms.GatherBlockQuantized<block_size=16>(table, ids, s, z4)""",
+    Y5 = ms.GatherBlockQuantized<block_size=16>(table, ids, s, z4)
+    Y6 = ms.MatMulNBits<K=32, N=7, block_size=16, bits=2>(x, b2, s)
+    Y7 = ms.MatMulNBits<K=32, N=7, block_size=16, bits=4>(x, b4, s, s)""",
     [{**one, "ids": integers(-7, 7, 2, 3)} for one in TOKENS],
     **{"b4": u8(7, 2, 8), "b8": u8(7, 2, 16), "z4": u8(7, 1), "z8": u8(7, 2)},
     **{"s": floats(7, 2), "bias": floats(7), "short": u8(7, 1, 16), "table": u8(7, 16)},
     signed=integers(-8, 8, 32, 7).astype(ml_dtypes.int4),
     s_by_block=floats(2, 7),
+    b2=u8(7, 2, 4),
 )
 case(
     "integer_products",

@@ -83,7 +83,7 @@ case(
     Y5 = LogSoftmax<axis=2>(x)
     Y6 = MaxRoiPool<pooled_shape=[2, 3], spatial_scale=0.5>(x, regions)""",
     IMAGES,
-    opset=7,
+    7,  # The opset.
     regions=f32([[0, 1, 3, 11, 15], [0, -3, 0, 40, 2]]),
 )
 case(
@@ -117,7 +117,8 @@ case(
     "sampling",
     """Y0 = GridSample<mode="cubic", padding_mode="reflection">(x, grid)
     Y1 = GridSample<padding_mode="border", align_corners=1>(x, grid)
-    Y2 = RoiAlign<output_height=3, output_width=2>(x, regions, images)""",
+    Y2 = RoiAlign<output_height=3, output_width=2>(x, regions, images)
+    Y3 = ms.GridSample<mode="bicubic", padding_mode="border">(x, grid)""",
     [{"x": floats(2, 3, 9, 12), "grid": uniform(-3, 3, 2, 5, 4, 2)}],
     regions=f32([[0, 1, 9, 8], [-4, 2, 20, 4], [3, 3, 3, 3]]),
     images=i64([1, 0, 1]),

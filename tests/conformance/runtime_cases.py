@@ -64,7 +64,7 @@ def declare(name: str, arrays: Sequence[np.ndarray]) -> onnx.ValueInfoProto:
 
 
 def case(
-    name: str, nodes: str, sets: list[Arrays], opset: int = 21, **weights: np.ndarray
+    name: str, nodes: str, sets: list[Arrays], opset: int = 21, /, **weights: np.ndarray
 ) -> None:
     """The outputs are the values whose names start with a capital Y."""
     text = nodes.replace("ms.", "com.microsoft.")

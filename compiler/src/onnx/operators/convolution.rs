@@ -25,6 +25,14 @@ fn weight_windows(call: &Call, input: &Value, weights: &Value) -> Result<Vec<Win
     if weights.rank() != input.rank() {
         invalid!("its input has {} axes, and its weights {}", input.rank(), weights.rank());
     }
+    let declared = call.attribute_or("kernel_shape", Vec::<i64>::new())?;
+    for (declared, taps) in declared.into_iter().zip(&weights.shape()[2..]) {
+        call.require_equal(
+            &declared.into(),
+            taps,
+            "the kernel_shape and the shape of the weights",
+        )?;
+    }
     window::windows(call, &weights.shape()[2..])
 }
 

@@ -7,12 +7,12 @@ use super::helpers::sizes;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
-    many("GRU", 3, |call| recurrent(call, &GRU)),
-    many("LSTM", 1, |call| recurrent(call, &LSTM)),
-    many("RNN", 1, |call| recurrent(call, &RNN)),
+    many("GRU", 3, |call| recurrent(call, &GRU, [call.floats(1)?, call.floats(2)?])),
+    many("LSTM", 1, |call| recurrent(call, &LSTM, [call.floats(1)?, call.floats(2)?])),
+    many("RNN", 1, |call| recurrent(call, &RNN, [call.floats(1)?, call.floats(2)?])),
 ];
 
-struct Kind {
+pub struct Kind {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
@@ -22,7 +22,7 @@ struct Kind {
 
 const RNN: Kind = Kind { gates: 1, states: 1, activations: &["Tanh"], step: plain_step };
 const GRU: Kind = Kind { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: gated_step };
-const LSTM: Kind =
+pub const LSTM: Kind =
     Kind { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: memory_step };
 
 /// The parameters of one direction.
@@ -71,7 +71,8 @@ fn activations(call: &Call, defaults: &[&str], directions: usize) -> Result<Vec<
     functions.collect()
 }
 
-fn recurrent(call: &Call, kind: &Kind) -> Result<Vec<Value>> {
+/// `weights` are W and R; the other inputs come from the node.
+pub fn recurrent(call: &Call, kind: &Kind, weights: [Value; 2]) -> Result<Vec<Value>> {
     let orders: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let (directions, batch_first) = (call.choice("direction", &orders)?, call.flag("layout")?);
@@ -79,7 +80,11 @@ fn recurrent(call: &Call, kind: &Kind) -> Result<Vec<Value>> {
         |value: Value| if batch_first { call.transpose(&value, &[1, 0, 2]) } else { Ok(value) };
     let input = time_first(call.floats(0)?)?;
     let [steps, batch, width] = &call.dimensions(&input, "its input")?;
-    let [_, _, hidden] = &call.dimensions(&call.floats(2)?, "R")?;
+    let [input_weights, state_weights] = weights;
+    let [_, _, hidden] = &call.dimensions(&state_weights, "R")?;
+    if let Some(declared) = call.attribute::<i64>("hidden_size")? {
+        call.require_equal(&declared.into(), hidden, "the hidden_size and the width of R")?;
+    }
     let (element, count, gates) = (input.element(), directions.len(), &(hidden * kind.gates));
     let shaped = |value: Value, shape: &[Size], what: &str| {
         call.require_type(&value, element, what)?;
@@ -92,8 +97,8 @@ fn recurrent(call: &Call, kind: &Kind) -> Result<Vec<Value>> {
     let optional = |position, shape: &[Size], what| {
         call.optional(position)?.map(|value| shaped(value, shape, what)).transpose()
     };
-    let input_weights = shaped(call.input(1)?, &sizes![count, gates, width], "W")?;
-    let state_weights = shaped(call.input(2)?, &sizes![count, gates, hidden], "R")?;
+    let input_weights = shaped(input_weights, &sizes![count, gates, width], "W")?;
+    let state_weights = shaped(state_weights, &sizes![count, gates, hidden], "R")?;
     let biases = optional(3, &sizes![count, gates * 2], "B")?;
     let lengths = call
         .given(4, Call::integers)?

@@ -68,7 +68,7 @@ enum Padding {
     Reflection,
 }
 
-fn grid_sample(call: &Call) -> Result<Value> {
+pub fn grid_sample(call: &Call) -> Result<Value> {
     use Padding::*;
     let (input, grid) = (call.numbers(0)?, call.floats(1)?);
     let space = spatial_axes(call, &input)?;

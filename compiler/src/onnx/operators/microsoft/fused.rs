@@ -1,11 +1,11 @@
-//! Standard operators with an activation or a bias attached.
+//! Early forms of standard operators, and some with an activation or a bias attached.
 
 use crate::onnx::operators::activation::{
     elu, hard_sigmoid, leaky_relu, softplus, softsign, swish, tanh_gelu, with_alpha,
 };
 use crate::onnx::operators::matmul::{transposed_if, with_vectors};
 use crate::onnx::operators::prelude::*;
-use crate::onnx::operators::{convolution, matmul, slice};
+use crate::onnx::operators::{convolution, matmul, sample, slice};
 
 pub const OPERATORS: &[Operator] = &[
     one("BiasAdd", 1, |call| call.add(&with_bias(call)?, &call.input(2)?)),
@@ -26,6 +26,7 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("FusedMatMul", 1, fused_product),
     one("Gelu", 1, |call| call.unary(Unary::Gelu, &call.input(0)?)),
+    one("GridSample", 1, sample::grid_sample),
     one("QuickGelu", 1, |call| with_alpha(call, 1.702, swish)),
 ];
 

@@ -11,12 +11,13 @@ use crate::onnx::operators::integer_product::{
 use crate::onnx::operators::matmul::{transposed_if, with_vectors};
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::quantize::{self, Quantized, per_block, requantized, small_weights};
-use crate::onnx::operators::{narrow, pool};
+use crate::onnx::operators::{narrow, pool, recurrent};
 
 pub const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 1, |call| {
         call.attribute::<i64>("axis").and(quantize::dequantize_linear(call))
     }),
+    many("DynamicQuantizeLSTM", 1, lstm).note("Computed in floats, from dequantised weights."),
     one("DynamicQuantizeMatMul", 1, |call| {
         let input = call.floats(0)?;
         let product = with_vectors(call, &input, &call.input(1)?, |left, right| {
@@ -109,6 +110,23 @@ fn gemm(call: &Call) -> Result<Value> {
         Some(_) => requantized_sums(call, &sums, &unit, 7),
         None => call.multiply(&call.cast(&sums, F32)?, &unit),
     }
+}
+
+/// The weights are transposed, with parameters for each direction and perhaps each column.
+fn lstm(call: &Call) -> Result<Vec<Value>> {
+    let weights = |position, scale: usize| {
+        let parts = Quantized::read(
+            call,
+            call.integers(position)?,
+            [Some(scale), Some(scale + 1)],
+            |given, _| match given.shape() {
+                [directions] => call.reshape(given, &sizes![directions, 1, 1]),
+                _ => call.unsqueezed(given, 1),
+            },
+        )?;
+        call.transpose_matrices(&parts.real(call, F32)?)
+    };
+    recurrent::recurrent(call, &recurrent::LSTM, [weights(1, 8)?, weights(2, 10)?])
 }
 
 fn bits(call: &Call) -> Result<usize> {
