@@ -10,14 +10,12 @@ use std::path::{Path, PathBuf};
 const EXTERNAL: i32 = 1;
 
 pub struct ExternalFile {
-    /// As the model writes it.
-    pub location: String,
     pub path: PathBuf,
     pub bytes: Bytes,
 }
 
 /// Maps a file, or reads it if it is small or a pipe.
-pub(super) fn load(path: &Path) -> io::Result<Bytes> {
+fn load(path: &Path) -> io::Result<Bytes> {
     // A process has only so many maps, and some models have a file for each tensor.
     const LEAST_MAPPED: u64 = 1 << 16;
     let mut file = std::fs::File::open(path)?;
@@ -94,7 +92,7 @@ fn open(folder: &Path, location: &str, allow_links: bool) -> Result<ExternalFile
         return Err(format!("{} is not a regular file", path.display()));
     }
     let bytes = load(&target).map_err(|error| error.to_string())?;
-    Ok(ExternalFile { location: location.to_owned(), path, bytes })
+    Ok(ExternalFile { path, bytes })
 }
 
 /// The cache has `models--OWNER--NAME/snapshots/REVISION/FILE`, linked to `../../blobs/HASH`.

@@ -12,8 +12,7 @@ mod order;
 mod proto;
 mod tensors;
 
-pub use external::ExternalFile;
-pub use import::{ImportError, ImportOptions, import};
+pub use import::{ImportOptions, import};
 pub use model::{Dimension, Input, Model, NodeSummary, ReadError};
 pub use operators::{OperatorSummary, operators, operators_markdown};
 pub use tensors::{pack, read_tensor, unpack, write_tensor};

@@ -21,8 +21,6 @@ pub struct Model {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("cannot read {}: {cause}", path.display())]
-    File { path: PathBuf, cause: std::io::Error },
     #[error("{} is invalid as an ONNX model: {reason}", path.display())]
     Malformed { path: PathBuf, reason: String },
     #[error("{} is unsupported: it is past the limit of {limit}", path.display())]
@@ -58,14 +56,8 @@ pub struct NodeSummary {
 }
 
 impl Model {
-    /// With `allow_links`, external weights may be links to files anywhere.
-    pub fn open(path: &Path, allow_links: bool) -> Result<Self, ReadError> {
-        let bytes =
-            external::load(path).map_err(|cause| ReadError::File { path: path.into(), cause })?;
-        Self::decode(bytes, path, allow_links)
-    }
-
-    /// Decodes the contents of the file at `path`.
+    /// Decodes the contents of the file at `path`. With `allow_links`, external weights may be
+    /// links to files anywhere.
     pub fn decode(bytes: Bytes, path: &Path, allow_links: bool) -> Result<Self, ReadError> {
         let malformed = |reason: String| ReadError::Malformed { path: path.into(), reason };
         let too_large = |limit: String| ReadError::TooLarge { path: path.into(), limit };

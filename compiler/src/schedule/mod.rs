@@ -11,7 +11,7 @@ mod plan;
 mod signature;
 mod view;
 
-pub use contraction::{Contraction, Epilogue};
+pub use contraction::Contraction;
 pub use kernel::{Kernel, TensorMap};
 pub use lowering::{Lowering, Variant};
 pub use signature::signature;

@@ -29,7 +29,7 @@ fn page(name: &str) -> String {
     fs::read_to_string(tools::repository().join("docs").join(name)).unwrap()
 }
 
-/// Blocks marked `sh` are run. Those marked `bash` need somebody else's server.
+/// Blocks marked `sh` are run. Those marked `bash` need a GPU or somebody else's server.
 fn run_page(name: &str, variables: &[(&str, &std::path::Path)]) {
     let text = page(name);
     let script: String =
@@ -60,7 +60,7 @@ fn the_migrating_page_runs() {
 fn every_flag_is_in_the_manual() {
     let manual = ["commands.md", "caching.md", "migrating.md"].map(page).concat();
     let desk = Desk::new();
-    for command in ["build", "run", "verify", "perf", "inspect", "key", "cache gc", "doctor", "ops"]
+    for command in ["build", "run", "verify", "perf", "inspect", "tune", "key", "cache gc", "doctor", "ops"]
     {
         let help = desk.run(&format!("{command} --help")).succeeds().stdout;
         let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
