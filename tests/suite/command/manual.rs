@@ -60,7 +60,8 @@ fn the_migrating_page_runs() {
 fn every_flag_is_in_the_manual() {
     let manual = ["commands.md", "caching.md", "migrating.md"].map(page).concat();
     let desk = Desk::new();
-    for command in ["build", "run", "verify", "perf", "inspect", "tune", "key", "cache gc", "doctor", "ops"]
+    for command in
+        ["build", "run", "verify", "perf", "inspect", "tune", "key", "cache gc", "doctor", "ops"]
     {
         let help = desk.run(&format!("{command} --help")).succeeds().stdout;
         let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
