@@ -42,14 +42,18 @@ INLINE float round_f32(float x) { return BUILTIN(rintf)(x); }
 INLINE float sqrt_f32(float x) { return BUILTIN(sqrtf)(x); }
 INLINE float copy_sign_f32(float x, float sign) { return BUILTIN(copysignf)(x, sign); }
 
-// A CPU would branch on two comparisons, and mispredict; it sets the bits of a NaN instead.
+// NaN if either operand is. With a constant on the right, each is one comparison. Otherwise a CPU
+// would branch on two comparisons, and mispredict; it sets the bits of a NaN instead.
 #ifdef HARDWARE_EXP2
 #define COMPARES_TWICE(y) 1
 #else
 #define COMPARES_TWICE(y) __builtin_constant_p(y)
 #endif
 
-// NaN if either operand is. With a constant on the right, each is one comparison.
+#ifdef HARDWARE_MAXIMUM
+INLINE float minimum_f32(float x, float y) { return HARDWARE_MINIMUM(x, y); }
+INLINE float maximum_f32(float x, float y) { return HARDWARE_MAXIMUM(x, y); }
+#else
 INLINE float minimum_f32(float x, float y) {
     if (COMPARES_TWICE(y)) return ((x >= y) | (y != y)) ? y : x;
     return f32_from_bits(bits_of_f32(x < y ? x : y) | -(x != x));
@@ -59,6 +63,7 @@ INLINE float maximum_f32(float x, float y) {
     if (COMPARES_TWICE(y)) return ((x <= y) | (y != y)) ? y : x;
     return f32_from_bits(bits_of_f32(x > y ? x : y) | -(x != x));
 }
+#endif
 
 INLINE float half_to_float(unsigned short half_bits) {
 #ifdef HARDWARE_HALF_TO_FLOAT

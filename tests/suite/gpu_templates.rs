@@ -325,7 +325,7 @@ fn attention_takes_any_lengths() {
 fn attention_weighs_a_fully_masked_row_as_the_graph_does() {
     let case = attention(F32, [20, 10], f32::MIN.into(), &[[19, 45], [1, 45]]);
     case.check(&LANE_COUNTS, &[]);
-    case.check(&["sm_80"], &["--tf32"]);
+    case.check(&["sm_80", "gfx942"], &["--tf32"]);
     case.check(&["gfx950", "gfx1100"], &["--bf16"]);
 }
 

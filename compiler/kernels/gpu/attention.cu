@@ -14,7 +14,7 @@
 constexpr int STEP_DEPTH = STEP_CHUNKS * CHUNK_LENGTH;
 constexpr int DEPTH_STEPS = DIVIDE_UP(DEPTH, STEP_DEPTH), KEY_TILES = BLOCK_KEYS / TILE;
 
-typedef Padded<DIVIDE_UP(DEPTH_STEPS * STEP_CHUNKS, 2) * 2> KeyLayout;
+typedef Padded<DIVIDE_UP(DEPTH_STEPS *STEP_CHUNKS, 2) * 2> KeyLayout;
 typedef Padded<BLOCK_COLUMNS / CHUNK_LENGTH> ValueLayout;
 typedef Transfer<KeyLayout, BLOCK_ROWS> QueryTransfer;
 typedef Transfer<KeyLayout, BLOCK_KEYS> KeyTransfer;
@@ -31,8 +31,8 @@ struct Rows {
 
 // Copies what there is of `rows` x `columns` at `corner`, and zeros for the rest.
 template <class Transfer>
-INLINE void start_copy(Transfer &transfer, Chunk *to, const Operand *corner, index pitch, index rows,
-                       int columns) {
+INLINE void start_copy(Transfer &transfer, Chunk *to, const Operand *corner, index pitch,
+                       index rows, int columns) {
 #pragma unroll
     for (int slot = 0; slot < Transfer::SLOTS; slot++) {
         int row = Transfer::row(slot), column = Transfer::chunk(slot) * CHUNK_LENGTH;
@@ -80,7 +80,8 @@ INLINE void apply_score(PARAMETERS, Scores &scores, index batch, index first_row
             int j = m / OWN_COLUMNS, c = m % OWN_COLUMNS, key = j * TILE + own_column(c);
             bool is_inside = IS_WHOLE || key <= last;
             float product = scores.tiles[i][j].at[r][c];
-            float value = score(ARGUMENTS, batch, row, first_key + (is_inside ? key : last), product);
+            float value =
+                score(ARGUMENTS, batch, row, first_key + (is_inside ? key : last), product);
             scores.tiles[i][j].at[r][c] = is_inside ? value : -INFINITY_F32;
         }
     }
@@ -94,11 +95,12 @@ INLINE void weigh(Scores &scores, WarpSums &sums, Rows &rows) {
         float largest = rows.largest[i][r];
 #pragma unroll
         for (int m = 0; m < KEY_TILES * OWN_COLUMNS; m++) {
-            largest = HARDWARE_MAXIMUM(largest, scores.tiles[i][m / OWN_COLUMNS].at[r][m % OWN_COLUMNS]);
+            largest =
+                larger_score(largest, scores.tiles[i][m / OWN_COLUMNS].at[r][m % OWN_COLUMNS]);
         }
 #pragma unroll
         for (int mask = FIRST_ROW_MASK; mask <= LAST_ROW_MASK; mask *= 2) {
-            largest = HARDWARE_MAXIMUM(largest, shuffle_xor(largest, mask));
+            largest = larger_score(largest, shuffle_xor(largest, mask));
         }
         float base = baseline(largest), shrink = weight_of(rows.largest[i][r], base);
         float total = rows.total[i][r] * shrink;
@@ -149,7 +151,7 @@ INLINE void normalize(PARAMETERS, WarpSums &sums, const Rows &rows) {
     }
 }
 
-extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
+extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETERS) {
     constexpr unsigned ACROSS = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
     unsigned down = DIVIDE_UP(ROWS, BLOCK_ROWS), place = block_index_x() / ACROSS;
     index batch = place / down, first_row = index(place % down) * BLOCK_ROWS;
@@ -157,7 +159,8 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 
     const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch, 0);
     const Operand *key = (const Operand *)KEY + key_offset(ARGUMENTS, batch, 0);
-    const Operand *value = (const Operand *)VALUE + value_offset(ARGUMENTS, batch, 0) + first_column;
+    const Operand *value =
+        (const Operand *)VALUE + value_offset(ARGUMENTS, batch, 0) + first_column;
     Chunk *queries = shared_chunks, *keys = queries + QueryTransfer::SIZE;
     Chunk *values = keys + KeyTransfer::SIZE;
     QueryTransfer query_transfer;
@@ -192,12 +195,14 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
         await_copy(value_transfer, values);
 
         index next_key = first_key + BLOCK_KEYS;
-        start_copy(key_transfer, keys, key + next_key * KEY_PITCH, KEY_PITCH, KEYS - next_key, DEPTH);
+        start_copy(key_transfer, keys, key + next_key * KEY_PITCH, KEY_PITCH, KEYS - next_key,
+                   DEPTH);
         weigh(scores, sums, rows);
         multiply_values(sums, scores, values);
         await_copy(key_transfer, keys);
     }
     normalize(ARGUMENTS, sums, rows);
     store_results(ARGUMENTS, sums, batch, first_row, first_column,
-                  part_inside(ROWS, first_row, BLOCK_ROWS), part_inside(COLUMNS, first_column, BLOCK_COLUMNS));
+                  part_inside(ROWS, first_row, BLOCK_ROWS),
+                  part_inside(COLUMNS, first_column, BLOCK_COLUMNS));
 }

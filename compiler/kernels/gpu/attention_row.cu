@@ -18,7 +18,8 @@ INLINE Chunk load_own(const Operand *row, int length, int part) {
     return column < length ? load_chunk(row + column) : Chunk{};
 }
 
-INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, index first, index end) {
+INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, index first,
+                      index end) {
     const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch, row);
     const Operand *keys = (const Operand *)KEY + key_offset(ARGUMENTS, batch, 0);
     const Operand *values = (const Operand *)VALUE + value_offset(ARGUMENTS, batch, 0);
@@ -42,7 +43,8 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
             }
 #pragma unroll
             for (int part = 0; part < VALUE_CHUNKS; part++) {
-                own_values[i][part] = load_own(values + key * VALUE_PITCH, key < end ? WIDTH : 0, part);
+                own_values[i][part] =
+                    load_own(values + key * VALUE_PITCH, key < end ? WIDTH : 0, part);
             }
         }
 #pragma unroll
@@ -57,7 +59,7 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
             for (int mask = 1; mask < TEAM; mask *= 2) product += shuffle_xor(product, mask);
             float value = score(ARGUMENTS, batch, row, SMALLER(key, end - 1), product);
             scores[i] = key < end ? value : -INFINITY_F32;
-            next_largest = HARDWARE_MAXIMUM(next_largest, scores[i]);
+            next_largest = larger_score(next_largest, scores[i]);
         }
 
         float base = baseline(next_largest), shrink = weight_of(largest, base);
@@ -97,7 +99,7 @@ template <int COUNT> INLINE Merged merge(const Summary *summaries, int column) {
     Merged merged = {0, -INFINITY_F32, 0};
 #pragma unroll 8
     for (int i = 0; i < COUNT; i++) {
-        merged.largest = HARDWARE_MAXIMUM(merged.largest, summaries[i].largest);
+        merged.largest = larger_score(merged.largest, summaries[i].largest);
     }
 #pragma unroll 8
     for (int i = 0; i < COUNT; i++) {
@@ -108,7 +110,7 @@ template <int COUNT> INLINE Merged merge(const Summary *summaries, int column) {
     return merged;
 }
 
-extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
+extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETERS) {
     static_assert(COLUMNS <= THREADS, "a thread finishes one column");
     SHARED Summary summaries[LARGER(TEAMS, SPLITS)];
     unsigned number = block_index_x() / SPLITS, split = block_index_x() % SPLITS;

@@ -9,6 +9,8 @@
 #define METHOD __device__ __forceinline__
 #define LANES 32
 #define LAUNCH_BOUNDS(threads) __launch_bounds__(threads)
+// Lets the compiler take all the registers there are, where it might spill to fit more blocks.
+#define LAUNCH_BOUNDS_OF_LARGE(threads) __launch_bounds__(threads, 1)
 #define SHARED __shared__
 
 INLINE int thread_index() { return threadIdx.x; }
@@ -28,7 +30,9 @@ INLINE void device_fence() { __threadfence(); }
 // Returns the count from before.
 INLINE unsigned count_up(unsigned *counter) { return atomicAdd(counter, 1u); }
 // Reads 16 bytes that another block of this launch wrote.
-INLINE void load_coherent(unsigned (&words)[4], const void *from) { ptx_load_coherent(words, from); }
+INLINE void load_coherent(unsigned (&words)[4], const void *from) {
+    ptx_load_coherent(words, from);
+}
 INLINE void prefetch(const void *address) { ptx_prefetch(address); }
 
 // Until a dependent launch has waited, it may read only weights, and write nothing.
@@ -46,5 +50,6 @@ INLINE void release_next_kernel() {}
 // Within 2 units in the last place. Subnormal operands and results may become zero.
 #define HARDWARE_EXP2(x) ptx_exp2(x)
 #define HARDWARE_RECIPROCAL(x) ptx_reciprocal(x)
-// The other operand, if one is NaN.
-#define HARDWARE_MAXIMUM(x, y) fmaxf(x, y)
+// NaN if either operand is.
+#define HARDWARE_MINIMUM(x, y) ptx_minimum(x, y)
+#define HARDWARE_MAXIMUM(x, y) ptx_maximum(x, y)

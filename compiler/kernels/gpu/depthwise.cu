@@ -7,8 +7,8 @@ constexpr int LAST = AXES - 1;
 
 // Adds one line of the window, which begins at `start` on a line of the image. Loads are clamped
 // and not skipped, so that the compiler can share them between pixels.
-INLINE void add_line(PARAMETERS, float (&sums)[PIXELS][CHUNK_LENGTH], const Operand *line, int start,
-                     const Operand *weights) {
+INLINE void add_line(PARAMETERS, float (&sums)[PIXELS][CHUNK_LENGTH], const Operand *line,
+                     int start, const Operand *weights) {
     constexpr int window[] = {WINDOW}, dilations[] = {DILATIONS};
     constexpr int TAPS_AT_ONCE = window[LAST] <= 7 ? window[LAST] : 4;
     const index image[] = {IMAGE_0, IMAGE_1, IMAGE_2}, pitches[] = {PITCH_0, PITCH_1, PITCH_2};
@@ -50,7 +50,8 @@ INLINE void add_window(PARAMETERS, float (&sums)[PIXELS][CHUNK_LENGTH], index ro
             is_inside &= unsigned(starts[axis]) + reach < unsigned(image[axis]);
         }
         if (!is_inside) continue;
-        const Operand *weights = (const Operand *)WEIGHTS + line * window[LAST] * CHANNELS + channel;
+        const Operand *weights =
+            (const Operand *)WEIGHTS + line * window[LAST] * CHANNELS + channel;
         add_line(ARGUMENTS, sums, (const Operand *)LEFT + offset, starts[LAST], weights);
     }
 }
@@ -71,7 +72,8 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 #pragma unroll
         for (int i = 0; i < CHUNK_LENGTH; i += EPILOGUE_LANES) {
             if (first + pixel >= LINE || channel + i >= COLUMNS) continue;
-            finish_and_store(ARGUMENTS, 0, line * LINE + first + pixel, channel + i, &sums[pixel][i]);
+            finish_and_store(ARGUMENTS, 0, line * LINE + first + pixel, channel + i,
+                             &sums[pixel][i]);
         }
     }
 }

@@ -95,7 +95,8 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     unsigned across = DIVIDE_UP(COLUMNS, TEAMS);
     unsigned batch = IS_BATCHED ? block_index_x() / across : 0;
     int member = unsigned(thread_index()) % TEAM;
-    index own_column = index(block_index_x() - batch * across) * TEAMS + unsigned(thread_index()) / TEAM;
+    index own_column =
+        index(block_index_x() - batch * across) * TEAMS + unsigned(thread_index()) / TEAM;
     // Past an edge, threads repeat the last column or piece, so that no load is conditional.
     index column = SMALLER(own_column, index(COLUMNS - 1)), count = DEPTH / PIECE_LENGTH;
 

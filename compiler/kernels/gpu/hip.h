@@ -17,6 +17,7 @@
 #define LANES 32
 #endif
 #define LAUNCH_BOUNDS(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#define LAUNCH_BOUNDS_OF_LARGE(threads) LAUNCH_BOUNDS(threads)
 #define SHARED __shared__
 
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
@@ -63,4 +64,3 @@ INLINE void release_next_kernel() {}
 #define HARDWARE_FLOAT_TO_HALF(value) __builtin_bit_cast(unsigned short, _Float16(value))
 #define HARDWARE_EXP2(x) __builtin_amdgcn_exp2f(x)
 #define HARDWARE_RECIPROCAL(x) __builtin_amdgcn_rcpf(x)
-#define HARDWARE_MAXIMUM(x, y) __builtin_fmaxf(x, y)

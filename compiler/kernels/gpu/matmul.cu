@@ -97,7 +97,8 @@ INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) 
 #endif
 #pragma unroll
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
-        bool is_inside = LeftTransfer::is_among(slot, sources.rows) & is_within_depth(ARGUMENTS, depth);
+        bool is_inside =
+            LeftTransfer::is_among(slot, sources.rows) & is_within_depth(ARGUMENTS, depth);
 #ifdef AXES
 #pragma unroll
         for (int axis = 0; axis < AXES; axis++) {
@@ -112,8 +113,10 @@ INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *stage)
     index depth = own_depth(slice);
 #pragma unroll
     for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        bool is_inside = RightTransfer::is_among(slot, sources.columns) & is_within_depth(ARGUMENTS, depth);
-        sources.right_transfer.start(stage + LeftTransfer::SIZE, slot, sources.right[slot] + depth, is_inside);
+        bool is_inside =
+            RightTransfer::is_among(slot, sources.columns) & is_within_depth(ARGUMENTS, depth);
+        sources.right_transfer.start(stage + LeftTransfer::SIZE, slot, sources.right[slot] + depth,
+                                     is_inside);
     }
 }
 
@@ -235,7 +238,8 @@ INLINE bool join_splits(PARAMETERS, WarpSums &sums, const Block &block) {
         auto &own = tile.at[r];
         parts[block.split * BLOCK_SIZE + place] = {{own[c], own[c + 1], own[c + 2], own[c + 3]}};
     });
-    if (!is_last_block((unsigned *)COUNTERS + block.number, SPLITS, shared_chunks->at)) return false;
+    if (!is_last_block((unsigned *)COUNTERS + block.number, SPLITS, shared_chunks->at))
+        return false;
     sums = {};
 #pragma unroll 2
     for (int split = 0; split < SPLITS; split++) {
@@ -250,12 +254,13 @@ INLINE bool join_splits(PARAMETERS, WarpSums &sums, const Block &block) {
 }
 #endif
 
-extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
+extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETERS) {
     Block block = own_block(ARGUMENTS);
     WarpSums sums = {};
     accumulate(ARGUMENTS, sums, block);
 #if SPLITS > 1
     if (!join_splits(ARGUMENTS, sums, block)) return;
 #endif
-    store_results(ARGUMENTS, sums, block.batch, block.first_row, block.first_column, block.rows, block.columns);
+    store_results(ARGUMENTS, sums, block.batch, block.first_row, block.first_column, block.rows,
+                  block.columns);
 }

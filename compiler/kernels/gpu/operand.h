@@ -47,7 +47,8 @@ template <bool IS_SIGNED> INLINE int byte_of(const Chunk &chunk, int position) {
 
 // Sums wrap around, as they do in the matrix instructions.
 INLINE Sum add_product(Sum sum, const Chunk &left, const Chunk &right, int position) {
-    int product = byte_of<LEFT_IS_SIGNED>(left, position) * byte_of<RIGHT_IS_SIGNED>(right, position);
+    int product =
+        byte_of<LEFT_IS_SIGNED>(left, position) * byte_of<RIGHT_IS_SIGNED>(right, position);
     return unsigned(sum) + unsigned(product);
 }
 

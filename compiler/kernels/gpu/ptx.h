@@ -104,6 +104,17 @@ PTX unsigned ptx_floats_to_bfloats(float low, float high) {
     return bits;
 }
 
+// NaN if either operand is.
+PTX float ptx_minimum(float x, float y) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+PTX float ptx_maximum(float x, float y) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
 // These two flush subnormal operands and results to zero.
 PTX float ptx_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -1,6 +1,9 @@
 // Softmax in one pass over the scores: weights are relative to the largest score so far, and what
 // was summed before is scaled down when that grows.
 
+// Passes over a NaN, whose own weight is enough to spoil its row.
+INLINE float larger_score(float x, float y) { return BUILTIN(fmaxf)(x, y); }
+
 // What to subtract from scores. While all are minus infinity, this makes their weights 0, not NaN.
 INLINE float baseline(float largest) { return largest == -INFINITY_F32 ? 0.0f : largest; }
 

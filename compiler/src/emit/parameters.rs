@@ -17,6 +17,8 @@ pub struct Parameters {
     pub faults: Vec<Arc<str>>,
     /// Whether some index arithmetic needs 64 bits, however small the buffers are.
     pub needs_wide_index: bool,
+    /// Whether loads of weights must stay ahead of the wait for the previous kernel.
+    pub loads_weights_early: bool,
 }
 
 pub struct BufferParameter {
@@ -89,10 +91,10 @@ impl Parameters {
         let mut declared: Vec<(String, &str, String)> = Vec::new();
         for (slot, buffer) in self.buffers.iter().enumerate() {
             let constant = if buffer.is_written { "" } else { "const " };
-            // A GPU compiler may move restricted loads above the wait for the previous kernel.
+            // A GPU compiler moves restricted loads across the wait for the previous kernel.
             let is_alone =
                 self.buffers.iter().filter(|other| other.buffer == buffer.buffer).count() == 1;
-            let restrict = is_alone && (!self.on_gpu || buffer.is_fixed);
+            let restrict = is_alone && (!self.on_gpu || buffer.is_fixed && !self.loads_weights_early);
             let pointer = format!("{constant}{} *", stored_type(buffer.element));
             declared.push((
                 pointer,

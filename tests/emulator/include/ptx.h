@@ -67,6 +67,8 @@ inline unsigned ptx_floats_to_bfloats(float low, float high) {
     return ptx_float_to_bfloat(low) | unsigned(ptx_float_to_bfloat(high)) << 16;
 }
 
+inline float ptx_minimum(float x, float y) { return __builtin_elementwise_minimum(x, y); }
+inline float ptx_maximum(float x, float y) { return __builtin_elementwise_maximum(x, y); }
 inline float ptx_exp2(float x) { return emulator::flush(__builtin_exp2f(x)); }
 inline float ptx_reciprocal(float x) { return emulator::flush(1 / emulator::flush(x)); }
 

@@ -80,6 +80,7 @@ enum class Instruction {
     mma_m16n8k8,
     mma_m16n8k16,
     mma_m16n8k32,
+    mfma_16x16x8,
     mfma_16x16x16,
     mfma_16x16x32,
     wmma_rdna3,

@@ -152,6 +152,7 @@ void multiply(Instruction instruction, Fragment a, Fragment b, void* sums) {
     case Instruction::mma_m16n8k16: return gather(multiply_tiles<MmaK16>, &own);
     case Instruction::mma_m16n8k8: return gather(multiply_tiles<MmaK8>, &own);
     case Instruction::mma_m16n8k32: return gather(multiply_tiles<MmaK32>, &own);
+    case Instruction::mfma_16x16x8: return gather(multiply_tiles<Mfma<8>>, &own);
     case Instruction::mfma_16x16x16: return gather(multiply_tiles<Mfma<16>>, &own);
     case Instruction::mfma_16x16x32: return gather(multiply_tiles<Mfma<32>>, &own);
     case Instruction::wmma_rdna3: return gather(multiply_tiles<WmmaRdna3>, &own);

@@ -38,7 +38,8 @@ template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
 template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
     Right right;
 #pragma unroll
-    for (int c = 0; c < OWN_COLUMNS; c++) right.columns[c] = tile[Layout::place(own_column(c), step)];
+    for (int c = 0; c < OWN_COLUMNS; c++)
+        right.columns[c] = tile[Layout::place(own_column(c), step)];
     return right;
 }
 

@@ -26,7 +26,14 @@ template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
     return load_left<Layout>(tile, step);
 }
 
-#if defined(__gfx950__) && defined(FORMAT_F16)
+#if defined(FORMAT_TF32) && defined(__gfx942__)
+typedef float Factor __attribute__((ext_vector_type(2)));
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x8_xf32
+#elif defined(FORMAT_TF32)
+// Later chips, which may finish these sources, have only the full precision.
+typedef float Factor;
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x4f32
+#elif defined(__gfx950__) && defined(FORMAT_F16)
 typedef _Float16 Factor __attribute__((ext_vector_type(8)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x32_f16
 #elif defined(__gfx950__)
@@ -50,8 +57,11 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
     }
 }
 
-// A step takes a lane's own columns from two tiles.
+// A step takes a lane's own columns from one tile, or from two if they are narrow.
 INLINE Left left_from_sums(const Sums *sums, int step) {
+#ifdef FORMAT_TF32
+    return __builtin_bit_cast(Left, sums[step].at[0]);
+#else
     Left left;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -59,14 +69,15 @@ INLINE Left left_from_sums(const Sums *sums, int step) {
         left[i] = narrow_pair(own[i % 2 * 2], own[i % 2 * 2 + 1]);
     }
     return left;
+#endif
 }
 
 template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
-    typedef Operand Column __attribute__((ext_vector_type(8)));
+    typedef Operand Column __attribute__((ext_vector_type(CHUNK_LENGTH)));
     Column column;
 #pragma unroll
-    for (int k = 0; k < 8; k++) {
-        const Chunk *rows = stack + (step * 2 + k / 4) * Layout::SIZE;
+    for (int k = 0; k < CHUNK_LENGTH; k++) {
+        const Chunk *rows = stack + ((step * CHUNK_LENGTH + k) / 4) * Layout::SIZE;
         column[k] = element_at<Layout>(rows, own_column(k % 4), tile * TILE + own_row(0));
     }
     return __builtin_bit_cast(Right, column);

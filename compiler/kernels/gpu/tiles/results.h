@@ -79,7 +79,8 @@ INLINE void store_results(PARAMETERS, const WarpSums &sums, index batch, index f
         index above = first_row + pass * PASS_ROWS;
         int row = top, end = SMALLER(rows - pass * PASS_ROWS, PASS_ROWS);
 #pragma unroll 1
-        for (; AT_ONCE > 1 && row + (AT_ONCE - 1) * THREADS_DOWN < end; row += AT_ONCE * THREADS_DOWN) {
+        for (; AT_ONCE > 1 && row + (AT_ONCE - 1) * THREADS_DOWN < end;
+             row += AT_ONCE * THREADS_DOWN) {
             finish_rows<AT_ONCE, THREADS_DOWN>(ARGUMENTS, batch, above + row, first_column + column,
                                                staged + row * RESULT_PITCH + column);
         }

@@ -39,7 +39,8 @@ template <class Layout> INLINE int place_in_stack(unsigned row, unsigned chunk) 
     return row / TILE * Layout::SIZE + Layout::place(row % TILE, chunk);
 }
 
-template <class Layout> INLINE Operand element_at(const Chunk *tile, unsigned row, unsigned column) {
+template <class Layout>
+INLINE Operand element_at(const Chunk *tile, unsigned row, unsigned column) {
     const Chunk *chunk = tile + Layout::place(row, column / CHUNK_LENGTH);
     return ((const Operand *)chunk)[column % CHUNK_LENGTH];
 }
@@ -50,14 +51,16 @@ template <class Layout> INLINE Operand element_at(const Chunk *tile, unsigned ro
 // `barrier`. NVIDIA chips copy by themselves, several groups at once. On AMD chips the chunks
 // wait in registers, so there is one copy at a time.
 template <class Layout, int HEIGHT> struct Transfer {
-    static constexpr int ROW_CHUNKS = Layout::ROW_CHUNKS, SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, THREADS);
+    static constexpr int ROW_CHUNKS = Layout::ROW_CHUNKS,
+                         SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, THREADS);
     static constexpr int SIZE = HEIGHT / TILE * Layout::SIZE;
     // The compilers do not find by themselves that slots then differ by whole rows.
     static constexpr bool IS_REGULAR = THREADS % ROW_CHUNKS == 0;
 
     static METHOD int row(int slot) {
         unsigned thread = thread_index();
-        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (THREADS / ROW_CHUNKS) : (thread + slot * THREADS) / ROW_CHUNKS;
+        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (THREADS / ROW_CHUNKS)
+                          : (thread + slot * THREADS) / ROW_CHUNKS;
     }
 
     static METHOD int chunk(int slot) {
@@ -73,7 +76,8 @@ template <class Layout, int HEIGHT> struct Transfer {
 
     static METHOD int place(int slot) {
         constexpr int TILES_APART = THREADS / (ROW_CHUNKS * TILE);
-        if (THREADS % (ROW_CHUNKS * TILE) != 0) return place_in_stack<Layout>(row(slot), chunk(slot));
+        if (THREADS % (ROW_CHUNKS * TILE) != 0)
+            return place_in_stack<Layout>(row(slot), chunk(slot));
         return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;
     }
 
@@ -110,4 +114,3 @@ template <int GROUPS_LEFT> INLINE void wait_for_copies() { ptx_wait_for_copies<G
 INLINE void commit_copies() {}
 template <int GROUPS_LEFT> INLINE void wait_for_copies() {}
 #endif
-

@@ -83,7 +83,8 @@ template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, i
     Column column;
 #pragma unroll
     for (int k = 0; k < OWN_CHUNKS * 8; k++) {
-        column[k] = element_at<Layout>(rows, first_own_chunk() * 8 + k, tile * TILE + own_right_row());
+        column[k] =
+            element_at<Layout>(rows, first_own_chunk() * 8 + k, tile * TILE + own_right_row());
     }
     return __builtin_bit_cast(Right, column);
 }

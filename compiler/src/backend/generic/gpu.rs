@@ -7,12 +7,17 @@ use crate::emit::{Lanes, Writer, literal, scalar_type};
 use crate::graph::{Element, Index, Scalar, ScalarKind, Size, Substitution};
 use crate::schedule::{Kernel, Variant};
 use migx_format::Attribute;
+use std::collections::HashSet;
 
 const BLOCK_THREADS: usize = 128;
 /// Below this many threads, a large GPU is mostly idle.
 const BUSY_THREADS: usize = 1 << 15;
-/// A row of up to this many packets for each thread stays in registers between its passes.
-const MOST_HELD_PACKETS: usize = 4;
+/// A row of up to this many elements for each thread, in this many packets, stays in registers
+/// between its passes.
+const MOST_HELD_ELEMENTS: usize = 32;
+const MOST_HELD_PACKETS: usize = 8;
+/// With so few rows the time is that of one row, so more threads share it.
+const FEW_ROWS: usize = 512;
 
 pub(super) fn map<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
     let mut width = packet_width(&kernel, loops, &[loops.inner.extent()]);
@@ -37,6 +42,7 @@ pub(super) fn points<'k>(
 ) -> Variant<'k> {
     let total = count(domain);
     entry(gpu, kernel, total.ceiling_divide(BLOCK_THREADS), BLOCK_THREADS, |writer| {
+        wait(writer);
         let total = writer.size(&total);
         writer.line(format!(
             "const index point = (index)block_index_x() * {BLOCK_THREADS} + (index)thread_index();"
@@ -48,6 +54,11 @@ pub(super) fn points<'k>(
     })
 }
 
+fn wait(writer: &mut Writer) {
+    writer.line("wait_for_previous_kernel();");
+}
+
+/// `body` must [`wait`] before it touches anything but weights.
 fn entry<'k>(
     gpu: Gpu,
     mut kernel: Kernel<'k>,
@@ -61,7 +72,6 @@ fn entry<'k>(
         );
         writer.block(opening, |writer| {
             writer.line("release_next_kernel();");
-            writer.line("wait_for_previous_kernel();");
             body(writer);
         });
     });
@@ -72,10 +82,7 @@ fn entry<'k>(
 
 /// The most adjacent elements for one thread that divide all `extents`.
 fn packet_width(kernel: &Kernel, loops: &Loops, extents: &[&Size]) -> usize {
-    let loaded = loops.store.value.walk().into_iter().filter_map(|scalar| match scalar.kind() {
-        ScalarKind::Load { operand, .. } => Some(*operand),
-        _ => None,
-    });
+    let loaded = loops.store.value.walk().into_iter().filter_map(slot_of);
     let narrowest =
         loaded.chain([loops.store.slot]).map(|slot| kernel.buffer(slot).element.width()).min();
     let mut width = (16 / narrowest.unwrap_or(4)).min(8);
@@ -83,6 +90,18 @@ fn packet_width(kernel: &Kernel, loops: &Loops, extents: &[&Size]) -> usize {
         width /= 2;
     }
     width
+}
+
+/// The buffer that a scalar reads, if it is a load.
+fn slot_of(scalar: &Scalar) -> Option<usize> {
+    match scalar.kind() {
+        ScalarKind::Load { operand, .. } => Some(*operand),
+        _ => None,
+    }
+}
+
+fn most_held_packets(width: usize) -> usize {
+    (MOST_HELD_ELEMENTS / width).min(MOST_HELD_PACKETS)
 }
 
 /// A team of threads that shares one row.
@@ -104,16 +123,25 @@ pub(super) fn rows<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varia
     let passes: Vec<&Index> =
         reduced.chain([&loops.inner]).filter(|index| !index.extent().is(1)).collect();
     let extents: Vec<&Size> = passes.iter().map(|index| index.extent()).collect();
-    let width = packet_width(&kernel, loops, &extents);
+    let rows = count(&loops.outer);
+    let has_few_rows = rows.as_usize().is_some_and(|rows| rows <= FEW_ROWS);
+    let has_many_rows = rows.as_usize().is_some() && !has_few_rows;
+    let mut width = packet_width(&kernel, loops, &extents);
+    let is_wide = |load: &&Scalar| {
+        load.depends_on(&loops.inner)
+            && slot_of(load).is_some_and(|slot| kernel.buffer(slot).element.width() >= 4)
+    };
+    if !has_few_rows && loops.store.value.walk().iter().any(is_wide) {
+        // Packets of 32 bytes take two loads, each of which touches every cache line of both.
+        width = width.min(4);
+    }
     let packets =
         passes.iter().map(|index| likely_extent(index)).max().unwrap_or(1).div_ceil(width);
-    let rows = count(&loops.outer);
-    // With few rows, the time is that of one row, so more threads share it.
     let is_known = extents.iter().all(|extent| extent.as_constant().is_some());
     let threads = match rows.as_usize() {
         Some(..=8) if !is_known => 1024,
-        Some(..=512) => packets,
-        _ => packets.div_ceil(MOST_HELD_PACKETS).max(packets.min(gpu.lanes)),
+        _ if has_few_rows => packets,
+        _ => packets.div_ceil(most_held_packets(width)).max(packets.min(gpu.lanes)),
     };
     let threads = threads.next_power_of_two().min(1024);
     let block_threads = threads.max(BLOCK_THREADS);
@@ -134,6 +162,8 @@ pub(super) fn rows<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varia
         // Teams past the end repeat the last row, since all lanes must take part in exchanges.
         writer.line(format!("const index row = wanted < {rows} ? wanted : {rows} - 1;"));
         set_indices(writer, &loops.outer, "row");
+        team.load_weights(writer, loops, has_many_rows);
+        wait(writer);
         for scalar in &loops.row_reductions {
             team.reduce(writer, scalar, block_threads);
         }
@@ -146,10 +176,37 @@ impl Team {
     /// to exist, if there are few enough to write out. Passes then share their loads.
     fn held_packets(&self, extent: &Size) -> Option<Vec<(Size, Size)>> {
         let packets = extent.as_usize()? / self.lanes.capacity();
-        let rounds =
-            Some(packets.div_ceil(self.threads)).filter(|rounds| *rounds <= MOST_HELD_PACKETS)?;
+        let rounds = Some(packets.div_ceil(self.threads))
+            .filter(|rounds| *rounds <= most_held_packets(self.lanes.capacity()))?;
         let numbers = (0..rounds).map(|round| Size::from(&self.member) + round * self.threads);
         Some(numbers.map(|number| (number.minimum(packets - 1), number.less(packets))).collect())
+    }
+
+    /// Loads the weights that the last pass takes, such as a norm's scale and bias, while the
+    /// previous kernel still runs. They come from memory, where all else is in the cache.
+    /// With many rows, registers are better spent on more of those.
+    fn load_weights(&self, writer: &mut Writer, loops: &Loops, has_many_rows: bool) {
+        let Loops { inner, store, .. } = loops;
+        let packets = self.held_packets(inner.extent()).filter(|_| !has_many_rows);
+        let at =
+            |(packet, _)| substituted(store, std::slice::from_ref(inner), &self.position(packet));
+        let stores: Vec<_> = packets.into_iter().flatten().map(at).collect();
+        let mut pending: Vec<&Scalar> = stores.iter().chain([store]).map(|it| &it.value).collect();
+        let (mut seen, mut loads) = (HashSet::new(), Vec::new());
+        while let Some(scalar) = pending.pop() {
+            match scalar.kind() {
+                // What is inside these may be out of range here.
+                ScalarKind::Guard { .. } | ScalarKind::Reduce { .. } => {}
+                ScalarKind::Load { operand, .. } if scalar.children().is_empty() => {
+                    if writer.parameters.buffers[*operand].is_fixed && !scalar.depends_on(inner) {
+                        loads.push(scalar);
+                    }
+                }
+                _ => pending.extend(scalar.children().into_iter().filter(|it| seen.insert(*it))),
+            }
+        }
+        writer.parameters.loads_weights_early = !has_many_rows && !loads.is_empty();
+        writer.prepare(&self.lanes, &loads);
     }
 
     fn position(&self, packet: Size) -> [Size; 1] {

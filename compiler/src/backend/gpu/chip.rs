@@ -11,6 +11,7 @@ use migx_format::{HipFamily, Target};
 pub struct Chip {
     pub family: Family,
     pub has_dependent_launch: bool,
+    pub has_tf32: bool,
     /// Multiprocessors, compute units, or on RDNA their pairs.
     pub processors: usize,
     /// The shared memory that a block may have, on any chip that the code can run on.
@@ -55,6 +56,10 @@ impl Chip {
         Ok(Self {
             family,
             has_dependent_launch: matches!(target, Target::Cuda(90..)),
+            has_tf32: match target {
+                Target::Hip(name) => HipFamily::of(name) == Some(HipFamily::Cdna3),
+                _ => true,
+            },
             processors,
             shared_bytes: if family == Family::Nvidia { 99 << 10 } else { 64 << 10 },
             processor_shared_bytes: processor_kibibytes << 10,
@@ -75,7 +80,7 @@ impl Chip {
         match (self.family, format) {
             (_, Format::F32) => Unit::Fma,
             (Family::Nvidia, _) => Unit::Mma,
-            (Family::Cdna, Format::F16 | Format::BF16) => Unit::Mfma,
+            (Family::Cdna, Format::F16 | Format::BF16 | Format::Tf32) => Unit::Mfma,
             (Family::Rdna, Format::F16 | Format::BF16) => Unit::Wmma,
             _ => Unit::Fma,
         }

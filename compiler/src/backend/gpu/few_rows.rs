@@ -69,11 +69,15 @@ impl<'j> Product<'j, '_> {
         // Eight lanes read a cache line. Teams are larger only if the chip would be idle.
         let wanted = job.chip.processors * THREADS_PER_PROCESSOR / columns.max(1);
         let team = wanted.min(pieces / 2).clamp(8, 256).next_power_of_two();
-        let threads = team.max(128);
         let most_at_once = if self.codes.is_some() { 4 } else { 8 };
+        // Going beyond a warp costs a barrier.
+        let lanes = job.chip.lanes();
+        let team = if pieces <= lanes * most_at_once { team.min(lanes) } else { team };
+        let threads = team.max(128);
         let own_pieces = pieces.div_ceil(team);
 
         let mut kernel = job.kernel("few_rows", threads);
+        kernel.write(|writer| writer.parameters.loads_weights_early = true);
         kernel.define("TEAM", team);
         kernel.define("MOST_ROWS", self.rows.as_usize().unwrap_or(MOST_ROWS));
         kernel.define("PIECES_AT_ONCE", own_pieces.div_ceil(own_pieces.div_ceil(most_at_once)));

@@ -26,7 +26,7 @@ impl Format {
         match (elements, precision) {
             ([F16, _], _) | ([F32, _], Precision::F16) => Some(Self::F16),
             ([BF16, _], _) | ([F32, _], Precision::BF16) => Some(Self::BF16),
-            ([F32, _], Precision::Tf32) if chip.is_nvidia() => Some(Self::Tf32),
+            ([F32, _], Precision::Tf32) if chip.has_tf32 => Some(Self::Tf32),
             ([F32, _], _) => Some(Self::F32),
             ([I8 | U8, I8 | U8], _) if node.types[0].element == ElementType::I32 => {
                 Some(Self::Integer(elements))

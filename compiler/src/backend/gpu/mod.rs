@@ -46,6 +46,9 @@ impl Backend for Chip {
     }
 
     fn contract(&self, lowering: &Lowering, contraction: &Contraction) -> Result<bool> {
+        if contraction.output.count.is(0) {
+            return Ok(true);
+        }
         let Some(format) = Format::of(&contraction.node, lowering.settings.precision, self) else {
             return Ok(false);
         };

@@ -8,7 +8,8 @@ use super::windows::Windows;
 use crate::graph::{ElementType, Operation, Size, Tensor};
 use crate::schedule::{Kernel, Result};
 
-/// With this few multiplications for each row or for each batch, tiles would be mostly padding.
+/// With this few multiplications for each sum, row or batch, tiles would be mostly padding.
+const TRIVIAL_DEPTH: usize = 4;
 const TRIVIAL_ROW: usize = 32;
 const TRIVIAL_BATCH: usize = 512;
 
@@ -126,7 +127,9 @@ fn is_trivial(job: Job) -> bool {
             (Size::product(&right[batch_axes..]), Size::product(&left[batch_axes..left.len() - 1]))
         }
     };
-    for_row.at_most(TRIVIAL_ROW) || (for_row * rows).at_most(TRIVIAL_BATCH)
+    let is_shallow = matches!(node.operation, Operation::MatMul)
+        && right[right.len() - 2].at_most(TRIVIAL_DEPTH);
+    is_shallow || for_row.at_most(TRIVIAL_ROW) || (for_row * rows).at_most(TRIVIAL_BATCH)
 }
 
 pub(super) fn overflows_half(tensor: &Tensor) -> bool {

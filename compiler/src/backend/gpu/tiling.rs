@@ -113,11 +113,11 @@ fn candidates(family: Family, unit: Unit) -> &'static [[usize; 6]] {
 
 // In cycles of one processor. They differ little enough between chips for choosing tiles.
 const MEMORY_LATENCY: f64 = 700.0;
-const CACHE_BYTES_PER_CYCLE: f64 = 32.0;
+const CACHE_BYTES_PER_CYCLE: f64 = 40.0;
 const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
 /// For the barrier and the loads that a stage begins with, if no other block hides them.
 const STAGE_OVERHEAD: f64 = 90.0;
-const JOIN_LATENCY: f64 = 2500.0;
+const JOIN_LATENCY: f64 = 2800.0;
 
 impl Tiling {
     pub fn best(chip: &Chip, format: Format, problem: &Problem) -> Self {

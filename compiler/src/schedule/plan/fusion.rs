@@ -100,8 +100,11 @@ impl Plan {
     fn place_value(&mut self, fusion: &mut Fusion, value: &Value) -> Vec<Use> {
         let uses = fusion.uses.remove(value).unwrap_or_default();
         let block = self.uses.block(value.node());
+        // Nothing uses the last cast of an output that its operand's kernel writes in place.
         if !self.roots.contains(value)
-            && (self.epilogue_members.contains(value) || fusion.inlines(value, &uses, block))
+            && (uses.is_empty()
+                || self.epilogue_members.contains(value)
+                || fusion.inlines(value, &uses, block))
         {
             return uses;
         }
