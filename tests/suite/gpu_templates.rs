@@ -335,3 +335,18 @@ fn attention_takes_wide_heads() {
     attention(F16, [256, 200], f64::NEG_INFINITY, &sizes).check(&FAMILIES[..3], &[]);
     attention(F32, [256, 256], f64::NEG_INFINITY, &sizes).check(&FAMILIES[..3], &[]);
 }
+
+#[test]
+fn independent_maps_share_a_launch() {
+    let model = Model::new(18);
+    let (x, y) = (model.input("x", F32, "n,8"), model.input("y", F32, "m"));
+    let first = model.op("Exp", [x]);
+    model.output(first);
+    model.output(model.op("Tanh", [y]));
+    model.output(model.node("Concat", [first, x]).with("axis", 0).output());
+    let sets = [[70, 129], [0, 3], [1, 0]].map(|[n, m]| set(F32, &[&[n, 8], &[m]])).into();
+    let case = Case { model, sets, templates: &["map"] };
+    if let Some(built) = case.check(&LANE_COUNTS, &[]) {
+        assert_eq!(built.try_run(&case.sets[..1], &[]).succeeds().counter("launches"), [2]);
+    }
+}

@@ -10,9 +10,7 @@ impl Lowering<'_> {
         for (position, port) in (0..).zip(&graph.inputs) {
             self.place_in(&port.value, format::Buffer::Input(position));
         }
-        for node in graph.nodes.iter().filter(|node| signature::on_inputs(node).is_none()) {
-            self.node(node)?;
-        }
+        self.nodes(graph.nodes.iter().filter(|node| signature::on_inputs(node).is_none()))?;
         for (position, port) in (0..).zip(&graph.outputs) {
             let value = &port.value;
             if !self.plan.is_written_in_place(position) {
@@ -25,7 +23,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn node(&self, node: &Node) -> Result<()> {
+    pub(super) fn node(&self, node: &Node) -> Result<()> {
         self.state.borrow_mut().origin = node.origin.clone();
         match &node.operation {
             Operation::Require(requirement) => {
@@ -66,7 +64,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn buffer_for(&self, value: &Value) -> Buffer {
+    pub(super) fn buffer_for(&self, value: &Value) -> Buffer {
         let (element, count) = (self.plan.storage(value), value.count());
         match self.plan.output_of(value) {
             Some(position) => self.allocate(format::Buffer::Output(position), element, count),
@@ -149,7 +147,7 @@ impl Lowering<'_> {
         let block =
             Steps { owned: owned.iter().map(|buffer| buffer.id).collect(), ..Steps::default() };
         let outer = std::mem::replace(&mut self.state.borrow_mut().block, block);
-        nodes.iter().try_for_each(|node| self.node(node))?;
+        self.nodes(nodes)?;
         let last = end()?;
         let Steps { steps, owned, .. } =
             std::mem::replace(&mut self.state.borrow_mut().block, outer);

@@ -1,6 +1,8 @@
 //! Fusion: a value without a buffer is replaced by its definition wherever a kernel reads it.
 
+use super::view::{permuted, unpermuted};
 use super::{Kernel, Lowering, Result, View};
+use crate::emit::Store;
 use crate::graph::{
     Element, ElementType, Index, Node, Number, Operands, Operation, Program, Scalar, ScalarKind,
     Size, Statement, Substitution, Tensor, Value, interpret,
@@ -49,6 +51,15 @@ impl Kernel<'_> {
         };
         self.elements.insert(key, element.clone());
         element
+    }
+
+    /// The domain and the store that fill `view`, which is dense in `order`.
+    pub(super) fn store_of(&mut self, value: &Value, view: &View, order: &[usize]) -> (Vec<Index>, Store) {
+        let domain: Vec<_> =
+            permuted(value.shape(), order).into_iter().map(|size| self.index(size)).collect();
+        let at = unpermuted(&domain.iter().map(Size::from).collect::<Vec<_>>(), order);
+        let element = self.element(value, &at);
+        (domain, self.store(&view.buffer, view.offset(&at), element))
     }
 
     /// The operands of a node, as this kernel computes them.

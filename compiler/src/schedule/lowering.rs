@@ -2,7 +2,6 @@
 
 use super::expressions::Expressions;
 use super::plan::Plan;
-use super::view::permuted;
 use super::{Buffer, Kernel, KernelSource, Lowered, Result, View, WeightSink, lifetime};
 use crate::backend::Backend;
 use crate::emit::Store;
@@ -200,11 +199,7 @@ impl<'a> Lowering<'a> {
             return Ok(());
         }
         let mut kernel = self.kernel("map");
-        let domain: Vec<_> =
-            permuted(value.shape(), order).into_iter().map(|size| kernel.index(size)).collect();
-        let at = super::view::unpermuted(&domain.iter().map(Size::from).collect::<Vec<_>>(), order);
-        let element = kernel.element(value, &at);
-        let store = kernel.store(&view.buffer, view.offset(&at), element);
+        let (domain, store) = kernel.store_of(value, view, order);
         self.launch_map(kernel, domain, store)
     }
 

@@ -3,6 +3,7 @@
 mod block;
 mod contraction;
 mod expressions;
+mod group;
 mod inline;
 mod kernel;
 mod lifetime;

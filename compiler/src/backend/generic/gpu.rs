@@ -3,7 +3,7 @@
 use super::loops::{Loops, cost, likely_extent, substituted};
 use super::{count, set_indices};
 use crate::backend::Gpu;
-use crate::emit::{Lanes, Writer, literal, scalar_type};
+use crate::emit::{Lanes, Store, Writer, literal, scalar_type};
 use crate::graph::{Element, Index, Scalar, ScalarKind, Size, Substitution};
 use crate::schedule::{Kernel, Variant};
 use migx_format::Attribute;
@@ -19,8 +19,24 @@ const MOST_HELD_PACKETS: usize = 8;
 /// With so few rows the time is that of one row, so more threads share it.
 const FEW_ROWS: usize = 512;
 
-pub(super) fn map<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
-    let mut width = packet_width(&kernel, loops, &[loops.inner.extent()]);
+/// Each map has blocks of its own, after those of the maps before it.
+pub(super) fn maps<'k>(gpu: Gpu, mut kernel: Kernel<'k>, maps: &[Loops]) -> Variant<'k> {
+    let maps: Vec<_> = maps.iter().map(|loops| in_packets(&mut kernel, loops)).collect();
+    let mut starts = vec![Size::from(0)];
+    for (domain, ..) in &maps {
+        starts.push(&starts[starts.len() - 1] + count(domain).ceiling_divide(BLOCK_THREADS));
+    }
+    entry(gpu, kernel, starts[maps.len()].clone(), BLOCK_THREADS, |writer| {
+        wait(writer);
+        for ((domain, lanes, store), start) in maps.iter().zip(&starts) {
+            at_own_point(writer, domain, start, |writer| writer.store_across(lanes, store));
+        }
+    })
+}
+
+/// The packets of a map, the lanes of one packet, and the store in terms of both.
+fn in_packets(kernel: &mut Kernel, loops: &Loops) -> (Vec<Index>, Lanes, Store) {
+    let mut width = packet_width(kernel, loops, &[loops.inner.extent()]);
     let elements = (count(&loops.outer) * loops.inner.extent()).as_usize().unwrap_or(usize::MAX);
     while width > 1 && cost(&loops.store.value) > 64 && elements / width < BUSY_THREADS {
         width /= 2;
@@ -29,8 +45,7 @@ pub(super) fn map<'k>(gpu: Gpu, mut kernel: Kernel<'k>, loops: &Loops) -> Varian
         (kernel.index(loops.inner.extent().floor_divide(width)), Lanes::full(kernel.index(width)));
     let position = Size::from(&packet) * width + &lanes.index;
     let store = substituted(&loops.store, std::slice::from_ref(&loops.inner), &[position]);
-    let domain: Vec<Index> = loops.outer.iter().chain([&packet]).cloned().collect();
-    points(gpu, kernel, &domain, |writer| writer.store_across(&lanes, &store))
+    (loops.outer.iter().chain([&packet]).cloned().collect(), lanes, store)
 }
 
 /// Runs `point` on one thread for each point of `domain`.
@@ -40,18 +55,21 @@ pub(super) fn points<'k>(
     domain: &[Index],
     point: impl FnOnce(&mut Writer),
 ) -> Variant<'k> {
-    let total = count(domain);
-    entry(gpu, kernel, total.ceiling_divide(BLOCK_THREADS), BLOCK_THREADS, |writer| {
+    entry(gpu, kernel, count(domain).ceiling_divide(BLOCK_THREADS), BLOCK_THREADS, |writer| {
         wait(writer);
-        let total = writer.size(&total);
-        writer.line(format!(
-            "const index point = (index)block_index_x() * {BLOCK_THREADS} + (index)thread_index();"
-        ));
-        writer.block(format!("if (point < {total})"), |writer| {
-            set_indices(writer, domain, "point");
-            point(writer);
-        });
+        at_own_point(writer, domain, &0.into(), point);
     })
+}
+
+/// Runs `body` if this thread has a point of `domain`, whose threads begin at `first_block`.
+fn at_own_point(writer: &mut Writer, domain: &[Index], first_block: &Size, body: impl FnOnce(&mut Writer)) {
+    let (total, first) = (writer.size(&count(domain)), writer.size(first_block));
+    let point = format!("((index)block_index_x() - {first}) * {BLOCK_THREADS} + thread_index()");
+    let point = writer.declare("const index", point);
+    writer.block(format!("if ({point} >= 0 && {point} < {total})"), |writer| {
+        set_indices(writer, domain, &point);
+        body(writer);
+    });
 }
 
 fn wait(writer: &mut Writer) {

@@ -4,7 +4,7 @@ mod cpu;
 mod gpu;
 mod loops;
 
-use super::Backend;
+use super::{Backend, Gpu};
 use crate::emit::{Store, Writer};
 use crate::graph::{Index, Size, Statement};
 use crate::schedule::{Kernel, Variant};
@@ -24,9 +24,16 @@ pub fn map<'k>(
     match (backend.gpu(), loops.row_reductions.is_empty()) {
         (None, true) => cpu::map(kernel, &loops),
         (None, false) => cpu::rows(kernel, &loops),
-        (Some(gpu), true) => gpu::map(gpu, kernel, &loops),
+        (Some(gpu), true) => gpu::maps(gpu, kernel, &[loops]),
         (Some(gpu), false) => gpu::rows(gpu, kernel, &loops),
     }
+}
+
+/// One kernel for several maps that have no reductions, and do not read each other.
+pub fn maps<'k>(gpu: Gpu, mut kernel: Kernel<'k>, maps: Vec<(Vec<Index>, Store)>) -> Variant<'k> {
+    let loops = maps.into_iter().map(|(domain, store)| Loops::new(&mut kernel, domain, store));
+    let loops: Vec<Loops> = loops.collect();
+    gpu::maps(gpu, kernel, &loops)
 }
 
 /// A kernel that runs `body` at each point of `domain`. `results` gives the buffer parameter and
