@@ -94,7 +94,8 @@ impl Parameters {
             // A GPU compiler moves restricted loads across the wait for the previous kernel.
             let is_alone =
                 self.buffers.iter().filter(|other| other.buffer == buffer.buffer).count() == 1;
-            let restrict = is_alone && (!self.on_gpu || buffer.is_fixed && !self.loads_weights_early);
+            let restrict =
+                is_alone && (!self.on_gpu || buffer.is_fixed && !self.loads_weights_early);
             let pointer = format!("{constant}{} *", stored_type(buffer.element));
             declared.push((
                 pointer,

@@ -46,7 +46,8 @@ impl Lowering<'_> {
         // Only inlining the value shows what its kernel reads.
         let mut trial = self.kernel("map");
         let element = trial.element(&value, &View::axes(value.shape()).1);
-        let has_loop = element.walk().iter().any(|it| matches!(it.kind(), ScalarKind::Reduce { .. }));
+        let has_loop =
+            element.walk().iter().any(|it| matches!(it.kind(), ScalarKind::Reduce { .. }));
         let is_simple = !has_loop && trial.buffers.len() <= MOST_BUFFERS;
         let reads_group = group.iter().any(|waiting| trial.buffers.contains(&waiting.view.buffer));
         if !is_simple || reads_group || group.len() == MOST_MAPS {

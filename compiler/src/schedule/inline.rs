@@ -54,7 +54,12 @@ impl Kernel<'_> {
     }
 
     /// The domain and the store that fill `view`, which is dense in `order`.
-    pub(super) fn store_of(&mut self, value: &Value, view: &View, order: &[usize]) -> (Vec<Index>, Store) {
+    pub(super) fn store_of(
+        &mut self,
+        value: &Value,
+        view: &View,
+        order: &[usize],
+    ) -> (Vec<Index>, Store) {
         let domain: Vec<_> =
             permuted(value.shape(), order).into_iter().map(|size| self.index(size)).collect();
         let at = unpermuted(&domain.iter().map(Size::from).collect::<Vec<_>>(), order);

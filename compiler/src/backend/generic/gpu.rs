@@ -62,7 +62,12 @@ pub(super) fn points<'k>(
 }
 
 /// Runs `body` if this thread has a point of `domain`, whose threads begin at `first_block`.
-fn at_own_point(writer: &mut Writer, domain: &[Index], first_block: &Size, body: impl FnOnce(&mut Writer)) {
+fn at_own_point(
+    writer: &mut Writer,
+    domain: &[Index],
+    first_block: &Size,
+    body: impl FnOnce(&mut Writer),
+) {
     let (total, first) = (writer.size(&count(domain)), writer.size(first_block));
     let point = format!("((index)block_index_x() - {first}) * {BLOCK_THREADS} + thread_index()");
     let point = writer.declare("const index", point);
