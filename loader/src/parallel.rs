@@ -2,7 +2,7 @@
 
 use crate::{Result, lock};
 use std::sync::Mutex;
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 /// How many threads the process may run at once, within its affinity mask and cgroup quota.
 pub(crate) fn cores() -> usize {
@@ -19,11 +19,25 @@ pub(crate) fn on_threads(threads: usize, work: &(dyn Fn() -> Result<()> + Sync))
             lock(&first_error).get_or_insert(error);
         }
     };
-    thread::scope(|scope| {
-        for _ in 1..threads {
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
+    let mut helpers = Helpers(Vec::new());
+    for _ in 1..threads {
+        // SAFETY: `helpers` joins the thread before its borrows end, also while unwinding.
+        helpers.0.extend(unsafe { thread::Builder::new().spawn_unchecked(work) });
+    }
+    work();
+    drop(helpers);
     lock(&first_error).take().map_or(Ok(()), Err)
+}
+
+/// Does the job of `thread::scope`, which gives a C program's main thread a handle that is never
+/// freed, and that leak checkers then report.
+struct Helpers(Vec<JoinHandle<()>>);
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        let panic = self.0.drain(..).fold(None, |panic, helper| helper.join().err().or(panic));
+        if let Some(panic) = panic.filter(|_| !thread::panicking()) {
+            std::panic::resume_unwind(panic);
+        }
+    }
 }

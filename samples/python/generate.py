@@ -3,6 +3,7 @@
 It takes a decoder as Hugging Face exports it: `input_ids`, `attention_mask`, perhaps
 `position_ids`, and `past_key_values.*` in; `logits` and `present.*` out.
 
+    pip install 'tokenizers<1'
     migx-aot build model.onnx -o model.migx
     python generate.py model.migx tokenizer.json "The capital of France is"
 """

@@ -51,6 +51,11 @@ fn the_caching_and_security_pages_run() {
 }
 
 #[test]
+fn the_dynamic_shapes_page_runs() {
+    run_page("dynamic-shapes.md", &[]);
+}
+
+#[test]
 fn the_migrating_page_runs() {
     let Some(clang) = tools::clang() else { return };
     run_page("migrating.md", &[("MIGX_HIP_CLANG", &clang)]);
