@@ -16,5 +16,6 @@ mod mutations;
 mod networks;
 mod onnx;
 mod random;
+mod stored;
 mod table;
 mod toolchains;

@@ -1,0 +1,124 @@
+//! Bundles of each released format version, which every later release must open and run.
+//!
+//! They lie in tests/bundles/VERSION/NAME, with inputs and the outputs to expect. Never remake
+//! those of a released version.
+
+use migx_loader::Bundle;
+use migx_tests::prelude::*;
+use std::path::{Path, PathBuf};
+
+const TARGETS: &str = "cpu:x86-64-v2 cpu:x86-64-v3 cpu:x86-64-v3+vnni cpu:x86-64-v4 \
+    cpu:x86-64-v4+vnni cpu:aarch64 cuda:sm_80 cuda:sm_89 cuda:sm_90 cuda:sm_120 hip:gfx90a \
+    hip:gfx942 hip:gfx950 hip:gfx1100 hip:gfx1151 hip:gfx1201";
+
+fn folders_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut folders: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+    folders.sort();
+    assert!(!folders.is_empty(), "{folder:?} has no folders");
+    folders
+}
+
+fn stored() -> Vec<PathBuf> {
+    let versions = folders_in(&tools::repository().join("tests/bundles"));
+    versions.iter().flat_map(|version| folders_in(version)).collect()
+}
+
+fn run_all(device: &Device, finish: &str) {
+    for folder in stored() {
+        let sets = folders_in(&folder);
+        let [inputs, outputs] = ["input", "output"]
+            .map(|kind| Vec::from_iter(sets.iter().map(|set| load_tensors(set, kind))));
+        let built = Built::stored(&folder.join("model.migx"), device);
+        built.expect_all(&inputs, &outputs, &["--finish", finish]);
+    }
+}
+
+#[test]
+fn every_byte_is_intact() {
+    for folder in stored() {
+        Bundle::open(folder.join("model.migx")).unwrap().verify().unwrap();
+    }
+}
+
+#[test]
+fn they_run_and_can_be_finished() {
+    run_all(&Device::chosen(), "never");
+    run_all(&Device::chosen(), "eager");
+}
+
+#[test]
+fn they_run_on_every_gpu() {
+    let chips = TARGETS.split_whitespace().filter(|target| !target.starts_with("cpu"));
+    for chip in chips.filter_map(|target| target.split(':').nth(1)) {
+        let Some(device) = Device::double(chip) else { return };
+        run_all(&device, if ["sm_90", "gfx942"].contains(&chip) { "eager" } else { "never" });
+    }
+}
+
+/// Weights, and on sm_90 tensor maps.
+fn dense_layer() -> Model {
+    let model = Model::new(18);
+    let x = model.input("x", F16, "64,64");
+    let weight = model.constant(Tensor::random(F16, &[64, 64], 1));
+    model.output(model.op("Relu", [model.op("MatMul", [x, weight])]));
+    model
+}
+
+/// Symbols, a requirement, and a fault that a kernel can report.
+fn lookup() -> Model {
+    let model = Model::new(18);
+    let (x, indices) = (model.input("x", F32, "rows,8"), model.input("indices", I64, "count"));
+    let rows = model.op("Gather", [model.weight(&[20, 8]), indices]);
+    model.output(model.op("Softmax", [model.op("Add", [x, rows])]));
+    model
+}
+
+/// A loop around a branch, and an output whose size depends on data.
+fn control_flow() -> Model {
+    let model = Model::new(18);
+    let (x, times) = (model.input("x", F32, "length"), model.input("times", I64, ""));
+    let body = model.subgraph();
+    let (iteration, goes_on) = (body.input("iteration", I64, ""), body.input("goes_on", Bool, ""));
+    let carried = body.input("carried", F32, "length");
+    let [then, otherwise] = [("Mul", 2.0), ("Sub", 0.5)].map(|(operator, operand)| {
+        let branch = body.subgraph();
+        branch.output(branch.op(operator, [carried, branch.float(operand)]));
+        branch
+    });
+    let branch = body.node("If", [body.op("Less", [iteration, body.int(2)])]);
+    body.output(body.op("Identity", [goes_on]));
+    body.output(branch.with("then_branch", then).with("else_branch", otherwise).output());
+    let result = model.node("Loop", [times, Value::ABSENT, x]).with("body", body).output();
+    model.output(result);
+    model.output(model.op("NonZero", [model.op("Relu", [result])]));
+    model
+}
+
+#[test]
+#[ignore = "tests/bundles/make runs it"]
+fn make() {
+    let Some(version) = std::env::var_os("MIGX_NEW_BUNDLES") else { return };
+    let lookups = |rows| vec![Tensor::random(F32, &[rows, 8], 1), Tensor::random(I64, &[rows], 2)];
+    let loops = |length, times| vec![Tensor::random(F32, &[length], 1), Tensor::i64(&[], &[times])];
+    for (name, model, flags, sets) in [
+        ("static", dense_layer(), "", vec![vec![Tensor::random(F16, &[64, 64], 2)]]),
+        (
+            "dynamic",
+            lookup(),
+            "--dim rows=0..99:4 --dim count=0..99:4",
+            [4, 7, 0].map(lookups).into(),
+        ),
+        ("control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)]),
+    ] {
+        let targets = TARGETS.split_whitespace().flat_map(|target| ["--target", target]);
+        let built = model.build(&Vec::from_iter(targets.chain(flags.split_whitespace())));
+        let folder = Path::new(&version).join(name);
+        for (number, outputs) in model.interpret(&sets).iter().enumerate() {
+            let set = folder.join(format!("test_data_set_{number}"));
+            save_tensors(&set, "input", &sets[number]);
+            save_tensors(&set, "output", outputs);
+        }
+        std::fs::copy(&built.bundle, folder.join("model.migx")).unwrap();
+    }
+}
