@@ -90,8 +90,9 @@ class Benchmark:
         call(self.binary, "build", self.model, "-o", bundle, *flags, *self.shapes())
         return bundle
 
-    def tune(self) -> None:
+    def tune(self, candidates: int) -> None:
         flags = [*BUILD, *RUN, *self.shapes(), "--data", self.data]
+        flags += ["--candidates", candidates]
         call(self.binary, "tune", self.model, "-o", self.tuning, *flags)
 
     def perf_command(self, bundle: Path, runs: int) -> list[object]:
@@ -153,7 +154,7 @@ def main() -> None:
     add("cases", nargs="*", help=", ".join(map(str, CASES)))
     add("--binary", default="target/release/migx-aot")
     add("--peer", type=Path, help="a file with the output of peer_gpu.py")
-    add("--tune", action="store_true", help="also time builds that `tune` chose")
+    add("--tune", type=int, metavar="N", help="also tune, with N candidates")
     add("--memory", action="store_true", help="also measure the device memory in use")
     add("--jobs", type=int, default=2, help="cases to export and check at once")
     args = parser.parse_intermixed_args()
@@ -175,7 +176,7 @@ def main() -> None:
         if args.tune:
             fixed = [benchmark for benchmark in benchmarks if benchmark.case.fixed]
             for benchmark in fixed:
-                benchmark.tune()
+                benchmark.tune(args.tune)
             bundles = list(pool.map(partial(Benchmark.build, tuned=True), fixed))
             print(f"{card}, tuned\n")
             report(fixed, bundles, peer)

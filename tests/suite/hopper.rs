@@ -59,7 +59,7 @@ fn every_kind_of_tiling_gives_the_product() {
     let few_tiles =
         ["64x32 lean", "192x96", "64x96 split=2 lean", "128x64 split=4", "64x32 split=8 lean"];
     // More tiles than blocks, and an odd number of them for the pairs.
-    let many_tiles = ["64x32 teams=2", "64x64 teams=2 multicast", "128x32 teams=2", "64x32 paired"];
+    let many_tiles = ["64x32 teams=2", "64x64 teams=2 multicast", "128x32", "64x32 paired"];
     for ((rows, depth, columns), choices) in
         [((100, 1032, 104), &few_tiles[..]), ((9000, 72, 72), &many_tiles)]
     {
@@ -187,7 +187,8 @@ fn attention_with_masks_and_shared_heads() {
             vec![random(&[2, 2, queries, depth]), key, value, mask]
         });
         let built = check(&model, &device, &[precision], "wgmma_attention", &sets);
-        assert!(uses(&built, "mask"));
+        let reads_bits = |kernel: &BuiltKernel| kernel.source.contains("= bit ?");
+        assert!(built.kernels().iter().any(reads_bits), "the mask was not packed");
     }
 }
 

@@ -64,10 +64,6 @@ INLINE void produce(PARAMETERS, Feeder feeder, const Schedule &schedule) {
     for (int early = first; early < slice; early++, ring.step()) {
         feeder.copy_right(ring, early);
     }
-#pragma unroll 1
-    for (int later = slice; PREFETCHES_WEIGHTS && later < end; later++) {
-        ptx_prefetch_tile(feeder.right, {Feeder::depth(later), 0, 0, 0, feeder.strip});
-    }
     wait_for_previous_kernel();
     // Any earlier, the blocks of several kernels would crowd onto the same multiprocessors.
     release_next_kernel();
@@ -114,9 +110,8 @@ INLINE void multiply_slice(Sums &sums, u64 left, u64 right, Ring ring, bool adds
         unsigned offset = ring.stage * STAGE_BYTES + step * STEP * 2;
 #pragma unroll
         for (int block = 0; block < ROW_BLOCKS; block++) {
-            ptx_product(sums[step % CHAINS * ROW_BLOCKS + block],
-                        advance(left, offset + block * 64 * SLICE_BYTES), advance(right, offset),
-                        adds || step >= CHAINS);
+            ptx_product(sums[block], advance(left, offset + block * 64 * SLICE_BYTES),
+                        advance(right, offset), adds || step > 0);
         }
     }
     ptx_commit_products();

@@ -10,17 +10,12 @@
 
 // A thread has two rows, 8 apart, in each block of 64.
 constexpr int THREAD_ROWS = 2 * ROW_BLOCKS;
-// Each product into the same sums waits for the one before. So a narrow tile, whose products are
-// short, takes turns among CHAINS sets of sums.
-using Sums = float[CHAINS * ROW_BLOCKS][TILE_COLUMNS / 2];
+using Sums = float[ROW_BLOCKS][TILE_COLUMNS / 2];
 
 INLINE void take_run(float (&run)[RUN], const Sums &sums, int thread_row, int strip) {
 #pragma unroll
     for (int i = 0; i < RUN; i++) {
-        int block = thread_row / 2, position = strip * 16 + i / 2 * 4 + thread_row % 2 * 2 + i % 2;
-        run[i] = sums[block][position];
-#pragma unroll
-        for (int chain = 1; chain < CHAINS; chain++) run[i] += sums[chain * ROW_BLOCKS + block][position];
+        run[i] = sums[thread_row / 2][strip * 16 + i / 2 * 4 + thread_row % 2 * 2 + i % 2];
     }
 }
 

@@ -55,6 +55,7 @@ struct Schedule {
 
     // Patches go down a band of rows, column after column, while the band stays in the cache.
     METHOD Tile tile(unsigned patch) const {
+        if (BACKWARD) patch = end() - 1 - patch;
         unsigned top = patch / (BAND * patch_columns) * BAND;
         unsigned within = patch % (BAND * patch_columns);
         unsigned height = BAND == 1 ? 1 : least<unsigned>(BAND, patch_rows - top);

@@ -150,14 +150,6 @@ PTX void ptx_copy_pixels(unsigned to, const void *map, unsigned barrier, const i
              "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(x_offset), "h"(y_offset))
 }
 
-// Fetches a tile into the second-level cache.
-PTX void ptx_prefetch_tile(const void *map, const int (&at)[5]) {
-    asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];"
-                 :
-                 : "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
-                 : "memory");
-}
-
 // --- Matrix products of a warpgroup, which run in the background ---
 
 PTX void ptx_begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -163,6 +163,11 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
+    /// How many launch steps have been added.
+    pub fn launch_count(&self) -> usize {
+        self.state.borrow().nodes.len()
+    }
+
     /// Notes for `inspect` that the current node is slower than it might be, and why.
     pub fn missed(&self, reason: &str) {
         let state = &mut *self.state.borrow_mut();

@@ -85,7 +85,6 @@ inline void ptx_wait_for_phase(unsigned barrier, unsigned parity) {
 }
 
 inline void ptx_prefetch_map(const void*) {}
-inline void ptx_prefetch_tile(const void*, const int (&)[5]) {}
 
 template <int BLOCKS, int RANK>
 void ptx_copy_tile(unsigned to, const void* map, unsigned barrier, const int (&at)[RANK]) {

@@ -2,41 +2,46 @@
 //! and convolutions from one row to 800,000, each in a chain of dependent launches.
 
 use super::tiling::{Cluster, Problem, Tiling};
-use super::{MULTIPROCESSORS, SLICE_BYTES};
+use super::{MULTIPROCESSORS, SLICE_BYTES, STRIP};
 
-const START: f64 = 2100.0;
-/// Each slice takes this long if its four products depend on each other.
-const CHAIN: f64 = 150.0;
+const START: f64 = 1380.0;
+/// The least for a slice, whose four products each wait for the one before.
+const CHAIN: f64 = 122.0;
 /// For each row of a slice that a product reads from shared memory.
-const SHARED_ROW: f64 = 1.0;
+const SHARED_ROW: f64 = 1.07;
 /// From freeing a stage until it is full again.
-const REFILL: f64 = 900.0;
-const TURN: f64 = 100.0;
-const SPLIT: f64 = 600.0;
-const CLUSTER: f64 = 200.0;
+const REFILL: f64 = 950.0;
+/// More for weights that come from memory, because no other row of tiles has fetched them.
+const FAR_REFILL: f64 = 935.0;
+/// The wait for a part of the residual that could not be loaded ahead.
+const RESIDUAL_STALL: f64 = 920.0;
+/// How much slower wide products are when one warpgroup alone feeds the tensor cores.
+const LONE_GROUP: f64 = 1.4;
+const TURN: f64 = 182.0;
+const SPLIT: f64 = 609.0;
+const CLUSTER: f64 = 430.0;
 /// The start of a block that could not overlap the kernel before it.
-const COLD_START: f64 = 700.0;
-const INSTRUCTION: f64 = 1.3;
+const COLD_START: f64 = 1130.0;
+const INSTRUCTION: f64 = 1.39;
 /// How much slower an epilogue is while the tensor cores use the registers too.
-const CONTENTION: f64 = 2.0;
+const CONTENTION: f64 = 2.1;
 
 // Bytes in a cycle.
-const LOAD_RATE: f64 = 75.0;
-const STORE_RATE: f64 = 32.0;
-const REMOTE_RATE: f64 = 30.0;
-const CACHE_RATE: f64 = 7000.0;
-const MEMORY_RATE: f64 = 1650.0;
+const LOAD_RATE: f64 = 96.7;
+const STORE_RATE: f64 = 21.6;
+const REMOTE_RATE: f64 = 15.0;
+const CACHE_RATE: f64 = 5740.0;
+const MEMORY_RATE: f64 = 1400.0;
 
-/// The share of the traffic that remains with multicast, for a residual, and for weights that
-/// start to arrive before the kernel does.
-const MULTICAST_SHARE: f64 = 0.5;
-const RESIDUAL_SHARE: f64 = 0.5;
-const WEIGHT_SHARE: f64 = 0.6;
+/// Factors on the traffic of weights with multicast, of a residual, and of weights from memory.
+const MULTICAST_SHARE: f64 = 0.736;
+const RESIDUAL_SHARE: f64 = 0.537;
+const WEIGHT_SHARE: f64 = 1.27;
 /// Products that touch more than this wait for memory throughout.
 const CACHE_BYTES: f64 = 40e6;
 
-/// A variant may be this much slower than the best tiling, to save compiling another.
-const BAND_SLACK: f64 = 1.08;
+/// Each variant takes time to compile and room in the bundle.
+const MOST_BANDS: usize = 4;
 const MOST_BAND_ROWS: usize = 1 << 20;
 
 /// All tilings, the fastest first.
@@ -48,6 +53,18 @@ pub(super) fn ranked(problem: &Problem) -> Vec<Tiling> {
 
 /// Tilings for rows that are any multiple of `factor`, each with the most rows that it is for.
 pub(super) fn bands(problem: &Problem, factor: usize) -> Vec<(Option<usize>, Tiling)> {
+    let mut slack = 0.08;
+    loop {
+        let bands = bands_within(problem, factor, 1.0 + slack);
+        if bands.len() <= MOST_BANDS {
+            return bands;
+        }
+        slack *= 1.3;
+    }
+}
+
+/// The fewest bands whose tilings take at most `most_ratio` times as long as the best ones.
+fn bands_within(problem: &Problem, factor: usize, most_ratio: f64) -> Vec<(Option<usize>, Tiling)> {
     let all = Tiling::all(problem);
     // The tilings that have been good enough for the whole band, and their summed excess.
     let (mut bands, mut fit): (_, Vec<(Tiling, f64)>) = (Vec::new(), Vec::new());
@@ -57,7 +74,7 @@ pub(super) fn bands(problem: &Problem, factor: usize) -> Vec<(Option<usize>, Til
         let best = all.iter().map(|tiling| cycles(&problem, tiling)).fold(f64::MAX, f64::min);
         let keep = |(tiling, sum): (Tiling, f64)| {
             let ratio = cycles(&problem, &tiling) / best;
-            (ratio <= BAND_SLACK).then_some((tiling, sum + ratio))
+            (ratio <= most_ratio).then_some((tiling, sum + ratio))
         };
         let mut still: Vec<_> = fit.iter().copied().filter_map(keep).collect();
         if still.is_empty() {
@@ -101,13 +118,15 @@ fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     let is_multicast = tiling.cluster == Cluster::ShareRight;
     let left_bytes = rows.min(problem.rows as f64) * SLICE_BYTES as f64;
     let right_bytes = columns * SLICE_BYTES as f64 * refilled;
+    let lone = if tiling.consumers() == 1 && tiling.columns > 64 { LONE_GROUP } else { 1.0 };
+    let refill = REFILL + FAR_REFILL / (problem.rows as f64 / rows).ceil().max(1.0);
     let slice = overlapped(&[
-        rows / 64.0 * (2.0 * columns).max(SHARED_ROW * (64.0 + columns)),
-        CHAIN / (tiling.chains() as f64).sqrt() / together,
+        lone * rows / 64.0 * (2.0 * columns).max(SHARED_ROW * (64.0 + columns)),
+        CHAIN / together,
         (left_bytes + right_bytes) / LOAD_RATE,
         (left_bytes + right_bytes * if is_multicast { MULTICAST_SHARE } else { 1.0 }) * active
             / CACHE_RATE,
-        refilled * REFILL / (stages - 1.0).max(1.0) / together,
+        refilled * refill / (stages - 1.0).max(1.0) / together,
     ]);
     let products = slices * slice;
 
@@ -115,22 +134,68 @@ fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     let stores = 2.0 * results * (1.0 + RESIDUAL_SHARE * residual) / STORE_RATE;
     let arithmetic = results / 128.0 * (problem.instructions + 2) as f64 * INSTRUCTION;
     let exchange = if split > 1.0 { SPLIT + 4.0 * rows * columns / REMOTE_RATE } else { 0.0 };
-    let tile = products + overlapped(&[stores, arithmetic]) + exchange;
-    let all_tiles = if tiling.teams > 1 || together > 1.0 {
-        let hidden = overlapped(&[stores, arithmetic * CONTENTION]);
+    let late_loads = (tiling.columns / STRIP - 1) / tiling.strips_ahead(problem);
+    let stalls = if split > 1.0 { 0.0 } else { residual * late_loads as f64 * RESIDUAL_STALL };
+    let tile = products + overlapped(&[stores, arithmetic]) + exchange + stalls;
+    let all_tiles = if split > 1.0 && load > 2.0 {
+        // Such blocks do not stay, so each pays for its start.
+        load * (tile + START)
+    } else if tiling.teams > 1 || together > 1.0 {
+        let hidden = stalls + overlapped(&[stores, arithmetic * CONTENTION]);
         tile + (load - 1.0) * overlapped(&[products + TURN, (products + hidden) / 2.0, stores])
     } else {
         load * (tile + TURN)
     };
 
-    let row_bytes = (problem.slices * SLICE_BYTES) as f64;
-    let weights = problem.columns as f64 * row_bytes;
-    let per_row = row_bytes / problem.taps as f64 + 2.0 * problem.columns as f64 * (1.0 + residual);
-    let touched = weights + problem.rows as f64 * per_row;
+    let (weights, touched) = problem.bytes();
     let from_memory = if touched > CACHE_BYTES { touched } else { weights * WEIGHT_SHARE };
-    let is_cold = shared_bytes as f64 * together > f64::from(113 << 10);
+    let is_cold =
+        shared_bytes as f64 * together > f64::from(113 << 10) || tiling.rounds(problem) > 1;
     START
         + overlapped(&[all_tiles, from_memory / MEMORY_RATE])
         + if is_multicast { CLUSTER } else { 0.0 }
         + if is_cold { COLD_START * active / MULTIPROCESSORS as f64 } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problem(rows: usize, columns: usize, slices: usize) -> Problem {
+        Problem { rows, columns, slices, taps: 1, has_residual: true, instructions: 2 }
+    }
+
+    #[test]
+    fn every_problem_has_tilings_that_fit_and_have_distinct_names() {
+        for (columns, slices) in [(1, 1), (33, 3), (768, 48), (50_257, 12)] {
+            let problem = problem(1000, columns, slices);
+            let tilings = ranked(&problem);
+            let names: std::collections::HashSet<_> =
+                tilings.iter().map(Tiling::to_string).collect();
+            assert!(!names.is_empty() && names.len() == tilings.len());
+            assert!(tilings.iter().all(|tiling| tiling.shared_bytes(&problem) <= 227 << 10));
+        }
+    }
+
+    #[test]
+    fn depth_is_split_only_when_tiles_are_few() {
+        assert!(ranked(&problem(49, 512, 72))[0].split() > 1);
+        for slices in [4, 16, 72] {
+            assert_eq!(ranked(&problem(50_000, 512, slices))[0].split(), 1);
+        }
+    }
+
+    #[test]
+    fn bands_are_few_and_end_without_a_bound() {
+        for (columns, slices, factor) in [(768, 12, 1), (768, 48, 1), (3072, 12, 1), (64, 9, 3136)]
+        {
+            let limits: Vec<_> =
+                bands(&problem(0, columns, slices), factor).iter().map(|band| band.0).collect();
+            let (last, bounded) = limits.split_last().unwrap();
+            assert!(
+                last.is_none() && bounded.is_sorted() && bounded.len() < MOST_BANDS,
+                "{limits:?}"
+            );
+        }
+    }
 }

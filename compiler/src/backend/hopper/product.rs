@@ -11,8 +11,6 @@ use migx_format::Attribute;
 
 /// About as much of one operand as stays in the second-level cache while the other streams by.
 const CACHED_BYTES: usize = 16 << 20;
-/// Up to this many rows, the time of a product is that of its latencies.
-const FEW_ROWS: usize = 1024;
 
 /// A product that the template can compute.
 struct Plan<'p, 'j, 'l> {
@@ -81,8 +79,13 @@ impl<'p, 'j, 'l> Plan<'p, 'j, 'l> {
             (tiling.rows() * tiling.cluster_rows(), tiling.registers(problem));
         let row_bytes = problem.slices * SLICE_BYTES;
         let weights_stay = problem.columns * row_bytes <= CACHED_BYTES;
-        let is_brief = problem.rows <= FEW_ROWS && tiling.rounds(problem) == 1;
+        // Every other launch starts where the one before ended, whose results are still cached.
+        let is_backward = job.lowering.launch_count() % 2 == 1
+            && rows.as_usize().is_some()
+            && problem.bytes().1 > 2.0 * CACHED_BYTES as f64
+            && tiling.rounds(problem) > 1;
         for (name, value) in [
+            ("BACKWARD", is_backward.into()),
             ("COLUMNS", problem.columns),
             ("WHOLE_ROWS", rows.is_multiple_of(patch_rows).into()),
             ("WHOLE_COLUMNS", columns.is_multiple_of(tiling.columns).into()),
@@ -92,7 +95,6 @@ impl<'p, 'j, 'l> Plan<'p, 'j, 'l> {
             ("TILE_COLUMNS", tiling.columns),
             ("CLUSTER_ROWS", tiling.cluster_rows()),
             ("SPLIT", tiling.split()),
-            ("CHAINS", tiling.chains()),
             ("STAGES", tiling.stages(problem)),
             ("MOST_BLOCKS", tiling.most_blocks()),
             ("RESIDENT_BLOCKS", if tiling.room == Room::Alone { 1 } else { 2 }),
@@ -103,7 +105,6 @@ impl<'p, 'j, 'l> Plan<'p, 'j, 'l> {
                 "BAND",
                 if weights_stay { 1 } else { (CACHED_BYTES / (patch_rows * row_bytes)).max(1) },
             ),
-            ("PREFETCHES_WEIGHTS", is_brief.into()),
         ] {
             kernel.define(name, value);
         }

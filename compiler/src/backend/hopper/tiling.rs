@@ -55,6 +55,16 @@ pub(super) struct Tiling {
     pub room: Room,
 }
 
+impl Problem {
+    /// The bytes of the weights, and those of all operands and results.
+    pub fn bytes(&self) -> (f64, f64) {
+        let depth_bytes = (self.slices * SLICE_BYTES) as f64;
+        let weights = self.columns as f64 * depth_bytes;
+        let results = 2 * self.columns * (1 + usize::from(self.has_residual));
+        (weights, weights + self.rows as f64 * (depth_bytes / self.taps as f64 + results as f64))
+    }
+}
+
 pub(super) struct Registers {
     /// What a consumer's thread may use.
     pub consumer: usize,
@@ -92,20 +102,23 @@ impl Tiling {
     fn suits(&self, problem: &Problem) -> bool {
         let cluster_suits = match self.cluster {
             Cluster::None => true,
+            // Waiting for each other costs the two blocks more than it saves, in all but these.
             Cluster::ShareRight => {
                 self.columns.is_multiple_of(2 * STRIP)
                     && self.room == Room::Alone
-                    && self.consumers() > 1
+                    && self.teams > 1
+                    && problem.taps == 1
             }
             Cluster::Split(parts) => {
                 self.teams == 1 && self.room != Room::Paired && problem.slices >= 2 * parts
             }
         };
+        // One instruction must fit in the registers that a thread starts with.
+        let is_too_wide = self.consumers() == 3 && (self.columns > 192 || self.room != Room::Alone);
+        // So short a product cannot hide a residual that does not fit in registers.
+        let is_too_tall = problem.has_residual && problem.slices <= 8 && self.row_blocks > 1;
         let sums_fit = self.sums() + WORKING_REGISTERS <= self.registers(problem).consumer;
-        cluster_suits
-            && sums_fit
-            && self.stages_that_fit() >= 3
-            && (self.room == Room::Alone || self.consumers() < 3)
+        cluster_suits && sums_fit && self.stages_that_fit() >= 3 && !is_too_wide && !is_too_tall
     }
 
     pub fn rows(&self) -> usize {
@@ -149,15 +162,9 @@ impl Tiling {
         if self.split() > 1 { 1 } else { self.jobs(problem).div_ceil(self.most_blocks()).max(1) }
     }
 
-    /// A lone warpgroup keeps the tensor cores busy with narrow products only if they alternate
-    /// between sets of sums.
-    pub fn chains(&self) -> usize {
-        if self.consumers() == 1 && self.columns <= 64 { 2 } else { 1 }
-    }
-
     /// The registers of a thread that hold sums.
     fn sums(&self) -> usize {
-        self.chains() * self.row_blocks * self.columns / 2
+        self.row_blocks * self.columns / 2
     }
 
     pub fn registers(&self, problem: &Problem) -> Registers {
