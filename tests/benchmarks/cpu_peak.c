@@ -1,6 +1,7 @@
 // Prints the float32 multiply-add peak and the read bandwidth of this machine's threads.
 //
-//     cc -O2 -march=native -ffp-contract=fast -fopenmp cpu_peak.c -o peak && OMP_NUM_THREADS=2 ./peak
+//     cc -O2 -march=native -ffp-contract=fast -fopenmp cpu_peak.c -o peak
+//     OMP_NUM_THREADS=2 ./peak
 
 #include <omp.h>
 #include <stdio.h>
@@ -28,7 +29,8 @@ static double multiply_seconds(void) {
         for (int chain = 0; chain < CHAINS; chain++) sums[chain] = factor + (float)chain;
         for (int step = 0; step < STEPS; step++) {
 #pragma GCC unroll 12
-            for (int chain = 0; chain < CHAINS; chain++) sums[chain] = sums[chain] * factor + factor;
+            for (int chain = 0; chain < CHAINS; chain++)
+                sums[chain] = sums[chain] * factor + factor;
         }
         for (int chain = 0; chain < CHAINS; chain++) kept = sums[chain];
         kept = factor;

@@ -29,15 +29,18 @@ INLINE vector zip_upper(vector x, vector y) { return SHUFFLE(x, y, ZIP(LANES / 2
 // Transposes LANES elements from each of LANES rows.
 INLINE void transpose(const float *const *rows, index first, float *to, index stride) {
     vector lines[LANES], zipped[LANES];
-    UNROLLED for (int at = 0; at < LANES; at++) lines[at] = load(rows[at] + first);
+    UNROLLED for (int at = 0; at < LANES; at++)
+        lines[at] = load(rows[at] + first);
     UNROLLED for (int round = 1; round < LANES; round *= 2) {
         UNROLLED for (int at = 0; at < LANES / 2; at++) {
             zipped[2 * at] = zip_lower(lines[at], lines[at + LANES / 2]);
             zipped[2 * at + 1] = zip_upper(lines[at], lines[at + LANES / 2]);
         }
-        UNROLLED for (int at = 0; at < LANES; at++) lines[at] = zipped[at];
+        UNROLLED for (int at = 0; at < LANES; at++)
+            lines[at] = zipped[at];
     }
-    UNROLLED for (int at = 0; at < LANES; at++) store(to + at * stride, lines[at]);
+    UNROLLED for (int at = 0; at < LANES; at++)
+        store(to + at * stride, lines[at]);
 }
 
 // The second operand, if either is NaN.
@@ -54,20 +57,24 @@ INLINE vector larger(vector x, vector y) {
 // e^x for x up to zero, in the way of `quick_exp2_f32`.
 INLINE vector exp_of_lanes(vector x) {
     x = larger(broadcast(-127.0f), x * LOG2_E_F32);
-    const vector rounded = x + (ROUNDER_F32 + 127.0f), rest = x - (rounded - (ROUNDER_F32 + 127.0f));
+    const vector rounded = x + (ROUNDER_F32 + 127.0f),
+                 rest = x - (rounded - (ROUNDER_F32 + 127.0f));
     const float coefficients[] = {EXP2_COEFFICIENTS};
     vector sum = broadcast(coefficients[0]);
-    UNROLLED for (int at = 1; at < 6; at++) sum = multiply_add(sum, rest, broadcast(coefficients[at]));
+    UNROLLED for (int at = 1; at < 6; at++)
+        sum = multiply_add(sum, rest, broadcast(coefficients[at]));
     return sum * (vector)((lane_numbers)rounded << 23);
 }
 
 INLINE float largest_lane(vector x) {
-    UNROLLED for (int round = 1; round < LANES; round *= 2) x = larger(zip_lower(x, x), zip_upper(x, x));
+    UNROLLED for (int round = 1; round < LANES; round *= 2)
+        x = larger(zip_lower(x, x), zip_upper(x, x));
     return x[0];
 }
 
 INLINE float sum_of_lanes(vector x) {
-    UNROLLED for (int round = 1; round < LANES; round *= 2) x = zip_lower(x, x) + zip_upper(x, x);
+    UNROLLED for (int round = 1; round < LANES; round *= 2)
+        x = zip_lower(x, x) + zip_upper(x, x);
     return x[0];
 }
 
@@ -89,7 +96,8 @@ INLINE void pack_keys(PARAMETERS, index batch, index first, index count, float *
             prefetch_words(VALUE + value_offset(ARGUMENTS, batch, row), COLUMNS);
         }
         index step = 0;
-        ROLLED for (; step + LANES <= DEPTH; step += LANES) transpose(rows, step, place + step * width, width);
+        ROLLED for (; step + LANES <= DEPTH; step += LANES)
+            transpose(rows, step, place + step * width, width);
         ROLLED for (; step < DEPTH; step++)
             for (int at = 0; at < LANES; at++) place[step * width + at] = rows[at][step];
     }
@@ -103,7 +111,8 @@ INLINE void pack_values(PARAMETERS, index batch, index first, index count, float
             const index column = at / PANEL * PANEL, width = least(PADDED_COLUMNS - column, PANEL);
             vector part = {0};
             if (at + LANES <= COLUMNS) part = load(from + at);
-            else for (int lane = 0; at + lane < COLUMNS; lane++) part[lane] = from[at + lane];
+            else
+                for (int lane = 0; at + lane < COLUMNS; lane++) part[lane] = from[at + lane];
             store(to + column * count + key * width + at - column, part);
         }
     }
@@ -118,16 +127,19 @@ typedef struct {
 // Turns a tile's scores into powers, and brings its earlier sums to the same scale. Each stage
 // takes all rows, whose chains of dependent instructions then overlap.
 static __attribute__((noinline)) void weigh(Row *rows, index height, index padded, int resumes,
-                                            float *restrict scores, float *restrict sums, index columns) {
+                                            float *restrict scores, float *restrict sums,
+                                            index columns) {
     float shifts[TILE_ROWS], scales[TILE_ROWS];
     ROLLED for (index row = 0; row < height; row++) {
         vector tops = broadcast(rows[row].largest);
-        ROLLED for (index at = 0; at < padded; at += LANES) tops = larger(load(scores + row * SCORES_STRIDE + at), tops);
+        ROLLED for (index at = 0; at < padded; at += LANES)
+            tops = larger(load(scores + row * SCORES_STRIDE + at), tops);
         // This passes over a NaN, which then shows in the total.
         float largest = largest_lane(tops);
         // While every score is masked, the powers must be zeros rather than NaN.
         shifts[row] = largest == -INFINITY_F32 ? 0.0f : largest;
-        scales[row] = resumes ? quick_exp2_f32((rows[row].largest - shifts[row]) * LOG2_E_F32) : 0.0f;
+        scales[row] =
+            resumes ? quick_exp2_f32((rows[row].largest - shifts[row]) * LOG2_E_F32) : 0.0f;
         rows[row].largest = largest;
     }
     ROLLED for (index row = 0; row < height; row++) {
@@ -144,12 +156,14 @@ static __attribute__((noinline)) void weigh(Row *rows, index height, index padde
     }
 }
 
-INLINE void score_row(PARAMETERS, const Row *row, index first, index count, float *restrict scores) {
+INLINE void score_row(PARAMETERS, const Row *row, index first, index count,
+                      float *restrict scores) {
     const index batch = row->batch, query = row->query;
     INDEPENDENT for (index at = 0; at < count; at++)
         scores[at] = score(ARGUMENTS, batch, query, first + at, scores[at]);
     if (count % LEAST_PANEL) {
-        UNROLLED for (int at = 0; at < LEAST_PANEL; at += LANES) store(scores + count + at, broadcast(-INFINITY_F32));
+        UNROLLED for (int at = 0; at < LEAST_PANEL; at += LANES)
+            store(scores + count + at, broadcast(-INFINITY_F32));
     }
 }
 
@@ -212,7 +226,8 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
                 lines[line] = scores + least(line, height - 1) * SCORES_STRIDE;
             tile.steps = count, tile.sums_stride = PADDED_COLUMNS, tile.resumes = first > 0;
             ROLLED for (index column = 0; column < PADDED_COLUMNS; column += PANEL) {
-                tile.right = values + column * count, tile.width = least(PADDED_COLUMNS - column, PANEL);
+                tile.right = values + column * count,
+                tile.width = least(PADDED_COLUMNS - column, PANEL);
                 tile.sums = own_sums + column;
                 multiply_tile(&tile, height);
             }

@@ -21,7 +21,8 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
             INDEPENDENT for (index column = 0; column < COLUMNS; column++) {
                 word sum = first == 0 ? 0 : sums[column];
                 UNROLLED for (int tap = 0; tap < BUNDLE; tap++)
-                    sum = MULTIPLY_ADD_ONE(pixels[tap][column], RIGHT[(first + tap) * COLUMNS + column], sum);
+                    sum = MULTIPLY_ADD_ONE(pixels[tap][column],
+                                           RIGHT[(first + tap) * COLUMNS + column], sum);
                 if (BUNDLE == TAPS) epilogue(ARGUMENTS, row, column, (const void *)&sum);
                 else sums[column] = sum;
             }

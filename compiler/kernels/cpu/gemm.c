@@ -53,7 +53,9 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
             ROLLED for (index part = 0; part < tile.segments; part++) {
                 UNROLLED for (int row = 0; row < TILE_ROWS; row++)
                     rows[part * TILE_ROWS + row] =
-                        (const word *)source(ARGUMENTS, origins + at * TILE_ROWS + row, segment + part) + start;
+                        (const word *)source(ARGUMENTS, origins + at * TILE_ROWS + row,
+                                             segment + part) +
+                        start;
             }
             if (is_last) {
                 ROLLED for (index row = 0; row < height; row++)
@@ -65,7 +67,8 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
                 tile.resumes = 1;
                 for (int row = 0; row < TILE_ROWS; row++)
                     for (index lane = 0; lane < task.count; lane++)
-                        tile.sums[row * PANEL + lane] = FIRST_SUMS[task.batch * COLUMNS + task.column + lane];
+                        tile.sums[row * PANEL + lane] =
+                            FIRST_SUMS[task.batch * COLUMNS + task.column + lane];
             }
 #endif
             multiply_tile(&tile, height);

@@ -5,11 +5,11 @@
 // level multiplies, or the operand is no constant, each chunk is staged in scratch memory.
 
 #ifndef RIGHT_IN_ROWS
-// STORED_BITS are stored for each word of a chunk, and a column has STORED_STEPS of them.
+// A column has STORED_STEPS steps of STORED_BITS each, with PACKED_STEPS of them side by side.
 INLINE const void *stored_chunk(PARAMETERS, index batch, index column, index first, index width) {
-    index before = (batch * round_up(COLUMNS, LEAST_PANEL) + column) * STORED_STEPS;
-    index together = STORED_BITS == 16 && !RIGHT_IS_INTEGER ? 1 : 32 / STORED_BITS;
-    return (const char *)RIGHT + (u64)(before + first / together * together * width) * STORED_BITS / 8;
+    u64 before = (batch * round_up(COLUMNS, LEAST_PANEL) + column) * STORED_STEPS;
+    u64 within = (u64)first / PACKED_STEPS * PACKED_STEPS * width;
+    return (const char *)RIGHT + (before + within) * STORED_BITS / 8;
 }
 #endif
 
@@ -21,30 +21,39 @@ INLINE const void *stored_chunk(PARAMETERS, index batch, index column, index fir
 
 // `right_offset` is negative for a row that only pads the inner index.
 INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict to) {
-    for (index at = RIGHT_IS_INTEGER ? 0 : task->count; at < task->width; at++) to[at] = 0;
 #ifdef INTEGERS
+    const u32 bits = 32 / INTEGERS, mask = ~0u >> (32 - bits);
+    for (index at = 0; at < task->width; at++) to[at] = 0;
     UNROLLED for (int part = 0; part < INTEGERS; part++) {
         index offset = right_offset(ARGUMENTS, task->batch, step * INTEGERS + part);
         if (offset < 0) continue;
         for (index at = 0; at < task->count; at++)
-            to[at] |= (RIGHT[offset + task->column + at] & ~0u >> (32 - 32 / INTEGERS)) << 32 / INTEGERS * part;
+            to[at] |= (RIGHT[offset + task->column + at] & mask) << bits * part;
     }
 #else
+    for (index at = task->count; at < task->width; at++) to[at] = 0;
     index offset = right_offset(ARGUMENTS, task->batch, step);
-    INDEPENDENT for (index at = 0; at < task->count; at++) to[at] = RIGHT[offset + task->column + at];
+    INDEPENDENT for (index at = 0; at < task->count; at++)
+        to[at] = RIGHT[offset + task->column + at];
 #endif
 }
 
 #elif defined(BLOCK_SIZE)
 
 // Codes of STORED_BITS. The scales and zero points are in panels too, with a row for each block.
+// Chunks start on whole words of codes, so each call takes all the steps in one.
+#define STAGED_STEPS PACKED_STEPS
 INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict to) {
     const u32 *codes = stored_chunk(ARGUMENTS, 0, task->column, step, task->width);
-    const index block = task->column * (STORED_STEPS / BLOCK_SIZE) + (u64)step / BLOCK_SIZE * task->width;
-    const int shift = (u64)step * STORED_BITS % 32;
+    const index block =
+        task->column * (STORED_STEPS / BLOCK_SIZE) + (u64)step / BLOCK_SIZE * task->width;
     INDEPENDENT for (index at = 0; at < task->width; at++) {
-        float code = (i32)(codes[at] >> shift & ((1 << STORED_BITS) - 1));
-        to[at] = (code - ZERO_POINT(block + at)) * SCALES[block + at];
+        const float zero_point = ZERO_POINT(block + at), scale = SCALES[block + at];
+        const u32 packed = codes[at];
+        UNROLLED for (int part = 0; part < PACKED_STEPS; part++) {
+            float code = (i32)(packed >> part * STORED_BITS & ((1 << STORED_BITS) - 1));
+            to[part * task->width + at] = (code - zero_point) * scale;
+        }
     }
 }
 
@@ -82,15 +91,21 @@ INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict 
 #define RIGHT_IS_READY
 #endif
 
-INLINE const word *right_chunk(PARAMETERS, const Task *task, index first, index steps, word *staged) {
+#ifndef STAGED_STEPS
+#define STAGED_STEPS 1
+#endif
+
+INLINE const word *right_chunk(PARAMETERS, const Task *task, index first, index steps,
+                               word *staged) {
 #ifdef RIGHT_IS_READY
     return stored_chunk(ARGUMENTS, task->batch, task->column, first, task->width);
 #else
     // A width that the compiler can see keeps the common case free of inner loops.
     Task whole = *task;
     whole.count = whole.width = PANEL;
-    ROLLED for (index step = 0; step < steps; step++) {
-        if (task->count == PANEL) stage_step(ARGUMENTS, &whole, first + step, staged + step * PANEL);
+    ROLLED for (index step = 0; step < steps; step += STAGED_STEPS) {
+        if (task->count == PANEL)
+            stage_step(ARGUMENTS, &whole, first + step, staged + step * PANEL);
         else stage_step(ARGUMENTS, task, first + step, staged + step * task->width);
     }
     return staged;

@@ -17,7 +17,8 @@ INLINE Task find_task(PARAMETERS, u64 number, index tiles) {
     u64 member = number % GROUP_BLOCKS, panel = number / GROUP_BLOCKS % PANELS;
     u64 rest = number / GROUP_BLOCKS / PANELS, group = rest % GROUPS;
     u64 block = group * GROUP_BLOCKS + member, blocks = GROUPS * GROUP_BLOCKS;
-    Task task = {.batch = rest / GROUPS, .first_tile = block * tiles / blocks, .column = panel * PANEL};
+    Task task = {
+        .batch = rest / GROUPS, .first_tile = block * tiles / blocks, .column = panel * PANEL};
     task.tiles = (block + 1) * tiles / blocks - task.first_tile;
     task.count = COLUMNS % PANEL ? least(COLUMNS - task.column, PANEL) : PANEL;
     task.width = round_up(task.count, LEAST_PANEL);
@@ -32,7 +33,8 @@ INLINE Task find_task(PARAMETERS, u64 number, index tiles) {
 }
 
 // Runs the epilogue on one row of a panel's sums.
-INLINE void finish_row(PARAMETERS, index row, index column, index count, const word *restrict sums) {
+INLINE void finish_row(PARAMETERS, index row, index column, index count,
+                       const word *restrict sums) {
     if (count == PANEL) {
         INDEPENDENT for (index at = 0; at < PANEL; at++)
             epilogue(ARGUMENTS, row, column + at, (const void *)(sums + at));
@@ -44,5 +46,6 @@ INLINE void finish_row(PARAMETERS, index row, index column, index count, const w
 
 // Asks early for what `finish_row` will read and write.
 INLINE void prepare_row(PARAMETERS, index row, index column, index width) {
-    for (index at = 0; at < width; at += LEAST_PANEL) prefetch_epilogue(ARGUMENTS, row, column + at);
+    for (index at = 0; at < width; at += LEAST_PANEL)
+        prefetch_epilogue(ARGUMENTS, row, column + at);
 }

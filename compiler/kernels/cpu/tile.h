@@ -56,8 +56,10 @@ INLINE void multiply_strip(Tile *tile, index column, const int height, const int
             rows[row] = tile->rows[segment * TILE_ROWS + row] + steps;
         ROLLED for (index step = -steps; step < 0; step++, right += width) {
             vector factors[STRIP_VECTORS];
-            UNROLLED for (int at = 0; at < vectors; at++) factors[at] = load(right + at * LANES);
-            UNROLLED for (int at = 0; at < PREFETCHES; at++, ahead += ahead_step) prefetch(ahead);
+            UNROLLED for (int at = 0; at < vectors; at++)
+                factors[at] = load(right + at * LANES);
+            UNROLLED for (int at = 0; at < PREFETCHES; at++, ahead += ahead_step)
+                prefetch(ahead);
             UNROLLED for (int row = 0; row < height; row++) {
                 vector left = broadcast(rows[row][step]);
                 UNROLLED for (int at = 0; at < vectors; at++)
@@ -107,7 +109,8 @@ INLINE void multiply_tile(Tile *tile, index height) {
 
 // Spreads the fetching of some bytes over the next `count` tiles.
 INLINE void fetch_during(Tile *tile, index count, const void *from, index bytes) {
-    u32 turns = count * tile->segments * tile->steps * PREFETCHES * ((tile->width + STRIP - 1) / STRIP);
+    u32 turns =
+        count * tile->segments * tile->steps * PREFETCHES * ((tile->width + STRIP - 1) / STRIP);
     tile->ahead = from;
     tile->ahead_step = least(((u32)bytes + turns) / (turns + 1), 64);
 }
@@ -122,7 +125,9 @@ INLINE Split split_rows(index rows) {
     return (Split){tiles, (u64)rows / tiles, (u64)rows % tiles};
 }
 
-INLINE index first_row(Split split, index tile) { return tile * split.height + least(tile, split.taller); }
+INLINE index first_row(Split split, index tile) {
+    return tile * split.height + least(tile, split.taller);
+}
 INLINE index tile_height(Split split, index tile) { return split.height + (tile < split.taller); }
 
 // Multiplies `split`'s rows, which are `stride` words apart, in one segment.

@@ -57,7 +57,9 @@ INLINE vector multiply_add(vector left, vector right, vector sum) {
     __asm__(DOT_BYTES : "+v"(sum) : "v"(left), "v"(right));
 #elif INTEGERS == 2 && defined(__AVX2__)
     vector pairs;
-    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(left), "v"(right));
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+            : "+v"(sum), "=&v"(pairs)
+            : "v"(left), "v"(right));
 #elif INTEGERS == 2
     __asm__("pmaddwd %2, %1; paddd %1, %0" : "+x"(sum), "+x"(left) : "x"(right));
 #elif !defined(INTEGERS) && defined(__FMA__)

@@ -47,7 +47,8 @@ INLINE void transform_output(const vector *x, vector *to, int stride) {
     to[0] = x[0] + near_even + far_even;
     to[stride] = add_scaled(near_odd * NEAR, FAR, far_odd);
     to[2 * stride] = add_scaled(near_even * (NEAR * NEAR), FAR * FAR, far_even);
-    to[3 * stride] = add_scaled(add_scaled(x[5], NEAR * NEAR * NEAR, near_odd), FAR * FAR * FAR, far_odd);
+    to[3 * stride] =
+        add_scaled(add_scaled(x[5], NEAR * NEAR * NEAR, near_odd), FAR * FAR * FAR, far_odd);
 }
 #endif
 
@@ -55,7 +56,8 @@ static __attribute__((noinline)) void transform_patch(const float *const *pixels
     ROLLED for (index channel = 0; channel < CHANNELS; channel += LANES) {
         vector line[SPAN], turned[POINTS];
         ROLLED for (int y = 0; y < SPAN; y++) {
-            UNROLLED for (int x = 0; x < SPAN; x++) line[x] = load(pixels[y * SPAN + x] + channel);
+            UNROLLED for (int x = 0; x < SPAN; x++)
+                line[x] = load(pixels[y * SPAN + x] + channel);
             transform_input(line, turned + y, SPAN);
         }
         ROLLED for (int x = 0; x < SPAN; x++) {
@@ -77,7 +79,8 @@ static __attribute__((noinline)) void restore_patch(const float *sums, index wid
         }
         ROLLED for (int x = 0; x < SIDE; x++) {
             transform_output(turned + x * SPAN, line, 1);
-            UNROLLED for (int y = 0; y < SIDE; y++) store(to + (y * SIDE + x) * PANEL + column, line[y]);
+            UNROLLED for (int y = 0; y < SIDE; y++)
+                store(to + (y * SIDE + x) * PANEL + column, line[y]);
         }
     }
 }
@@ -95,7 +98,8 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     ROLLED for (index patch = 0; patch < patches; patch++) {
         const Origin origin = locate(ARGUMENTS, 0, first + patch);
         const float *pixels[POINTS];
-        UNROLLED for (int tap = 0; tap < POINTS; tap++) pixels[tap] = source(ARGUMENTS, &origin, tap);
+        UNROLLED for (int tap = 0; tap < POINTS; tap++)
+            pixels[tap] = source(ARGUMENTS, &origin, tap);
         transform_patch(pixels, inputs + patch * CHANNELS);
     }
 
@@ -107,7 +111,8 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
         const float *next = point + 1 < POINTS ? tile.right + task.width * CHANNELS
                                                : RIGHT + next_column * POINTS * CHANNELS;
         fetch_during(&tile, own.tiles, next, task.width * CHANNELS * sizeof(float));
-        multiply_rows(&tile, own, inputs + point * INPUT_PLANE, CHANNELS, sums + point * SUMS_PLANE);
+        multiply_rows(&tile, own, inputs + point * INPUT_PLANE, CHANNELS,
+                      sums + point * SUMS_PLANE);
     }
 
     ROLLED for (index patch = 0; patch < patches; patch++) {

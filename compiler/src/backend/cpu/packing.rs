@@ -52,12 +52,13 @@ impl Right<'_> {
         arithmetic: Arithmetic,
         [batches, depth]: [&Size; 2],
     ) {
-        kernel.define("RIGHT_IS_INTEGER", u8::from(arithmetic.is_integer()));
         match self {
             Self::Panels(Panels { buffer, depth, first_sums }) => {
                 kernel.input("RIGHT", buffer);
                 kernel.define("STORED_BITS", buffer.element.bits() * arithmetic.in_word());
                 kernel.define("STORED_STEPS", depth / arithmetic.in_word());
+                let together = if arithmetic.is_integer() { BYTES_IN_WORD } else { 1 };
+                kernel.define("PACKED_STEPS", together / arithmetic.in_word());
                 kernel.define("RIGHT_IS_SIGNED", u8::from(buffer.element.is_signed()));
                 kernel.define("RIGHT_IS_HALF", u8::from(buffer.element == ElementType::F16));
                 if let Some(first_sums) = first_sums {
@@ -69,6 +70,7 @@ impl Right<'_> {
                 kernel.input("SCALES", scales);
                 kernel.define("STORED_BITS", format.bits);
                 kernel.define("STORED_STEPS", depth);
+                kernel.define("PACKED_STEPS", 32 / format.bits);
                 kernel.define("BLOCK_SIZE", format.block_size);
                 let zero_point = match zero_points {
                     Ok(only) => format!("f32_from_bits({}u)", only.to_bits()),
