@@ -15,8 +15,6 @@
 
 INLINE int thread_index() { return threadIdx.x; }
 INLINE unsigned block_index_x() { return blockIdx.x; }
-INLINE unsigned block_index_y() { return blockIdx.y; }
-INLINE unsigned block_index_z() { return blockIdx.z; }
 
 INLINE void barrier() { __syncthreads(); }
 INLINE void warp_barrier() { __syncwarp(); }
@@ -33,7 +31,6 @@ INLINE unsigned count_up(unsigned *counter) { return atomicAdd(counter, 1u); }
 INLINE void load_coherent(unsigned (&words)[4], const void *from) {
     ptx_load_coherent(words, from);
 }
-INLINE void prefetch(const void *address) { ptx_prefetch(address); }
 
 // Until a dependent launch has waited, it may read only weights, and write nothing.
 #if __CUDA_ARCH__ >= 900

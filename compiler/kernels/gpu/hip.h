@@ -22,8 +22,6 @@
 
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 INLINE unsigned block_index_x() { return __builtin_amdgcn_workgroup_id_x(); }
-INLINE unsigned block_index_y() { return __builtin_amdgcn_workgroup_id_y(); }
-INLINE unsigned block_index_z() { return __builtin_amdgcn_workgroup_id_z(); }
 
 INLINE void barrier() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -56,7 +54,6 @@ INLINE void load_coherent(unsigned (&words)[4], const void *from) {
     __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
 }
 
-INLINE void prefetch(const void *) {}
 INLINE void wait_for_previous_kernel() {}
 INLINE void release_next_kernel() {}
 

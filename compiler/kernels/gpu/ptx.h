@@ -23,10 +23,6 @@ template <int GROUPS_LEFT> PTX void ptx_wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS_LEFT) : "memory");
 }
 
-PTX void ptx_prefetch(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Reads past the first-level cache, which does not see what other blocks write.
 PTX void ptx_load_coherent(unsigned (&words)[4], const void *from) {
     asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];"
