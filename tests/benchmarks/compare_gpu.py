@@ -53,7 +53,9 @@ CASES = [
 
 
 def call(*words: object) -> str:
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, check=False
+    )
     if done.returncode:
         sys.exit(f"{' '.join(map(str, words))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -96,7 +98,17 @@ class Benchmark:
         call(self.binary, "tune", self.model, "-o", self.tuning, *flags)
 
     def perf_command(self, bundle: Path, runs: int) -> list[object]:
-        return [self.binary, "perf", bundle, *RUN, "--data", self.data, "-n", runs, "--json"]
+        return [
+            self.binary,
+            "perf",
+            bundle,
+            *RUN,
+            "--data",
+            self.data,
+            "-n",
+            runs,
+            "--json",
+        ]
 
     def time(self, bundle: Path) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(call(*self.perf_command(bundle, 300)))
@@ -104,7 +116,11 @@ class Benchmark:
 
     def device_mib(self, bundle: Path) -> int:
         """The most that the card has in use during a run, the driver's share included."""
-        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+        query = [
+            "nvidia-smi",
+            "--query-gpu=memory.used",
+            "--format=csv,noheader,nounits",
+        ]
         command = list(map(str, self.perf_command(bundle, 1000)))
         most = 0
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -119,7 +135,9 @@ def prepare(benchmark: Benchmark) -> Path:
     return benchmark.build(tuned=False)
 
 
-def report(benchmarks: list[Benchmark], bundles: list[Path], peer: dict[str, float]) -> None:
+def report(
+    benchmarks: list[Benchmark], bundles: list[Path], peer: dict[str, float]
+) -> None:
     """Times one case at a time, and prints a table."""
     print("| Case | ms | Peer, ms | Ratio | Launches | Load and first run, ms |")
     print("|---|---|---|---|---|---|")
@@ -132,9 +150,13 @@ def report(benchmarks: list[Benchmark], bundles: list[Path], peer: dict[str, flo
         if peer_ms := peer.get(str(benchmark.case)):
             ratios.append(peer_ms / ms)
             versus = f"{peer_ms:.3f} | {ratios[-1]:.2f}"
-        print(f"| {benchmark.case} | {ms:.3f} | {versus} | {result['launches']} | {start:.0f} |")
+        print(
+            f"| {benchmark.case} | {ms:.3f} | {versus} | {result['launches']} | {start:.0f} |"
+        )
     if ratios:
-        print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}\n")
+        print(
+            f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}\n"
+        )
     sys.stdout.flush()
 
 
@@ -142,9 +164,13 @@ def peer_times(path: Path | None, card: str) -> dict[str, float]:
     """The best time of each case in the output of one or more runs of peer_gpu.py."""
     if path is None:
         is_same_card = "H100 80GB HBM3" in card
-        return {str(case): case.peer_ms for case in CASES if case.peer_ms and is_same_card}
+        return {
+            str(case): case.peer_ms for case in CASES if case.peer_ms and is_same_card
+        }
     found = re.findall(r"^(\S+): graph ([\d.]+) ms", path.read_text(), re.MULTILINE)
-    return {case: min(float(ms) for name, ms in found if name == case) for case, _ in found}
+    return {
+        case: min(float(ms) for name, ms in found if name == case) for case, _ in found
+    }
 
 
 def main() -> None:
@@ -162,7 +188,9 @@ def main() -> None:
         parser.error(f"unknown case: {', '.join(sorted(unknown))}")
     chosen = [case for case in CASES if str(case) in args.cases or not args.cases]
     benchmarks = [Benchmark(case, args) for case in chosen]
-    card = call("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()[0]
+    card = call("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()[
+        0
+    ]
     peer = peer_times(args.peer, card)
 
     with ThreadPoolExecutor(args.jobs) as pool:
@@ -172,7 +200,9 @@ def main() -> None:
         for benchmark, bundle in zip(benchmarks, bundles, strict=True):
             if args.memory:
                 used, size = benchmark.device_mib(bundle), bundle.stat().st_size >> 20
-                print(f"{benchmark.case}: {used} MiB in use, for a bundle of {size} MiB")
+                print(
+                    f"{benchmark.case}: {used} MiB in use, for a bundle of {size} MiB"
+                )
         if args.tune:
             fixed = [benchmark for benchmark in benchmarks if benchmark.case.fixed]
             for benchmark in fixed:

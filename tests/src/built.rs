@@ -196,12 +196,6 @@ impl Built {
         };
         contents.entries[0].programs[0].kernels.iter().map(read).collect()
     }
-
-    /// What `inspect --json` says.
-    #[track_caller]
-    pub fn inspect(&self) -> serde_json::Value {
-        migx_aot().arg("inspect").arg(&self.bundle).arg("--json").outcome().json()
-    }
 }
 
 pub struct BuiltKernel {

@@ -55,11 +55,6 @@ pub fn program(name: &str) -> Option<PathBuf> {
     or_skip(name, find_program(name))
 }
 
-/// A file or folder under `.tools`, such as `venv/bin/python`.
-pub fn file(path: &str) -> Option<PathBuf> {
-    or_skip(&format!(".tools/{path}"), installed(path))
-}
-
 /// The NVRTC library.
 pub fn nvrtc() -> Option<PathBuf> {
     or_skip("NVRTC", find_nvrtc())

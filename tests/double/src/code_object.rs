@@ -13,8 +13,6 @@ pub struct CodeObject {
     pub most_threads: u32,
     /// Vector registers of a thread; 0 for PTX.
     pub registers: u32,
-    /// Memory of a thread for spilled registers and indexed arrays.
-    pub private_bytes: u32,
     /// Known for AMD code only.
     pub spilled_registers: u32,
 }
@@ -76,7 +74,6 @@ impl CodeObject {
             shared_bytes: 0,
             most_threads: 1024,
             registers: 0,
-            private_bytes: 0,
             spilled_registers: 0,
         }
     }
@@ -99,7 +96,6 @@ impl CodeObject {
 
     fn parse_cubin(image: &[u8], file: &object::File) -> Option<Self> {
         const MOST_THREADS: u8 = 0x05;
-        const FRAME_SIZE: u8 = 0x11;
         const PARAMETER: u8 = 0x17;
         const REGISTER_COUNT: u8 = 0x2f;
         const LARGE_PARAMETER: u8 = 0x45;
@@ -128,7 +124,6 @@ impl CodeObject {
                     LARGE_PARAMETER => parameters.push((number(data, 4, 2)?, word(2) & 0xffff)),
                     MOST_THREADS => code.most_threads = (word(0) * word(1) * word(2)) as u32,
                     REGISTER_COUNT if is_entry => code.registers = word(1) as u32,
-                    FRAME_SIZE if is_entry => code.private_bytes = word(1) as u32,
                     _ => {}
                 }
                 records = &records[4 + length..];
@@ -155,7 +150,6 @@ impl CodeObject {
             shared_bytes: field(".group_segment_fixed_size"),
             most_threads: field(".max_flat_workgroup_size"),
             registers: field(".vgpr_count"),
-            private_bytes: field(".private_segment_fixed_size"),
             spilled_registers: field(".vgpr_spill_count"),
             ..Self::new(MadeFor::Amd(chip.to_owned()), kernel[".name"].as_str()?)
         })
