@@ -10,6 +10,9 @@ inline void ptx_copy_async(unsigned to, const void* from, unsigned source_bytes)
     emulator::copy_async(emulator::shared_pointer(to), from, 16, source_bytes);
 }
 
+// Only stored bundles use this one.
+inline void ptx_prefetch(const void*) {}
+
 inline void ptx_commit_copies() { emulator::commit_copies(); }
 template <int GROUPS_LEFT> void ptx_wait_for_copies() { emulator::wait_for_copies(GROUPS_LEFT); }
 
