@@ -76,12 +76,12 @@ fn warm_runs() {
 fn many_shapes() {
     let session = open_with(&affine().bundle(), |options| options.allow_compiler_process = true);
     let mut readings = Vec::new();
-    for index in 1..=40_000 {
+    for index in 1..=10_000 {
         // Each width comes once, and small and large ones are mixed.
-        Case::new(1, index * 7919 % 40_009).check(&session);
-        readings.extend((index % 5000 == 0).then(private_megabytes));
+        Case::new(4, index * 7919 % 10_007).check(&session);
+        readings.extend((index % 2500 == 0).then(private_megabytes));
     }
-    println!("private MB after each 5,000 of 40,000 shapes: {readings:.1?}");
+    println!("private MB after each 2,500 of 10,000 shapes: {readings:.1?}");
 }
 
 fn many_sessions() {
