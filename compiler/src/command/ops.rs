@@ -27,7 +27,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         |operator: &&OperatorSummary| operator.name.to_lowercase().contains(&text.to_lowercase());
     let chosen: Vec<_> = all.iter().filter(has_text).collect();
     if chosen.is_empty() {
-        let names = all.iter().map(|operator| &*operator.name);
+        let names = all.iter().map(|operator| operator.name);
         fail!("the operator {text:?} is unsupported. {}", alternatives(text, "operators", names));
     }
     if arguments.json {
@@ -44,7 +44,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             ]
         };
         page.section(
-            if group[0].domain.is_empty() { "ai.onnx" } else { &group[0].domain },
+            if group[0].domain.is_empty() { "ai.onnx" } else { group[0].domain },
             group.iter().map(row),
         );
     }

@@ -210,11 +210,10 @@ pub fn reshape_groups(
     let suffix = |shape: &[Size], start: usize| Size::product(&shape[start..]);
     let (before_from, before_to) = (prefixes(from), prefixes(to));
     let (mut groups, mut start) = (Vec::new(), (0, 0));
-    for end_from in 1..from.len() {
+    for (end_from, before) in before_from.iter().enumerate().take(from.len()).skip(1) {
         // The counts are equal, so either side of a cut is enough to prove it.
         let cut = (start.1 + 1..to.len()).find(|&end_to| {
-            before_from[end_from] == before_to[end_to]
-                || suffix(from, end_from) == suffix(to, end_to)
+            *before == before_to[end_to] || suffix(from, end_from) == suffix(to, end_to)
         });
         if let Some(end_to) = cut {
             groups.push((start.0..end_from, start.1..end_to));

@@ -134,7 +134,7 @@ fn is_round(number: Number) -> bool {
     match number.element() {
         ElementType::U8 | ElementType::I8 => number.is_zero(),
         element if element.is_float() => {
-            number.to_f64().to_bits().trailing_zeros() >= 44 || !(number.to_f64().abs() < 1e30)
+            number.to_f64().to_bits().trailing_zeros() >= 44 || number.to_f64().abs() >= 1e30
         }
         _ => true,
     }

@@ -89,9 +89,9 @@ fn mutated_entries_are_refused_or_usable() {
         for _ in 0..=random.below(2) {
             let position = random.below(bytes.len());
             match random.below(8) {
-                0 => bytes.insert(position, random.next() as u8),
+                0 => bytes.insert(position, random.bits() as u8),
                 1 => drop(bytes.remove(position)),
-                2 => bytes[position] = random.next() as u8,
+                2 => bytes[position] = random.bits() as u8,
                 _ => bytes[position] = random.below(10) as u8,
             }
         }

@@ -5,6 +5,9 @@ use crate::{Code, Error, Job};
 use migx_libraries::Library;
 use std::path::PathBuf;
 
+/// Compiles a job with a program and its flags.
+type RunProgram = fn(&Program, &Job, &[&str]) -> Result<Vec<u8>, Error>;
+
 /// Takes a job, and the flags followed by the job's options.
 type Compile = dyn Fn(&Job, &[&str]) -> Result<Code, Error> + Send + Sync;
 
@@ -33,7 +36,7 @@ impl Compiler {
         program: Program,
         version: &str,
         flags: &[&str],
-        compile: fn(&Program, &Job, &[&str]) -> Result<Vec<u8>, Error>,
+        compile: RunProgram,
     ) -> Self {
         Self {
             identity: format!("{version}{}", program.extra_options()),

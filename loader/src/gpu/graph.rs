@@ -117,8 +117,8 @@ impl Chain {
         let gpu = Arc::clone(&self.graph.gpu);
         let node = match &gpu.driver.vendor {
             Vendor::Cuda { api, edges } => self.add_cuda_kernel(api, edges.as_ref(), launch)?,
-            // SAFETY: the graph is alive, and the driver copies the parameters.
             Vendor::Hip { api, .. } => {
+                // SAFETY: the graph is alive, and the driver copies the parameters.
                 self.append(self.last, |node, graph, list, count| unsafe {
                     (api.add_kernel)(node, graph, list, count, &hip_kernel(launch))
                 })?
@@ -144,10 +144,8 @@ impl Chain {
         let Resource { gpu, handle: graph, .. } = &self.graph;
         if let Some(cluster) = &launch.cluster {
             // SAFETY: the node is a kernel's, and the value is the attribute's.
-            gpu.check(
-                unsafe { (api.set_node_attribute)(node, api::LAUNCH_CLUSTER, cluster) },
-                BUILDING,
-            )?;
+            let code = unsafe { (api.set_node_attribute)(node, api::LAUNCH_CLUSTER, cluster) };
+            gpu.check(code, BUILDING)?;
         }
         if let Some((edges, previous)) = overlap {
             let (from_port, kind) = (api::PORT_PROGRAMMATIC, api::EDGE_PROGRAMMATIC);

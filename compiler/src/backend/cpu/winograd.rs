@@ -86,8 +86,8 @@ pub fn lower(lowering: &Lowering, job: &Contraction, axes: Vec<Axis>, side: usiz
         padding: Arithmetic::FLOATS.zeros(lowering, channels)?,
     };
     let rows = &input.shape()[0] * Size::product(window.axes.iter().map(|axis| &axis.output));
-    // The transformed patches of a block should take about half of the second-level cache.
-    let most = (1 << 19 / (points * TILE_ROWS * (channels + PANEL) * 4)).clamp(3, 9);
+    // Few tiles at a time keep a block's transformed patches in the second-level cache.
+    let most = 3;
     let tasks = Tasks {
         batches: &1.into(),
         rows: &rows,

@@ -177,8 +177,8 @@ impl Windows {
         let row = kernel.index(rows);
         let starts = self.start(&(&row).into()).1;
         for axis in 0..MOST_AXES {
-            let [start, image, pitch] = match self.axes.get(axis) {
-                Some(own) => [starts[axis].clone(), own.image.clone(), self.pitch(axis)],
+            let [start, image, pitch] = match self.axes.get(axis).zip(starts.get(axis)) {
+                Some((own, start)) => [start.clone(), own.image.clone(), self.pitch(axis)],
                 None => [0, 1, 0].map(Size::from),
             };
             kernel.size_function(&format!("window_start_{axis}"), &[&row], &start);

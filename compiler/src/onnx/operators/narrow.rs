@@ -136,7 +136,7 @@ fn float_code(x: &Scalar, to: ElementType, format: Format, saturate: bool) -> Sc
 
     let ceiling = if saturate || specials == Specials::None { largest } else { largest + 1 };
     let code = code.minimum(f64::from(ceiling));
-    let signed = &code | bits.shifted_right(31.0) * sign_bit;
+    let signed = &code | (bits.shifted_right(31.0) * sign_bit);
     match specials {
         Specials::None => code.constant(sign_bit).when(&x.is_nan(), signed),
         Specials::Nan => (&signed | code.constant(f64::from(0x7f))).when(&x.is_nan(), &signed),

@@ -12,12 +12,14 @@ pub const OPERATORS: &[Operator] = &[
     many("RNN", 1, |call| recurrent(call, &RNN, [call.floats(1)?, call.floats(2)?])),
 ];
 
+/// The next states, from the input's share of the gates and the last states.
+type Step = fn(&Call, &Cell, &Value, &[Value]) -> Result<Vec<Value>>;
+
 pub struct Kind {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
-    /// The next states, from the input's share of the gates and the last states.
-    step: fn(&Call, &Cell, &Value, &[Value]) -> Result<Vec<Value>>,
+    step: Step,
 }
 
 const RNN: Kind = Kind { gates: 1, states: 1, activations: &["Tanh"], step: plain_step };
