@@ -16,6 +16,12 @@ typedef Transfer<Layout, BLOCK_COLUMNS> RightTransfer;
 
 constexpr int BLOCK_DEPTH = DEPTH_CHUNKS * CHUNK_LENGTH;
 constexpr int STEPS = DEPTH_CHUNKS / STEP_CHUNKS;
+#ifdef __CUDA_ARCH__
+constexpr int MOST_STEPS_AT_ONCE = STEPS;
+#else
+// Unrolled, the compiler loads the operands of all steps first, and runs out of registers.
+constexpr int MOST_STEPS_AT_ONCE = STEP_CHUNKS == 1 ? 1 : 4;
+#endif
 constexpr int STAGE_SIZE = LeftTransfer::SIZE + RightTransfer::SIZE;
 
 struct Block {
@@ -203,18 +209,21 @@ INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
             vacant = current;
             current = current == (STAGES - 1) * STAGE_SIZE ? 0 : current + STAGE_SIZE;
         };
+#ifdef LOADS_AHEAD
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
-#ifdef LOADS_AHEAD
             Factors factors = ahead;
             if (step == STEPS - 1) turn_to_next_stage();
             ahead = load_factors(shared_chunks + current, (step + 1) % STEPS);
             multiply_all(sums, factors);
-#else
-            multiply_all(sums, load_factors(shared_chunks + current, step));
-            if (step == STEPS - 1) turn_to_next_stage();
-#endif
         }
+#else
+#pragma unroll MOST_STEPS_AT_ONCE
+        for (int step = 0; step < STEPS; step++) {
+            multiply_all(sums, load_factors(shared_chunks + current, step));
+        }
+        turn_to_next_stage();
+#endif
     }
 }
 
