@@ -15,7 +15,6 @@ inline void ptx_prefetch(const void*) {}
 
 inline void ptx_commit_copies() { emulator::commit_copies(); }
 template <int GROUPS_LEFT> void ptx_wait_for_copies() { emulator::wait_for_copies(GROUPS_LEFT); }
-inline void ptx_prefetch(const void*) {}
 
 inline void ptx_load_coherent(unsigned (&words)[4], const void* from) {
     emulator::check_read(from, 16, 16);
