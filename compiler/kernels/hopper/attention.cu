@@ -28,7 +28,9 @@ struct SharedMemory {
     METHOD unsigned keys(unsigned stage) const {
         return queries + KEY_SLICES * QUERY_SLICE_BYTES + stage * STAGE_BYTES;
     }
-    METHOD unsigned values(unsigned stage) const { return keys(stage) + KEY_SLICES * KEY_SLICE_BYTES; }
+    METHOD unsigned values(unsigned stage) const {
+        return keys(stage) + KEY_SLICES * KEY_SLICE_BYTES;
+    }
     METHOD Ring ring() const { return {keys(STAGES)}; }
     METHOD unsigned query_barrier() const { return ring().barriers + Ring::BYTES; }
 };
@@ -42,8 +44,8 @@ INLINE void copy_queries(PARAMETERS, Maps maps, SharedMemory shared, int batch, 
     ptx_arrive_expecting(shared.query_barrier(), KEY_SLICES * QUERY_SLICE_BYTES);
 #pragma unroll
     for (int slice = 0; slice < KEY_SLICES; slice++) {
-        ptx_copy_tile<1>(shared.queries + slice * QUERY_SLICE_BYTES, maps.query, shared.query_barrier(),
-                         {slice * SLICE, first, start});
+        ptx_copy_tile<1>(shared.queries + slice * QUERY_SLICE_BYTES, maps.query,
+                         shared.query_barrier(), {slice * SLICE, first, start});
     }
 }
 
@@ -57,8 +59,8 @@ INLINE void copy_keys(PARAMETERS, Maps maps, SharedMemory shared, Ring ring, int
     }
 #pragma unroll
     for (int slice = 0; slice < VALUE_SLICES; slice++) {
-        ptx_copy_tile<1>(shared.values(ring.stage) + slice * KEY_SLICE_BYTES, maps.value, ring.full(),
-                         {slice * SLICE, first, values});
+        ptx_copy_tile<1>(shared.values(ring.stage) + slice * KEY_SLICE_BYTES, maps.value,
+                         ring.full(), {slice * SLICE, first, values});
     }
 }
 
@@ -118,13 +120,17 @@ struct Softmax {
     float totals[2] = {0, 0};  // Of this thread's columns only.
 
     // Subtracting first keeps a mask of -3.4e38 from overflowing.
-    static METHOD float weigh(float score, float peak) { return ptx_exp2((score - peak) * 1.442695041f); }
+    static METHOD float weigh(float score, float peak) {
+        return ptx_exp2((score - peak) * 1.442695041f);
+    }
 
     // Turns scores into weights, and brings the results so far to the same scale.
     METHOD void absorb(Scores &scores, Results &results) {
         float bases[2] = {peaks[0], peaks[1]}, scales[2];
 #pragma unroll
-        for (int i = 0; i < KEY_BLOCK / 2; i++) bases[row_of(i)] = fmaxf(bases[row_of(i)], scores[i]);
+        for (int i = 0; i < KEY_BLOCK / 2; i++) {
+            bases[row_of(i)] = fmaxf(bases[row_of(i)], scores[i]);
+        }
 #pragma unroll
         for (int row = 0; row < 2; row++) {
             float peak = fmaxf(bases[row], shuffle_float_xor(bases[row], 1));
@@ -140,7 +146,9 @@ struct Softmax {
             totals[row_of(i)] += scores[i];
         }
 #pragma unroll
-        for (int i = 0; i < VALUE_SLICES * SLICE / 2; i++) results[i / 32][i % 32] *= scales[row_of(i)];
+        for (int i = 0; i < VALUE_SLICES * SLICE / 2; i++) {
+            results[i / 32][i % 32] *= scales[row_of(i)];
+        }
     }
 
     METHOD float total(int row) const {
@@ -167,8 +175,8 @@ INLINE Run transpose_quad(Run run, int lane) {
     return run;
 }
 
-INLINE void store_row(PARAMETERS, const Results &results, int row, float total, int batch, int query,
-                      int lane) {
+INLINE void store_row(PARAMETERS, const Results &results, int row, float total, int batch,
+                      int query, int lane) {
     float scale = ptx_reciprocal(total);
     bool is_zeroed = ZEROES_MASKED_ROWS && !(total > 0);
     index stored_row = output_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
@@ -178,7 +186,8 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
             int position = strip % 2 * 16 + i / 2 * 4 + row * 2 + i % 2;
-            int column = least(strip / 2 * SLICE + column_of(position) + lane % 4 * 2, VALUE_DEPTH - 1);
+            int column =
+                least(strip / 2 * SLICE + column_of(position) + lane % 4 * 2, VALUE_DEPTH - 1);
             float value = is_zeroed ? 0 : results[strip / 2][position] * scale;
             values[i] = finish(ARGUMENTS, stored_row, column, value);
         }
@@ -233,7 +242,8 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
         if (key == 0) ptx_wait_for_phase(shared.query_barrier(), 0);
         ring.wait_until_full();
         Scores scores;
-        multiply_keys(scores, shared.queries + warp / 4 * 64 * SLICE_BYTES, shared.keys(ring.stage));
+        multiply_keys(scores, shared.queries + warp / 4 * 64 * SLICE_BYTES,
+                      shared.keys(ring.stage));
 
         // The stage before is refilled only now, when the other warps have likely left it.
         int next = key + (STAGES - 1) * KEY_BLOCK;

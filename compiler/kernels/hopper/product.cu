@@ -89,7 +89,9 @@ INLINE void produce(PARAMETERS, Feeder feeder, const Schedule &schedule) {
 
     // The block must outlive the arrivals that other blocks send to its barriers.
 #pragma unroll 1
-    for (int stage = 0; CLUSTER_ROWS > 1 && stage < STAGES; stage++, ring.step()) ring.wait_until_free();
+    for (int stage = 0; CLUSTER_ROWS > 1 && stage < STAGES; stage++, ring.step()) {
+        ring.wait_until_free();
+    }
 }
 
 // Tells every producer that writes to the stage that this warp has read it.
@@ -174,10 +176,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     if (warp == 0 && ptx_elect()) {
         shared.ring().start(TEAM_WARPS * CLUSTER_ROWS);
         for (int team = 0; team < TEAMS; team++) ptx_barrier_init(shared.turn(team), TEAM_WARPS);
-        if (SPLIT > 1) {
-            ptx_barrier_init(shared.partial_barrier(), 1);
-            ptx_arrive_expecting(shared.partial_barrier(), PARTIAL_BYTES);
-        }
+        if (SPLIT > 1) ptx_barrier_init(shared.partial_barrier(), 1);
         ptx_publish_barriers();
     }
     if (CLUSTER > 1) {
@@ -190,6 +189,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) ptx_shrink_registers<PRODUCER_REGISTERS>();
         if (warp == 4 * CONSUMERS && ptx_elect()) {
+            if (SPLIT > 1) ptx_arrive_expecting(shared.partial_barrier(), PARTIAL_BYTES);
             produce(ARGUMENTS, {shared, &LEFT, &RIGHT, schedule.rank}, schedule);
         }
     } else {

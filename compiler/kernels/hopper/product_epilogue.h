@@ -28,7 +28,9 @@ INLINE float load_bias(PARAMETERS, int strip_column, int lane) {
 
 INLINE void spread_bias(float (&run)[RUN], float of_lane, int lane) {
 #pragma unroll
-    for (int i = 0; i < RUN; i++) run[i] = HAS_BIAS ? shuffle_float(of_lane, lane % 4 * RUN + i) : 0;
+    for (int i = 0; i < RUN; i++) {
+        run[i] = HAS_BIAS ? shuffle_float(of_lane, lane % 4 * RUN + i) : 0;
+    }
 }
 
 INLINE void load_residual(PARAMETERS, unsigned (&words)[4], int row, int column) {
@@ -47,7 +49,8 @@ INLINE Run finish_run(PARAMETERS, int row, int column, float (&values)[RUN],
 #pragma unroll
     for (int i = 0; i < RUN; i++) {
         int place = WHOLE_COLUMNS ? column + i : least<int>(column + i, COLUMNS - 1);
-        values[i] = finish(ARGUMENTS, row, place, values[i], biases[i], unpack_operand(residual, i));
+        values[i] =
+            finish(ARGUMENTS, row, place, values[i], biases[i], unpack_operand(residual, i));
     }
     return Run::of(values);
 }
@@ -139,7 +142,9 @@ struct SplitEpilogue {
     unsigned residuals[WARP_PIECES][4];
 
     METHOD int piece(int turn) const { return turn * TEAM_WARPS + warp; }
-    METHOD bool has_piece(int turn) const { return PIECES % TEAM_WARPS == 0 || piece(turn) < PIECES; }
+    METHOD bool has_piece(int turn) const {
+        return PIECES % TEAM_WARPS == 0 || piece(turn) < PIECES;
+    }
     METHOD int row(int piece) const {
         return tile.row + (piece / STRIPS * SPLIT + rank) * 8 + lane / 4;
     }
@@ -174,7 +179,8 @@ struct SplitEpilogue {
                 float values[RUN];
                 take_run(values, sums, i, strip);
                 ptx_store_remote(first + strip * PIECE_BYTES, values, barrier);
-                ptx_store_remote(first + strip * PIECE_BYTES + PIECE_BYTES / 2, values + 4, barrier);
+                ptx_store_remote(first + strip * PIECE_BYTES + PIECE_BYTES / 2, values + 4,
+                                 barrier);
             }
         }
     }

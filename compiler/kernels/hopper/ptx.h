@@ -29,7 +29,7 @@ PTX void ptx_store_global(void *to, const unsigned *words) {
                  : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
-// True in one lane of the warp. The compiler knows that, and keeps what follows in scalar registers.
+// True in one lane of the warp. The compiler knows that, and uses scalar registers after it.
 PTX bool ptx_elect() {
     unsigned is_elected;
     asm volatile("{\n.reg .pred elected;\nelect.sync _|elected, 0xffffffff;\n"
@@ -71,7 +71,10 @@ PTX void ptx_store_remote(unsigned to, const float *values, unsigned barrier) {
 // --- Barriers in shared memory. A phase ends when all arrivals and expected bytes have come. ---
 
 PTX void ptx_barrier_init(unsigned barrier, unsigned arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                 :
+                 : "r"(barrier), "r"(arrivals)
+                 : "memory");
 }
 
 PTX void ptx_publish_barriers() {
@@ -182,9 +185,11 @@ PTX void ptx_pin(unsigned &value) { asm volatile("" : "+r"(value)::"memory"); }
 #define PTX_NAMES_192 PTX_NAMES_160 \
     ", %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98"
 #define PTX_NAMES_224 PTX_NAMES_192 \
-    ", %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114"
+    ", %99, %100, %101, %102, %103, %104, %105, %106, %107" \
+    ", %108, %109, %110, %111, %112, %113, %114"
 #define PTX_NAMES_256 PTX_NAMES_224 \
-    ", %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129, %130"
+    ", %115, %116, %117, %118, %119, %120, %121, %122" \
+    ", %123, %124, %125, %126, %127, %128, %129, %130"
 
 #define PTX_FOUR(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
 #define PTX_SIXTEEN(at) PTX_FOUR(at), PTX_FOUR(at + 4), PTX_FOUR(at + 8), PTX_FOUR(at + 12)

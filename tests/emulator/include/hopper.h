@@ -33,7 +33,9 @@ void wait_for_products(unsigned groups_left);
 
 }  // namespace emulator
 
-inline unsigned ptx_dynamic_shared() { return emulator::shared_address(emulator::dynamic_shared()); }
+inline unsigned ptx_dynamic_shared() {
+    return emulator::shared_address(emulator::dynamic_shared());
+}
 
 inline void ptx_load_shared(float (&values)[4], unsigned from) {
     emulator::check_read(emulator::shared_pointer(from), 16, 16);
@@ -99,7 +101,9 @@ inline void ptx_copy_pixels(unsigned to, const void* map, unsigned barrier, cons
 
 inline void ptx_begin_products() { emulator::begin_products(); }
 inline void ptx_commit_products() { emulator::commit_products(); }
-template <int GROUPS_LEFT> void ptx_wait_for_products() { emulator::wait_for_products(GROUPS_LEFT); }
+template <int GROUPS_LEFT> void ptx_wait_for_products() {
+    emulator::wait_for_products(GROUPS_LEFT);
+}
 template <class Value> void ptx_pin(Value&) {}
 
 // Macros, since the kernel defines BFLOAT_OPERANDS after this file.

@@ -60,7 +60,8 @@ void read_left(float (&left)[warp_rows][depth], const GroupProduct* const* produ
         }
         for (unsigned i = 0; i < 8; i++) {
             unsigned bits = products[lane]->left_registers[i / 2] >> i % 2 * 16 & 0xffff;
-            left[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] = widen(bits, first.format);
+            left[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] =
+                widen(bits, first.format);
         }
     }
 }
