@@ -12,7 +12,7 @@ use crate::backend::Queue;
 use crate::binding::{Binding, check_requirements};
 use crate::engine::Engine;
 use crate::finishing::Finishing;
-use crate::{Device, Error, Result, Stream, Tensor, lock};
+use crate::{Device, Error, ErrorKind, Result, Stream, Tensor, lock};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -86,7 +86,11 @@ impl Runner {
         self.pending = !wait;
         // After a failure too, nothing may still be using the caller's memory.
         if wait || result.is_err() {
-            result = result.and(self.wait());
+            result = match self.wait() {
+                // It may be an earlier run's, and no later call could report it.
+                Err(fault) if fault.kind() == ErrorKind::Fault => Err(fault),
+                waited => result.and(waited),
+            };
         }
         if result.is_err() {
             self.memory.edges.abandon_outputs();

@@ -95,6 +95,21 @@ fn a_queued_run_reports_its_fault_at_the_next_wait() {
 }
 
 #[test]
+fn a_refused_run_does_not_swallow_the_fault_of_a_queued_one() {
+    let mut builder = positives();
+    builder.program.steps.retain(|step| !matches!(step, Step::ReadSizes { .. }));
+    builder.output("as long as x", &[0]);
+    let mut context = open(builder).context().unwrap();
+    let (inputs, mut room) = ([TensorView::new(&[1], &[f32::NAN])], [0.0_f32]);
+    let nothing = || OutputBuffer::from_bytes(&mut []);
+    // SAFETY: on a CPU the run is over when the call returns.
+    unsafe { context.enqueue(&inputs, &mut [nothing(), OutputBuffer::new(&mut room)]) }.unwrap();
+    let mut too_short = || context.run_into(&inputs, &mut [nothing(), nothing()]);
+    assert_refused(too_short(), ErrorKind::Fault, &["NaN"]);
+    assert_refused(too_short(), ErrorKind::Argument, &["takes 4"]);
+}
+
+#[test]
 fn a_loop_runs_whether_or_not_it_can_be_unrolled() {
     let mut builder = Builder::new(&["length"]);
     builder.input("x", &[0]);
