@@ -157,6 +157,19 @@ impl Edges {
         Ok(())
     }
 
+    /// Makes each byte that a run may have written to a `&mut [bool]` 0 or 1, as Rust requires.
+    /// A kernel can pass on any byte of an input, and after a fault it can write anything.
+    pub fn mend_bools(&self, destination: Destination) {
+        let Destination::Buffers(buffers) = destination else { return };
+        for (buffer, &written) in buffers.iter().zip(&self.bytes[self.inputs..]) {
+            if buffer.element == Some(ElementType::Bool) && buffer.region.device == Device::Cpu {
+                // SAFETY: a typed buffer is borrowed exclusively, and writes to the host are done.
+                let bytes = unsafe { buffer.region.as_mut_slice() };
+                bytes.iter_mut().take(written).for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+        }
+    }
+
     /// Lets go of the outputs of a run that failed. The queue must be idle.
     pub fn abandon_outputs(&mut self) {
         self.blocks.fill_with(|| None);

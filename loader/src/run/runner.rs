@@ -81,7 +81,7 @@ impl Runner {
         }
         self.queue.begin(self.stream)?;
         let mut tensors = Vec::new();
-        let wait = request.wait;
+        let Request { wait, destination, .. } = request;
         let mut result = self.submit(request, &mut tensors);
         self.pending = !wait;
         // After a failure too, nothing may still be using the caller's memory.
@@ -98,6 +98,7 @@ impl Runner {
             self.memory.counters_are_clear = false;
         }
         self.queue.end();
+        self.memory.edges.mend_bools(destination);
         result.map(|()| tensors)
     }
 

@@ -97,6 +97,21 @@ fn caller_owned_buffers_may_move_and_be_longer() {
 }
 
 #[test]
+fn a_slice_of_bools_gets_only_valid_ones() {
+    let mut builder = Builder::new(&["length"]);
+    let (from, to) = (builder.input("x", &[0]), builder.output("y", &[0]));
+    builder.step(Step::Copy { from, to, bytes: 0 });
+    builder.signature.inputs[0].element = ElementType::Bool;
+    builder.signature.outputs[0].element = ElementType::Bool;
+    let mut context = open(builder).context().unwrap();
+    let inputs = [TensorView::from_bytes(ElementType::Bool, &[4], &[0, 1, 2, 255])];
+    let mut flags = [false; 4];
+    context.run_into(&inputs, &mut [OutputBuffer::new(&mut flags)]).unwrap();
+    // SAFETY: the types have one size, and any bytes are valid as the second.
+    assert_eq!(unsafe { std::mem::transmute::<[bool; 4], [u8; 4]>(flags) }, [0, 1, 1, 1]);
+}
+
+#[test]
 fn wrong_buffers_are_refused_untouched() {
     let mut context = open(affine()).context().unwrap();
     let mut case = Case::new(2, 3);
