@@ -96,7 +96,12 @@ impl Pool {
         self.shared.work(0, job, scratch);
         state.fetch_add(1, SeqCst);
         for seat in &seats[1..] {
-            spin_until(Duration::MAX, || !seat.busy.load(SeqCst));
+            while !spin_until(WATCH, || !seat.busy.load(SeqCst)) {
+                // A `fork` may have come just as a late worker was looking in.
+                if workers.process != std::process::id() {
+                    seat.busy.store(false, Relaxed);
+                }
+            }
         }
     }
 
@@ -225,5 +230,26 @@ fn spin_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
         if waited > YIELD_AFTER {
             thread::yield_now();
         }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    unsafe extern "C" fn count(arguments: *const u64, _task: u64, _scratch: *mut u8) {
+        // SAFETY: the test passes the address of its counter.
+        unsafe { &*arguments.cast::<AtomicU64>() }.fetch_add(1, Relaxed);
+    }
+
+    #[test]
+    fn a_seat_that_a_fork_left_busy_is_not_waited_for() {
+        let (pool, tasks) = (Pool::new(2), AtomicU64::new(0));
+        *crate::lock(&pool.workers) = Some(Workers { threads: Vec::new(), process: 0 });
+        pool.shared.seats[1].busy.store(true, Relaxed);
+        let entry = (count as *const ()).expose_provenance();
+        let job = Job { entry, arguments: tasks.as_ptr(), scratch_bytes: 0 };
+        pool.run(job, 10, &Scratch::default());
+        assert_eq!(tasks.into_inner(), 10);
     }
 }
