@@ -94,7 +94,7 @@ impl Bundle {
 
     fn read(bytes: Bytes) -> Result<Self> {
         let contents = Contents::read(bytes.as_slice()).map_err(Error::from_format)?;
-        let (inputs, outputs) = interface::describe(&contents.entries[0].signature);
+        let (inputs, outputs) = interface::describe(&contents.entries[0].signature)?;
         Ok(Self(Arc::new(Opened { bytes, contents, inputs, outputs })))
     }
 

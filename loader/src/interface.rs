@@ -1,7 +1,12 @@
 //! A bundle's inputs and outputs, as an application lists them.
 
+use crate::{Error, Result};
 use migx_format::{ElementType, Expression, Signature, SymbolId};
 use std::fmt;
+
+/// Axes and formulas repeat names, so without bounds a small bundle could spell out terabytes.
+const MOST_NAME_BYTES: usize = 64 << 10;
+const MOST_TEXT_BYTES: usize = 64 << 20;
 
 /// An input or an output. Displays as `name: float32[batch, 3]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +53,11 @@ impl fmt::Display for TensorInfo {
 }
 
 /// The inputs and the outputs.
-pub(crate) fn describe(signature: &Signature) -> (Vec<TensorInfo>, Vec<TensorInfo>) {
+pub(crate) fn describe(signature: &Signature) -> Result<(Vec<TensorInfo>, Vec<TensorInfo>)> {
+    let too_long = || Error::malformed("the names of its dimensions are too long");
+    if signature.symbols.iter().any(|symbol| symbol.name.len() > MOST_NAME_BYTES) {
+        return Err(too_long());
+    }
     let dynamic = |symbol: SymbolId| {
         let symbol = &signature.symbols[symbol as usize];
         let (minimum, maximum) = (symbol.minimum as usize, symbol.maximum as usize);
@@ -65,15 +74,21 @@ pub(crate) fn describe(signature: &Signature) -> (Vec<TensorInfo>, Vec<TensorInf
         Some((_, Expression::Symbol(symbol))) => dynamic(symbol),
         Some((id, _)) => Dimension::Derived(migx_format::describe(table, &signature.symbols, id)),
     };
-    let inputs = signature.inputs.iter().map(|input| TensorInfo {
-        name: input.name.clone(),
-        element: input.element,
-        shape: input.shape.iter().map(of_input).collect(),
-    });
-    let outputs = signature.outputs.iter().map(|output| TensorInfo {
-        name: output.name.clone(),
-        element: output.element,
-        shape: output.shape.iter().map(of_output).collect(),
-    });
-    (inputs.collect(), outputs.collect())
+    let mut room = MOST_TEXT_BYTES;
+    let mut info = |name: &str, element, dimensions: &mut dyn Iterator<Item = Dimension>| {
+        let mut shape = Vec::new();
+        for dimension in dimensions {
+            room = room.checked_sub(dimension.to_string().len()).ok_or_else(too_long)?;
+            shape.push(dimension);
+        }
+        Ok::<_, Error>(TensorInfo { name: name.into(), element, shape })
+    };
+    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+    for input in &signature.inputs {
+        inputs.push(info(&input.name, input.element, &mut input.shape.iter().map(of_input))?);
+    }
+    for output in &signature.outputs {
+        outputs.push(info(&output.name, output.element, &mut output.shape.iter().map(of_output))?);
+    }
+    Ok((inputs, outputs))
 }

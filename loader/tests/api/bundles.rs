@@ -1,8 +1,8 @@
 //! Opening files, trusting them, and picking a target.
 
 use crate::assert_refused;
-use crate::builder::TARGET;
-use crate::models::{Case, affine, open, open_with, positives, try_open};
+use crate::builder::{Builder, TARGET};
+use crate::models::{Case, affine, open_with, positives, try_open};
 use migx_format::{Contents, CpuLevel, SectionKind, Target};
 use migx_loader::{Bundle, Device, ErrorKind};
 use std::fs;
@@ -47,6 +47,16 @@ fn files_that_are_no_bundle_are_named() {
 }
 
 #[test]
+fn a_small_bundle_cannot_spell_out_endless_names() {
+    for (name_bytes, axes) in [(100_000, 1), (60_000, 100_000)] {
+        let mut builder = Builder::new(&[&"n".repeat(name_bytes)]);
+        builder.input("x", &vec![0; axes]);
+        let opened = Bundle::from_bytes(&builder.write());
+        assert_refused(opened, ErrorKind::InvalidBundle, &["too long"]);
+    }
+}
+
+#[test]
 fn an_expected_digest_vouches_for_the_weights_too() {
     let mut bytes = affine().write();
     let bundle = Bundle::from_bytes(&bytes).unwrap();
@@ -86,7 +96,7 @@ fn the_best_level_that_the_processor_runs_is_chosen() {
         (_, true) => "cpu:x86-64-v3",
         _ => "cpu:x86-64-v2",
     };
-    let session = open(builder);
+    let session = open_with(&builder.bundle(), |_| {});
     assert_eq!(session.target(), expected);
     assert!(session.target_reasons()[0].starts_with(&format!("{expected}: chosen for cpu")));
     assert_eq!(session.target_reasons().len(), 3);
@@ -105,7 +115,7 @@ fn a_device_that_is_asked_for_is_never_replaced() {
 
 #[test]
 fn a_bundle_for_another_processor_says_what_is_lacking() {
-    let mut builder = crate::builder::Builder::new(&[]);
+    let mut builder = Builder::new(&[]);
     let is_arm = TARGET == Target::Cpu(CpuLevel::Aarch64);
     builder.program.target = Target::Cpu(if is_arm { CpuLevel::X86V3 } else { CpuLevel::Aarch64 });
     let parts = ["lacks the", "instruction set", "--target cpu"];
