@@ -1,6 +1,6 @@
 //! Contexts.
 
-use crate::pointer::{array, borrow, create, free};
+use crate::pointer::{array_mut, borrow, create, free};
 use crate::status::{Failure, Result, Status, guard};
 use crate::tensor::{element_number, views};
 use crate::{Outputs, RawTensor, SessionHandle};
@@ -32,40 +32,44 @@ impl ContextHandle {
             Failure::argument(format!("the context {fault}"))
         })
     }
+}
 
-    unsafe fn run_into(
-        &self,
-        (inputs, input_count): (*const RawTensor, usize),
-        (outputs, output_count): (*mut RawTensor, usize),
-        wait: bool,
-    ) -> Result {
-        let State { context, shapes } = &mut *self.enter()?;
-        // SAFETY: the library's contract; the loader checks for null data and for overlap.
-        let result = unsafe {
-            let inputs = views(inputs, input_count)?;
-            let buffer = |output: &RawTensor| {
-                Ok(OutputBuffer::from_raw(output.device.device()?, output.data, output.bytes))
-            };
-            let buffers = array(outputs, output_count, "outputs")?.iter().map(buffer);
-            let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
-            if wait {
-                context.run_into(&inputs, &mut buffers)
-            } else {
-                context.enqueue(&inputs, &mut buffers)
-            }
-        };
-        for (position, info) in self.bundle.outputs().iter().enumerate().take(output_count) {
-            // SAFETY: the array was checked above, and is no longer borrowed.
-            let output = unsafe { &mut *outputs.add(position) };
-            let (known, shape) = (context.output_shape(position), &mut shapes[position]);
-            shape.clear();
-            shape.extend_from_slice(known.unwrap_or_default());
-            output.element = element_number(info.element);
-            output.rank = shape.len();
-            output.shape = known.map_or(std::ptr::null(), |_| shape.as_ptr());
-        }
-        Ok(result?)
+/// Runs into the caller's buffers, and describes what was written in the same structures.
+unsafe fn run_into(
+    context: *const ContextHandle,
+    (inputs, input_count): (*const RawTensor, usize),
+    (outputs, output_count): (*mut RawTensor, usize),
+    wait: bool,
+) -> Result {
+    // SAFETY: the library's contract. The views keep no reference to the array of inputs.
+    let (inputs, outputs) =
+        unsafe { (views(inputs, input_count), array_mut(outputs, output_count, "outputs")?) };
+    for output in &mut *outputs {
+        (output.rank, output.shape) = (0, std::ptr::null());
     }
+    // SAFETY: the library's contract.
+    let handle = unsafe { borrow(context, "context") }?;
+    let State { context, shapes } = &mut *handle.enter()?;
+    // SAFETY: the library's contract; the loader checks for null data and for overlap.
+    let result = unsafe {
+        let buffer = |output: &RawTensor| {
+            Ok(OutputBuffer::from_raw(output.device.device()?, output.data, output.bytes))
+        };
+        let mut buffers = outputs.iter().map(buffer).collect::<Result<Vec<_>>>()?;
+        if wait {
+            context.run_into(&inputs?, &mut buffers)
+        } else {
+            context.enqueue(&inputs?, &mut buffers)
+        }
+    };
+    for (position, (output, info)) in outputs.iter_mut().zip(handle.bundle.outputs()).enumerate() {
+        output.element = element_number(info.element);
+        if let Some(known) = context.output_shape(position) {
+            known.clone_into(&mut shapes[position]);
+            (output.rank, output.shape) = (known.len(), shapes[position].as_ptr());
+        }
+    }
+    Ok(result?)
 }
 
 #[unsafe(no_mangle)]
@@ -119,9 +123,7 @@ pub unsafe extern "C" fn migx_context_run_into(
     output_count: usize,
 ) -> Status {
     // SAFETY: the library's contract.
-    guard(|| unsafe {
-        borrow(context, "context")?.run_into((inputs, input_count), (outputs, output_count), true)
-    })
+    guard(|| unsafe { run_into(context, (inputs, input_count), (outputs, output_count), true) })
 }
 
 /// As migx_context_run_into, but returns once the work is queued. Until the stream has passed it,
@@ -136,9 +138,7 @@ pub unsafe extern "C" fn migx_context_enqueue(
     output_count: usize,
 ) -> Status {
     // SAFETY: the library's contract.
-    guard(|| unsafe {
-        borrow(context, "context")?.run_into((inputs, input_count), (outputs, output_count), false)
-    })
+    guard(|| unsafe { run_into(context, (inputs, input_count), (outputs, output_count), false) })
 }
 
 /// Waits for the queued runs, and reports a fault in any of them.

@@ -42,6 +42,18 @@ pub(crate) unsafe fn array<'call, T>(
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
 
+pub(crate) unsafe fn array_mut<'call, T>(
+    start: *mut T,
+    count: usize,
+    name: &str,
+) -> Result<&'call mut [T]> {
+    // SAFETY: as for `borrow`; `array` checks the pointer and the count.
+    unsafe {
+        let is_empty = array(start, count, name)?.is_empty();
+        Ok(if is_empty { &mut [] } else { std::slice::from_raw_parts_mut(start, count) })
+    }
+}
+
 pub(crate) unsafe fn text<'call>(pointer: *const c_char, name: &str) -> Result<&'call str> {
     check(pointer, name)?;
     // SAFETY: as for `borrow`.

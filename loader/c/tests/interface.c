@@ -91,7 +91,9 @@ static void test_contexts(migx_context *context, const migx_tensor *expected) {
     CHECK(!memcmp(outputs[1].data, expected->data, expected->bytes));
 
     REFUSED(migx_context_run_into(context, &image, 1, outputs, 1), "found 1 output buffers");
-    CHECK(!outputs[0].shape);
+    CHECK(!outputs[0].shape && outputs[1].shape);
+    REFUSED(migx_context_run_into(context, NULL, 1, outputs, 2), "`inputs` is null");
+    CHECK(!outputs[1].shape && outputs[1].rank == 0);
     REFUSED(migx_context_run_into(context, &image, 1, NULL, 2), "`outputs` is null");
     migx_tensor overlapping[2] = {outputs[0], image};
     REFUSED(migx_context_run_into(context, &image, 1, overlapping, 2), "overlaps");
