@@ -78,6 +78,18 @@ fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
     Ok(BundleHandle { bundle, digest, inputs, outputs, _storage: storage })
 }
 
+unsafe fn open_memory(
+    data: *const c_void,
+    bytes: usize,
+    bundle: *mut *mut BundleHandle,
+    open: fn(&'static [u8]) -> migx_loader::Result<Bundle>,
+) -> Status {
+    // SAFETY: the library's contract, by which the bytes last for as long as `open` keeps them.
+    guard(|| unsafe {
+        create(bundle, "bundle", || describe(open(array(data.cast(), bytes, "data")?)))
+    })
+}
+
 /// Maps a file, and checks all but its weights. The path is UTF-8 on Windows. While the bundle
 /// is in use the file may be deleted or replaced by a rename, but not rewritten in place.
 #[unsafe(no_mangle)]
@@ -99,11 +111,7 @@ pub unsafe extern "C" fn migx_bundle_from_memory(
     bundle: *mut *mut BundleHandle,
 ) -> Status {
     // SAFETY: the library's contract.
-    guard(|| unsafe {
-        create(bundle, "bundle", || {
-            describe(Bundle::from_bytes(array(data.cast(), bytes, "data")?))
-        })
-    })
+    unsafe { open_memory(data, bytes, bundle, Bundle::from_bytes) }
 }
 
 /// Uses a bundle that stays unchanged in memory for the rest of the process, such as an embedded
@@ -115,11 +123,7 @@ pub unsafe extern "C" fn migx_bundle_from_static(
     bundle: *mut *mut BundleHandle,
 ) -> Status {
     // SAFETY: the library's contract.
-    guard(|| unsafe {
-        create(bundle, "bundle", || {
-            describe(Bundle::from_static(array(data.cast(), bytes, "data")?))
-        })
-    })
+    unsafe { open_memory(data, bytes, bundle, Bundle::from_static) }
 }
 
 /// Checks the weights too. Unless `digest` is null, it also refuses any bundle but the one for
