@@ -4,12 +4,13 @@ use super::compiler::Origin;
 use crate::Options;
 use migx_finish::{Code, Error, Job, Search, Store, Toolchain};
 use migx_format::Target;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-/// A session that adds to the store first trims it to this.
 const MOST_STORED_BYTES: u64 = 256 << 20;
+/// Trimming lists the whole store, so it comes before a session's first entry and then seldom.
+const ENTRIES_PER_TRIM: u32 = 256;
 
 pub(super) struct Tools {
     target: Target,
@@ -17,7 +18,7 @@ pub(super) struct Tools {
     timeout: Duration,
     toolchain: OnceLock<Result<Toolchain, Error>>,
     store: Option<Store>,
-    trimmed: Once,
+    entries_added: AtomicU32,
 }
 
 impl Tools {
@@ -28,7 +29,7 @@ impl Tools {
             timeout: options.compiler_timeout,
             toolchain: OnceLock::new(),
             store: options.cache_dir.as_ref().map(Store::new),
-            trimmed: Once::new(),
+            entries_added: AtomicU32::new(0),
         }
     }
 
@@ -60,7 +61,9 @@ impl Tools {
             return Ok((code.object, Origin::Store));
         }
         let code = compile()?;
-        self.trimmed.call_once(|| store.trim(MOST_STORED_BYTES));
+        if self.entries_added.fetch_add(1, Ordering::Relaxed).is_multiple_of(ENTRIES_PER_TRIM) {
+            store.trim(MOST_STORED_BYTES);
+        }
         let origin = match store.put(&key, &code.to_bytes()) {
             Ok(()) => Origin::Compiled,
             Err(error) => Origin::NotStored(format!(
