@@ -89,6 +89,7 @@ class Session:
             verify_weights: Checks the weights against their hash.
             expect_digest: Refuses any other bundle, and checks the weights.
         """
+        paths = map(str, sys.path)
         settings = {
             "device": device,
             "threads": threads,
@@ -101,7 +102,7 @@ class Session:
             "record_shapes": record_shapes,
             "graphs": graphs,
             "library_folders": library_folders,
-            "site_packages": [path for path in sys.path if path.endswith("-packages")],
+            "site_packages": [path for path in paths if path.endswith("-packages")],
             "verify_weights": verify_weights,
             "expect_digest": expect_digest,
         }

@@ -34,6 +34,11 @@ def test_a_bundle_opens_from_a_path_or_from_bytes(bundle):
     migx.Session(bundle, expect_digest=session.digest)
 
 
+def test_the_import_path_may_hold_path_objects(bundle, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, bundle.parent])
+    check(migx.Session(bundle), 2)
+
+
 def test_inputs_and_outputs_are_listed_as_in_onnx_runtime(bundle):
     session = migx.Session(bundle)
     x = session.get_inputs()[0]
