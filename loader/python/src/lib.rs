@@ -41,6 +41,8 @@ fn exception(class: &str, kind: &str, message: String) -> PyErr {
 
 #[pymodule(name = "_native")]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
+    // A panic becomes an exception that holds its message. The hook is this module's alone.
+    std::panic::set_hook(Box::new(|_| {}));
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<session::Session>()?;
     module.add_class::<tensor::Tensor>()?;
