@@ -1,7 +1,7 @@
 //! The bundle format. SPEC.md describes it byte by byte.
 //!
-//! The stored bytes are stable. These Rust types mirror them for the compiler and the loader;
-//! an application uses `migx-loader` instead.
+//! The stored bytes are stable. These Rust types mirror them for the compiler and the loader, and
+//! any release may change them, except [`ElementType`]. An application uses `migx-loader` instead.
 
 mod digest;
 mod element;

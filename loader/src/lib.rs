@@ -46,11 +46,8 @@ mod weights;
 
 pub use bundle::Bundle;
 pub use context::Context;
-#[doc(hidden)]
-pub use cpu::cpu_targets;
 pub use device::{Device, Stream};
 pub use error::{Error, ErrorKind, Result};
-pub use gpu::{DriverReport, GpuReport, gpu_drivers};
 pub use interface::{Dimension, TensorInfo};
 pub use migx_format::ElementType;
 pub use options::{Finish, Options, WarningHandler};
@@ -59,6 +56,13 @@ pub use shape_log::ShapeLog;
 pub use statistics::{Counters, Form, Timing};
 pub use tensor::Tensor;
 pub use view::{Element, OutputBuffer, TensorView};
+
+// For the `migx-aot` command alone. They hold types of `migx-format`, which any release may change.
+#[doc(hidden)]
+pub use {
+    cpu::cpu_targets,
+    gpu::{DriverReport, GpuReport, gpu_drivers},
+};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

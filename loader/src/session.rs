@@ -28,7 +28,8 @@ impl Session {
     ///
     /// Runs execute the bundle's machine code, and finishing compiles its sources with its
     /// options. So the bundle needs the trust that a shared library does, as does whoever can
-    /// write to [`Options::cache_dir`]. [`Bundle::expect_digest`] pins a known bundle.
+    /// write to [`Options::cache_dir`], [`Options::library_folders`] or
+    /// [`Options::site_packages`]. [`Bundle::expect_digest`] pins a known bundle.
     pub unsafe fn new(bundle: &Bundle, options: &Options) -> Result<Self> {
         let choice = choose(bundle, options)?;
         let engine = Arc::new(Engine::new(bundle, &choice, options)?);

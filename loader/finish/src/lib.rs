@@ -1,5 +1,7 @@
 //! Turns kernel source into code objects, for `migx-aot build` and for the loader alike.
 //!
+//! It serves those two alone, and any release may change its interface.
+//!
 //! ```no_run
 //! use migx_finish::{Job, Search, Toolchain, default_options};
 //! use migx_format::Target;

@@ -3,6 +3,8 @@
 //! A library is found by a pattern that fits any version, and opened by its full path with its
 //! dependencies from the same folder. The working directory is never searched. Libraries stay
 //! loaded for good, since none of the vendors' survives being unloaded.
+//!
+//! This crate serves `migx-loader` and `migx-finish` alone, and any release may change its interface.
 
 mod kind;
 mod places;
