@@ -38,7 +38,7 @@ impl HipFamily {
     }
 
     /// Whether it has MFMA and waves of 64 lanes, and not WMMA and waves of 32.
-    pub const fn is_cdna(self) -> bool {
+    const fn is_cdna(self) -> bool {
         matches!(self, Self::Cdna2 | Self::Cdna3 | Self::Cdna4)
     }
 

@@ -11,7 +11,7 @@ pub struct Overflow;
 ///
 /// Entries are evaluated on demand, once for each state of the symbols, so the branch that a
 /// `Select` passes over cannot overflow. Nothing recurses, however long a chain is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Sizes {
     symbols: Vec<i64>,
     /// Each entry's value, and the epoch in which it was computed.
@@ -23,16 +23,7 @@ pub struct Sizes {
 impl Sizes {
     /// Symbols past those given are zero until they are set.
     pub fn new(symbols: &[i64]) -> Self {
-        let mut sizes = Self::default();
-        sizes.reset(symbols);
-        sizes
-    }
-
-    /// Starts again, with any table, and keeps the memory.
-    pub fn reset(&mut self, symbols: &[i64]) {
-        self.symbols.clear();
-        self.symbols.extend_from_slice(symbols);
-        self.epoch += 1;
+        Self { symbols: symbols.to_vec(), values: Vec::new(), epoch: 0, pending: Vec::new() }
     }
 
     pub fn set(&mut self, symbol: SymbolId, value: i64) {

@@ -67,7 +67,6 @@ fn random_tables_agree_with_plain_recursion_as_symbols_change() {
     let operators =
         [Add, Subtract, Multiply, FloorDivide, Remainder, Minimum, Maximum, Equal, Less];
     let mut random = Random(2);
-    let mut sizes = Sizes::default();
     for _ in 0..300 {
         let mut table = vec![Expression::Symbol(0), Expression::Symbol(1), Constant(1 << 40)];
         for end in 3..20 {
@@ -78,7 +77,7 @@ fn random_tables_agree_with_plain_recursion_as_symbols_change() {
             });
         }
         let mut symbols = [0, 0];
-        sizes.reset(&[]);
+        let mut sizes = Sizes::new(&[]);
         for _ in 0..4 {
             for id in (0..20).rev() {
                 assert_eq!(sizes.evaluate(&table, id).ok(), plain(&table, &symbols, id));

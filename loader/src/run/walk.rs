@@ -104,7 +104,7 @@ pub(super) struct Outcome {
     pub output_shapes: Vec<Vec<usize>>,
 }
 
-pub(super) struct Walk<'walk, 'program> {
+struct Walk<'walk, 'program> {
     engine: &'program Engine,
     program: &'program Program,
     finishing: &'walk Finishing,
@@ -118,7 +118,6 @@ pub(super) struct Walk<'walk, 'program> {
 }
 
 /// The state in which every walk of one run starts.
-#[derive(Clone)]
 pub(super) struct Start<'run> {
     pub symbols: &'run [i64],
     pub finishing: &'run Finishing,

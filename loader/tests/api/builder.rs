@@ -177,18 +177,14 @@ impl Builder {
         std::mem::replace(&mut self.program.steps, outer)
     }
 
-    pub fn try_write(self) -> std::io::Result<Vec<u8>> {
+    pub fn write(self) -> Vec<u8> {
         let Self { writer, mut signature, program, other_targets } = self;
         let symbols = (0..signature.symbols.len() as u32).map(Expression::Symbol);
         signature.expressions.splice(0..0, symbols);
         let copies = other_targets.into_iter().map(|target| Program { target, ..program.clone() });
         let programs = copies.chain([program.clone()]).collect();
         let entry = Entry { name: "main".into(), signature, programs };
-        Ok(writer.finish(&[entry], &Provenance::default())?.0.into_inner())
-    }
-
-    pub fn write(self) -> Vec<u8> {
-        self.try_write().unwrap()
+        writer.finish(&[entry], &Provenance::default()).unwrap().0.into_inner()
     }
 
     pub fn bundle(self) -> Bundle {
