@@ -9,14 +9,15 @@ CROSS_DIR=$TARGET_DIR/cross
 # The crates that an application links.
 LOADER_CRATES=(-p migx-format -p migx-libraries -p migx-finish -p migx-loader)
 
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
 # Installs those of the Debian packages that are missing.
 need_packages() {
     dpkg -s "$@" > /dev/null 2>&1 && return
-    local as_root=()
-    [ "$(id -u)" = 0 ] || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "$@"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
 # Sets RUST_SOURCE to the standard library's source, from rustup or else from conda-forge.

@@ -135,7 +135,8 @@ impl<'a> Lowering<'a> {
         let (mut launches, mut label) = (Vec::new(), None);
         let mut nodes = vec![self.state.borrow().origin.to_string()];
         for variant in variants.into_iter().filter(|variant| !variant.guard.is(0)) {
-            label.get_or_insert_with(|| format!("{} {}", variant.kernel.kind(), nodes[0]));
+            // The last variant is the general one, so its kind names the step best.
+            label = Some(format!("{} {}", variant.kernel.kind(), nodes[0]));
             nodes.extend(variant.kernel.origins());
             let (kernel, arguments) = variant.kernel.finish()?;
             let (expressions, always) =
