@@ -74,16 +74,13 @@ impl Recipe {
         Ok(built)
     }
 
-    /// Builds into an empty file that need not outlive the process.
-    pub(crate) fn build_temporary(
-        &self,
-        file: &File,
-        path: &Path,
-        workshop: &Workshop,
-    ) -> Result<()> {
-        let built = self.obtain(file, path, workshop)?;
+    /// Builds into a file without a name, which is gone however the process ends.
+    pub(crate) fn build_temporary(&self, workshop: &Workshop) -> Result<File> {
+        let folder = std::env::temp_dir();
+        let file = tempfile::tempfile_in(&folder).writing(&folder)?;
+        let built = self.obtain(&file, &folder, workshop)?;
         self.remember(&built, workshop);
-        Ok(())
+        Ok(file)
     }
 
     fn obtain(&self, mut file: &File, path: &Path, workshop: &Workshop) -> Result<Built> {

@@ -5,23 +5,22 @@ use super::{Recipe, Workshop, parallel};
 use crate::failure::{Explain, Result};
 use crate::settings::Settings;
 use crate::tuning::Tuning;
-use tempfile::{NamedTempFile, TempPath};
+use std::fs::File;
 
 impl Recipe {
-    /// Builds a temporary file for each tuning, side by side. Their records are those of the
+    /// Builds a file without a name for each tuning, side by side. Their records are those of the
     /// recipe, so they stay out of the cache, which still serves their kernels.
     pub(crate) fn build_trials(
         &self,
         tunings: &[Tuning],
         workshop: &Workshop,
-    ) -> Result<Vec<TempPath>> {
+    ) -> Result<Vec<File>> {
+        let folder = std::env::temp_dir();
         parallel::map(tunings, workshop.jobs, |tuning| {
             let settings = Settings { tuning: tuning.clone(), ..self.source.settings.clone() };
-            let file = NamedTempFile::with_prefix("migx-").writing(&std::env::temp_dir())?;
-            crate::on_deep_stack(|| {
-                assemble(self, &settings, file.as_file(), file.path(), workshop)
-            })?;
-            Ok(file.into_temp_path())
+            let file = tempfile::tempfile_in(&folder).writing(&folder)?;
+            crate::on_deep_stack(|| assemble(self, &settings, &file, &folder, workshop))?;
+            Ok(file)
         })
     }
 }

@@ -12,6 +12,7 @@ use crate::progress::{Progress, print_warning};
 use bytes::Bytes;
 use migx_format::Digest;
 use migx_loader::{Bundle, Context, Device, Finish, Session, TensorView};
+use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -47,15 +48,14 @@ pub(super) struct SessionFlags {
     pub(super) model: ModelFlags,
 }
 
-/// A bundle on disk, which is temporary if it was built for this command.
+/// The bundle that the user named, or one that was built for this command.
 pub(super) struct BundleFile {
     pub(super) inspected: Inspected,
     /// How it was built, if that was just now.
     pub(super) built_with: Option<Options>,
     /// What the flags say of the sizes of generated inputs.
     pub(super) sizes: SizeOptions,
-    pub(super) path: PathBuf,
-    _temporary: Option<tempfile::TempPath>,
+    temporary: Option<File>,
 }
 
 impl BundleFile {
@@ -72,7 +72,7 @@ pub(super) enum Purpose {
     Run,
     RecordShapes,
     Verify,
-    /// A part of the model that `verify --locate` has built.
+    /// A build that `verify --locate` or `tune` has made for its own use.
     Probe,
 }
 
@@ -90,6 +90,12 @@ impl SessionFlags {
         let bytes = files::read(&self.file)?;
         if !files::is_bundle(&bytes) && self.file.extension().is_none_or(|ending| ending != "migx")
         {
+            // The build would read a pipe a second time, and find it empty.
+            if !self.file.is_file() {
+                let advice = "a model cannot be run from a pipe; save it to a file, or `build` it";
+                let reason = files::explain_unreadable(&bytes, "a bundle", advice);
+                fail!("{}: {reason}", self.file.display());
+            }
             return self.build(&self.file, self.build_options()?);
         }
         let mut allowed = BuildFlags::default();
@@ -112,13 +118,7 @@ impl SessionFlags {
             let pair = (format!("dim {}", option.name), option.sizes.to_string());
             option.sizes.fixed().is_none() || !recorded.contains(&pair)
         });
-        Ok(BundleFile {
-            inspected,
-            built_with: None,
-            sizes,
-            path: self.file.clone(),
-            _temporary: None,
-        })
+        Ok(BundleFile { inspected, built_with: None, sizes, temporary: None })
     }
 
     /// With no target, a model is built for the device that it is about to run on.
@@ -156,41 +156,26 @@ impl SessionFlags {
 
     pub(super) fn build(&self, model: &Path, options: Options) -> Result<BundleFile> {
         let workshop = self.model.workshop.workshop(Progress::for_terminal())?;
-        let (file, path) = tempfile::NamedTempFile::with_prefix("migx-")
-            .writing(&std::env::temp_dir())?
-            .into_parts();
-        let recipe = Recipe::new(model, &options, &workshop)?;
-        recipe.build_temporary(&file, &path, &workshop)?;
+        let file = Recipe::new(model, &options, &workshop)?.build_temporary(&workshop)?;
         workshop.progress.clear();
-        self.built_file(path, options)
+        self.built_file(file, options)
     }
 
     /// Takes over a bundle that was just built with `options`.
-    pub(super) fn built_file(
-        &self,
-        path: tempfile::TempPath,
-        options: Options,
-    ) -> Result<BundleFile> {
-        let inspected = Inspected::new(&path, files::read(&path)?)?;
+    pub(super) fn built_file(&self, file: File, options: Options) -> Result<BundleFile> {
+        let inspected = Inspected::new(&self.file, map_temporary(&file)?)?;
         let sizes = options.sizes.left_open_in(&inspected.entry().signature);
-        Ok(BundleFile {
-            inspected,
-            built_with: Some(options),
-            sizes,
-            path: path.to_path_buf(),
-            _temporary: Some(path),
-        })
+        Ok(BundleFile { inspected, built_with: Some(options), sizes, temporary: Some(file) })
     }
 
     /// Opens the bundle in the loader, with the checks that the flags and the purpose ask for.
     pub(super) fn open_bundle(&self, file: &BundleFile, purpose: Purpose) -> Result<Bundle> {
-        // A pipe has been read to its end already.
-        let bundle = if file.path.is_file() {
-            Bundle::open(&file.path)
-        } else {
-            Bundle::from_bytes(file.inspected.bytes())
+        let bundle = match &file.temporary {
+            Some(temporary) => open_temporary(temporary)?,
+            None if self.file.is_file() => Bundle::open(&self.file).plainly()?,
+            // A pipe has been read to its end already.
+            None => Bundle::from_bytes(file.inspected.bytes()).plainly()?,
         };
-        let bundle = bundle.plainly()?;
         if bundle.digest() != file.inspected.digest().to_string() {
             fail!("{} was replaced while it was being opened; try again", self.file.display());
         }
@@ -236,6 +221,19 @@ impl SessionFlags {
         let load_time = start.elapsed().saturating_sub(session.driver_startup());
         Ok(Loaded { context, session, load_time })
     }
+}
+
+/// Opens a bundle whose file has no name. Only on Linux can the loader map it, and need no copy.
+pub(super) fn open_temporary(file: &File) -> Result<Bundle> {
+    #[cfg(target_os = "linux")]
+    if let Some(path) = files::staged::descriptor_path(file) {
+        return Bundle::open(path).plainly();
+    }
+    Bundle::from_bytes(&map_temporary(file)?).plainly()
+}
+
+fn map_temporary(file: &File) -> Result<Bytes> {
+    files::map(file).reading(&std::env::temp_dir())
 }
 
 /// Tensors as the loader takes them: types under 8 bits are packed.

@@ -4,18 +4,19 @@
 //! time of the whole model, in runs that alternate with those of the build that it would replace.
 
 use super::inputs::{InputFlags, InputSet};
-use super::session::{Loaded, Packed, SessionFlags, milliseconds};
+use super::session::{Loaded, Packed, Purpose, SessionFlags, milliseconds, open_temporary};
 use super::text::{count, print_json, print_note};
 use crate::build::{Recipe, Workshop};
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
 use crate::progress::Progress;
 use crate::tuning::{Survey, Tuning};
-use migx_loader::{Bundle, Tensor};
+use migx_loader::Tensor;
 use serde_json::json;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -82,18 +83,18 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
              kernels for cuda:sm_90 at fixed sizes: give --fp16 or --bf16, and --dim or --shape"
         );
     }
-    let bytes = bundle.metadata().reading(&bundle)?.len();
     let file = flags.built_file(bundle, options)?;
+    let bytes = file.inspected.bytes().len() as u64;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
-    let baseline = Contender::new(flags, &file.path, &set)?;
+    let baseline = Contender::new(flags.load(&file, Purpose::Probe)?, &set)?;
     let trials_at_once = workshop.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
     let mut tuner =
         Tuner { flags, recipe: &recipe, workshop: &workshop, set, baseline, trials_at_once };
 
     let mut changes = tuner.best_changes(&survey, candidates.get())?;
     let bundle = recipe.build_trials(&[tuner.changed(changes.clone())], &workshop)?.remove(0);
-    let [before, mut after] =
-        tuner.race(&mut Contender::new(flags, &bundle, &tuner.set)?, 4 * ROUNDS)?;
+    let mut contender = tuner.contender(&bundle)?;
+    let [before, mut after] = tuner.race(&mut contender, 4 * ROUNDS)?;
     // Changes that each gain alone may still get in each other's way.
     if changes.is_empty() || after >= before {
         (changes, after) = (BTreeMap::new(), before);
@@ -161,9 +162,13 @@ impl Tuner<'_> {
         Ok(gains.into_iter().map(|(_, change)| change).collect())
     }
 
+    fn contender(&self, bundle: &File) -> Result<Contender> {
+        Contender::new(self.flags.load_with(false, || open_temporary(bundle))?, &self.set)
+    }
+
     /// The share of the baseline's time that a bundle saves. A gain has to show twice.
-    fn gain(&mut self, bundle: &Path) -> Result<f64> {
-        let mut contender = Contender::new(self.flags, bundle, &self.set)?;
+    fn gain(&mut self, bundle: &File) -> Result<f64> {
+        let mut contender = self.contender(bundle)?;
         let mut measure = || -> Result<f64> {
             let [before, after] = self.race(&mut contender, ROUNDS)?;
             Ok(1.0 - after.div_duration_f64(before))
@@ -189,8 +194,7 @@ impl Tuner<'_> {
 }
 
 impl Contender {
-    fn new(flags: &SessionFlags, bundle: &Path, set: &InputSet) -> Result<Self> {
-        let mut loaded = flags.load_with(false, || Bundle::open(bundle).plainly())?;
+    fn new(mut loaded: Loaded, set: &InputSet) -> Result<Self> {
         let packed = Packed::new(&set.tensors);
         let uploaded = packed.views().into_iter().map(|view| loaded.session.upload(view));
         let inputs = set.blame(uploaded.collect::<migx_loader::Result<Vec<_>>>())?;

@@ -94,12 +94,19 @@ fn temporary_names() -> tempfile::Builder<'static, 'static> {
     builder
 }
 
+/// A path to an open file, which need have no name. `None` where /proc is not mounted.
+#[cfg(target_os = "linux")]
+pub(crate) fn descriptor_path(file: &File) -> Option<String> {
+    let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
+    Path::new(&path).exists().then_some(path)
+}
+
 #[cfg(target_os = "linux")]
 mod unnamed {
+    use super::descriptor_path;
     use std::ffi::CString;
     use std::fs::{File, OpenOptions};
     use std::io;
-    use std::os::fd::AsRawFd;
     use std::os::unix::{ffi::OsStrExt, fs::OpenOptionsExt};
     use std::path::Path;
 
@@ -108,11 +115,11 @@ mod unnamed {
         let mut options = OpenOptions::new();
         let file =
             options.read(true).write(true).custom_flags(libc::O_TMPFILE).open(folder).ok()?;
-        Path::new(&descriptor_path(&file)).exists().then_some(file)
+        descriptor_path(&file).map(|_| file)
     }
 
     pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
-        let from = CString::new(descriptor_path(file))?;
+        let from = CString::new(descriptor_path(file).ok_or(io::ErrorKind::NotFound)?)?;
         let to = CString::new(path.as_os_str().as_bytes())?;
         let here = libc::AT_FDCWD;
         // SAFETY: both pointers are to terminated strings that outlive the call.
@@ -120,10 +127,6 @@ mod unnamed {
             libc::linkat(here, from.as_ptr(), here, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
         };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-    }
-
-    fn descriptor_path(file: &File) -> String {
-        format!("/proc/self/fd/{}", file.as_raw_fd())
     }
 }
 

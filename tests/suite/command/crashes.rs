@@ -1,4 +1,4 @@
-//! A build that is killed, or runs out of space, at each of its changes to the file system.
+//! A command that is killed, or runs out of space, as it changes the file system.
 
 use super::*;
 
@@ -60,4 +60,16 @@ fn a_full_disk_fails_the_build_only_if_the_output_is_on_it() {
         assert_eq!(outcome.status, Some(i32::from(!is_replaced)), "{outcome}");
         assert!(outcome.stderr.contains("No space left"), "{outcome}");
     });
+}
+
+#[test]
+fn a_killed_run_of_a_model_leaves_no_temporary_bundle() {
+    let desk = Desk::new();
+    fs::create_dir(desk.0.join("temporary")).unwrap();
+    let compiler =
+        script(&desk, "case $* in *' -x c '*) kill -KILL $PPID; exit 1; esac; exec cc \"$@\"");
+    let mut command = desk.command("run model.onnx --no-cache");
+    let outcome =
+        command.env("MIGX_CC", compiler).env("TMPDIR", desk.0.join("temporary")).outcome();
+    assert!(outcome.status.is_none() && desk.files("temporary").is_empty(), "{outcome}");
 }

@@ -140,3 +140,20 @@ fn a_model_is_built_for_the_gpu_that_runs_it() {
         }
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_bundle_may_come_from_a_pipe_and_a_model_may_not() {
+    let desk = Desk::new();
+    desk.data("data", 1);
+    desk.build("");
+    let piped = |file: &str| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let bytes = desk.read(file);
+        std::thread::spawn(move || std::io::Write::write_all(&mut writer, &bytes));
+        desk.command("run /dev/stdin --data data --output-dir out").stdin(reader).outcome()
+    };
+    piped("model.migx").succeeds();
+    assert_eq!(desk.output("out/0"), [1.0, 4.0, 9.0]);
+    piped("model.onnx").fails_with(&["from a pipe"]);
+}
