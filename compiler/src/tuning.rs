@@ -1,10 +1,10 @@
 //! The tuning file: choices that `migx-aot tune` measured, which replace those of a cost model.
 
 use crate::graph::GraphError;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 const VERSION: u64 = 1;
 
@@ -16,32 +16,45 @@ pub struct Tuning {
     /// Problems are named by their sizes, so a file serves any model that has them.
     pub choices: BTreeMap<String, String>,
     /// Filled while lowering, if it is there.
-    pub survey: Option<Arc<Mutex<Survey>>>,
+    survey: Option<Arc<Mutex<Survey>>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct File {
     version: u64,
-    /// For readers only.
-    #[serde(default)]
+    /// For people only.
     measured_on: String,
     choices: BTreeMap<String, String>,
 }
 
 impl Tuning {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let invalid = |error: serde_json::Error| {
-            format!("invalid as a tuning file, which `tune` writes: {error}")
-        };
-        let value: serde_json::Value = serde_json::from_str(text).map_err(invalid)?;
-        if let Some(found) = value["version"].as_u64().filter(|&found| found != VERSION) {
-            return Err(format!(
-                "the tuning file has version {found}, and this migx-aot reads version {VERSION}; \
-                 use a newer migx-aot, or run `tune` again"
-            ));
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let json = crate::files::json::parse(bytes, "tune", VERSION)?;
+        let listed = json["choices"].as_object();
+        let mut choices = BTreeMap::new();
+        for (problem, choice) in listed.ok_or("expected the \"choices\" that `tune` writes")? {
+            let wrong = || format!("found {choice} for {problem:?}, expected a choice in quotes");
+            choices.insert(problem.clone(), choice.as_str().ok_or_else(wrong)?.to_owned());
         }
-        let file: File = serde_json::from_value(value).map_err(invalid)?;
-        Ok(Self { choices: file.choices, survey: None })
+        Ok(Self { choices, survey: None })
+    }
+
+    /// The same choices, with a record of the problems that a build asks about.
+    pub fn surveying(&self) -> Self {
+        Self { choices: self.choices.clone(), survey: Some(Arc::default()) }
+    }
+
+    /// What builds with this tuning, or a clone of it, have asked since [`Self::surveying`].
+    pub fn survey(&self) -> Survey {
+        let copy =
+            |survey: &Mutex<Survey>| survey.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        self.survey.as_deref().map(copy).unwrap_or_default()
+    }
+
+    /// Whether there are choices, and the survey has met none of their problems.
+    pub fn went_unused(&self) -> bool {
+        !self.choices.is_empty()
+            && !self.survey().keys().any(|problem| self.choices.contains_key(problem))
     }
 
     pub fn text(&self, measured_on: &str) -> String {
@@ -74,22 +87,35 @@ mod tests {
     fn a_file_replaces_only_the_choices_that_it_names() {
         let mut tuning = Tuning::default();
         tuning.choices.insert("a".into(), "2".into());
-        let tuning = Tuning::parse(&tuning.text("a card")).unwrap();
-        assert_eq!(tuning.choose("a", &[1, 2]).unwrap(), 2);
+        let tuning = Tuning::parse(tuning.text("a card").as_bytes()).unwrap().surveying();
         assert_eq!(tuning.choose("b", &[1, 2]).unwrap(), 1);
+        assert!(tuning.went_unused());
+        assert_eq!(tuning.choose("a", &[1, 2]).unwrap(), 2);
+        assert!(!tuning.went_unused());
         let error = tuning.choose("a", &[1, 3]).unwrap_err().to_string();
         assert!(error.contains("\"2\" for \"a\""), "{error}");
     }
 
     #[test]
+    fn a_file_may_pass_through_editors_and_later_releases() {
+        let text = "\u{feff}{\"version\": 1.0,\r\n\"measured_on\": null, \"later\": [], \"choices\": {\"a\": \"2\"}}";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            assert_eq!(Tuning::parse(bytes).unwrap().choose("a", &[1, 2]).unwrap(), 2);
+        }
+    }
+
+    #[test]
     fn other_files_are_refused() {
         for (text, expected) in [
-            ("", "invalid as a tuning file"),
-            ("[]", "invalid as a tuning file"),
-            (r#"{"version": 1, "shapes": []}"#, "missing field `choices`"),
+            ("", "not a file of `tune`"),
+            ("[]", "not a file of `tune`"),
+            ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+            (r#"{"version": 1, "shapes": []}"#, "expected the \"choices\""),
+            (r#"{"version": 1, "choices": {"a": null}}"#, "found null for \"a\""),
             (r#"{"version": 2, "choices": 5}"#, "has version 2"),
         ] {
-            let error = Tuning::parse(text).unwrap_err();
+            let error = Tuning::parse(text.as_bytes()).unwrap_err();
             assert!(error.contains(expected), "{text}: {error}");
         }
     }

@@ -5,6 +5,7 @@ use super::{Options, Source, Workshop};
 use crate::cache::{Level, Origin};
 use crate::failure::{Explain, Result, fail};
 use crate::files::{self, StagedFile};
+use crate::settings::Settings;
 use bytes::Bytes;
 use migx_finish::{Key, Search, Toolchain};
 use migx_format::{Contents, Digest, Provenance};
@@ -99,8 +100,16 @@ impl Recipe {
                 crate::cache::Sink::restart(&mut file).writing(path)?;
             }
         }
-        let (digest, compiled) = assemble(self, &self.source.settings, file, path, workshop)?;
+        let given = &self.source.settings;
+        let settings = Settings { tuning: given.tuning.surveying(), ..given.clone() };
+        let (digest, compiled) = assemble(self, &settings, file, path, workshop)?;
         self.source.check_unchanged()?;
+        if settings.tuning.went_unused() {
+            workshop.progress.warn(
+                "no choice in the tuning file is for a kernel of this build; give `tune` and \
+                 `build` the same chip, precision and sizes",
+            );
+        }
         Ok(Built { digest, bytes: files::map(file).reading(path)?, origin: None, compiled })
     }
 

@@ -1,8 +1,8 @@
 //! The file that `run --record-shapes` writes and `build --shapes-from` reads.
 
 use crate::failure::{Explain, Result};
-use crate::files;
-use serde_json::{Value, json};
+use crate::files::{self, json::whole_number};
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -17,19 +17,11 @@ pub(crate) struct ShapeFile(pub(crate) BTreeMap<NamedShape, u64>);
 
 impl ShapeFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let json = serde_json::from_str(&decode_text(&files::read(path)?));
-        let json =
-            json.explain(|| format!("{} is not a file of `run --record-shapes`", path.display()))?;
-        Self::from_json(&json).explain(|| path.display())
+        Self::parse(&files::read(path)?).explain(|| path.display())
     }
 
-    fn from_json(json: &Value) -> std::result::Result<Self, String> {
-        let version = whole_number(&json["version"], "\"version\"")?;
-        if version != VERSION {
-            return Err(format!(
-                "it has version {version}, and this release reads version {VERSION}; upgrade migx-aot"
-            ));
-        }
+    fn parse(bytes: &[u8]) -> std::result::Result<Self, String> {
+        let json = files::json::parse(bytes, "run --record-shapes", VERSION)?;
         let mut file = Self::default();
         for row in json["shapes"].as_array().ok_or("expected a list of \"shapes\"")? {
             let dimensions =
@@ -57,24 +49,5 @@ impl ShapeFile {
         let lines: Vec<String> = self.0.into_iter().map(line).collect();
         let text = format!("{{\"version\": {VERSION}, \"shapes\": [{}\n]}}\n", lines.join(","));
         files::write_whole(path, text.as_bytes()).writing(path)
-    }
-}
-
-/// Scripts that go through a data frame write 128 as `128.0`.
-fn whole_number(value: &Value, what: &str) -> std::result::Result<u64, String> {
-    let float = value.as_f64().filter(|float| *float >= 0.0 && float.fract() == 0.0);
-    let number = value.as_u64().or(float.map(|float| float as u64));
-    number.ok_or_else(|| format!("found {value} for {what}, expected a whole number"))
-}
-
-/// Windows editors and PowerShell add a byte order mark, and may save as UTF-16.
-pub(super) fn decode_text(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     }
 }

@@ -70,8 +70,7 @@ impl Source {
         let mut settings =
             Settings { precision: *precision, convert_io: *convert_io, tuning: Tuning::default() };
         if let Some(path) = tuning {
-            let text = super::shape_file::decode_text(&files::read(path)?);
-            settings.tuning = Tuning::parse(&text).explain(|| path.display())?;
+            settings.tuning = Tuning::parse(&files::read(path)?).explain(|| path.display())?;
             let choices = serde_json::json!(settings.tuning.choices).to_string();
             record("tuning", Digest::of(choices.as_bytes()).to_string());
         }

@@ -17,7 +17,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// A smaller gain could be noise.
@@ -72,15 +71,14 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         fail!("the output {} is an input of the build; choose another with -o", output.display());
     }
 
-    let earlier = &recipe.source.settings.tuning;
-    let survey = Arc::new(Mutex::new(Survey::new()));
-    let surveying = Tuning { survey: Some(survey.clone()), ..earlier.clone() };
-    let bundle = recipe.build_trials(&[surveying], &workshop)?.remove(0);
-    let survey = std::mem::take(&mut *survey.lock().plainly()?);
+    let earlier = recipe.source.settings.tuning.surveying();
+    let bundle = recipe.build_trials(std::slice::from_ref(&earlier), &workshop)?.remove(0);
+    let survey = earlier.survey();
     if survey.is_empty() {
         fail!(
             "this build has nothing to tune. Tuning chooses the tiles of float16 and bfloat16 \
-             kernels for cuda:sm_90 at fixed sizes: give --fp16 or --bf16, and --dim or --shape"
+             kernels for cuda:sm_90 at fixed sizes: give --device cuda, --fp16 or --bf16, and --dim \
+             or --shape"
         );
     }
     let file = flags.built_file(bundle, options)?;

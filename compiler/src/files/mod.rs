@@ -1,6 +1,7 @@
 //! Reading the files that users name, and writing ours safely.
 
 mod accident;
+pub(crate) mod json;
 pub(crate) mod npy;
 pub(crate) mod staged;
 pub(crate) mod tensor;

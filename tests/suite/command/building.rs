@@ -50,6 +50,12 @@ fn the_key_covers_what_decides_the_bundle_and_nothing_else() {
         "4-often.json",
         r#"{"version": 1, "shapes": [{"runs": 9, "dimensions": {"batch": 4}}]}"#,
     );
+    for (name, card, choice) in
+        [("a", "one", "64x32"), ("same", "two", "64x32"), ("b", "one", "64x64")]
+    {
+        let file = serde_json::json!({"version": 1, "measured_on": card, "choices": {"p": choice}});
+        desk.write(&format!("{name}.json"), file.to_string());
+    }
     let groups: &[&[&str]] = &[
         &["model.onnx", "copy.onnx", "model.onnx --target cpu --jobs 7 --no-cache -o elsewhere"],
         &["other.onnx"],
@@ -64,6 +70,8 @@ fn the_key_covers_what_decides_the_bundle_and_nothing_else() {
         &["model.onnx --batch 6"],
         &["model.onnx --freeze y=one.pb", "model.onnx --freeze y=same.pb"],
         &["model.onnx --freeze y=two.pb"],
+        &["model.onnx --tuning a.json", "model.onnx --tuning same.json"],
+        &["model.onnx --tuning b.json"],
         &["model.onnx --shapes-from 4.json", "model.onnx --shapes-from 4-often.json"],
     ];
     let mut seen = std::collections::HashSet::new();
@@ -76,6 +84,15 @@ fn the_key_covers_what_decides_the_bundle_and_nothing_else() {
     let key = desk.json(&format!("key model.onnx {ONE_TARGET}"))["key"].clone();
     assert!(seen.insert(format!("{}\n", key.as_str().unwrap())));
     assert_eq!(desk.build("")["key"], key);
+}
+
+#[test]
+fn a_tuning_file_for_another_build_gives_a_warning() {
+    let desk = Desk::new();
+    desk.write("tuning.json", r#"{"version": 1, "choices": {"sm_90 product 8x8x64": "64x32"}}"#);
+    let outcome =
+        desk.run(&format!("build model.onnx {ONE_TARGET} --no-cache --tuning tuning.json"));
+    assert!(outcome.succeeds().stderr.contains("no choice in the tuning file"));
 }
 
 #[test]
