@@ -49,10 +49,12 @@ impl Source {
             allow_external_links,
             outputs,
         } = options;
+        // A file is stamped before anything is taken from it that a later hash would not see.
+        let stamped = |path: &Path| (path.to_owned(), stamp(path));
+        let mut stamps = vec![stamped(path)];
         let model = open_model(path, *allow_external_links)?;
-        let mut paths = vec![path.to_owned()];
-        paths.extend(model.external_files().iter().map(|file| file.path.clone()));
-        paths.extend(shapes_from.iter().chain(tuning).cloned());
+        stamps.extend(model.external_files().iter().map(|file| stamped(&file.path)));
+        stamps.extend(shapes_from.iter().chain(tuning).map(|path| stamped(path)));
 
         let inputs = model.inputs();
         let bounds = Bounds::new(sizes, &inputs, progress).explain(|| path.display())?;
@@ -77,12 +79,13 @@ impl Source {
 
         let mut constants = BTreeMap::new();
         for word in frozen {
-            let (name, file, value) = read_frozen(word, &model, &inputs)?;
+            let (name, file) = files::name_and_file(word, |name| model.declares_input(name));
+            stamps.push(stamped(&file));
+            let value = read_frozen(&name, &file, &model, &inputs)?;
             if record(&format!("freeze {name}"), tensor::fingerprint(&value)).is_some() {
                 fail!("the input {name:?} is frozen twice");
             }
             constants.insert(name, value);
-            paths.push(file);
         }
 
         let mut recorded_shapes = BTreeSet::new();
@@ -105,7 +108,6 @@ impl Source {
             frozen: constants,
             outputs: outputs.clone(),
         };
-        let files = paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect();
         Ok(Self {
             model,
             targets,
@@ -114,7 +116,7 @@ impl Source {
             recorded_shapes,
             import_options,
             recorded,
-            files,
+            files: stamps,
         })
     }
 
@@ -202,19 +204,13 @@ fn open_model(path: &Path, allow_links: bool) -> Result<Model> {
     Ok(model)
 }
 
-fn read_frozen(
-    word: &std::ffi::OsStr,
-    model: &Model,
-    inputs: &[Input],
-) -> Result<(String, PathBuf, Tensor)> {
-    let (name, file) = files::name_and_file(word, |name| model.declares_input(name));
-    if !model.declares_input(&name) {
-        let others = alternatives(&name, "inputs", inputs.iter().map(|input| input.name.as_str()));
+fn read_frozen(name: &str, file: &Path, model: &Model, inputs: &[Input]) -> Result<Tensor> {
+    if !model.declares_input(name) {
+        let others = alternatives(name, "inputs", inputs.iter().map(|input| input.name.as_str()));
         fail!("cannot freeze {name:?}, as the model has no such input. {others}");
     }
     let element = inputs.iter().find(|input| input.name == name).and_then(|input| input.element);
-    let (_, value) = tensor::read(&file, element)?;
-    Ok((name, file, value))
+    Ok(tensor::read(file, element)?.1)
 }
 
 fn stamp(path: &Path) -> Stamp {
