@@ -3,7 +3,7 @@
 use super::assemble::assemble;
 use super::{Options, Source, Workshop};
 use crate::cache::{Level, Origin};
-use crate::failure::{Explain, Result, fail};
+use crate::failure::{Explain, Result};
 use crate::files::{self, StagedFile};
 use crate::settings::Settings;
 use bytes::Bytes;
@@ -60,9 +60,7 @@ impl Recipe {
 
     /// Replaces the file at `path` in one step, or leaves it as it was.
     pub(crate) fn build(&self, path: &Path, workshop: &Workshop) -> Result<Built> {
-        if self.source.files().iter().any(|input| files::is_same_file(input, path)) {
-            fail!("the output {} is an input of the build; choose another with -o", path.display());
-        }
+        files::check_output(path, &self.source.files())?;
         let folder = files::folder_of(path);
         std::fs::create_dir_all(folder).writing(folder)?;
         let staged = StagedFile::create(path).writing(path)?;

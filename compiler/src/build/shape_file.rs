@@ -20,6 +20,12 @@ impl ShapeFile {
         Self::parse(&files::read(path)?).explain(|| path.display())
     }
 
+    /// What a file that is to be added to holds so far.
+    pub(crate) fn read_if_present(path: &Path) -> Result<Self> {
+        let is_present = path.metadata().is_ok_and(|file| file.len() > 0);
+        if is_present { Self::read(path) } else { Ok(Self::default()) }
+    }
+
     fn parse(bytes: &[u8]) -> std::result::Result<Self, String> {
         let json = files::json::parse(bytes, "run --record-shapes", VERSION)?;
         let mut file = Self::default();
@@ -48,6 +54,6 @@ impl ShapeFile {
         };
         let lines: Vec<String> = self.0.into_iter().map(line).collect();
         let text = format!("{{\"version\": {VERSION}, \"shapes\": [{}\n]}}\n", lines.join(","));
-        files::write_whole(path, text.as_bytes()).writing(path)
+        files::write_output(path, &text)
     }
 }

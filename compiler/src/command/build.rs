@@ -56,9 +56,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         (batch.build(model, &output)?, Ok(()))
     };
     if let (Some(path), Ok(())) = (&arguments.depfile, &outcome) {
-        let folder = files::folder_of(path);
-        std::fs::create_dir_all(folder).writing(folder)?;
-        files::write_whole(path, batch.rules.as_bytes()).writing(path)?;
+        files::write_output(path, &batch.rules)?;
     }
     if arguments.json {
         print_json(&report)?;
@@ -131,9 +129,7 @@ impl Batch<'_> {
         let recipe = Recipe::new(model, &self.options, &self.workshop)?;
         if let Some(path) = &self.arguments.depfile {
             let inputs = recipe.source.files();
-            if path == output || inputs.iter().any(|input| files::is_same_file(input, path)) {
-                fail!("the depfile {} would replace another file of the build", path.display());
-            }
+            files::check_output(path, &[&inputs[..], &[output.into()]].concat())?;
             self.rules += &depfile::rule(output, &inputs)?;
         }
         let built = recipe.build(output, &self.workshop)?;
@@ -153,9 +149,7 @@ fn models_under(root: &Path) -> Result<Vec<PathBuf>> {
         .filter_entry(is_visible)
     {
         let path = entry.reading(root)?.into_path();
-        if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx"))
-            && !path.is_dir()
-        {
+        if files::has_model_name(&path) && !path.is_dir() {
             models.push(path);
         }
     }

@@ -63,6 +63,11 @@ impl InputFlags {
         !self.data.is_empty() || !self.files.is_empty()
     }
 
+    /// The files that `--input` names.
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
+        self.files.iter().map(|word| files::name_and_file(word, |_| false).1).collect()
+    }
+
     pub(super) fn names_npy_files(&self) -> bool {
         self.files.iter().any(|word| word.as_encoded_bytes().ends_with(b".npy"))
     }

@@ -3,8 +3,8 @@
 use super::inputs::{InputFlags, InputSet};
 use super::session::{Loaded, Packed, Purpose, SessionFlags, milliseconds};
 use super::text::{Page, print_json};
-use crate::failure::{Explain, Failure, Result};
-use crate::files::{tensor::type_and_shape, write_whole};
+use crate::failure::{Failure, Result};
+use crate::files::{self, tensor::type_and_shape};
 use migx_format::{Dimension, Signature};
 use migx_loader::{Finish, Tensor, Timing};
 use serde_json::{Value, json};
@@ -55,6 +55,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     if inputs.data.len() > 1 {
         return Err(Failure::usage("perf times one set of inputs; give --data once"));
     }
+    if let Some(path) = &arguments.trace {
+        files::check_output(path, &[inputs.paths(), vec![flags.file.clone()]].concat())?;
+    }
     let file = flags.bundle_file(false)?;
     let signature = file.interface().signature;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
@@ -62,7 +65,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let measurement = set.blame(measure(&mut loaded, signature, &set, arguments))?;
     if let Some(path) = &arguments.trace {
         let text = trace(&loaded.session.target(), &measurement.profile).to_string();
-        write_whole(path, text.as_bytes()).writing(path)?;
+        files::write_output(path, &text)?;
     }
 
     let rows = rows(&measurement.profile, arguments.launches);

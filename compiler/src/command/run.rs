@@ -42,12 +42,9 @@ struct OutputFlags {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { session: flags, inputs, .. } = arguments;
-    let earlier = arguments
-        .record_shapes
-        .as_ref()
-        .filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
-    let mut shapes =
-        earlier.map_or_else(|| Ok(ShapeFile::default()), |path| ShapeFile::read(path))?;
+    if let Some(path) = &arguments.record_shapes {
+        ShapeFile::read_if_present(path)?;
+    }
     let file = flags.bundle_file(false)?;
     let interface = file.interface();
     if *inputs == InputFlags::default() && !interface.signature.inputs.is_empty() {
@@ -88,6 +85,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
 
     if let Some(path) = &arguments.record_shapes {
+        // Read again, as another command may have added to it during the runs.
+        let mut shapes = ShapeFile::read_if_present(path)?;
         for (shape, runs) in loaded.session.recorded_shapes().shapes() {
             shapes.add(
                 shape.into_iter().map(|(name, size)| (name.into(), size as u64)).collect(),

@@ -65,11 +65,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let options = flags.build_options()?;
     let workshop = flags.model.workshop.workshop(Progress::hidden())?;
     let recipe = Recipe::new(&flags.file, &options, &workshop)?;
-    let mut read =
-        recipe.source.files().into_iter().filter(|file| Some(file) != options.tuning.as_ref());
-    if read.any(|input| files::is_same_file(&input, &output)) {
-        fail!("the output {} is an input of the build; choose another with -o", output.display());
-    }
+    let mut read = [recipe.source.files(), inputs.paths()].concat();
+    read.retain(|file| Some(file) != options.tuning.as_ref());
+    files::check_output(&output, &read)?;
 
     let earlier = recipe.source.settings.tuning.surveying();
     let bundle = recipe.build_trials(std::slice::from_ref(&earlier), &workshop)?.remove(0);
@@ -98,9 +96,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         (changes, after) = (BTreeMap::new(), before);
     }
     let text = tuner.changed(changes.clone()).text(&tuner.baseline.device_name());
-    let folder = files::folder_of(&output);
-    std::fs::create_dir_all(folder).writing(folder)?;
-    files::write_whole(&output, text.as_bytes()).writing(&output)?;
+    files::write_output(&output, &text)?;
 
     let (before, after) = (milliseconds(before), milliseconds(after));
     if flags.json {

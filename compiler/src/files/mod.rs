@@ -9,7 +9,7 @@ pub(crate) mod tensor;
 pub(crate) use accident::{recognize, recognize_placeholder};
 pub(crate) use staged::{StagedFile, folder_of, write_whole};
 
-use crate::failure::{Explain, Result};
+use crate::failure::{Explain, Result, fail};
 use bytes::Bytes;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -69,9 +69,29 @@ pub(crate) fn name_and_file(word: &OsStr, is_known: impl Fn(&str) -> bool) -> (S
     (name(sign), file.into())
 }
 
-/// Whether two paths lead to one existing file.
-pub(crate) fn is_same_file(first: &Path, second: &Path) -> bool {
-    matches!((first.canonicalize(), second.canonicalize()), (Ok(first), Ok(second)) if first == second)
+/// Refuses an output that would replace one of the command's `other` files, or any model, as
+/// `build -o *.onnx` would.
+pub(crate) fn check_output(output: &Path, others: &[PathBuf]) -> Result<()> {
+    let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let (place, name) = (resolve(output), output.display());
+    if place.is_some() && others.iter().any(|other| resolve(other) == place) {
+        fail!("{name} is an input or another output of the command; choose another name");
+    }
+    if has_model_name(output) && output.is_file() {
+        fail!("the output would replace the model {name}; choose another name");
+    }
+    Ok(())
+}
+
+pub(crate) fn has_model_name(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx"))
+}
+
+/// Replaces a file that a flag names in one step, and makes its folder if need be.
+pub(crate) fn write_output(path: &Path, text: &str) -> Result<()> {
+    let folder = folder_of(path);
+    std::fs::create_dir_all(folder).writing(folder)?;
+    write_whole(path, text.as_bytes()).writing(path)
 }
 
 #[cfg(test)]

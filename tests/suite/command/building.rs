@@ -164,7 +164,11 @@ fn no_output_replaces_an_input() {
     let desk = Desk::new();
     let model = desk.read("model.onnx");
     desk.run("build model.onnx -o ./model.onnx").fails_with(&["is an input"]);
-    desk.run("build model.onnx --depfile model.onnx").fails_with(&["would replace"]);
+    desk.run("build model.onnx --depfile model.onnx").fails_with(&["is an input"]);
+    desk.run("build model.onnx --depfile ./model.migx").fails_with(&["another output"]);
+    desk.run("perf model.onnx --trace model.onnx").fails_with(&["is an input"]);
+    desk.write("second.onnx", &model);
+    desk.run("build -o model.onnx second.onnx").fails_with(&["would replace the model"]);
     desk.run("run model.onnx --record-shapes model.onnx").fails_with(&["not a file of"]);
     assert_eq!(desk.read("model.onnx"), model);
 }

@@ -106,13 +106,13 @@ fn perf_reports_times_a_profile_and_a_trace() {
     let desk = Desk::new();
     desk.build("");
     for (flags, form) in [("--dim batch=6", "finished"), ("--batch 6 --finish never", "generic")] {
-        let report = desk.json(&format!("perf model.migx {flags} -n 3 --trace trace.json"));
+        let report = desk.json(&format!("perf model.migx {flags} -n 3 --trace new/trace.json"));
         for time in ["load_ms", "first_run_ms", "median_ms"] {
             assert!(report[time].as_f64().unwrap() > 0.0, "{report}");
         }
         assert_eq!((&report["iterations"], &report["inputs"]["y"][0]), (&3.into(), &6.into()));
         assert_eq!(report["profile"][0]["form"], form);
-        let trace: Json = serde_json::from_slice(&desk.read("trace.json")).unwrap();
+        let trace: Json = serde_json::from_slice(&desk.read("new/trace.json")).unwrap();
         assert_eq!(trace["traceEvents"][1]["args"]["kernel"], report["profile"][0]["kernel"]);
     }
     desk.run("perf model.migx --dim bach=6").fails_with(&["Did you mean \"batch\"?"]);
