@@ -13,8 +13,8 @@ pub(super) enum Fill {
     Random,
 }
 
-/// Completes the `given` inputs. Where `sizes` and those leave a dimension open, it is its least
-/// listed size, else 1, or the nearest that its range allows.
+/// Completes the `given` inputs; one that is also filled keeps its shape. Where `sizes` and those
+/// leave a dimension open, it is its least listed size, else 1, or the nearest that its ranges allow.
 pub(super) fn generate(
     signature: &Signature,
     given: Vec<Option<Tensor>>,
@@ -35,32 +35,51 @@ pub(super) fn generate(
             symbols[symbol] = Some(size);
         }
     }
+    let nearest_to_one = |symbol: usize| {
+        let range = &signature.symbols[symbol];
+        let size = range.minimum.max(1).min(range.maximum);
+        requested[symbol].as_ref().map_or(size, |sizes| size.clamp(sizes.minimum, sizes.maximum))
+    };
     let size = |dimension: &Dimension| match *dimension {
         Dimension::Fixed(size) => size as usize,
         Dimension::Symbol(symbol) => {
-            let range = &signature.symbols[symbol as usize];
-            symbols[symbol as usize].unwrap_or(range.minimum.max(1).min(range.maximum)) as usize
+            symbols[symbol as usize].unwrap_or_else(|| nearest_to_one(symbol as usize)) as usize
         }
     };
-    let complete = |(position, (input, tensor)): (usize, (&Input, Option<Tensor>))| match tensor {
-        Some(tensor) => Ok(tensor),
-        None => {
-            let shape = input.shape.iter().map(size).collect();
-            filled(input, shape, fills[position].unwrap_or(Fill::Random), position as u64)
-        }
+    let complete = |(position, (input, tensor)): (usize, (&Input, Option<Tensor>))| {
+        let shape = match (tensor, fills[position]) {
+            (Some(tensor), None) => return Ok(tensor),
+            (Some(tensor), Some(_)) => tensor.shape().to_vec(),
+            (None, _) => input.shape.iter().map(size).collect(),
+        };
+        filled(input, shape, fills[position].unwrap_or(Fill::Random), position as u64)
     };
     signature.inputs.iter().zip(given).enumerate().map(complete).collect()
 }
 
 fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<Sizes>>> {
-    let mut symbols = vec![options.default.clone(); signature.symbols.len()];
+    let mut symbols: Vec<Option<Sizes>> = vec![None; signature.symbols.len()];
+    // A size may narrow a range that holds it. Nothing else may be said twice in two ways.
+    let mut request = |symbol: usize, sizes: &Sizes| {
+        let narrows =
+            |one: &Sizes, other: &Sizes| one.fixed().is_some_and(|size| other.contains(size));
+        match &symbols[symbol] {
+            Some(earlier) if earlier == sizes || narrows(earlier, sizes) => {}
+            Some(earlier) if !narrows(sizes, earlier) => {
+                let name = &signature.symbols[symbol].name;
+                fail!("the flags give the dimension {name:?} as {earlier} and as {sizes}")
+            }
+            _ => symbols[symbol] = Some(sizes.clone()),
+        }
+        Ok(())
+    };
     let names = || signature.symbols.iter().map(|symbol| symbol.name.as_str());
     for option in &options.dimensions {
         let Some(symbol) = names().position(|name| name == option.name) else {
             let others = alternatives(&option.name, "dynamic dimensions", names());
             fail!("the bundle has no dynamic dimension {:?}. {others}", option.name);
         };
-        symbols[symbol] = Some(option.sizes.clone());
+        request(symbol, &option.sizes)?;
     }
     for option in &options.shapes {
         let name = &option.input;
@@ -72,7 +91,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
             option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
         for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
             match *dimension {
-                Dimension::Symbol(symbol) => symbols[symbol as usize] = Some(sizes.clone()),
+                Dimension::Symbol(symbol) => request(symbol as usize, sizes)?,
                 Dimension::Fixed(size) if sizes.fixed() == Some(size) => {}
                 Dimension::Fixed(size) => {
                     fail!("axis {axis} of {name:?} is fixed at {size}, not {sizes}")
@@ -80,15 +99,26 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
             }
         }
     }
+    for sizes in symbols.iter_mut().filter(|sizes| sizes.is_none()) {
+        sizes.clone_from(&options.default);
+    }
     if let Some(batch) = options.batch {
-        let leading = || signature.inputs.iter().filter_map(|input| input.shape.first());
-        if leading().all(|first| matches!(first, Dimension::Fixed(size) if *size != batch)) {
-            fail!("--batch {batch}: no input has a dynamic first dimension; build again with one");
-        }
-        for first in leading() {
-            if let Dimension::Symbol(symbol) = first {
-                symbols[*symbol as usize] = Sizes::exactly(batch).ok();
+        let mut is_used = false;
+        for first in signature.inputs.iter().filter_map(|input| input.shape.first()) {
+            match *first {
+                Dimension::Fixed(size) => is_used |= size == batch,
+                Dimension::Symbol(symbol) => {
+                    let sizes = &mut symbols[symbol as usize];
+                    if sizes.as_ref().is_none_or(|sizes| sizes.contains(batch)) {
+                        (*sizes, is_used) = (Sizes::exactly(batch).ok(), true);
+                    }
+                }
             }
+        }
+        if !is_used {
+            fail!(
+                "--batch {batch}: the build or another flag rules that size out for the first dimension of every input"
+            );
         }
     }
     Ok(symbols)

@@ -103,8 +103,7 @@ impl InputFlags {
         for (names, fill) in [(&self.fill0, Fill::Zeros), (&self.fill1, Fill::Ones)] {
             for name in names {
                 let bare = name.strip_prefix('@').filter(|_| interface.position(name).is_err());
-                let position = interface.position(bare.unwrap_or(name))?;
-                (fills[position], given.tensors[position]) = (Some(fill), None);
+                fills[interface.position(bare.unwrap_or(name))?] = Some(fill);
             }
         }
         let is_missing =

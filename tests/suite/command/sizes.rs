@@ -102,3 +102,30 @@ fn the_command_keeps_finished_kernels_for_the_next_process() {
     assert_eq!([compiled(""), compiled(""), compiled("--no-cache")], [1, 0, 1]);
     assert_eq!(desk.json("cache ls --cache-dir home/migx-aot")["entries"][0]["kind"], "finished");
 }
+
+#[test]
+fn generated_inputs_take_the_sizes_that_the_flags_give() {
+    let model = Model::new(18);
+    for (name, shape) in [("square", "n,n"), ("row", "m")] {
+        model.output(model.op("Neg", [model.input(name, F32, shape)]));
+    }
+    let desk = Desk::with(&model);
+    desk.build("");
+    let inputs = [Tensor::f32(&[2, 2], &[1.0, 2.0, 3.0, 4.0]), Tensor::filled(F32, &[5], 7.0)];
+    save_inputs(&desk.0.join("data"), &inputs);
+    desk.run("run model.migx --data data --output-dir out").succeeds();
+    assert_eq!(desk.output("out/0"), [-1.0, -2.0, -3.0, -4.0]);
+    let perf =
+        |flags: &str| desk.run(&format!("perf model.migx -n 1 --finish never --json {flags}"));
+    for (flags, n, m) in [
+        ("--shape square=4,4", 4, 1),
+        ("--dim n=8..16", 8, 1),
+        ("--dim n=1..16 --shape square=3,3", 3, 1),
+        ("--batch 6 --dim m=9", 6, 9),
+        ("--data data --fill0 row", 2, 5),
+    ] {
+        assert_eq!(perf(flags).json()["inputs"], json!({"square": [n, n], "row": [m]}), "{flags}");
+    }
+    perf("--shape square=4,5").fails_with(&["\"n\" as 4 and as 5"]);
+    perf("--batch 6 --dim n=2 --dim m=2").fails_with(&["--batch 6"]);
+}
