@@ -68,5 +68,28 @@ impl Progress {
 
 pub(crate) fn print_warning(message: &str) {
     // A closed standard error is no reason to stop.
-    let _ = writeln!(std::io::stderr(), "warning: {message}");
+    let _ = writeln!(std::io::stderr(), "warning: {}", printable(message));
+}
+
+/// Names come from models, and must not be able to drive a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let mut result = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() && !matches!(letter, '\n' | '\t') {
+            result.extend(letter.escape_default());
+        } else {
+            result.push(letter);
+        }
+    }
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2Jé\n"), "a\\u{1b}[2Jé\n");
+    }
 }

@@ -1,7 +1,7 @@
-//! `migx-aot build` and `migx-aot key`
+//! `migx-aot build`
 
 use super::flags::ModelFlags;
-use super::text::{byte_size, count, print, print_error, print_json};
+use super::text::{byte_size, count, print_error, print_json, print_note};
 use crate::build::{Built, Options, Recipe, Workshop, depfile};
 use crate::cache::Origin;
 use crate::failure::{Explain, Result, fail};
@@ -106,7 +106,7 @@ impl Batch<'_> {
             let (size, seconds) = (byte_size(bytes.len() as u64), start.elapsed().as_secs_f32());
             let summary = format!("{}: {size}, {how}, {seconds:.1} s", output.display());
             // Standard output may be where the bundle went.
-            super::text::print_note(&summary);
+            print_note(&summary);
         }
         let cache = match origin {
             Some(_) => "hit",
@@ -157,34 +157,4 @@ fn models_under(root: &Path) -> Result<Vec<PathBuf>> {
         fail!("there is no .onnx file under {}", root.display());
     }
     Ok(models)
-}
-
-#[derive(clap::Args)]
-pub(super) struct KeyArguments {
-    /// An ONNX model
-    model: PathBuf,
-    /// Print one JSON object, with what the key covers
-    #[arg(long)]
-    json: bool,
-    /// Accepted, so that a build's command line can be reused; the key does not depend on it
-    #[arg(long, short, hide = true)]
-    output: Option<PathBuf>,
-    #[command(flatten)]
-    flags: ModelFlags,
-}
-
-pub(super) fn key(arguments: &KeyArguments) -> Result<()> {
-    let workshop = arguments.flags.workshop.workshop(Progress::for_terminal())?;
-    let provenance =
-        Recipe::new(&arguments.model, &arguments.flags.options()?, &workshop)?.provenance;
-    workshop.progress.clear();
-    if !arguments.json {
-        return print(&format!("{}\n", provenance.key));
-    }
-    print_json(&json!({
-        "key": provenance.key.to_string(),
-        "model": provenance.model.to_string(),
-        "options": provenance.options.into_iter().collect::<Value>(),
-        "tools": provenance.tools.into_iter().collect::<Value>(),
-    }))
 }

@@ -7,9 +7,12 @@ mod flags;
 mod generate;
 mod inputs;
 mod inspect;
+mod interpret;
+mod key;
 mod locate;
 mod migraphx;
 mod ops;
+mod outputs;
 mod perf;
 mod run;
 mod session;
@@ -77,7 +80,7 @@ enum Command {
     /// Print the cache key of a build, without compiling
     #[command(after_help = "Example:
   migx-aot key model.onnx --target cuda:sm_90 --fp16")]
-    Key(Box<build::KeyArguments>),
+    Key(Box<key::Arguments>),
     /// List, check or trim the local cache
     #[command(after_help = "Example:
   migx-aot cache gc --max-size 2G")]
@@ -92,7 +95,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Run a model in the reference interpreter
     #[command(hide = true)]
-    Interpret(Box<run::InterpretArguments>),
+    Interpret(Box<interpret::Arguments>),
 }
 
 /// Runs the command with the arguments of the process.
@@ -115,11 +118,11 @@ fn execute(command: &Command) -> Result<()> {
         Command::Perf(arguments) => perf::execute(arguments),
         Command::Tune(arguments) => tune::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
-        Command::Key(arguments) => build::key(arguments),
+        Command::Key(arguments) => key::execute(arguments),
         Command::Cache(arguments) => cache::execute(arguments),
         Command::Doctor(arguments) => doctor::execute(arguments),
         Command::Ops(arguments) => ops::execute(arguments),
-        Command::Interpret(arguments) => run::interpret(arguments),
+        Command::Interpret(arguments) => interpret::execute(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Command::command(), "migx-aot", &mut script);

@@ -1,8 +1,8 @@
 //! `migx-aot perf`
 
 use super::inputs::{InputFlags, InputSet};
-use super::session::{Loaded, Packed, Purpose, SessionFlags, milliseconds};
-use super::text::{Page, print_json};
+use super::session::{Loaded, Packed, Purpose, SessionFlags};
+use super::text::{Page, milliseconds, print_json};
 use crate::failure::{Failure, Result};
 use crate::files::{self, tensor::type_and_shape};
 use migx_format::{Dimension, Signature};

@@ -262,7 +262,3 @@ pub(super) fn unpack(outputs: &[migx_loader::Tensor]) -> Result<Vec<Tensor>> {
     };
     outputs.iter().map(unpack).collect()
 }
-
-pub(super) fn milliseconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
-}

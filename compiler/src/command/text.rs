@@ -1,7 +1,10 @@
 //! Output for people and for programs.
 
 use crate::failure::{Explain, Failure, Result};
+use crate::graph::{Element, ElementType, Tensor};
+use crate::progress::printable;
 use std::io::{self, Write};
+use std::time::Duration;
 
 /// Writes to standard output. A reader that has left, as `head` does, is not a failure.
 pub(super) fn print(text: &str) -> Result<()> {
@@ -23,19 +26,6 @@ pub(super) fn print_note(text: &str) {
 
 pub(super) fn print_error(failure: &Failure) {
     print_note(&format!("error: {failure}"));
-}
-
-/// Names come from models, and must not be able to drive a terminal.
-pub(super) fn printable(text: &str) -> String {
-    let mut result = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() && !matches!(letter, '\n' | '\t') {
-            result.extend(letter.escape_default());
-        } else {
-            result.push(letter);
-        }
-    }
-    result
 }
 
 /// Lines of text, in sections with aligned columns.
@@ -79,6 +69,24 @@ impl Page {
 
 pub(super) fn byte_size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
+}
+
+pub(super) fn milliseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}
+
+/// Integers in full, floats with the fewest digits that name them, and the bits of other types.
+pub(super) fn element_at(tensor: &Tensor, position: usize) -> String {
+    let number = tensor.get(position);
+    let value = number.to_f64();
+    match tensor.element() {
+        element if element.is_opaque() => format!("{:#04x}", number.to_i64()),
+        ElementType::U64 => number.to_i64().cast_unsigned().to_string(),
+        element if !element.is_float() => number.to_i64().to_string(),
+        _ if value.fract() == 0.0 && value.abs() < 1e19 => format!("{value}"),
+        ElementType::F64 => format!("{value:?}"),
+        _ => format!("{:?}", value as f32),
+    }
 }
 
 /// `1 kernel`, `2 kernels`.
@@ -125,7 +133,14 @@ mod tests {
     }
 
     #[test]
-    fn control_characters_are_spelled_out() {
-        assert_eq!(printable("a\x1b[2Jé\n"), "a\\u{1b}[2Jé\n");
+    fn elements_are_shown_as_what_they_are() {
+        for (element, bytes, text) in [
+            (ElementType::U64, vec![0xff; 8], "18446744073709551615"),
+            (ElementType::I64, (-i64::MAX).to_le_bytes().into(), "-9223372036854775807"),
+            (ElementType::F32, 0.1_f32.to_le_bytes().into(), "0.1"),
+            (ElementType::F8E5M2, vec![0x3c], "0x3c"),
+        ] {
+            assert_eq!(element_at(&Tensor::new(element, vec![], bytes), 0), text);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! When two tensors count as equal.
 
+use super::text::element_at;
 use crate::files::tensor::type_and_shape;
 use crate::graph::{Element, ElementType, Tensor};
 
@@ -27,7 +28,7 @@ fn amount(text: &str) -> Result<f64, &'static str> {
 }
 
 /// How one output compares.
-#[derive(Default, serde::Serialize)]
+#[derive(Default)]
 pub(super) struct Comparison {
     /// `None` if it is close enough.
     pub(super) mismatch: Option<String>,
@@ -79,8 +80,8 @@ impl Tolerance {
                 wrong.len(),
                 errors.len(),
                 index_of(worst, expected.shape()),
-                shortest(got[worst]),
-                shortest(wanted[worst]),
+                element_at(found, worst),
+                element_at(expected, worst),
             )),
             (None, Some(limit)) if rms_error > limit => {
                 Some(format!("the root-mean-square error is {rms_error:.2e}, over {limit:e}"))
@@ -108,17 +109,6 @@ fn noise_of(element: ElementType) -> f64 {
         ElementType::F16 => 1e-2,
         ElementType::BF16 => 5e-2,
         _ => 1e-4,
-    }
-}
-
-/// A value that came from a float32 is shown with a float32's digits.
-pub(super) fn shortest(value: f64) -> String {
-    if value.fract() == 0.0 && value.abs() < 1e19 {
-        format!("{value}")
-    } else if f64::from(value as f32) == value {
-        format!("{:?}", value as f32)
-    } else {
-        format!("{value:?}")
     }
 }
 

@@ -4,8 +4,8 @@
 //! time of the whole model, in runs that alternate with those of the build that it would replace.
 
 use super::inputs::{InputFlags, InputSet};
-use super::session::{Loaded, Packed, Purpose, SessionFlags, milliseconds, open_temporary};
-use super::text::{count, print_json, print_note};
+use super::session::{Loaded, Packed, Purpose, SessionFlags, open_temporary};
+use super::text::{count, milliseconds, print_json, print_note};
 use crate::build::{Recipe, Workshop};
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;

@@ -181,7 +181,7 @@ pub(super) fn interpret_set(graph: &Graph, set: &InputSet) -> Result<Vec<Tensor>
     progress.stage("interpreting");
     let inputs =
         set.tensors.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
-    set.blame(super::run::interpret_tensors(graph, &inputs.collect::<Vec<_>>()))
+    set.blame(super::interpret::interpret_tensors(graph, &inputs.collect::<Vec<_>>()))
 }
 
 /// Undoes `--convert-io`.

@@ -32,7 +32,8 @@ fn large_integers_are_compared_exactly() {
     let desk = Desk::with(&model);
     save_inputs(&desk.0.join("data"), &[Tensor::i64(&[1], &[1 << 60])]);
     Tensor::i64(&[1], &[1 - (1 << 60)]).save("", &desk.0.join("data/output_0.pb"));
-    desk.run("verify model.onnx --data data").fails_with(&["1 of 1"]);
+    desk.run("verify model.onnx --data data")
+        .fails_with(&["found -1152921504606846976, expected -1152921504606846975"]);
 }
 
 #[test]

@@ -1,0 +1,64 @@
+//! `migx-aot interpret`, which is `run` in the reference interpreter. It serves the tests, and is
+//! no part of the documented command line.
+
+use super::flags::{BuildFlags, SizeFlags};
+use super::inputs::{InputFlags, Interface};
+use super::outputs::{OutputFlags, preview};
+use super::text::Page;
+use crate::build::Source;
+use crate::failure::Result;
+use crate::graph::interpret::{self, PortTensor};
+use crate::graph::{Graph, Tensor};
+use crate::onnx;
+use crate::progress::Progress;
+use migx_format::Provenance;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// An ONNX model
+    model: PathBuf,
+    /// Run the passes first, as a build does
+    #[arg(long)]
+    optimized: bool,
+    #[command(flatten)]
+    outputs: OutputFlags,
+    #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
+    sizes: SizeFlags,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<()> {
+    let options = arguments.build.options(&arguments.sizes)?;
+    let source = Source::open(&arguments.model, &options, &Progress::for_terminal())?;
+    let graph = source.import()?;
+    let graph = if arguments.optimized { source.optimize(graph)? } else { graph };
+    let signature = crate::schedule::signature(&graph);
+    let provenance = Provenance { options: source.recorded_options(), ..Provenance::default() };
+    let interface = Interface { signature: &signature, provenance: &provenance };
+    let sizes = options.sizes.left_open_in(&signature);
+    let mut page = Page::default();
+    for (number, set) in arguments.inputs.sets(interface, &sizes).enumerate() {
+        let set = set?;
+        let outputs = set.blame(interpret_tensors(&graph, &set.tensors))?;
+        arguments.outputs.write(number, &signature, &outputs, &arguments.inputs)?;
+        page.section(&format!("Run {number}"), preview(&signature, &outputs));
+    }
+    page.print()
+}
+
+pub(super) fn interpret_tensors(
+    graph: &Graph,
+    inputs: &[Tensor],
+) -> crate::graph::Result<Vec<Tensor>> {
+    let port = |tensor: &Tensor| PortTensor {
+        element: tensor.element(),
+        shape: tensor.shape().to_vec(),
+        data: onnx::pack(tensor),
+    };
+    let outputs = interpret::run(graph, &inputs.iter().map(port).collect::<Vec<_>>())?;
+    Ok(outputs.into_iter().map(|port| onnx::unpack(port.element, port.shape, port.data)).collect())
+}
