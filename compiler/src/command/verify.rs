@@ -6,7 +6,7 @@ use super::session::{BundleFile, Loaded, Packed, Purpose, SessionFlags, unpack};
 use super::text::{Page, count, print_json};
 use super::tolerance::{Comparison, Tolerance};
 use crate::build::{Options, Source};
-use crate::failure::{Result, fail};
+use crate::failure::{Failure, Result, fail};
 use crate::files::tensor;
 use crate::graph::{Element, ElementType, Graph, Tensor};
 use crate::progress::Progress;
@@ -47,6 +47,11 @@ impl Reference {
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let flags = &arguments.session;
     let file = flags.bundle_file(true)?;
+    if file.built_with.is_some() && arguments.reference.is_some() {
+        return Err(Failure::usage(
+            "--model names the model behind a bundle, and a model was given in place of the bundle",
+        ));
+    }
     let interface = file.interface();
     let names: Vec<&str> =
         interface.signature.outputs.iter().map(|output| output.name.as_str()).collect();
@@ -160,16 +165,24 @@ impl Arguments {
         if source.digest(1)? != file.inspected.provenance.model {
             fail!("the bundle was not built from {}; name its model with --model", path.display());
         }
-        let recorded = source.recorded_options();
-        for option in
-            file.inspected.provenance.options.iter().filter(|option| !recorded.contains(option))
-        {
-            if let Some(name) = option.0.strip_prefix("freeze ") {
-                fail!("the interpreter needs the --freeze {name}=FILE that the build had");
-            }
+        let (built, now) = (&file.inspected.provenance.options, source.recorded_options());
+        if let Some(name) = frozen_only_in(built, &now) {
+            fail!("the interpreter needs the --freeze {name}=FILE that the build had");
+        }
+        if let Some(name) = frozen_only_in(&now, built) {
+            fail!("the build did not freeze {name:?}; leave out its --freeze");
         }
         Ok(Reference { path, options })
     }
+}
+
+/// An input that the `first` options freeze, and the `second` do not, or with another value.
+fn frozen_only_in<'a>(
+    first: &'a [(String, String)],
+    second: &[(String, String)],
+) -> Option<&'a str> {
+    let mut own = first.iter().filter(|option| !second.contains(option));
+    own.find_map(|(name, _)| name.strip_prefix("freeze "))
 }
 
 pub(super) fn run(loaded: &mut Loaded, set: &InputSet) -> Result<Vec<Tensor>> {

@@ -50,6 +50,19 @@ fn a_bundle_is_checked_against_its_own_model_only() {
     desk.run("verify model.migx --data data").fails_with(&["was not built from"]);
 }
 
+#[test]
+fn the_interpreter_takes_just_the_frozen_inputs_of_the_build() {
+    let desk = Desk::new();
+    desk.data("data", 1);
+    let frozen = "--freeze x=data/input_0.pb";
+    desk.build("");
+    desk.run(&format!("verify model.migx {frozen}")).fails_with(&["did not freeze \"x\""]);
+    desk.build(frozen);
+    desk.run("verify model.migx").fails_with(&["needs the --freeze x=FILE"]);
+    desk.run(&format!("verify model.migx {frozen}")).succeeds();
+    assert_wrong_usage(&desk.run("verify model.onnx --model model.onnx"), "behind a bundle");
+}
+
 /// The sine of a huge product turns a rounding difference, which is within tolerance, into a wrong value.
 #[test]
 fn the_first_wrong_node_is_found() {
