@@ -75,6 +75,8 @@ impl Address {
         let style = if in_host { UrlStyle::VirtualHost } else { UrlStyle::Path };
         let endpoint = endpoint.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
         let wrong_endpoint = || wrong("the S3 endpoint must be http://HOST or https://HOST");
+        // Without a closing slash, the bucket's name would replace the last part of a path.
+        let endpoint = format!("{}/", endpoint.trim_end_matches('/'));
         let endpoint = Url::parse(&endpoint).map_err(|_| wrong_endpoint())?;
         let bucket = Bucket::new(endpoint, style, name.to_owned(), region);
         let bucket = Box::new(bucket.map_err(|_| wrong_endpoint())?);
@@ -154,6 +156,8 @@ mod tests {
         let url = address.url(Method::Put, "object").to_string();
         assert!(url.starts_with("http://127.0.0.1:9000/bucket/a/b/object?"), "{url}");
         assert!(url.contains("X-Amz-Signature=") && !url.contains("hunter2"));
+        let address = parse("s3://bucket?endpoint=http://127.0.0.1:9000/storage/s3").unwrap();
+        assert_eq!(address.url(Method::Get, "object").path(), "/storage/s3/bucket/object");
     }
 
     #[test]
