@@ -64,6 +64,10 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, St
     if element == Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
+    if element.bits() < 8 {
+        // A signed value may come with its sign in the spare bits.
+        bytes.iter_mut().for_each(|byte| *byte &= (1 << element.bits()) - 1);
+    }
     Ok(Array { element, shape, bytes })
 }
 
@@ -188,6 +192,12 @@ mod tests {
         let array = read(&file(header, &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6]), None).unwrap();
         let bytes = vec![1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0];
         assert_eq!(array, Array { element: I16, shape: vec![2, 1, 3], bytes });
+    }
+
+    #[test]
+    fn the_spare_bits_of_narrow_types_do_not_count() {
+        let whole = [header(I4, &[2]), vec![0xff, 0x0f]].concat();
+        assert_eq!(read(&whole, Some(I4)).unwrap().bytes, [0x0f, 0x0f]);
     }
 
     #[test]
