@@ -7,8 +7,17 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// Besides the model's files, these decide which tools a build uses.
-const TOOL_VARIABLES: [&str; 7] =
-    ["MIGX_CC", "CC", "MIGX_NVRTC", "MIGX_HIPRTC", "MIGX_HIP_CLANG", "ROCM_PATH", "HIP_PATH"];
+const TOOL_VARIABLES: &[&str] = &[
+    "MIGX_CC",
+    "CC",
+    "MIGX_NVRTC",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "MIGX_HIPRTC",
+    "MIGX_HIP_CLANG",
+    "ROCM_PATH",
+    "HIP_PATH",
+];
 
 /// Starts to describe the build of an ONNX model in a Cargo build script.
 ///
@@ -48,14 +57,15 @@ impl Build {
     /// Builds the bundle, and returns its digest.
     ///
     /// Under Cargo, a relative path starts at `OUT_DIR`, and Cargo is told to run the script again
-    /// when an input changes. The only cache is one in `OUT_DIR`, unless a flag names another.
+    /// when an input changes. The local cache is in `OUT_DIR` too, unless a flag names another, and
+    /// `MIGX_REMOTE_CACHE` applies. Outside Cargo, there is a cache only if a flag names one.
     pub fn write(&self, bundle: impl AsRef<Path>) -> Result<String, Failure> {
         let out_dir = std::env::var_os("OUT_DIR").map(PathBuf::from);
         let mut flags = crate::command::parse_model_flags(&self.flags)?;
         flags.workshop.confine_to(out_dir.as_ref().map(|folder| folder.join("migx-cache")));
         let mut options = flags.options()?;
         if let Ok(architecture) = std::env::var("CARGO_CFG_TARGET_ARCH") {
-            options.targets = TargetChoice::resolve(&options.targets, &architecture);
+            options.targets = TargetChoice::resolve(&options.targets, &architecture)?;
         }
         let progress =
             if out_dir.is_some() { Progress::for_build_script() } else { Progress::for_terminal() };

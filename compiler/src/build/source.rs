@@ -61,7 +61,7 @@ impl Source {
         let mut recorded = bounds.recorded.clone();
         let mut record = |name: &str, value: String| recorded.insert(name.to_owned(), value);
 
-        let targets = TargetChoice::resolve(targets, std::env::consts::ARCH);
+        let targets = TargetChoice::resolve(targets, std::env::consts::ARCH)?;
         record("target", targets.iter().map(TargetChoice::to_string).collect::<Vec<_>>().join(","));
         if let Some((_, name)) = PRECISIONS.iter().find(|(known, _)| known == precision) {
             record("precision", name.to_string());

@@ -1,5 +1,6 @@
 //! What `--target` names.
 
+use crate::failure::{Failure, fail};
 use migx_format::{CpuLevel, Target};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -16,14 +17,17 @@ pub(crate) enum TargetChoice {
 impl TargetChoice {
     /// Settles what `cpu` means, for an architecture as Rust names it. The result is not empty,
     /// and does not depend on the order of the choices.
-    pub(crate) fn resolve(choices: &[Self], architecture: &str) -> Vec<Self> {
+    pub(crate) fn resolve(choices: &[Self], architecture: &str) -> Result<Vec<Self>, Failure> {
         let choices = if choices.is_empty() { &[Self::Cpu] } else { choices };
         let settle = |choice: &Self| match (choice, architecture) {
-            (Self::Cpu, "aarch64") => Self::Exact(Target::Cpu(CpuLevel::Aarch64)),
-            (Self::Cpu, _) => Self::X86,
-            _ => choice.clone(),
+            (Self::Cpu, "aarch64") => Ok(Self::Exact(Target::Cpu(CpuLevel::Aarch64))),
+            (Self::Cpu, "x86_64") => Ok(Self::X86),
+            (Self::Cpu, _) => fail!(
+                "the architecture {architecture} is unsupported; name a target such as cpu:x86-64 or cpu:aarch64"
+            ),
+            _ => Ok(choice.clone()),
         };
-        choices.iter().map(settle).collect::<BTreeSet<_>>().into_iter().collect()
+        Ok(choices.iter().map(settle).collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
     }
 
     pub(crate) fn is_cpu(&self) -> bool {
@@ -34,12 +38,12 @@ impl TargetChoice {
     pub(crate) fn targets(&self, multiplies_integers: bool) -> Vec<Target> {
         use CpuLevel::*;
         match self {
-            Self::Cpu => Self::resolve(&[], std::env::consts::ARCH)[0].targets(multiplies_integers),
+            Self::Cpu if cfg!(target_arch = "aarch64") => vec![Target::Cpu(Aarch64)],
             Self::Exact(target) => vec![target.clone()],
-            Self::X86 if multiplies_integers => {
+            Self::Cpu | Self::X86 if multiplies_integers => {
                 [X86V3, X86V3Vnni, X86V4, X86V4Vnni].map(Target::Cpu).into()
             }
-            Self::X86 => [X86V3, X86V4].map(Target::Cpu).into(),
+            Self::Cpu | Self::X86 => [X86V3, X86V4].map(Target::Cpu).into(),
         }
     }
 }
@@ -69,5 +73,19 @@ impl fmt::Display for TargetChoice {
             Self::X86 => formatter.write_str("cpu:x86-64"),
             Self::Exact(target) => target.fmt(formatter),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TargetChoice;
+
+    #[test]
+    fn cpu_never_stands_for_another_architecture() {
+        let named =
+            |architecture| TargetChoice::resolve(&[], architecture).map(|all| all[0].to_string());
+        assert_eq!(named("x86_64").unwrap(), "cpu:x86-64");
+        assert_eq!(named("aarch64").unwrap(), "cpu:aarch64");
+        assert!(named("riscv64").unwrap_err().to_string().contains("riscv64 is unsupported"));
     }
 }
