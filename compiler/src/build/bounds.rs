@@ -66,13 +66,13 @@ impl Bounds {
     pub(super) fn new(
         options: &SizeOptions,
         inputs: &[Input],
-        progress: &Progress,
+        warn: &dyn Fn(String),
     ) -> Result<Self> {
         let unknown = |message: String| {
             if !options.names_are_optional {
                 fail!("{message}");
             }
-            progress.warn(message);
+            warn(message);
             Ok(())
         };
         let declared: BTreeSet<&str> =
@@ -99,7 +99,7 @@ impl Bounds {
         }
         for input in inputs {
             for option in options.shapes.iter().filter(|option| option.input == input.name) {
-                bounds.add_shape(input, option, progress)?;
+                bounds.add_shape(input, option, warn)?;
             }
         }
 
@@ -134,7 +134,7 @@ impl Bounds {
         &mut self,
         input: &Input,
         option: &ShapeOption,
-        progress: &Progress,
+        warn: &dyn Fn(String),
     ) -> Result<()> {
         let name = &input.name;
         let axes = option
@@ -148,7 +148,7 @@ impl Bounds {
         for (axis, sizes) in axes.into_iter().enumerate() {
             let own_name = format!("{name}[{axis}]");
             let overrule = |declared: String| {
-                progress.warn(format!(
+                warn(format!(
                     "the model declares axis {axis} of {name:?} as {declared}; using {sizes}"
                 ));
                 own_name.clone()
@@ -203,6 +203,14 @@ impl Bounds {
         progress: &Progress,
     ) -> Result<Vec<Vec<i64>>> {
         let mut shapes = self.combinations(&signature.symbols, progress)?;
+        let has_lists = !shapes.is_empty();
+        shapes.retain(|shape| listed::is_allowed(signature, shape));
+        if has_lists && shapes.is_empty() {
+            progress.warn(
+                "the model allows no combination of the listed sizes, so none is compiled; \
+                 `inspect` shows its requirements",
+            );
+        }
         let sizes = recorded.iter().map(|shape| self.recorded_sizes(shape, &signature.symbols));
         let fitting: Vec<_> =
             sizes.flatten().filter(|shape| listed::is_allowed(signature, shape)).collect();
@@ -217,7 +225,6 @@ impl Bounds {
             }
             progress.warn(message);
         }
-        shapes.retain(|shape| listed::is_allowed(signature, shape));
         shapes.extend(fitting);
         Ok(shapes)
     }

@@ -57,7 +57,8 @@ impl Source {
         stamps.extend(shapes_from.iter().chain(tuning).map(|path| stamped(path)));
 
         let inputs = model.inputs();
-        let bounds = Bounds::new(sizes, &inputs, progress).explain(|| path.display())?;
+        let warn = |message: String| progress.warn(format!("{}: {message}", path.display()));
+        let bounds = Bounds::new(sizes, &inputs, &warn).explain(|| path.display())?;
         let mut recorded = bounds.recorded.clone();
         let mut record = |name: &str, value: String| recorded.insert(name.to_owned(), value);
 

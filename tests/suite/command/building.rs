@@ -183,6 +183,7 @@ fn a_folder_is_built_past_its_bad_models() {
     let line =
         format!("build models -o out --depfile out.d --dim batch=2 --dim other=1 {ONE_TARGET}");
     let outcome = desk.run(&format!("{line} --json")).fails_with(&["b.onnx", "HTML", "1 of 3"]);
+    assert!(outcome.stderr.contains("c.onnx: the model has no dynamic dimension"), "{outcome}");
     let report: Json = serde_json::from_str(&outcome.stdout).unwrap();
     assert_eq!(report["models"][2]["key"], desk.build("--dim batch=2")["key"]);
     assert!(desk.read("out/a.migx") == desk.read("out/deep/c.migx"));

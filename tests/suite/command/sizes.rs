@@ -47,6 +47,14 @@ fn names_and_sizes_that_do_not_fit_the_model_are_refused() {
 }
 
 #[test]
+fn listed_sizes_that_the_model_rules_out_give_a_warning() {
+    let model = Model::new(18);
+    model.output(model.op("MatMul", [model.input("x", F32, "2,a"), model.input("y", F32, "b,2")]));
+    let line = format!("build model.onnx {ONE_TARGET} --no-cache --dim a=1..8:4 --dim b=1..8:5");
+    assert!(Desk::with(&model).run(&line).succeeds().stderr.contains("allows no combination"));
+}
+
+#[test]
 fn recorded_shapes_add_up_and_run_without_generic_kernels() {
     let desk = Desk::new();
     [2, 5, 7].into_iter().for_each(|batch| desk.data(&batch.to_string(), batch));
