@@ -1,4 +1,4 @@
-# Builds and checks every model under $(MODELS), and lists the digests that deployments pin.
+# Builds and checks every model under $(MODELS). $(OUT)/NAME.json gets the digest to pin.
 #
 #   make                                        with this machine's cache
 #   make REMOTE_CACHE=https://HOST/PATH         and one that a team shares

@@ -35,11 +35,11 @@ DECODER = f"""
 """
 
 
-def run(*command):
+def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def build(model, bundle):
+def build(model: Path, bundle: Path) -> Path:
     run(
         os.environ.get("MIGX_AOT", "migx-aot"),
         "build",
@@ -51,13 +51,13 @@ def build(model, bundle):
     return bundle
 
 
-def test_digits(tmp_path):
+def test_digits(tmp_path: Path) -> None:
     bundle = build(HERE / "../digits/model.onnx", tmp_path / "digits.migx")
     said = run(sys.executable, HERE / "digits.py", bundle, HERE / "../digits/image.npy")
     assert said.endswith("the digits are 3 1 4 1 5\n")
 
 
-def test_generating_with_a_cache_agrees_with_starting_over(tmp_path):
+def test_generating_with_a_cache_agrees_with_starting_over(tmp_path: Path) -> None:
     model, random = onnx.parser.parse_model(DECODER), np.random.default_rng(0)
     for name, shape in [
         ("words", (WORDS, WIDTH)),
