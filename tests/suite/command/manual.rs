@@ -72,10 +72,41 @@ fn every_flag_is_in_the_manual() {
         let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
         for flag in words.filter(|word| word.starts_with("--")) {
             assert!(
-                manual.contains(flag) || ["--help", "--kernels", "--graphviz"].contains(&flag),
+                manual.contains(flag) || ["--help", "--kernels"].contains(&flag),
                 "{command} {flag}"
             );
         }
+    }
+}
+
+#[test]
+fn every_json_key_is_in_the_manual() {
+    fn check(value: &Json, manual: &str) {
+        value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
+        for (key, value) in value.as_object().into_iter().flatten() {
+            assert!(manual.contains(&format!("`{key}`")), "{key}");
+            // The keys of these objects are the names of options, tools and inputs.
+            if !(value.is_object() && ["options", "tools", "inputs"].contains(&key.as_str())) {
+                check(value, manual);
+            }
+        }
+    }
+    let (desk, manual) = (Desk::new(), page("commands.md"));
+    check(&desk.build("--cache-dir cache"), &manual);
+    for line in [
+        "run model.migx",
+        "verify model.migx",
+        "perf model.migx -n 1 --finish never",
+        "inspect model.migx",
+        "inspect --diff model.migx model.migx",
+        "key model.onnx",
+        "cache ls --cache-dir cache",
+        "cache verify --cache-dir cache",
+        "cache gc --cache-dir cache",
+        "doctor",
+        "ops",
+    ] {
+        check(&desk.json(line), &manual);
     }
 }
 
