@@ -32,7 +32,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     print_json(&json!({
         "key": provenance.key.to_string(),
-        "model": provenance.model.to_string(),
+        "model_hash": provenance.model.to_string(),
         "options": provenance.options.into_iter().collect::<Value>(),
         "tools": provenance.tools.into_iter().collect::<Value>(),
     }))

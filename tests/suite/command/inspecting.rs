@@ -8,7 +8,7 @@ fn a_bundle_shows_how_it_was_made() {
     let built = desk.build("--dim batch=1..8:4");
     let report = desk.json("inspect model.migx --extract parts");
     assert_eq!((&report["key"], &report["digest"]), (&built["key"], &built["digest"]));
-    assert_eq!(report["model"], migx_format::Digest::of(&desk.read("model.onnx")).to_string());
+    assert_eq!(report["model_hash"], migx_format::Digest::of(&desk.read("model.onnx")).to_string());
     assert_eq!(report["options"]["dim batch"], "1..8:4");
     assert_eq!(report["tools"].as_object().unwrap().len(), 2);
     let nodes = report["programs"][0]["launches"][0]["nodes"].to_string();

@@ -129,7 +129,7 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
         "format_version": FORMAT_VERSION,
         "bytes": bundle.bytes.len(),
         "digest": bundle.contents.digest.to_string(),
-        "model": provenance.model.to_string(),
+        "model_hash": provenance.model.to_string(),
         "key": provenance.key.to_string(),
         "options": object(&provenance.options),
         "tools": object(&provenance.tools),
