@@ -161,6 +161,33 @@ fn convolutions_of_many_geometries() {
 }
 
 #[test]
+fn a_convolution_may_have_one_pixel_or_one_filter() {
+    let Some(device) = device() else { return };
+    for (side, filters) in [(3, 40), (9, 1)] {
+        let (model, inputs) = (Model::new(20), vec![random(&[1, 16, side, side])]);
+        let weights = model.weight_for_sums(&[filters, 16, 3, 3], 16 * 3 * 3);
+        let operands = [model.input_like(&inputs[0]), weights, model.weight(&[filters])];
+        model.output(model.op("Conv", operands));
+        check(&model, &device, &["--fp16"], "wgmma_convolution", &[inputs]);
+    }
+}
+
+#[test]
+fn attention_over_no_keys_gives_zeros() {
+    let Some(device) = device() else { return };
+    let model = Model::new(20);
+    let query = model.input("query", F16, "2,5,64");
+    let [key, value] = ["key", "value"].map(|name| model.input(name, F16, "2,keys,64"));
+    let key = model.node("Transpose", [key]).with("perm", [0usize, 2, 1]).output();
+    let weights = model.op("Softmax", [model.op("MatMul", [query, key])]);
+    model.output(model.op("MatMul", [weights, value]));
+    let built = model.build_for(&device, &[]);
+    assert!(uses(&built, "wgmma_attention"));
+    let inputs = [5, 0, 0].map(|rows| Tensor::random(F16, &[2, rows, 64], 1));
+    built.expect(&inputs, &[Tensor::filled(F16, &[2, 5, 64], 0.0)]);
+}
+
+#[test]
 fn attention_with_masks_and_shared_heads() {
     let Some(device) = device() else { return };
     for (depth, precision) in [(64, "--fp16"), (40, "--bf16"), (128, "--fp16")] {

@@ -178,7 +178,7 @@ INLINE Run transpose_quad(Run run, int lane) {
 INLINE void store_row(PARAMETERS, const Results &results, int row, float total, int batch,
                       int query, int lane) {
     float scale = ptx_reciprocal(total);
-    bool is_zeroed = ZEROES_MASKED_ROWS && !(total > 0);
+    bool is_zeroed = (ZEROES_MASKED_ROWS && !(total > 0)) || KEYS == 0;
     index stored_row = output_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
 #pragma unroll
     for (int strip = 0; strip * STRIP < VALUE_DEPTH; strip++) {

@@ -23,8 +23,12 @@ impl Epilogue {
         let sum = kernel.placeholder(ElementType::F32, &[&row, &column]);
         let (row_at, column_at) = (Size::from(&row), Size::from(&column));
         let value = contraction.epilogue_at(kernel, &row_at, &column_at, sum.clone()).store.value;
+        // With a single row, the sum does not depend on the row either.
         let bias = find_unguarded(&value, |part| {
-            part.element() == ElementType::F32 && part.depends_on(&column) && !part.depends_on(&row)
+            part.element() == ElementType::F32
+                && part.depends_on(&column)
+                && !part.depends_on(&row)
+                && !part.walk().contains(&&sum)
         });
         let residual = find_unguarded(&value, |part| {
             let ScalarKind::Load { operand, indices } = part.kind() else { return false };
