@@ -114,7 +114,7 @@ fn faults_are_reported_with_their_line() {
         ("data[own] = data[own - 1];", "out of bounds"),
         ("tile[own + 1] = 1;", "out of bounds"),
         ("dynamic[own + 1] = 1;", "out of bounds"),
-        ("*(float4*)(data + 1) = float4{};", "misaligned"),
+        ("struct alignas(16) Four { float at[4]; }; *(Four*)(data + 1) = {};", "misaligned"),
         ("if (own == 5) __syncwarp(); __syncthreads();", "deadlock"),
     ] {
         let message = run_statements(statements).expect_err(statements);

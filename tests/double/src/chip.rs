@@ -43,11 +43,7 @@ impl Chip {
     /// The options that give a source the macros and builtins that the chip's compiler has.
     pub(crate) fn host_options(&self) -> Vec<String> {
         let (header, macros) = match self {
-            Self::Nvidia(capability) => {
-                let mut macros = vec![format!("__CUDA_ARCH__={capability}0")];
-                macros.extend((*capability == 90).then(|| "__CUDA_ARCH_FEAT_SM90_ALL".to_owned()));
-                ("cuda.h", macros)
-            }
+            Self::Nvidia(capability) => ("cuda.h", vec![format!("__CUDA_ARCH__={capability}0")]),
             Self::Amd(name) => {
                 let generation = &name["gfx".len()..name.len() - 2];
                 ("amdgcn.h", vec![format!("__{name}__"), format!("__GFX{generation}__")])

@@ -120,7 +120,7 @@ pub(crate) fn kernel(
     Ok(library)
 }
 
-/// Assigning a structure such as `float4` is one wide access on a GPU, and clang's own check of
+/// Assigning a structure such as a `Packet` is one wide access on a GPU, and clang's own check of
 /// alignment passes it over. This adds one before each copy in LLVM's text.
 fn check_copies(code: &str) -> String {
     let mut checked = String::new();

@@ -5,7 +5,6 @@
 
 // Between barriers, other fibers change memory behind the compiler's back.
 #define __restrict__
-#define __restrict
 
 #define EMULATOR_SHARED static __attribute__((used, section("emulator_shared")))
 #define EMULATOR_DYNAMIC_SHARED __asm__("emulator_dynamic_shared")

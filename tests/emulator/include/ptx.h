@@ -22,11 +22,11 @@ inline void ptx_load_coherent(unsigned (&words)[4], const void* from) {
 }
 
 inline void ptx_load_matrices(unsigned (&words)[4], unsigned row) {
-    emulator::load_matrices(words, emulator::shared_pointer(row), 4, false);
+    emulator::load_matrices(words, emulator::shared_pointer(row), false);
 }
 
 inline void ptx_load_matrices_transposed(unsigned (&words)[4], unsigned row) {
-    emulator::load_matrices(words, emulator::shared_pointer(row), 4, true);
+    emulator::load_matrices(words, emulator::shared_pointer(row), true);
 }
 
 #define EMULATOR_MMA(name, Sum, instruction, left, right)                                      \

@@ -11,13 +11,8 @@ struct Dimensions {
 
 [[gnu::const]] Dimensions thread_index();
 [[gnu::const]] Dimensions block_index();
-[[gnu::const]] Dimensions block_size();
-[[gnu::const]] Dimensions grid_size();
-[[gnu::const]] Dimensions cluster_size();
 [[gnu::const]] unsigned lane_index();
 [[gnu::const]] unsigned warp_size();
-// The block's place in its cluster.
-[[gnu::const]] unsigned cluster_rank();
 
 // Ends the launch with a message, to which the thread and the source lines are added.
 [[noreturn, gnu::format(printf, 1, 2)]] void fail(const char* format, ...);
@@ -39,14 +34,13 @@ template <class Condition> void wait_until(const Condition& condition, const cha
     wait_until(call, &condition, reason);
 }
 
-// One of a block's 16 barriers. With `threads` 0 it is for all that have not exited.
-void barrier(unsigned number = 0, unsigned threads = 0, bool wait = true);
+// These two wait for all threads of the block or the cluster that have not exited.
+void barrier();
 void cluster_barrier();
 void warp_barrier(unsigned long mask = ~0ul);
 
 // Gives the `value` of the lane `source`.
 unsigned long shuffle(unsigned long value, unsigned source, unsigned long mask = ~0ul);
-unsigned long ballot(bool vote, unsigned long mask = ~0ul);
 
 // What this warp did before `release` is ordered before what follows `acquire` of the same key.
 void release(Address key);
@@ -63,11 +57,8 @@ void* shared_pointer(unsigned address);
 void check_read(const void* pointer, Address bytes, Address alignment = 1);
 void check_write(const void* pointer, Address bytes, Address alignment = 1);
 
-// From now until `finish_write`, any access to these shared bytes is an error.
-void start_write(void* pointer, Address bytes, Address alignment);
-void finish_write(void* pointer, Address bytes);
-
-// cp.async. A copy lands as late as it may: when its thread waits for its group.
+// cp.async. A copy lands as late as it may: when its thread waits for its group. Until then, any
+// access to its shared bytes is an error.
 void copy_async(void* to, const void* from, unsigned bytes, unsigned source_bytes);
 void commit_copies();
 void wait_for_copies(unsigned groups_left);
@@ -95,8 +86,8 @@ struct Fragment {
 
 // Adds a * b to this lane's `sums`, which are floats or, for integer formats, ints.
 void multiply(Instruction instruction, Fragment a, Fragment b, void* sums);
-// ldmatrix, with `count` 8x8 matrices.
-void load_matrices(unsigned* registers, const void* row, unsigned count, bool transpose);
+// ldmatrix, with four 8x8 matrices.
+void load_matrices(unsigned* registers, const void* row, bool transpose);
 
 float widen(unsigned bits, Format format);
 // Rounds to the nearest, ties to even.

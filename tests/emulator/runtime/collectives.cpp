@@ -69,21 +69,6 @@ unsigned long shuffle(unsigned long value, unsigned source, unsigned long mask) 
     return own.result;
 }
 
-unsigned long ballot(bool vote, unsigned long mask) {
-    unsigned long own = vote;
-    auto count = [](void* const* all) {
-        unsigned long votes = 0;
-        for (unsigned index = 0; index < launch->warp_size; index++) {
-            if (all[index]) votes |= *static_cast<unsigned long*>(all[index]) << index;
-        }
-        for (unsigned index = 0; index < launch->warp_size; index++) {
-            if (all[index]) *static_cast<unsigned long*>(all[index]) = votes;
-        }
-    };
-    gather(count, &own, mask);
-    return own;
-}
-
 namespace {
 
 struct Barrier {
@@ -92,13 +77,13 @@ struct Barrier {
     Clock clock;
 };
 
-constexpr unsigned barriers_per_block = 16;
-Barrier barriers[most_blocks * barriers_per_block + 1];
+// One for each block, and then the cluster's.
+Barrier barriers[most_blocks + 1];
 
-template <class Count> void arrive(Barrier& barrier, const Count& needed, bool wait) {
+template <class Count> void arrive(Barrier& barrier, const Count& needed) {
     publish(barrier.clock);
     barrier.arrived++;
-    barrier.has_waiter[current->warp] |= wait;
+    barrier.has_waiter[current->warp] = true;
     unsigned generation = barrier.generation;
     // Waiters test this too, since a thread that exits can complete a barrier.
     auto is_open = [&] {
@@ -112,7 +97,7 @@ template <class Count> void arrive(Barrier& barrier, const Count& needed, bool w
         }
         return barrier.generation != generation;
     };
-    if (!is_open() && wait) wait_until(is_open, "a barrier that other threads never reach");
+    wait_until(is_open, "a barrier that other threads never reach");
 }
 
 }  // namespace
@@ -123,12 +108,9 @@ void start_barriers() {
     }
 }
 
-void barrier(unsigned number, unsigned threads, bool wait) {
-    if (number >= barriers_per_block) fail("there is no barrier %u", number);
-    if (threads % launch->warp_size) fail("a barrier for %u threads, not whole warps", threads);
+void barrier() {
     unsigned rank = current->rank;
-    auto needed = [=] { return threads ? threads : live_threads[rank]; };
-    arrive(barriers[rank * barriers_per_block + number], needed, wait);
+    arrive(barriers[rank], [=] { return live_threads[rank]; });
 }
 
 void cluster_barrier() {
@@ -139,7 +121,7 @@ void cluster_barrier() {
         }
         return threads;
     };
-    arrive(barriers[most_blocks * barriers_per_block], needed, true);
+    arrive(barriers[most_blocks], needed);
 }
 
 }  // namespace emulator

@@ -95,10 +95,11 @@ unsigned bytes_of(Format format) {
 }
 
 float element_of(Fragment fragment, unsigned element) {
-    switch (bytes_of(fragment.format)) {
-    case 1: return widen(static_cast<const unsigned char*>(fragment.registers)[element], fragment.format);
-    case 2: return widen(static_cast<const unsigned short*>(fragment.registers)[element], fragment.format);
-    default: return widen(static_cast<const unsigned*>(fragment.registers)[element], fragment.format);
+    auto [format, registers] = fragment;
+    switch (bytes_of(format)) {
+    case 1: return widen(static_cast<const unsigned char*>(registers)[element], format);
+    case 2: return widen(static_cast<const unsigned short*>(registers)[element], format);
+    default: return widen(static_cast<const unsigned*>(registers)[element], format);
     }
 }
 
@@ -160,29 +161,27 @@ void multiply(Instruction instruction, Fragment a, Fragment b, void* sums) {
     }
 }
 
-void load_matrices(unsigned* registers, const void* row, unsigned count, bool transpose) {
+void load_matrices(unsigned* registers, const void* row, bool transpose) {
     struct Load {
         unsigned* registers;
-        unsigned count;
         bool transpose;
         unsigned short row[8];
-    } own = {registers, count, transpose, {}};
+    } own = {registers, transpose, {}};
     // The instruction is itself a meeting of the warp, so lanes may read what others just wrote.
     warp_barrier();
-    if (current->index < count * 8) {
-        shared_address(row);
-        check_read(row, sizeof own.row, 16);
-        memcpy(own.row, row, sizeof own.row);
-    }
+    shared_address(row);
+    check_read(row, sizeof own.row, 16);
+    memcpy(own.row, row, sizeof own.row);
     auto distribute = [](void* const* all) {
         for (unsigned lane = 0; lane < 32; lane++) {
             auto& to = operands_of<Load>(all, lane);
-            for (unsigned matrix = 0; matrix < to.count; matrix++) {
+            for (unsigned matrix = 0; matrix < 4; matrix++) {
                 auto at = [&](unsigned row, unsigned column) -> unsigned {
                     auto& from = operands_of<Load>(all, matrix * 8 + (to.transpose ? column : row));
                     return from.row[to.transpose ? row : column];
                 };
-                to.registers[matrix] = at(lane / 4, lane % 4 * 2) | at(lane / 4, lane % 4 * 2 + 1) << 16;
+                unsigned row = lane / 4, column = lane % 4 * 2;
+                to.registers[matrix] = at(row, column) | at(row, column + 1) << 16;
             }
         }
     };
@@ -208,7 +207,7 @@ unsigned short narrow(float value, Format format) {
 
 }  // namespace emulator
 
-// Casts to __bf16 call this, and older versions of libgcc lack it.
+// The host's code for __bf16 operands calls this, and older versions of libgcc lack it.
 // The result travels as a _Float16 does; returning a __bf16 would call this function again.
 extern "C" _Float16 __truncsfbf2(float value) {
     return __builtin_bit_cast(_Float16, emulator::narrow(value, emulator::Format::bfloat16));

@@ -144,20 +144,12 @@ void check_write(const void* pointer, Address bytes, Address alignment) {
     check(Address(pointer), bytes, true);
 }
 
-void start_write(void* pointer, Address bytes, Address alignment) {
-    check_write(pointer, bytes, alignment);
-    mark_in_flight(shared_address(pointer), bytes, true);
-}
-
-void finish_write(void* pointer, Address bytes) {
-    mark_in_flight(shared_address(pointer), bytes, false);
-}
-
 void copy_async(void* to, const void* from, unsigned bytes, unsigned source_bytes) {
     if ((bytes != 4 && bytes != 8 && bytes != 16) || source_bytes > bytes) {
         fail("cp.async of %u bytes from %u", bytes, source_bytes);
     }
-    start_write(to, bytes, bytes);
+    check_write(to, bytes, bytes);
+    mark_in_flight(shared_address(to), bytes, true);
     Copies& own = copies[current->number];
     Copy copy = {to, {}, bytes, own.groups};
     if (source_bytes) {
@@ -174,7 +166,7 @@ void wait_for_copies(unsigned groups_left) {
     auto copy = own.pending.begin();
     for (; copy != own.pending.end() && copy->group + groups_left < own.groups; ++copy) {
         memcpy(copy->to, copy->data, copy->bytes);
-        finish_write(copy->to, copy->bytes);
+        mark_in_flight(shared_address(copy->to), copy->bytes, false);
     }
     own.pending.erase(own.pending.begin(), copy);
 }

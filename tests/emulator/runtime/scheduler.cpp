@@ -24,12 +24,8 @@ static jmp_buf scheduler, abandon;
 
 Dimensions thread_index() { return current->thread; }
 Dimensions block_index() { return current->block; }
-Dimensions block_size() { return launch->block; }
-Dimensions grid_size() { return launch->grid; }
-Dimensions cluster_size() { return launch->cluster; }
 unsigned lane_index() { return current->index; }
 unsigned warp_size() { return launch->warp_size; }
-unsigned cluster_rank() { return current->rank; }
 
 static Address volume(Dimensions size) { return Address(size.x) * size.y * size.z; }
 
