@@ -1,5 +1,6 @@
 //! The GPU templates at awkward sizes, on each family's double or on a real GPU.
 
+use migx_finish::{Job, Toolchain, default_options};
 use migx_tests::prelude::*;
 
 /// One chip for each kind of matrix instruction.
@@ -93,6 +94,24 @@ fn products_take_odd_sizes_in_every_format() {
     dense(F32, &[37], 99, 131).check(&["sm_80", "gfx1100"], &[]);
     dense(F32, &[37], 99, 131).check(&["sm_80", "gfx942"], &["--tf32"]);
     dense(F32, &[37], 99, 131).check(&["gfx950"], &["--fp16"]);
+}
+
+/// gfx950 has no TF32, and may be given the sources of a bundle for gfx942.
+#[test]
+fn tf32_sources_compute_in_float32_on_a_later_chip() {
+    let Some(device) = Device::double("gfx942") else { return };
+    let Case { model, sets, .. } = dense(F32, &[37], 100, 131);
+    let built = model.build_for(&device, &["--tf32"]).within(Tolerance::Scaled(1e-5));
+    let (source, target) = (built.kernels().remove(0).source, "hip:gfx950".parse().unwrap());
+    let name = source.split_whitespace().nth(2).expect("the source starts with its name");
+    let toolchain = Toolchain::find(&target, &Default::default()).unwrap();
+    toolchain.compile(&Job::new(name, &source, &default_options(&target))).unwrap();
+
+    // The double of gfx950 cannot find the source of a finished kernel, so this one poses as it.
+    let mut command = built.command("run");
+    command.env("MIGX_DOUBLE_EDIT", "0\ndefined(__gfx942__)\n0");
+    let ran = built.run_command(&mut command, &sets);
+    assert_eq!(built.judge(&ran, &model.interpret(&sets)), None);
 }
 
 #[test]

@@ -33,6 +33,7 @@ inline int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
         return sums;                                                                         \
     }
 
+EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x4f32, mfma_16x16x4, float32)
 EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x8_xf32, mfma_16x16x8, tensor_float32)
 EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x16f16, mfma_16x16x16, float16)
 EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x16bf16_1k, mfma_16x16x16, bfloat16)

@@ -65,12 +65,13 @@ void wait_for_copies(unsigned groups_left);
 
 // --- Matrix instructions ---
 
-enum class Format { float16, bfloat16, tensor_float32, int8, uint8 };
+enum class Format { float16, bfloat16, tensor_float32, float32, int8, uint8 };
 
 enum class Instruction {
     mma_m16n8k8,
     mma_m16n8k16,
     mma_m16n8k32,
+    mfma_16x16x4,
     mfma_16x16x8,
     mfma_16x16x16,
     mfma_16x16x32,

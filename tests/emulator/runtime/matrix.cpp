@@ -47,7 +47,7 @@ struct MmaK32 : MmaSums {
     }
 };
 
-// The tables are for a depth of 16. The instruction of CDNA 4 gives each lane twice as much.
+// The tables are for a depth of 16. At the other depths too, a lane has an adjacent quarter.
 template <unsigned Depth> struct Mfma {
     static constexpr unsigned lanes = 64, m = 16, n = 16, k = Depth;
     static constexpr unsigned a_count = k / 4, b_count = k / 4, sum_count = 4;
@@ -91,7 +91,7 @@ struct Operands {
 bool is_integer(Format format) { return format == Format::int8 || format == Format::uint8; }
 
 unsigned bytes_of(Format format) {
-    return is_integer(format) ? 1 : format == Format::tensor_float32 ? 4 : 2;
+    return is_integer(format) ? 1 : format == Format::float16 || format == Format::bfloat16 ? 2 : 4;
 }
 
 float element_of(Fragment fragment, unsigned element) {
@@ -153,6 +153,7 @@ void multiply(Instruction instruction, Fragment a, Fragment b, void* sums) {
     case Instruction::mma_m16n8k16: return gather(multiply_tiles<MmaK16>, &own);
     case Instruction::mma_m16n8k8: return gather(multiply_tiles<MmaK8>, &own);
     case Instruction::mma_m16n8k32: return gather(multiply_tiles<MmaK32>, &own);
+    case Instruction::mfma_16x16x4: return gather(multiply_tiles<Mfma<4>>, &own);
     case Instruction::mfma_16x16x8: return gather(multiply_tiles<Mfma<8>>, &own);
     case Instruction::mfma_16x16x16: return gather(multiply_tiles<Mfma<16>>, &own);
     case Instruction::mfma_16x16x32: return gather(multiply_tiles<Mfma<32>>, &own);
@@ -193,6 +194,7 @@ float widen(unsigned bits, Format format) {
     case Format::float16: return __builtin_bit_cast(_Float16, static_cast<unsigned short>(bits));
     case Format::bfloat16: return __builtin_bit_cast(float, bits << 16);
     case Format::tensor_float32: return __builtin_bit_cast(float, bits & ~0x1fffu);
+    case Format::float32: return __builtin_bit_cast(float, bits);
     case Format::int8: return static_cast<signed char>(bits);
     case Format::uint8: return bits;
     }
