@@ -204,7 +204,7 @@ fn a_session_outlives_running_out_of_memory() {
 
 /// The doubles copy as late as a driver may, so reusing staging memory too early shows.
 #[test]
-fn large_weights_and_inputs_pass_through_staging_whole() {
+fn large_tensors_pass_through_staging_whole() {
     for device in doubles().filter(Device::enter) {
         let model = Model::new(18);
         model.output(model.op("Identity", [model.input("x", U64, "length")]));

@@ -128,37 +128,25 @@ impl Driver {
 
     /// # Safety
     /// `from` must be readable for `bytes`.
-    pub unsafe fn upload(
-        &mut self,
-        to: usize,
-        from: usize,
-        bytes: usize,
-        stream: Handle,
-    ) -> Result {
+    pub unsafe fn upload(&mut self, to: usize, from: usize, bytes: usize, on: Handle) -> Result {
         self.check_range(to, bytes, true)?;
         if self.check_range(from, bytes, false)? || bytes == 0 {
-            return self.enqueue(stream, Work::Copy { to, from, bytes });
+            return self.enqueue(on, Work::Copy { to, from, bytes });
         }
         // SAFETY: the caller vouches for the source, which drivers read before they return.
         let data = Arc::from(unsafe { std::slice::from_raw_parts(from as *const u8, bytes) });
-        self.enqueue(stream, Work::Write { to, data })
+        self.enqueue(on, Work::Write { to, data })
     }
 
     /// # Safety
     /// `to` must be writable for `bytes`.
-    pub unsafe fn download(
-        &mut self,
-        to: usize,
-        from: usize,
-        bytes: usize,
-        stream: Handle,
-    ) -> Result {
+    pub unsafe fn download(&mut self, to: usize, from: usize, bytes: usize, on: Handle) -> Result {
         self.check_range(from, bytes, true)?;
         if self.check_range(to, bytes, false)? || bytes == 0 {
-            return self.enqueue(stream, Work::Copy { to, from, bytes });
+            return self.enqueue(on, Work::Copy { to, from, bytes });
         }
         // A copy to pageable memory is done when the call returns.
-        self.synchronize_stream(stream)?;
+        self.synchronize_stream(on)?;
         // SAFETY: the source is a live allocation, and the caller vouches for the destination.
         unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) };
         Ok(())

@@ -59,17 +59,21 @@ impl Block {
 }
 
 /// Rows, columns, warps down and across, chunks in a stage, and stages. None of these spills
-/// registers. AMD chips copy through registers, and so have two stages.
-fn candidates(family: Family, unit: Unit) -> &'static [[usize; 6]] {
-    match (family, unit) {
-        (Family::Nvidia, Unit::Fma) => &[
-            [128, 64, 2, 2, 4, 3],
-            [64, 64, 2, 2, 4, 4],
-            [128, 16, 4, 1, 4, 3],
-            [32, 32, 2, 2, 8, 4],
-            [16, 64, 1, 4, 8, 4],
+/// registers.
+fn candidates(family: Family, unit: Unit) -> Vec<[usize; 6]> {
+    // AMD chips copy through registers, and so have two stages.
+    let stages = |on_nvidia| if family == Family::Nvidia { on_nvidia } else { 2 };
+    // RDNA's waves have half the lanes of CDNA's, so a block needs more of them or less to copy.
+    let (warps, chunks) = if family == Family::Rdna { (4, 8) } else { (2, 16) };
+    match unit {
+        Unit::Fma => vec![
+            [128, 64, warps, 2, 4, stages(3)],
+            [64, 64, 2, 2, 4, stages(4)],
+            [128, 16, 4, 1, 4, stages(3)],
+            [32, 32, 2, 2, 8, stages(4)],
+            [16, 64, 1, 4, 8, stages(4)],
         ],
-        (Family::Nvidia, _) => &[
+        Unit::Mma => vec![
             [128, 128, 2, 2, 4, 4],
             [128, 64, 2, 2, 4, 4],
             [128, 32, 4, 1, 4, 4],
@@ -78,35 +82,13 @@ fn candidates(family: Family, unit: Unit) -> &'static [[usize; 6]] {
             [32, 32, 2, 2, 16, 4],
             [16, 32, 1, 2, 16, 4],
         ],
-        (Family::Cdna, Unit::Fma) => &[
-            [128, 64, 2, 2, 4, 2],
-            [64, 64, 2, 2, 4, 2],
-            [128, 16, 4, 1, 4, 2],
-            [32, 32, 2, 2, 8, 2],
-            [16, 64, 1, 4, 8, 2],
-        ],
-        (Family::Cdna, _) => &[
-            [128, 128, 2, 2, 4, 2],
+        Unit::Mfma | Unit::Wmma => vec![
+            [128, 128, 2, warps, 4, 2],
             [128, 64, 2, 2, 4, 2],
             [128, 32, 4, 1, 4, 2],
             [64, 64, 2, 2, 8, 2],
             [32, 32, 2, 2, 16, 2],
-            [16, 64, 1, 4, 16, 2],
-        ],
-        (Family::Rdna, Unit::Fma) => &[
-            [128, 64, 4, 2, 4, 2],
-            [64, 64, 2, 2, 4, 2],
-            [128, 16, 4, 1, 4, 2],
-            [32, 32, 2, 2, 8, 2],
-            [16, 64, 1, 4, 8, 2],
-        ],
-        (Family::Rdna, _) => &[
-            [128, 128, 2, 4, 4, 2],
-            [128, 64, 2, 2, 4, 2],
-            [128, 32, 4, 1, 4, 2],
-            [64, 64, 2, 2, 8, 2],
-            [32, 32, 2, 2, 16, 2],
-            [16, 64, 1, 4, 8, 2],
+            [16, 64, 1, 4, chunks, 2],
         ],
     }
 }
@@ -122,7 +104,7 @@ const JOIN_LATENCY: f64 = 2800.0;
 impl Tiling {
     pub fn best(chip: &Chip, format: Format, problem: &Problem) -> Self {
         let splits: &[usize] = if problem.may_split { &[1, 2, 3, 4, 6, 8, 16, 32] } else { &[1] };
-        let tilings = candidates(chip.family, chip.unit(format)).iter().flat_map(|&figures| {
+        let tilings = candidates(chip.family, chip.unit(format)).into_iter().flat_map(|figures| {
             let [rows, columns, warps_down, warps_across, depth_chunks, stages] = figures;
             let block = Block { rows, columns, warps_down, warps_across };
             splits.iter().map(move |&splits| Self { block, depth_chunks, stages, splits })
