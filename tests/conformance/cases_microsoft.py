@@ -131,7 +131,8 @@ case(
     "integer_products",
     """Y0 = ms.DynamicQuantizeMatMul(x, w, scales, zeros, bias)
     Y1 = ms.MatMulIntegerToFloat(codes, w, unit, scales, zero, zeros, bias)
-    Y2 = ms.QGemm<transA=1, alpha=0.5>(codes, unit, zero, w, scales, zeros, sums)""",
+    Y2 = ms.QGemm<transA=1, alpha=0.5>(codes, unit, zero, w, scales, zeros, sums)
+    Y3 = ms.MatMulIntegerToFloat(codes, w, scales, unit, zero, zeros)""",
     [{**one, "codes": u8(32, 32)} for one in TOKENS],
     **{"w": i8(32, 9), "scales": uniform(0.01, 0.1, 9), "zeros": i8(9)},
     **{"bias": floats(9), "unit": f32(0.02), "zero": u8(), "sums": i32(range(9))},

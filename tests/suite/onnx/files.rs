@@ -1,8 +1,8 @@
 //! Models as they are saved.
 
 use super::*;
-use onnx_protobuf::StringStringEntryProto;
 use onnx_protobuf::tensor_proto::DataLocation;
+use onnx_protobuf::{SparseTensorProto, StringStringEntryProto};
 use std::io::{Seek, SeekFrom, Write};
 
 /// Adds a weight that is in another file to its input.
@@ -115,4 +115,41 @@ fn untidy_graphs_run() {
         &inputs,
         &[Tensor::f32(&[1, 2], &[40.0, 60.0]), floats(&[3.0, 4.0]), floats(&[10.0])],
     );
+}
+
+#[test]
+fn sparse_initializers_have_flat_indices_or_one_for_each_axis() {
+    let with_indices = |indices: Tensor| {
+        let model = Model::new(18);
+        model.output(model.op("Add", [model.input("x", F32, "1"), Value::named("sparse")]));
+        let sparse = SparseTensorProto {
+            values: Some(floats(&[10.0, 20.0]).proto("sparse")).into(),
+            indices: Some(indices.proto("")).into(),
+            dims: vec![2, 3],
+            ..Default::default()
+        };
+        model.edit(|graph| graph.sparse_initializer.push(sparse));
+        model
+    };
+    let expected = [Tensor::f32(&[2, 3], &[1.0, 11.0, 1.0, 1.0, 1.0, 21.0])];
+    for indices in [integers(&[1, 5]), Tensor::i64(&[2, 2], &[0, 1, 1, 2])] {
+        with_indices(indices).expect(&[floats(&[1.0])], &expected);
+    }
+    for indices in [integers(&[1, 6]), integers(&[-1, 5]), Tensor::i64(&[2, 2], &[0, 3, 1, 2])] {
+        with_indices(indices).try_build(&[]).fails_with(&["invalid", "outside the shape"]);
+    }
+    with_indices(integers(&[1])).try_build(&[]).fails_with(&["invalid", "2 sparse values"]);
+}
+
+#[test]
+fn the_highest_opset_of_a_domain_counts() {
+    let folder = Folder::new();
+    let path = folder.join("model.onnx");
+    let mut proto = single(11, "Softmax", F32, "1,2,4", &[]).proto();
+    let mut later = proto.opset_import[0].clone();
+    (later.domain, later.version) = ("ai.onnx".into(), 13);
+    proto.opset_import.push(later);
+    save(&proto, &path);
+    let filled = |value| vec![Tensor::filled(F32, &[1, 2, 4], value)];
+    assert_eq!(run_file(&path, &filled(0.0), &[]).ok(), Some(filled(0.25)));
 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod files;
+mod halves;
 mod refusals;
 mod traps;
 

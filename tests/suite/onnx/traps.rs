@@ -153,3 +153,61 @@ fn types_under_eight_bits_are_packed_at_any_length() {
     let expected = [Tensor::from_bytes(I4, &[3], vec![0xf1, 0x08]), floats(&[1.0, -1.0, -8.0])];
     assert_eq!(model.build(&[]).run(&[Tensor::new(&[3], &[1i32, -1, 8])]), expected);
 }
+
+#[test]
+fn a_squeeze_without_axes_names_the_dimension_that_would_change_the_rank() {
+    let model = single(18, "Squeeze", F32, "rows,1", &[]);
+    let (built, row) = (model.build(&[]), [Tensor::f32(&[1, 1], &[5.0])]);
+    built.expect(&[Tensor::f32(&[2, 1], &[5.0, 6.0])], &[floats(&[5.0, 6.0])]);
+    built.try_run(&[&row], &[]).outcome.fails_with(&["dimension rows, which is now 1"]);
+    model.build(&["--dim", "rows=1"]).expect(&row, &[Tensor::f32(&[], &[5.0])]);
+}
+
+#[test]
+fn a_range_of_floats_over_a_dimension_is_known_to_have_its_length() {
+    let model = Model::new(18);
+    let shape = model.op("Shape", [model.input("x", F32, "n")]);
+    let limit = model.node("Cast", [shape]).with("to", F32).output();
+    let range = model.op("Range", [model.float(0.0), limit, model.float(1.0)]);
+    // Axes must be known at build time.
+    let axes = model.op("Sub", [model.op("Shape", [range]), shape]);
+    model.output(model.op("ReduceSum", [range, axes]));
+    model.expect(&[floats(&[9.0; 4])], &[floats(&[6.0])]);
+}
+
+#[test]
+fn negative_pads_cut_before_the_rest_is_repeated() {
+    for (mode, expected) in [
+        ("wrap", [2.0, 3.0, 4.0, 2.0, 3.0, 4.0]),
+        ("reflect", [2.0, 3.0, 4.0, 3.0, 2.0, 3.0]),
+        ("edge", [2.0, 3.0, 4.0, 4.0, 4.0, 4.0]),
+    ] {
+        let model = Model::new(19);
+        let (x, given) = (model.input("x", F32, "n"), model.input("pads", I64, "2"));
+        for pads in [model.ints(&[-2, 3]), given] {
+            model.output(model.node("Pad", [x, pads]).with("mode", mode).output());
+        }
+        let inputs = [floats(&[0.0, 1.0, 2.0, 3.0, 4.0]), integers(&[-2, 3])];
+        model.expect(&inputs, &[floats(&expected), floats(&expected)]);
+    }
+}
+
+#[test]
+fn an_attention_mask_of_one_key_is_broadcast_until_opset_24_pads_it() {
+    let values = [Tensor::f32(&[1, 1, 2, 1], &[2.0, 4.0])];
+    for (opset, expected) in [(23, 3.0), (24, 2.0)] {
+        let model = Model::new(opset);
+        let zeros = model.constant(Tensor::filled(F32, &[1, 1, 2, 1], 0.0));
+        let mask = model.constant(Tensor::filled(F32, &[2, 1], 0.0));
+        model.output(model.op("Attention", [zeros, zeros, model.input_like(&values[0]), mask]));
+        model.expect(&values, &[Tensor::filled(F32, &[1, 1, 2, 1], expected)]);
+    }
+}
+
+#[test]
+fn upsample_keeps_its_meaning_at_later_opsets() {
+    let model = Model::new(13);
+    let inputs = [model.input("x", F32, "2"), model.constant(floats(&[2.0]))];
+    model.output(model.node("Upsample", inputs).with("mode", "linear").output());
+    model.expect(&[floats(&[0.0, 4.0])], &[floats(&[0.0, 2.0, 4.0, 4.0])]);
+}

@@ -204,9 +204,12 @@ impl<'a> Scope<'a> {
         Ok(Callee::Operator(operator, opset))
     }
 
+    /// Where a list names a domain more than once, its highest version counts.
     fn opset(&self, domain: &str) -> Option<i64> {
-        let mut opsets = self.opsets.iter().copied().flatten();
-        opsets.find(|opset| plain_domain(&opset.domain) == domain).map(|opset| opset.version)
+        self.opsets.iter().find_map(|list| {
+            let named = list.iter().filter(|opset| plain_domain(&opset.domain) == domain);
+            named.map(|opset| opset.version).max()
+        })
     }
 
     /// As in `com.microsoft.Gelu (opset 1)`.

@@ -129,6 +129,21 @@ pub fn mixed(call: &Call, weights: &Value, value: &Value) -> Result<Value> {
     call.matmul(weights, &for_each_head(call, value, &weights.shape()[1])?)
 }
 
+/// A mask that may be short, with the keys beyond it hidden.
+fn lengthened(call: &Call, mask: &Value, keys: &Size) -> Result<Value> {
+    call.require_rank(mask, 1, "the mask")?;
+    let (last, element) = (mask.rank() - 1, mask.element());
+    let length = &mask.shape()[last];
+    call.require(
+        length.less_or_equal(keys),
+        "a mask of {} is too long for {} keys",
+        &[length, keys],
+    )?;
+    let filler = call.float(element, if element == Bool { 0.0 } else { f64::NEG_INFINITY });
+    let (origin, shape) = (vec![Size::from(0); mask.rank()], replaced(mask.shape(), last, keys));
+    super::slice::padded(call, mask, &origin, &shape, &filler)
+}
+
 fn attention(call: &Call) -> Result<Vec<Value>> {
     let by_head = |position, heads| {
         split_heads(call, &call.floats(position)?, &call.attribute_or(heads, 0i64)?.into())
@@ -140,23 +155,11 @@ fn attention(call: &Call) -> Result<Vec<Value>> {
     let capped = capped(call, &plain)?;
 
     let mut biased = capped.clone();
-    if let Some(mask) = call.optional(3)? {
-        call.require_rank(&mask, 1, "the mask")?;
-        let (last, keys) = (mask.rank() - 1, &key.shape()[2]);
-        call.require(
-            mask.shape()[last].less_or_equal(keys),
-            "a mask of {} is too long for {} keys",
-            &[&mask.shape()[last], keys],
-        )?;
-        let filler = call
-            .float(mask.element(), if mask.element() == Bool { 0.0 } else { f64::NEG_INFINITY });
-        let mask = super::slice::padded(
-            call,
-            &mask,
-            &vec![0.into(); mask.rank()],
-            &replaced(mask.shape(), last, keys),
-            &filler,
-        )?;
+    if let Some(mut mask) = call.optional(3)? {
+        // Before opset 24, a last dimension of 1 is broadcast instead.
+        if call.opset >= 24 {
+            mask = lengthened(call, &mask, &key.shape()[2])?;
+        }
         biased = match mask.element() {
             Bool => masked(call, &biased, &mask, f64::NEG_INFINITY)?,
             _ => call.biased(&biased, Some(&call.cast(&mask, biased.element())?))?,

@@ -93,11 +93,12 @@ fn range(call: &Call) -> Result<Value> {
             call.map(I64, &[count.maximum(0)], &[], |at, _| Scalar::size(&start + &at[0] * &step))?;
         return call.cast(&values, element);
     }
-    let count = call.formula_to(I64, [&start, &limit, &step], |[start, limit, step]| {
-        ((limit.cast(F64) - start.cast(F64)) / step.cast(F64)).unary(Unary::Ceiling).maximum(0.0)
+    let count = call.formula_to(F64, [&start, &limit, &step], |[start, limit, step]| {
+        ((limit.cast(F64) - start.cast(F64)) / step.cast(F64)).unary(Unary::Ceiling)
     })?;
-    let positions =
-        call.positions(&call.dimension(&call.sizes(&count)?[0], "the length")?, 0, 1)?;
+    // A count that follows from shapes need not be read from the device.
+    let count = call.truncated_sizes(&count)?.map_or_else(|| call.cast(&count, I64), Ok)?;
+    let positions = call.positions(&call.sizes(&count)?[0].maximum(0), 0, 1)?;
     call.formula_to(element, [&start, &step, &positions], |[start, step, position]| {
         position.cast(start.element()) * step + start
     })

@@ -8,7 +8,10 @@ use super::constant::vector;
 use super::helpers::{is_inside, normalize_axes, replaced, sizes};
 use super::prelude::*;
 
-pub const OPERATORS: &[Operator] = &[one("Resize", 10, resize), one("Upsample", 7, resize)];
+pub const OPERATORS: &[Operator] = &[
+    one("Resize", 10, |call| resize(call, call.opset < 11)),
+    one("Upsample", 7, |call| resize(call, true)),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -54,7 +57,8 @@ struct Axis {
     region: Value,
 }
 
-fn resize(call: &Call) -> Result<Value> {
+/// The early form has no region, and no choice of coordinates or of rounding.
+fn resize(call: &Call, is_early: bool) -> Result<Value> {
     use Transform::*;
     let input = call.input(0)?;
     let modes = [
@@ -73,7 +77,7 @@ fn resize(call: &Call) -> Result<Value> {
         ("tf_crop_and_resize", CropAndResize),
     ];
     let mode = call.choice("mode", &modes)?;
-    let transform = if call.opset < 11 {
+    let transform = if is_early {
         Asymmetric
     } else {
         call.choice("coordinate_transformation_mode", &transforms)?
@@ -87,11 +91,11 @@ fn resize(call: &Call) -> Result<Value> {
         value = call.cast(&value, if element.bits() > 16 { F64 } else { F32 })?;
     }
     let mut beyond = Vec::new();
-    for axis in axes(call, &input, transform)?.iter().filter(|axis| !is_identity(axis)) {
+    for axis in axes(call, &input, transform, is_early)?.iter().filter(|axis| !is_identity(axis)) {
         let is_possible = Size::from(0).less(&axis.input).or(axis.output.equal(0));
         call.require(is_possible, "an empty axis cannot be resized", &[])?;
         value = match mode {
-            Mode::Nearest => nearest(call, &value, axis, transform)?,
+            Mode::Nearest => nearest(call, &value, axis, transform, is_early)?,
             _ => interpolated(call, &value, axis, transform, mode)?,
         };
         if transform == CropAndResize {
@@ -112,7 +116,7 @@ fn resize(call: &Call) -> Result<Value> {
     call.formula_to(element, [&value], |[x]| x.round().clamp(lowest, highest))
 }
 
-fn axes(call: &Call, input: &Value, transform: Transform) -> Result<Vec<Axis>> {
+fn axes(call: &Call, input: &Value, transform: Transform, is_early: bool) -> Result<Vec<Axis>> {
     let given = |position| Ok(call.optional(position)?.filter(|value| !value.count().is(0)));
     let axes =
         call.attribute("axes")?.unwrap_or_else(|| (0..input.rank() as i64).collect::<Vec<_>>());
@@ -120,7 +124,7 @@ fn axes(call: &Call, input: &Value, transform: Transform) -> Result<Vec<Axis>> {
     let extents: Vec<Size> = axes.iter().map(|&axis| input.shape()[axis].clone()).collect();
     let (region, scales) = match call.attribute::<Vec<f64>>("scales")? {
         Some(scales) => (None, Some(vector(call, F32, &scales))),
-        None if call.opset < 11 => (None, given(1)?),
+        None if is_early => (None, given(1)?),
         None => (given(1)?, given(2)?),
     };
     let resized = match (given(3)?, scales) {
@@ -261,7 +265,13 @@ impl Axis {
     }
 }
 
-fn nearest(call: &Call, value: &Value, axis: &Axis, transform: Transform) -> Result<Value> {
+fn nearest(
+    call: &Call,
+    value: &Value,
+    axis: &Axis,
+    transform: Transform,
+    is_early: bool,
+) -> Result<Value> {
     use Rounding::*;
     let roundings = [
         ("round_prefer_floor", PreferFloor),
@@ -269,7 +279,7 @@ fn nearest(call: &Call, value: &Value, axis: &Axis, transform: Transform) -> Res
         ("floor", Floor),
         ("ceil", Ceiling),
     ];
-    let rounding = if call.opset < 11 { Early } else { call.choice("nearest_mode", &roundings)? };
+    let rounding = if is_early { Early } else { call.choice("nearest_mode", &roundings)? };
     let repeats = matches!(
         (transform, rounding),
         (Transform::Asymmetric, Floor | Early)

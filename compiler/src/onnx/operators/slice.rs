@@ -134,7 +134,7 @@ enum Border {
 
 fn pad(call: &Call) -> Result<Value> {
     use Border::*;
-    let value = call.input(0)?;
+    let mut value = call.input(0)?;
     let borders = [("constant", Constant), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)];
     let border = call.choice("mode", &borders)?;
     let Some(pads) = size_list(call, "pads", 1)? else { invalid!("it has no pads") };
@@ -156,6 +156,16 @@ fn pad(call: &Call) -> Result<Value> {
     }
     if border == Constant {
         return padded(call, &value, &before, &shape, &filler);
+    }
+    // What negative pads cut off is gone before the rest is repeated.
+    for (entry, &axis) in axes.iter().enumerate() {
+        let [front, back] = [entry, entry + axes.len()].map(|end| (-&pads[end]).maximum(0));
+        if !(front.is(0) && back.is(0)) {
+            let extent = &value.shape()[axis];
+            let (start, kept) = (front.minimum(extent), (extent - front - back).maximum(0));
+            value = call.narrow(&value, axis, start, kept)?;
+            before[axis] = pads[entry].maximum(0);
+        }
     }
     for (extent, padded) in
         value.shape().iter().zip(&shape).filter(|(extent, padded)| extent != padded)

@@ -59,7 +59,11 @@ fn attend(
     bias: Option<Value>,
 ) -> Result<(Value, Value)> {
     let mut scores = call.biased(&scores(call, query, key, scale(call)?)?, bias.as_ref())?;
-    let penalty = call.attribute_or("mask_filter_value", -10_000.0)?;
+    let mut penalty: f64 = call.attribute_or("mask_filter_value", -10_000.0)?;
+    // Were it or its sum with a score to overflow, a query with no key would give NaN.
+    if scores.element() == F16 {
+        penalty = penalty.max(-32_768.0);
+    }
     if let Some(mask) = mask {
         scores = masked(call, &scores, &allowed_keys(call, &scores, &mask)?, penalty)?;
     }

@@ -33,11 +33,11 @@ pub const OPERATORS: &[Operator] = &[
         .note("For integer codes. An index out of range is an error."),
     one("MatMulIntegerToFloat", 1, |call| {
         let product = with_vectors(call, &call.input(0)?, &call.input(1)?, |left, right| {
-            real_product(
-                call,
-                &rows(call, left, [Some(2), Some(4)])?,
-                &columns(call, right, [Some(3), Some(5)])?,
-            )
+            let left = rows(call, left, [None, Some(4)])?;
+            let sums = multiply(call, &left, &columns(call, right, [None, Some(5)])?)?;
+            // The scales were the operands of a Mul, so they may come in either order.
+            let unit = unit(call, &call.floats(2)?, &call.floats(3)?)?;
+            call.multiply(&call.cast(&sums, F32)?, &call.broadcast(&unit, sums.shape())?)
         })?;
         call.biased(&call.cast(&product, call.floats(2)?.element())?, call.optional(6)?.as_ref())
     }),
