@@ -14,20 +14,16 @@ pub struct ExternalFile {
     pub bytes: Bytes,
 }
 
-/// Maps a file, or reads it if it is small or a pipe.
+/// Maps a regular file, or reads it if it is small.
 fn load(path: &Path) -> io::Result<Bytes> {
     // A process has only so many maps, and some models have a file for each tensor.
     const LEAST_MAPPED: u64 = 1 << 16;
-    let mut file = std::fs::File::open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_file() && metadata.len() >= LEAST_MAPPED {
-        // SAFETY: the map is read-only, and any bytes are valid in it. As with every compiler's
-        // input, the file must not be changed in place during the build.
-        return Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?));
+    let file = std::fs::File::open(path)?;
+    if file.metadata()?.len() >= LEAST_MAPPED {
+        return crate::files::map(&file);
     }
-    // A protobuf writer stops at 2 GiB, and a device such as /dev/zero never does.
     let mut bytes = Vec::new();
-    file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;
+    file.take(LEAST_MAPPED).read_to_end(&mut bytes)?;
     Ok(bytes.into())
 }
 

@@ -1,13 +1,13 @@
 //! One node, as its operator sees it.
 
-use super::attributes::{Attribute, Attributes};
+use super::attributes::Attributes;
 use super::{Item, Scope};
-use crate::graph::{Builder, Element, ElementType, GraphError, Operation, Result, Size, Value};
+use crate::graph::{Builder, Element, ElementType, GraphError, Result, Value};
 use crate::onnx::operators::Quantized;
 use crate::onnx::proto::{GraphProto, NodeProto, plain_domain};
 use crate::onnx::{invalid, unsupported};
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 
 /// The inputs and attributes of a node, and through `Deref` the builder to lower it with.
 ///
@@ -15,20 +15,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 pub struct Call<'a> {
     /// The version of the operator's domain.
     pub opset: i64,
-    scope: &'a Scope<'a>,
+    pub(super) scope: &'a Scope<'a>,
     node: &'a NodeProto,
     inputs: Vec<(Item, Cell<bool>)>,
-    attributes: Attributes<'a>,
-    attributes_read: RefCell<Vec<&'static str>>,
-}
-
-/// A few bytes of a model can stand for a constant of any size, so lists are measured first.
-fn check_length(list: &Value, what: &str) -> Result<()> {
-    const LONGEST: i64 = 1 << 16;
-    if let Some(count) = list.count().as_constant().filter(|&count| count > LONGEST) {
-        unsupported!("{what} with {count} numbers; the limit is {LONGEST}");
-    }
-    Ok(())
+    pub(super) attributes: Attributes<'a>,
+    pub(super) attributes_read: RefCell<Vec<&'static str>>,
 }
 
 impl std::ops::Deref for Call<'_> {
@@ -142,23 +133,6 @@ impl<'a> Call<'a> {
         self.optional(position)?.map(|_| read(self, position)).transpose()
     }
 
-    /// The elements of an integer input, which may be known only at run time.
-    pub fn size_list(&self, position: usize) -> Result<Vec<Size>> {
-        let value = self.integers(position)?;
-        if value.static_shape().is_none() {
-            return Err(
-                self.needed_at_build_time(&format!("the length of input {position}"), &value)
-            );
-        }
-        check_length(&value, "a list of sizes")?;
-        self.sizes(&value)
-    }
-
-    /// The one element of an integer input, which may be known only at run time.
-    pub fn size(&self, position: usize) -> Result<Size> {
-        Ok(self.sizes(&self.single(&self.integers(position)?)?)?.remove(0))
-    }
-
     /// A value of one element, with rank 0.
     pub fn single(&self, value: &Value) -> Result<Value> {
         if value.count().as_constant().is_some_and(|count| count != 1) {
@@ -168,107 +142,6 @@ impl<'a> Call<'a> {
             );
         }
         self.reshape(value, &[])
-    }
-
-    /// The elements of an input that is much like an attribute; `what` names it.
-    pub fn fixed_numbers(&self, position: usize, what: &str) -> Result<Vec<crate::graph::Number>> {
-        let value = self.input(position)?;
-        if value.count().is(0) {
-            return Ok(Vec::new());
-        }
-        check_length(&value, what)?;
-        match self.constant_value(&value)? {
-            Some(tensor) => Ok(tensor.numbers().collect()),
-            None => Err(self.needed_at_build_time(what, &value)),
-        }
-    }
-
-    pub fn fixed_integers(&self, position: usize, what: &str) -> Result<Vec<i64>> {
-        self.integers(position)?;
-        Ok(self.fixed_numbers(position, what)?.into_iter().map(|number| number.to_i64()).collect())
-    }
-
-    /// The element of a constant that has just one.
-    pub fn known_number(&self, value: &Value) -> Result<Option<f64>> {
-        let tensor = if value.count().is(1) { self.constant_value(value)? } else { None };
-        Ok(tensor.map(|tensor| tensor.get(0).to_f64()))
-    }
-
-    /// The error for a `value` that is not constant, with the inputs that would make it so.
-    pub fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
-        let (mut pending, mut seen, mut flags) =
-            (vec![value.clone()], HashSet::new(), BTreeSet::new());
-        while let Some(value) = pending.pop() {
-            if let (Operation::Parameter, Some(name)) =
-                (value.operation(), self.scope.importer.input_names.get(&value))
-            {
-                flags.insert(format!("--freeze {name}=FILE"));
-            } else if !value.is_constant() && seen.insert(value.node().id) {
-                pending.extend(value.node().reads());
-            }
-        }
-        let remedy = match flags.is_empty() {
-            true => "fix the model's dynamic dimensions with --dim".to_owned(),
-            false => format!("pass {}", Vec::from_iter(flags).join(" ")),
-        };
-        GraphError::Unsupported(format!("{what} must be known at build time; {remedy}"))
-    }
-
-    /// The error for a size that must be fixed.
-    pub fn fixed(&self, size: &Size, what: &str) -> Result<usize> {
-        match size.as_usize() {
-            Some(size) => Ok(size),
-            None => unsupported!(
-                "{what} must be known at build time, but is {}; fix it with --dim",
-                self.describe(size)
-            ),
-        }
-    }
-
-    pub fn attribute<T: Attribute<'a>>(&self, name: &'static str) -> Result<Option<T>> {
-        self.attributes_read.borrow_mut().push(name);
-        let Some(attribute) = self.attributes.0.get(name) else { return Ok(None) };
-        let (kind, expected) = T::KIND;
-        match T::read(attribute)? {
-            Some(value) if attribute.kind == kind || attribute.kind == 0 => Ok(Some(value)),
-            _ => invalid!("the attribute {name} must be {expected}"),
-        }
-    }
-
-    pub fn attribute_or<T: Attribute<'a>>(&self, name: &'static str, default: T) -> Result<T> {
-        Ok(self.attribute(name)?.unwrap_or(default))
-    }
-
-    pub fn required<T: Attribute<'a>>(&self, name: &'static str) -> Result<T> {
-        let missing = || GraphError::Invalid(format!("the attribute {name} is missing"));
-        self.attribute(name)?.ok_or_else(missing)
-    }
-
-    /// An integer attribute that is false unless it is given.
-    pub fn flag(&self, name: &'static str) -> Result<bool> {
-        self.attribute_or(name, false)
-    }
-
-    /// An integer attribute that counts something, and so must be positive.
-    pub fn count(&self, name: &'static str, default: Option<i64>) -> Result<usize> {
-        let count =
-            default.map_or_else(|| self.required(name), |one| self.attribute_or(name, one))?;
-        match i32::try_from(count) {
-            Ok(count @ 1..) => Ok(count as usize),
-            _ => invalid!("the attribute {name} must be from 1 to {}, but is {count}", i32::MAX),
-        }
-    }
-
-    /// What a string attribute stands for. The first choice is the default.
-    pub fn choice<T: Copy>(&self, name: &'static str, choices: &[(&'a str, T)]) -> Result<T> {
-        let text = self.attribute_or(name, choices[0].0)?;
-        match choices.iter().find(|(known, _)| *known == text) {
-            Some(&(_, choice)) => Ok(choice),
-            None => {
-                let known: Vec<&str> = choices.iter().map(|(known, _)| *known).collect();
-                invalid!("the attribute {name} is {text:?}, but must be one of {known:?}")
-            }
-        }
     }
 
     /// Imports a graph that is an attribute of this node into the builder's current block.

@@ -5,6 +5,7 @@ mod call;
 mod formula;
 mod functions;
 mod item;
+mod known;
 mod ports;
 mod refusal;
 mod scope;

@@ -1,6 +1,6 @@
 //! Attention, spelled as exporters spell it. A pass then finds it, whoever wrote it.
 
-use super::helpers::{replaced, sizes};
+use super::axes::{replaced, sizes};
 use super::prelude::*;
 use crate::onnx::import::Item;
 use crate::onnx::proto::GraphProto;

@@ -1,6 +1,6 @@
 //! Operators that make a tensor from little or nothing.
 
-use super::helpers::{normalize_axis, spliced};
+use super::axes::{normalize_axis, spliced};
 use super::prelude::*;
 use crate::graph::{Number, Tensor};
 use crate::onnx::import::Sparse;

@@ -1,8 +1,8 @@
 //! If, Loop and Scan.
 
+use super::axes::{normalize_axis, sizes};
 use super::carried::Layout;
 use super::code::with_entry;
-use super::helpers::{normalize_axis, sizes};
 use super::items;
 use super::prelude::*;
 use crate::graph::{AtomKind, GraphError, Iteration, Symbol};

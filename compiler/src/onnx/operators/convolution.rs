@@ -1,6 +1,6 @@
 //! Convolutions, and their transposes.
 
-use super::helpers::sizes;
+use super::axes::sizes;
 use super::prelude::*;
 use super::window::{self, AutoPad, Window, over_covering_windows};
 use crate::graph::Convolution;

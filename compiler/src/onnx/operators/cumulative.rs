@@ -1,8 +1,8 @@
 //! Running sums and products, and the selection of elements that builds on them.
 
+use super::axes::{normalize_axis, replaced, sizes};
 use super::code::{code, fresh};
 use super::gather::gather;
-use super::helpers::{normalize_axis, replaced, sizes};
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[

@@ -1,6 +1,6 @@
 //! Einsum, as a chain of matrix products from left to right.
 
-use super::helpers::sizes;
+use super::axes::sizes;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[one("Einsum", 12, einsum)];

@@ -1,6 +1,6 @@
 //! Operators that read at computed positions.
 
-use super::helpers::{is_inside, normalize_axis, replaced, spliced};
+use super::axes::{is_inside, normalize_axis, replaced, spliced};
 use super::prelude::*;
 use crate::graph::Operand;
 

@@ -3,8 +3,8 @@
 //! The codes are multiplied as they are, and the zero points `a` and `b` are taken out afterwards:
 //! `sum((x - a) * (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x)`.
 
+use super::axes::replaced;
 use super::convolution::{Geometry, with_bias};
-use super::helpers::replaced;
 use super::matmul::with_vectors;
 use super::prelude::*;
 use super::quantize::{Quantized, quantized};

@@ -1,9 +1,9 @@
 //! The layers of models that carry a state of fixed size from token to token.
 
 use super::attention::{merge_heads, split_heads};
+use super::axes::{replaced, sizes};
 use super::code::{code, fresh, updated};
 use super::convolution::with_bias;
-use super::helpers::{replaced, sizes};
 use super::prelude::*;
 use crate::graph::Convolution;
 

@@ -1,6 +1,6 @@
 //! Loss functions.
 
-use super::helpers::spliced;
+use super::axes::spliced;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[

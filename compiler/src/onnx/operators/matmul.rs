@@ -1,7 +1,7 @@
-//! Matrix products.
+//! Products and determinants of matrices.
 
+use super::axes::sizes;
 use super::code::{code, fresh};
-use super::helpers::sizes;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[

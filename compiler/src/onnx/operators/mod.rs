@@ -6,6 +6,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod axes;
 mod carried;
 mod cast;
 mod code;
@@ -15,7 +16,6 @@ mod convolution;
 mod cumulative;
 mod einsum;
 mod gather;
-mod helpers;
 mod integer_product;
 mod linear_attention;
 mod listing;
@@ -30,7 +30,10 @@ mod pool;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod region;
+mod requirements;
 mod resize;
+mod resize_axis;
 mod rotary;
 mod sample;
 mod scalar;
@@ -40,7 +43,9 @@ mod shape;
 mod signal;
 mod slice;
 mod sort;
+mod steps;
 mod suppression;
+mod taps;
 mod window;
 
 pub use listing::{OperatorSummary, operators, operators_markdown};
@@ -98,6 +103,7 @@ static DOMAINS: &[Domain] = &[
             quantize::OPERATORS,
             recurrent::OPERATORS,
             reduce::OPERATORS,
+            region::OPERATORS,
             resize::OPERATORS,
             rotary::OPERATORS,
             sample::OPERATORS,

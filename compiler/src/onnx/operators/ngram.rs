@@ -1,7 +1,7 @@
 //! Counting n-grams.
 
+use super::axes::sizes;
 use super::constant::{integer_vector, vector};
-use super::helpers::sizes;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] =

@@ -1,6 +1,6 @@
 //! Normalizations. Each is computed in `F32` or wider, whatever its `stash_type` allows.
 
-use super::helpers::{is_inside, normalize_axes, replaced, sizes};
+use super::axes::{is_inside, normalize_axes, replaced, sizes};
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[

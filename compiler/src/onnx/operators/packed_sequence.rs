@@ -1,7 +1,7 @@
 //! A sequence whose length is known only at run time: one buffer, and a table of shapes.
 
+use super::axes::{normalize_axis, replaced, sizes};
 use super::cumulative::running;
-use super::helpers::{normalize_axis, replaced, sizes};
 use super::prelude::*;
 
 /// Every table is this wide, so that an empty sequence need not know its items' rank.

@@ -1,6 +1,6 @@
 //! Conversions between real numbers and quantised codes.
 
-use super::helpers::{replaced, sizes};
+use super::axes::{replaced, sizes};
 use super::narrow::{self, Rounding};
 use super::prelude::*;
 use crate::graph::{Dequantize, Operation};

@@ -2,8 +2,8 @@
 //! state's share is computed in the loop.
 
 use super::activation::{elu, hard_sigmoid, leaky_relu, softplus, softsign, thresholded_relu};
+use super::axes::sizes;
 use super::code::{counted_loop, with_entry};
-use super::helpers::sizes;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[

@@ -1,6 +1,6 @@
 //! Reductions over axes.
 
-use super::helpers::normalize_axis;
+use super::axes::normalize_axis;
 use super::prelude::*;
 use super::shape::FIXED_AXES;
 

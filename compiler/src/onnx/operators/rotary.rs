@@ -1,8 +1,8 @@
 //! Rotary position embeddings.
 
 use super::attention::{merge_heads, split_heads};
+use super::axes::{replaced, sizes};
 use super::gather::gather;
-use super::helpers::{replaced, sizes};
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[one("RotaryEmbedding", 23, |call| {

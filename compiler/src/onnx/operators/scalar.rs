@@ -1,6 +1,11 @@
 //! Short names for scalar functions, so that formulas read as they do in the specification.
 
-use crate::graph::{Binary, Scalar, Unary};
+use crate::graph::{Binary, ElementType, Scalar, Size, Unary};
+
+/// A size in double precision, which holds it exactly.
+pub fn real(size: impl Into<Size>) -> Scalar {
+    Scalar::size(size).cast(ElementType::F64)
+}
 
 /// A scalar, or a number that takes the type of the scalar beside it.
 pub trait Beside {

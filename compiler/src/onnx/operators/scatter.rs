@@ -1,8 +1,8 @@
 //! Operators that write at computed positions.
 
+use super::axes::{replaced, sizes};
 use super::code::{Code, code, updated};
 use super::gather::{require_within, tuples};
-use super::helpers::{replaced, sizes};
 use super::prelude::*;
 use super::window;
 use crate::graph::Operand;

@@ -1,8 +1,8 @@
 //! Sequences and optionals within a graph.
 
+use super::axes::{normalize_axis, replaced};
 use super::carried::Layout;
 use super::code::counted_loop;
-use super::helpers::{normalize_axis, replaced};
 use super::items;
 use super::packed_sequence::Packed;
 use super::prelude::*;

@@ -1,6 +1,6 @@
 //! Operators that read a shape, or lay the same elements out in another one.
 
-use super::helpers::{normalize_axes, normalize_axis, sizes};
+use super::axes::{normalize_axes, normalize_axis, sizes};
 use super::items;
 use super::prelude::*;
 use crate::graph::{AtomKind, MOST_AXES, Symbol};

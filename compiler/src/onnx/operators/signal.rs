@@ -1,8 +1,9 @@
 //! Fourier transforms, windows and filter banks. A last axis of 2 holds complex numbers.
 
+use super::axes::{normalize_axis, replaced, sizes};
 use super::code::{code, fresh};
-use super::helpers::{normalize_axis, replaced, sizes};
 use super::prelude::*;
+use super::scalar::real;
 use std::f64::consts::TAU;
 
 pub const OPERATORS: &[Operator] = &[
@@ -18,10 +19,6 @@ pub const OPERATORS: &[Operator] = &[
 
 /// Up to this length, one matrix product is faster than splitting the transform.
 const LONGEST_PRODUCT: usize = 512;
-
-fn real(size: impl Into<Size>) -> Scalar {
-    Scalar::size(size).cast(F64)
-}
 
 fn window(call: &Call, coefficients: &[f64]) -> Result<Value> {
     let length = call.dimension(&call.size(0)?, "the size")?;

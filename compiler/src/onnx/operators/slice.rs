@@ -1,6 +1,6 @@
 //! Operators that cut a tensor down or pad it out.
 
-use super::helpers::{is_inside, normalize_axes, replaced};
+use super::axes::{is_inside, normalize_axes, replaced};
 use super::prelude::*;
 use super::shape::FIXED_AXES;
 

@@ -1,9 +1,9 @@
 //! A parallel, stable merge sort, and the operators that need one.
 
+use super::axes::{normalize_axis, replaced, sizes};
 use super::code::{Code, code, counted_loop, fresh};
 use super::cumulative::{running, true_positions};
 use super::gather::{gather, gather_elements};
-use super::helpers::{normalize_axis, replaced, sizes};
 use super::prelude::*;
 use crate::graph::Operand;
 

@@ -4,10 +4,10 @@
 //! blocks, best first. One kernel compares a block with the boxes kept so far and with itself, and
 //! a second, which only looks at the resulting bits, makes the choice.
 
+use super::axes::sizes;
 use super::code::{code, counted_loop, fresh, updated};
 use super::cumulative::{running, true_positions};
 use super::gather::gather_elements;
-use super::helpers::sizes;
 use super::prelude::*;
 use super::sort::sorted_positions;
 use crate::graph::Operand;

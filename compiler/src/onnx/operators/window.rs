@@ -1,6 +1,6 @@
 //! The geometry of sliding windows, which convolutions and pools share.
 
-use super::helpers::is_inside;
+use super::axes::is_inside;
 use super::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,9 +1,9 @@
-//! Attention with its projection, and multi-head attention.
+//! Attention with its projection, multi-head attention, and the rotation of their inputs.
 
 use crate::onnx::operators::attention::{
     Reach, after_past, is_within, masked, merge_heads, mixed, scores, split_heads,
 };
-use crate::onnx::operators::helpers::sizes;
+use crate::onnx::operators::axes::sizes;
 use crate::onnx::operators::integer_product::{columns, real_product, rows};
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::{rotary, slice};

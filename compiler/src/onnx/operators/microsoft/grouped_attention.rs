@@ -4,7 +4,7 @@ use super::attention::{refuse_flags, scale};
 use crate::onnx::operators::attention::{
     Reach, capped, is_within, masked, merge_heads, mixed, scores, split_heads, weights,
 };
-use crate::onnx::operators::helpers::{is_inside, replaced, sizes};
+use crate::onnx::operators::axes::{is_inside, replaced, sizes};
 use crate::onnx::operators::normalization::{affine, unit_mean_square};
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::{rotary, slice};

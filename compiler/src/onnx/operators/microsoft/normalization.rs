@@ -1,8 +1,8 @@
 //! Normalizations together with the sums that lead into them.
 
 use crate::onnx::operators::activation::swish;
+use crate::onnx::operators::axes::sizes;
 use crate::onnx::operators::gather::gather;
-use crate::onnx::operators::helpers::sizes;
 use crate::onnx::operators::normalization::{
     Standardized, affine, standardized, standardized_groups, unit_mean_square,
 };

@@ -3,8 +3,8 @@
 use super::attention::refuse_flags;
 use crate::graph::Dequantize;
 use crate::onnx::operators::activation::leaky_relu;
+use crate::onnx::operators::axes::{normalize_axis, replaced, sizes};
 use crate::onnx::operators::gather::gather;
-use crate::onnx::operators::helpers::{normalize_axis, replaced, sizes};
 use crate::onnx::operators::integer_product::{
     columns, multiply, real_product, requantized_sums, rows, unit,
 };

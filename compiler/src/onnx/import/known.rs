@@ -1,0 +1,84 @@
+//! Inputs that decide shapes, and so must be known at build time or read back as sizes.
+
+use super::Call;
+use crate::graph::{GraphError, Operation, Result, Size, Value};
+use crate::onnx::unsupported;
+use std::collections::{BTreeSet, HashSet};
+
+/// A few bytes of a model can stand for a constant of any size, so lists are measured first.
+fn check_length(list: &Value, what: &str) -> Result<()> {
+    const LONGEST: i64 = 1 << 16;
+    if let Some(count) = list.count().as_constant().filter(|&count| count > LONGEST) {
+        unsupported!("{what} with {count} numbers; the limit is {LONGEST}");
+    }
+    Ok(())
+}
+
+impl Call<'_> {
+    /// The elements of an integer input, which may be known only at run time.
+    pub fn size_list(&self, position: usize) -> Result<Vec<Size>> {
+        let value = self.integers(position)?;
+        if value.static_shape().is_none() {
+            return Err(
+                self.needed_at_build_time(&format!("the length of input {position}"), &value)
+            );
+        }
+        check_length(&value, "a list of sizes")?;
+        self.sizes(&value)
+    }
+
+    /// The one element of an integer input, which may be known only at run time.
+    pub fn size(&self, position: usize) -> Result<Size> {
+        Ok(self.sizes(&self.single(&self.integers(position)?)?)?.remove(0))
+    }
+
+    /// The elements of an input that is much like an attribute; `what` names it.
+    pub fn fixed_integers(&self, position: usize, what: &str) -> Result<Vec<i64>> {
+        let value = self.integers(position)?;
+        if value.count().is(0) {
+            return Ok(Vec::new());
+        }
+        check_length(&value, what)?;
+        match self.constant_value(&value)? {
+            Some(tensor) => Ok(tensor.numbers().map(|number| number.to_i64()).collect()),
+            None => Err(self.needed_at_build_time(what, &value)),
+        }
+    }
+
+    /// The element of a constant that has just one.
+    pub fn known_number(&self, value: &Value) -> Result<Option<f64>> {
+        let tensor = if value.count().is(1) { self.constant_value(value)? } else { None };
+        Ok(tensor.map(|tensor| tensor.get(0).to_f64()))
+    }
+
+    /// The error for a `value` that is not constant, with the inputs that would make it so.
+    pub fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
+        let (mut pending, mut seen, mut flags) =
+            (vec![value.clone()], HashSet::new(), BTreeSet::new());
+        while let Some(value) = pending.pop() {
+            if let (Operation::Parameter, Some(name)) =
+                (value.operation(), self.scope.importer.input_names.get(&value))
+            {
+                flags.insert(format!("--freeze {name}=FILE"));
+            } else if !value.is_constant() && seen.insert(value.node().id) {
+                pending.extend(value.node().reads());
+            }
+        }
+        let remedy = match flags.is_empty() {
+            true => "fix the model's dynamic dimensions with --dim".to_owned(),
+            false => format!("pass {}", Vec::from_iter(flags).join(" ")),
+        };
+        GraphError::Unsupported(format!("{what} must be known at build time; {remedy}"))
+    }
+
+    /// A size that must be fixed; `what` names it.
+    pub fn fixed(&self, size: &Size, what: &str) -> Result<usize> {
+        match size.as_usize() {
+            Some(size) => Ok(size),
+            None => unsupported!(
+                "{what} must be known at build time, but is {}; fix it with --dim",
+                self.describe(size)
+            ),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Small computations that operators of several families share.
+
+use super::axes::replaced;
+use super::prelude::*;
+
+impl Call<'_> {
+    /// A size as a value of rank 0.
+    pub(super) fn size_value(&self, size: &Size, element: ElementType) -> Result<Value> {
+        self.cast(&self.sizes_tensor(&[], vec![size.clone()]), element)
+    }
+
+    pub(super) fn filled(
+        &self,
+        element: ElementType,
+        shape: &[Size],
+        number: f64,
+    ) -> Result<Value> {
+        self.broadcast(&self.float(element, number), shape)
+    }
+
+    /// `0, 1, 2...` along `axis`, in a value of `rank` axes.
+    pub(super) fn positions(&self, extent: &Size, axis: usize, rank: usize) -> Result<Value> {
+        let shape = replaced(&vec![Size::from(1); rank], axis, extent);
+        self.map(I64, &shape, &[], |at, _| Scalar::size(&at[axis]))
+    }
+
+    pub(super) fn flat(&self, value: &Value) -> Result<Value> {
+        self.reshape(value, &[value.count()])
+    }
+
+    pub(super) fn unsqueezed(&self, value: &Value, axis: usize) -> Result<Value> {
+        let mut shape = value.shape().to_vec();
+        shape.insert(axis, 1.into());
+        self.reshape(value, &shape)
+    }
+
+    /// Drops axes, which are required to have size 1.
+    pub(super) fn squeezed(&self, value: &Value, axes: &[usize]) -> Result<Value> {
+        let mut unit = value.shape().to_vec();
+        axes.iter().for_each(|&axis| unit[axis] = 1.into());
+        let value = self.with_shape(value, &unit, "a dimension that is removed and 1")?;
+        let kept = unit.into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshape(&value, &kept.map(|(_, size)| size).collect::<Vec<_>>())
+    }
+
+    /// One position of an axis, without that axis. The caller keeps it in range.
+    pub(super) fn pick(
+        &self,
+        value: &Value,
+        axis: usize,
+        position: impl Into<Size>,
+    ) -> Result<Value> {
+        self.squeezed(&self.narrow(value, axis, position.into(), 1.into())?, &[axis])
+    }
+
+    pub(super) fn reversed(&self, value: &Value, axis: usize) -> Result<Value> {
+        let starts = replaced(&vec![Size::from(0); value.rank()], axis, &value.shape()[axis] - 1);
+        self.slice(
+            value,
+            starts,
+            replaced(&vec![Size::from(1); value.rank()], axis, -1),
+            value.shape(),
+        )
+    }
+
+    pub(super) fn move_axis(&self, value: &Value, from: usize, to: usize) -> Result<Value> {
+        let mut permutation: Vec<usize> = (0..value.rank()).filter(|&axis| axis != from).collect();
+        permutation.insert(to, from);
+        self.transpose(value, &permutation)
+    }
+
+    /// Shapes a vector, or a single element, so that it broadcasts along `axis` of `whole`.
+    pub(super) fn along(&self, vector: &Value, axis: usize, whole: &Value) -> Result<Value> {
+        let mut shape = vec![Size::from(1); whole.rank()];
+        if !vector.count().is(1) {
+            shape[axis] = whole.shape()[axis].clone();
+            self.require_equal(&vector.count(), &shape[axis], "a vector's length and its axis")?;
+        }
+        self.reshape(vector, &shape)
+    }
+
+    /// The mean over `axes`, which stay with size 1, in the type that the value is computed in.
+    pub(super) fn mean(&self, value: &Value, axes: &[usize]) -> Result<Value> {
+        let total = self.reduce(Reduction::Sum, &self.widened(value)?, axes)?;
+        let count = Size::product(axes.iter().map(|&axis| &value.shape()[axis]));
+        self.divide(&total, &self.size_value(&count, total.element())?)
+    }
+
+    /// Multiplies by a number, unless it is 1.
+    pub(super) fn scaled(&self, value: &Value, factor: f64) -> Result<Value> {
+        if factor == 1.0 { Ok(value.clone()) } else { self.formula([value], |[x]| x * factor) }
+    }
+
+    /// Adds a bias, if there is one, that must broadcast to the value's shape.
+    pub(super) fn biased(&self, value: &Value, bias: Option<&Value>) -> Result<Value> {
+        bias.map_or_else(
+            || Ok(value.clone()),
+            |bias| self.add(value, &self.broadcast(bias, value.shape())?),
+        )
+    }
+
+    /// The sum of `term(step)` for each step below `extent`. A short one is written out.
+    pub(super) fn sum_over(&self, extent: &Size, term: impl Fn(&Size) -> Scalar) -> Scalar {
+        if let Some(count @ 1..=4) = extent.as_usize() {
+            return (1..count).fold(term(&0.into()), |sum, step| sum + term(&step.into()));
+        }
+        let index = self.index(extent);
+        term(&Size::from(&index)).reduce(Reduction::Sum, &index)
+    }
+}
