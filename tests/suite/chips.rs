@@ -52,3 +52,16 @@ chips! {
     gfx1151: Some("v_wmma"),
     gfx1201: Some("v_wmma"),
 }
+
+#[test]
+fn a_reduction_that_is_longer_than_any_buffer_counts_in_64_bits() {
+    let Some(device) = Device::double("sm_80") else { return };
+    for (length, is_narrow) in [(1 << 10, true), (1 << 16, false)] {
+        let model = Model::new(18);
+        let column = model.input("column", F32, &format!("{length},1"));
+        let row = model.input("row", F32, &format!("1,{length}"));
+        model.output(model.op("ReduceMax", [model.op("Sub", [column, row])]));
+        let kernel = model.build_for(&device, &[]).kernels().remove(0);
+        assert_eq!(kernel.source.contains("#define NARROW_INDEX 1"), is_narrow);
+    }
+}

@@ -29,6 +29,8 @@ pub struct Kernel<'k> {
     headers: Vec<&'static str>,
     templates: Vec<&'static str>,
     indices: u32,
+    /// The most that an index counts to, where no buffer bounds it.
+    longest_loop: Size,
     pub(super) elements: HashMap<(Value, Vec<Size>), Scalar>,
     /// A value that the template computes, with the scalar that stands for its element.
     pub(super) accumulator: Option<(Value, Scalar)>,
@@ -88,6 +90,7 @@ impl<'k> Kernel<'k> {
             templates: Vec::new(),
             // Lower ids name the axes of views.
             indices: 64,
+            longest_loop: 0.into(),
             elements: HashMap::new(),
             accumulator: None,
             origins: BTreeMap::new(),
@@ -111,6 +114,11 @@ impl<'k> Kernel<'k> {
     pub fn index(&mut self, extent: impl Into<Size>) -> Index {
         self.indices += 1;
         Index::new(self.indices, extent.into())
+    }
+
+    /// Notes a loop that may be longer than any buffer, as a reduction over a broadcast is.
+    pub fn counts_to(&mut self, extent: &Size) {
+        self.longest_loop = self.longest_loop.maximum(extent);
     }
 
     pub fn define(&mut self, name: &str, value: impl Display) {
@@ -282,7 +290,8 @@ impl<'k> Kernel<'k> {
     fn source(&mut self) -> KernelSource {
         // Half the range leaves room for offsets a tile past the end.
         let buffers = self.buffers.iter().chain(self.tensor_maps.iter().map(|map| &map.buffer));
-        let largest = buffers.fold(Size::from(0), |largest, buffer| largest.maximum(&buffer.count));
+        let counts = buffers.map(|buffer| &buffer.count);
+        let largest = counts.fold(self.longest_loop.clone(), |largest, it| largest.maximum(it));
         let header = self.parameters.header(&largest.less(1 << 30)) + &self.defines;
         let backend = self.lowering.backend();
         let wide_math =

@@ -20,6 +20,11 @@ const LEAST_SHARED_REDUCTION: usize = 16;
 impl Loops {
     pub fn new(kernel: &mut Kernel, mut domain: Vec<Index>, mut store: Store) -> Self {
         domain.retain(|index| !index.extent().is(1));
+        for index in reduced_indices(&store.value) {
+            if index.extent().is_uniform() {
+                kernel.counts_to(index.extent());
+            }
+        }
         let reductions = row_reductions(&store.value);
         let used = |index: &Index| reductions.iter().any(|reduction| reduction.depends_on(index));
         let row_start = domain.iter().rposition(used).map_or(0, |axis| axis + 1);
@@ -159,16 +164,18 @@ pub(super) fn likely_extent(index: &Index) -> usize {
     index.extent().as_usize().unwrap_or(128)
 }
 
+/// The index of each reduction within the scalar.
+fn reduced_indices(scalar: &Scalar) -> Vec<&Index> {
+    let indices = scalar.walk().into_iter().filter_map(|scalar| match scalar.kind() {
+        ScalarKind::Reduce { index, .. } => Some(index),
+        _ => None,
+    });
+    indices.collect()
+}
+
 /// A rough count of the operations in one evaluation.
 pub(super) fn cost(scalar: &Scalar) -> usize {
-    let walk = scalar.walk();
-    let indices: Vec<&Index> = walk
-        .iter()
-        .filter_map(|scalar| match scalar.kind() {
-            ScalarKind::Reduce { index, .. } => Some(index),
-            _ => None,
-        })
-        .collect();
+    let (walk, indices) = (scalar.walk(), reduced_indices(scalar));
     let repeats = |scalar: &&Scalar| {
         let around = indices.iter().filter(|index| scalar.depends_on(index));
         around.fold(1usize, |all, index| all.saturating_mul(likely_extent(index)))
