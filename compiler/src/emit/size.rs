@@ -1,7 +1,7 @@
 //! Index arithmetic as source text. Whatever the loader can compute becomes a size parameter.
 
 use super::Writer;
-use crate::graph::{Atom, AtomKind, ElementType, ScalarKind, Size, Term};
+use crate::graph::{Atom, AtomKind, ElementType, Index, ScalarKind, Size, Term};
 
 /// Past this, a constant may overflow 32-bit index arithmetic.
 const LARGE: i128 = 1 << 30;
@@ -44,6 +44,15 @@ impl Writer<'_> {
             size.terms().iter().all(|term| term.factors.len() < 2 && term.coefficient.abs() < 256);
         self.parameters.needs_wide_index |= element == ElementType::I64 && !is_plain;
         self.size(size)
+    }
+
+    /// Evaluates the parts of a size that follow from indices alone, and not from `inner` ones.
+    pub(super) fn hoist_atoms(&mut self, size: &Size, inner: &[&Index]) {
+        for atom in size.atoms().filter(|atom| !atom.is_uniform() && !atom.has_data()) {
+            if !inner.iter().any(|index| atom.depends_on(index)) {
+                self.atom(atom);
+            }
+        }
     }
 
     fn atom(&mut self, atom: &Atom) -> String {

@@ -219,6 +219,10 @@ impl<'a> Writer<'a> {
             self.scalar(scalar);
             return;
         }
+        // GPU compilers do this by themselves. gcc leaves a division with a test in the loop.
+        if !self.parameters.on_gpu && !matches!(scalar.kind(), ScalarKind::Reduce { .. }) {
+            scalar.kind().sizes().into_iter().for_each(|size| self.hoist_atoms(size, inner));
+        }
         let depth = inner.len();
         let children = match scalar.kind() {
             ScalarKind::Guard { condition, .. } => vec![condition],

@@ -10,6 +10,9 @@ const TASKS: &str = include_str!("../../../kernels/cpu/tasks.h");
 
 /// Blocks shrink until there are this many tasks, which keeps 16 threads evenly busy.
 const WANTED_TASKS: usize = 48;
+/// For the sake of this many tasks, blocks may shrink to the fewest tiles that pay at all.
+const LEAST_TASKS: usize = 6;
+const LEAST_BLOCK_TILES: usize = 2;
 
 /// The choices that `tile.h` is compiled for.
 #[derive(Clone, Copy)]
@@ -47,8 +50,13 @@ impl Tasks<'_> {
         let (tiles, panels) =
             (self.rows.ceiling_divide(TILE_ROWS), self.columns.ceiling_divide(PANEL));
         let [fewest, most] = self.block_tiles;
-        let wanted = Size::from(WANTED_TASKS).ceiling_divide((self.batches * &panels).maximum(1));
-        let blocks = wanted.minimum(tiles.floor_divide(fewest)).maximum(tiles.ceiling_divide(most));
+        let blocks_for = |tasks: usize, block_tiles: usize| {
+            let wanted = Size::from(tasks).ceiling_divide((self.batches * &panels).maximum(1));
+            wanted.minimum(tiles.floor_divide(block_tiles))
+        };
+        let blocks = blocks_for(WANTED_TASKS, fewest)
+            .maximum(blocks_for(LEAST_TASKS, LEAST_BLOCK_TILES))
+            .maximum(tiles.ceiling_divide(most));
         let groups = tiles.ceiling_divide(&self.group_tiles).minimum(&blocks);
         let group_blocks = blocks.ceiling_divide(groups.maximum(1));
         kernel.size("ROWS", self.rows);

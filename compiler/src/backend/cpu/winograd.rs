@@ -15,6 +15,8 @@ const WINOGRAD: &str = include_str!("../../../kernels/cpu/winograd.c");
 /// several times less than the usual 1 and 2.
 const NEAR: f64 = 0.625;
 const FAR: f64 = 1.5;
+/// Few tiles at a time keep a block's transformed patches in the second-level cache.
+const BLOCK_TILES: usize = 3;
 
 /// The side of the patches that suit a convolution, if the method pays at all.
 pub fn side(lowering: &Lowering, job: &Contraction, axes: &[Axis], groups: usize) -> Option<usize> {
@@ -86,13 +88,11 @@ pub fn lower(lowering: &Lowering, job: &Contraction, axes: Vec<Axis>, side: usiz
         padding: Arithmetic::FLOATS.zeros(lowering, channels)?,
     };
     let rows = &input.shape()[0] * Size::product(window.axes.iter().map(|axis| &axis.output));
-    // Few tiles at a time keep a block's transformed patches in the second-level cache.
-    let most = 3;
     let tasks = Tasks {
         batches: &1.into(),
         rows: &rows,
         columns: &job.columns,
-        block_tiles: [most.min(3), most],
+        block_tiles: [BLOCK_TILES; 2],
         group_tiles: 16.into(),
     };
 
@@ -107,7 +107,7 @@ pub fn lower(lowering: &Lowering, job: &Contraction, axes: Vec<Axis>, side: usiz
     kernel.input("RIGHT", &right);
     window.define(&mut kernel);
     kernel.include(WINOGRAD);
-    let plane = TILE_ROWS * (most * channels + (most + 1) * PANEL) + 32;
+    let plane = TILE_ROWS * (BLOCK_TILES * channels + (BLOCK_TILES + 1) * PANEL) + 32;
     let scratch_bytes = (4 * (points * plane + side * side * PANEL)).into();
     lowering.launch(vec![Variant { scratch_bytes, ..Variant::new(kernel, tasks, 1) }])
 }

@@ -30,21 +30,22 @@ pub(super) fn map<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
     let domain: Vec<Index> = loops.outer.iter().chain([&run]).cloned().collect();
     let run_cost =
         cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(capacity));
-    points(kernel, &domain, run_cost, |writer| {
+    points(kernel, &domain, run_cost.into(), |writer| {
         let count = writer.size(&(extent - first).minimum(capacity));
         writer.store_across(&Lanes { index: lane, count }, &store);
     })
 }
 
 pub(super) fn rows<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
-    let mut reductions = Vec::new();
+    let (mut reductions, mut row_cost) = (Vec::new(), loops.inner.extent().clone());
     for scalar in &loops.row_reductions {
         let ScalarKind::Reduce { index, .. } = scalar.kind() else { unreachable!() };
         // The last run is short, so the runs are counted without telling the simplifier how.
         reductions.push((scalar, kernel.index(index.extent() + 1), kernel.index(TOTALS)));
+        let element_cost = (cost(scalar) / likely_extent(index).max(1)).clamp(1, TASK_COST);
+        row_cost = row_cost + index.extent() * element_cost;
     }
-    let fixed = loops.row_reductions.iter().map(cost).fold(0, usize::saturating_add);
-    points(kernel, &loops.outer, fixed.saturating_add(likely_extent(&loops.inner)), |writer| {
+    points(kernel, &loops.outer, row_cost, |writer| {
         for (scalar, run, lane) in reductions {
             reduce_row(writer, scalar, &run, lane);
         }
@@ -91,19 +92,33 @@ fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, lane: Index) {
 pub(super) fn points<'k>(
     mut kernel: Kernel<'k>,
     domain: &[Index],
-    point_cost: usize,
+    point_cost: Size,
     point: impl FnOnce(&mut Writer),
 ) -> Variant<'k> {
-    let (total, for_task) = (count(domain), (TASK_COST / point_cost.max(16)).max(1));
+    let total = count(domain);
+    let for_task = Size::from(TASK_COST).floor_divide(point_cost.maximum(16)).maximum(1);
+    let (unit, mut outer): (Vec<Index>, Vec<Index>) =
+        domain.iter().cloned().partition(|index| index.extent().is(1));
+    let inner = outer.pop().unwrap_or_else(|| kernel.index(1));
     kernel.procedure("void", "run_task", &[], &["i64 task", "void *scratch"], |writer| {
-        let total = writer.size(&total);
+        let [total, for_task, extent] =
+            [&total, &for_task, inner.extent()].map(|size| writer.size(size));
         writer.line(format!("const index first = task * {for_task};"));
         writer.line(format!(
             "const index end = first + {for_task} < {total} ? first + {for_task} : {total};"
         ));
-        writer.block("for (index point = first; point < end; point++)", |writer| {
-            set_indices(writer, domain, "point");
-            point(writer);
+        unit.iter().for_each(|index| writer.set_index(index, "0"));
+        // Finding the indices takes divisions, so that is done once for each line of points.
+        let lines = format!(
+            "for (index line = divide_sizes(first, {extent}); line * {extent} < end; line++)"
+        );
+        writer.block(lines, |writer| {
+            set_indices(writer, &outer, "line");
+            writer.line(format!("const index before = line * {extent};"));
+            let from = writer.declare("const index", "first > before ? first - before : 0");
+            let to = format!("end - before < {extent} ? end - before : {extent}");
+            let to = writer.declare("const index", to);
+            writer.repeat_between(&inner, &from, &to, "1", point);
         });
     });
     Variant::new(kernel, total.ceiling_divide(for_task), 1)

@@ -47,7 +47,7 @@ pub fn program<'k>(
 ) -> Variant<'k> {
     let point = |writer: &mut Writer| writer.program(body, results);
     match backend.gpu() {
-        None => cpu::points(kernel, domain, statement_cost(body), point),
+        None => cpu::points(kernel, domain, statement_cost(body).into(), point),
         Some(gpu) => gpu::points(gpu, kernel, domain, point),
     }
 }

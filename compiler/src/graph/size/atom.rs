@@ -131,6 +131,11 @@ impl Atom {
         self.uses().indices.is_empty() && !self.uses().data
     }
 
+    /// Whether it depends on a tensor's element or a local.
+    pub fn has_data(&self) -> bool {
+        self.uses().data
+    }
+
     pub fn depends_on(&self, index: &Index) -> bool {
         self.uses().indices.contains(&index.id)
     }
