@@ -221,3 +221,27 @@ case(
     **{"w": i8(6, 2, 3, 3), "w_scale": uniform(0.01, 0.1, 6), "w_zero": i8(6)},
     m=i8(8, 6),
 )
+case(
+    "image_norms",
+    """image = Conv<pads=[1, 1, 1, 1]>(x, w)
+    grouped = Reshape(image, by_group)
+    normal = InstanceNormalization(grouped, group_scale, group_bias)
+    shape = Shape(image)
+    Y0 = Reshape(normal, shape)
+    Y1 = InstanceNormalization(image, scale, bias)
+    Y2 = GroupNormalization<num_groups=3>(image, scale, bias)
+    Y3 = GlobalAveragePool(image)
+    Y4 = GlobalMaxPool(x)
+    Y5 = ConvTranspose<strides=[2, 2], pads=[1, 1, 1, 1], group=2>(Y1, up)""",
+    [
+        {"x": floats(*shape) + 5}
+        for shape in [(1, 4, 50, 37), (2, 4, 3, 5), (3, 4, 1, 2)]
+    ],
+    w=floats(12, 4, 3, 3),
+    by_group=i64([0, 3, -1]),
+    group_scale=floats(3),
+    group_bias=floats(3),
+    scale=floats(12),
+    bias=floats(12),
+    up=floats(12, 5, 4, 4),
+)

@@ -110,3 +110,21 @@ fn a_loop_may_swap_keep_and_drop_what_it_carries() {
     let sets = [0, 1, 4].map(|count| [Tensor::i64(&[], &[count]), Tensor::random(F32, &[5], 1)]);
     model.build(&[]).verify(&sets);
 }
+
+#[test]
+fn a_group_norm_keeps_the_layout_of_its_image() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "batch,16,height,width");
+    let image = model.op("Conv", [x, model.weight(&[16, 16, 1, 1])]);
+    let grouped = model.op("Reshape", [image, model.ints(&[0, 4, -1])]);
+    let normal =
+        model.op("InstanceNormalization", [grouped, model.weight(&[4]), model.weight(&[4])]);
+    let restored = model.op("Reshape", [normal, model.op("Shape", [image])]);
+    let next = model.op("Conv", [model.op("Relu", [restored]), model.weight(&[8, 16, 1, 1])]);
+    model.output(model.op("GlobalMaxPool", [next]));
+    let inputs = [Tensor::random(F32, &[2, 16, 9, 7], 1)];
+    // The input's copy, two convolutions, three kernels for each statistic, the norm and the pool.
+    assert_eq!(launches(&model, &inputs), 1 + 2 + 2 * 3 + 1 + 2);
+    let Some(gpu) = Device::gpu("gfx942") else { return };
+    model.build_for(&gpu, &[]).verify(&[inputs]);
+}

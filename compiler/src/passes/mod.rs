@@ -5,6 +5,7 @@ mod attention;
 mod convert_io;
 mod convolution_scales;
 mod identities;
+mod image_reductions;
 mod matching;
 mod merge_products;
 mod reciprocals;
@@ -18,7 +19,7 @@ use crate::settings::Settings;
 type Pass = fn(&Graph) -> Result<Graph>;
 
 /// In the order in which they run.
-const PASSES: [(&str, Pass); 6] = [
+const PASSES: [(&str, Pass); 7] = [
     ("identities", identities::run),
     ("attention", attention::run),
     ("activations", activations::run),
@@ -27,6 +28,8 @@ const PASSES: [(&str, Pass); 6] = [
     ("merge products", merge_products::run),
     // After attention has matched the divisions of its softmax.
     ("reciprocals", reciprocals::run),
+    // After the passes that match a softmax.
+    ("image reductions", image_reductions::run),
 ];
 
 pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {

@@ -92,17 +92,19 @@ fn transposed_convolution(call: &Call) -> Result<Value> {
     let columns = call.reshape(&columns, &sizes![groups, depth, tap_count * filters])?;
     let parts = call.matmul(&call.transpose_matrices(&rows)?, &columns)?;
 
-    let shape = [&sizes![batch, filters * groups][..], &space].concat();
+    // Channels come last, as they do in the parts and for the convolutions that follow.
+    let (shape, last) =
+        ([&sizes![batch][..], &space, &[filters * groups]].concat(), space.len() + 1);
     let sums = call.map(input.element(), &shape, &[&parts], |at, operands| {
-        let [group, filter] = &at[1].unflatten(&sizes![groups, filters])[..] else {
+        let [group, filter] = &at[last].unflatten(&sizes![groups, filters])[..] else {
             unreachable!()
         };
-        over_covering_windows(call, &windows, &at[2..], steps, |step, tap| {
+        over_covering_windows(call, &windows, &at[1..last], steps, |step, tap| {
             let column = Size::flatten(tap, taps) * filters + filter;
             operands[0].at(sizes![&at[0], group, Size::flatten(step, steps), column])
         })
     })?;
-    with_bias(call, &sums, 2)
+    with_bias(call, &call.move_axis(&sums, last, 1)?, 2)
 }
 
 /// The spatial shape of the result. A shape that is asked for decides the padding.

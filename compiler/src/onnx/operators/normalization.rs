@@ -2,6 +2,8 @@
 
 use super::axes::{is_inside, normalize_axes, replaced, sizes};
 use super::prelude::*;
+use super::shape::repeated;
+use crate::graph::Operation;
 
 pub const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 1, batch_normalization),
@@ -90,11 +92,28 @@ fn root_mean_square_normalization(call: &Call) -> Result<Vec<Value>> {
 fn instance_normalization(call: &Call) -> Result<Value> {
     let input = call.floats(0)?;
     call.require_rank(&input, 2, "its input")?;
-    let axes: Vec<usize> = (2..input.rank()).collect();
-    let value = standardized(call, &input, &axes, epsilon(call)?)?.value;
-    let (scale, bias) =
-        (call.along(&call.floats(1)?, 1, &value)?, call.along(&call.floats(2)?, 1, &value)?);
-    affine(call, &value, &scale, Some(&bias), input.element())
+    let (image, members) = grouped_image(&input).unwrap_or((&input, 1));
+    let grouping = [&input.shape()[1], &members.into()];
+    let value = standardized_channels(call, image, grouping, epsilon(call)?)?;
+    let per_channel = |position| {
+        let vector = call.flat(&call.along(&call.floats(position)?, 1, &input)?)?;
+        let vector = call.broadcast(&vector, &input.shape()[1..2])?;
+        call.along(&repeated(call, &vector, 0, &members.into(), true)?, 1, &value)
+    };
+    let result = affine(call, &value, &per_channel(1)?, Some(&per_channel(2)?), input.element())?;
+    call.reshape(&result, input.shape())
+}
+
+/// Exporters spell a group norm as an instance norm of the image reshaped to `[N, groups, -1]`.
+/// This gives that image, whose layout can then stay as it is, and the channels in a group.
+fn grouped_image(value: &Value) -> Option<(&Value, usize)> {
+    let image = matches!(value.operation(), Operation::Reshape).then(|| value.operand(0))?;
+    let ([batch, groups, _], [images, channels, _, _, ..]) = (value.shape(), image.shape()) else {
+        return None;
+    };
+    let (groups, channels) = (groups.as_usize()?, channels.as_usize()?);
+    let is_grouped = batch == images && channels > 0 && channels.is_multiple_of(groups);
+    is_grouped.then(|| (image, channels / groups))
 }
 
 fn group_normalization(call: &Call) -> Result<Value> {
@@ -106,11 +125,7 @@ fn group_normalization(call: &Call) -> Result<Value> {
     let per_channel = |vector: &Value| match call.opset < 21 && vector.count().is(groups as i64) {
         true => {
             let members = input.shape()[1].floor_divide(groups);
-            call.along(
-                &super::shape::repeated(call, &call.flat(vector)?, 0, &members, true)?,
-                1,
-                &value,
-            )
+            call.along(&repeated(call, &call.flat(vector)?, 0, &members, true)?, 1, &value)
         }
         false => call.along(vector, 1, &value),
     };
@@ -124,11 +139,43 @@ pub fn standardized_groups(
     groups: usize,
     epsilon: f64,
 ) -> Result<Value> {
-    let shape = input.shape();
-    let members = call.divide_evenly(&shape[1], groups, "the number of channels")?;
-    let grouped =
-        call.reshape(input, &sizes![&shape[0], groups, members * Size::product(&shape[2..])])?;
-    call.reshape(&standardized(call, &grouped, &[2], epsilon)?.value, shape)
+    let members = call.divide_evenly(&input.shape()[1], groups, "the number of channels")?;
+    standardized_channels(call, input, [&groups.into(), &members], epsilon)
+}
+
+/// As [`standardized_groups`], given the number of groups and of channels in each.
+fn standardized_channels(
+    call: &Call,
+    input: &Value,
+    [groups, members]: [&Size; 2],
+    epsilon: f64,
+) -> Result<Value> {
+    let [batch, _, space @ ..] = input.shape() else { unreachable!("the rank was checked") };
+    if space.len() < 2 {
+        let grouped =
+            call.reshape(input, &sizes![batch, groups, members * Size::product(space)])?;
+        return call.reshape(&standardized(call, &grouped, &[2], epsilon)?.value, input.shape());
+    }
+    // Each channel of an image is summed apart, which suits the layout of convolutions.
+    let group_mean = |value: &Value| {
+        let means = call.mean(value, &Vec::from_iter(2..input.rank()))?;
+        if members.is(1) {
+            return Ok(means);
+        }
+        // A copy for each channel spares the image's kernels a division in every lane.
+        call.map(means.element(), means.shape(), &[&means], |at, operands| {
+            let member = call.index(members);
+            let channel = at[1].floor_divide(members) * members + &member;
+            let total = operands[0].at(replaced(at, 1, channel)).reduce(Reduction::Sum, &member);
+            total / Scalar::size(members).cast(means.element())
+        })
+    };
+    let input = call.widened(input)?;
+    let mean = group_mean(&input)?;
+    // The two differences have opposite signs, since one value with two readers would be stored.
+    let squares = call.formula([&input, &mean], |[x, mean]| (mean - x).squared())?;
+    let factor = call.formula([&group_mean(&squares)?], |[x]| (x + epsilon).sqrt().reciprocal())?;
+    call.formula([&input, &mean, &factor], |[x, mean, factor]| (x - mean) * factor)
 }
 
 fn batch_normalization(call: &Call) -> Result<Vec<Value>> {
