@@ -1,7 +1,8 @@
-//! Bundles of each released format version, which every later release must open and run.
+//! Bundles, shape files and tuning files of each released version, which every later release
+//! must take.
 //!
-//! They lie in tests/bundles/VERSION/NAME, with inputs and the outputs to expect. Never remake
-//! those of a released version.
+//! Bundles lie in tests/bundles/VERSION/NAME, with inputs and the outputs to expect. Never remake
+//! the files of a released version.
 
 use migx_loader::Bundle;
 use migx_tests::prelude::*;
@@ -56,6 +57,25 @@ fn they_run_on_every_gpu() {
     }
 }
 
+fn flag_with_file(flag: &str, name: &str) -> String {
+    format!("{flag}={}", tools::repository().join("tests/bundles/version-1").join(name).display())
+}
+
+#[test]
+fn a_shape_file_still_lists_its_shapes() {
+    let built = lookup().build(&[&flag_with_file("--shapes-from", "shapes.json")]);
+    let ran = built.verify_with(&[lookups(7), lookups(6)], &["--finish", "never"]);
+    assert!(matches!(ran.counter("generic_launches")[..], [0, (1..)]));
+}
+
+#[test]
+fn a_tuning_file_still_makes_its_choice() {
+    let Some(device) = Device::double("sm_90") else { return };
+    let source =
+        |flags: &[&str]| dense_layer().build_for(&device, flags).kernels().remove(0).source;
+    assert_ne!(source(&[&flag_with_file("--tuning", "tuning.json")]), source(&[]));
+}
+
 /// Weights, and on sm_90 tensor maps.
 fn dense_layer() -> Model {
     let model = Model::new(18);
@@ -72,6 +92,10 @@ fn lookup() -> Model {
     let rows = model.op("Gather", [model.weight(&[20, 8]), indices]);
     model.output(model.op("Softmax", [model.op("Add", [x, rows])]));
     model
+}
+
+fn lookups(rows: usize) -> Vec<Tensor> {
+    vec![Tensor::random(F32, &[rows, 8], 1), Tensor::random(I64, &[rows], 2)]
 }
 
 /// A loop around a branch, and an output whose size depends on data.
@@ -99,7 +123,6 @@ fn control_flow() -> Model {
 #[ignore = "tests/bundles/make runs it"]
 fn make() {
     let Some(version) = std::env::var_os("MIGX_NEW_BUNDLES") else { return };
-    let lookups = |rows| vec![Tensor::random(F32, &[rows, 8], 1), Tensor::random(I64, &[rows], 2)];
     let loops = |length, times| vec![Tensor::random(F32, &[length], 1), Tensor::i64(&[], &[times])];
     for (name, model, flags, sets) in [
         ("static", dense_layer(), "", vec![vec![Tensor::random(F16, &[64, 64], 2)]]),
