@@ -159,7 +159,7 @@ fn a_squeeze_without_axes_names_the_dimension_that_would_change_the_rank() {
     let model = single(18, "Squeeze", F32, "rows,1", &[]);
     let (built, row) = (model.build(&[]), [Tensor::f32(&[1, 1], &[5.0])]);
     built.expect(&[Tensor::f32(&[2, 1], &[5.0, 6.0])], &[floats(&[5.0, 6.0])]);
-    built.try_run(&[&row], &[]).outcome.fails_with(&["dimension rows, which is now 1"]);
+    built.try_run(&[&row], &[]).outcome.fails_with(&["Squeeze without axes", "\"rows\" is 1"]);
     model.build(&["--dim", "rows=1"]).expect(&row, &[Tensor::f32(&[], &[5.0])]);
 }
 
