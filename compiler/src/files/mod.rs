@@ -2,11 +2,13 @@
 
 mod accident;
 pub(crate) mod json;
+mod mapping;
 pub(crate) mod npy;
 pub(crate) mod staged;
 pub(crate) mod tensor;
 
 pub(crate) use accident::{recognize, recognize_placeholder};
+pub(crate) use mapping::map;
 pub(crate) use staged::{StagedFile, folder_of, write_whole};
 
 use crate::failure::{Explain, Result, fail};
@@ -33,12 +35,6 @@ pub(crate) fn read(path: &Path) -> Result<Bytes> {
         Ok(bytes.into())
     };
     read().reading(path)
-}
-
-pub(crate) fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: as for any tool that maps its inputs, nothing may rewrite the file in place while
-    // it is read. This program replaces files by rename only.
-    unsafe { memmap2::Mmap::map(file) }.map(Bytes::from_owner)
 }
 
 /// Why some bytes are not the `expected` kind of file: what they are instead, if that is plain to

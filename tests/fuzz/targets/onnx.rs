@@ -2,10 +2,19 @@
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "the rest of the compiler uses them")]
 
+#[path = "../../../compiler/src/files/accident.rs"]
+mod accident;
 #[path = "../../../compiler/src/graph/mod.rs"]
 mod graph;
+#[path = "../../../compiler/src/files/mapping.rs"]
+mod mapping;
 #[path = "../../../compiler/src/onnx/mod.rs"]
 mod onnx;
+
+/// What the importer takes from the compiler's module of this name.
+mod files {
+    pub(crate) use crate::{accident::recognize_placeholder, mapping::map};
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let bytes = bytes::Bytes::copy_from_slice(bytes);
