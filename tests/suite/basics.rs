@@ -1,4 +1,4 @@
-//! The smallest models through every stage, against values worked out by hand.
+//! The smallest models through every stage, against values that the tests spell out.
 
 use migx_tests::prelude::*;
 
