@@ -1,4 +1,4 @@
-//! The loader on the CPU, through its public interface, on bundles that are written by hand.
+//! The loader on the CPU, through its public interface, on bundles made without the compiler.
 
 mod builder;
 mod bundles;

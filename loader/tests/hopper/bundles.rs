@@ -1,4 +1,4 @@
-//! Programs for `sm_90`, written by hand.
+//! Programs for `sm_90`, made without the compiler.
 
 use migx_finish::{Job, Search, Toolchain, default_options};
 use migx_format::Argument::Buffer as At;
