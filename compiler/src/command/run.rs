@@ -27,6 +27,7 @@ pub(super) struct Arguments {
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { session: flags, inputs, .. } = arguments;
     if let Some(path) = &arguments.record_shapes {
+        // A file that cannot be added to is refused before the runs, not after them.
         ShapeFile::read_if_present(path)?;
     }
     let file = flags.bundle_file(false)?;

@@ -20,7 +20,7 @@ const LEAST_SHARED_REDUCTION: usize = 16;
 impl Loops {
     pub fn new(kernel: &mut Kernel, mut domain: Vec<Index>, mut store: Store) -> Self {
         domain.retain(|index| !index.extent().is(1));
-        for index in reduced_indices(&store.value) {
+        for index in reduced_indices(&store.value.walk()) {
             if index.extent().is_uniform() {
                 kernel.counts_to(index.extent());
             }
@@ -164,9 +164,9 @@ pub(super) fn likely_extent(index: &Index) -> usize {
     index.extent().as_usize().unwrap_or(128)
 }
 
-/// The index of each reduction within the scalar.
-fn reduced_indices(scalar: &Scalar) -> Vec<&Index> {
-    let indices = scalar.walk().into_iter().filter_map(|scalar| match scalar.kind() {
+/// The index of each reduction among the scalars.
+fn reduced_indices<'a>(scalars: &[&'a Scalar]) -> Vec<&'a Index> {
+    let indices = scalars.iter().filter_map(|scalar| match scalar.kind() {
         ScalarKind::Reduce { index, .. } => Some(index),
         _ => None,
     });
@@ -175,7 +175,8 @@ fn reduced_indices(scalar: &Scalar) -> Vec<&Index> {
 
 /// A rough count of the operations in one evaluation.
 pub(super) fn cost(scalar: &Scalar) -> usize {
-    let (walk, indices) = (scalar.walk(), reduced_indices(scalar));
+    let walk = scalar.walk();
+    let indices = reduced_indices(&walk);
     let repeats = |scalar: &&Scalar| {
         let around = indices.iter().filter(|index| scalar.depends_on(index));
         around.fold(1usize, |all, index| all.saturating_mul(likely_extent(index)))

@@ -3,6 +3,7 @@
 use super::axes::sizes;
 use super::convolution::{Geometry, with_bias};
 use super::prelude::*;
+use super::scalar::real;
 use super::taps::{Tap, blend, cubic_weight, linear_taps, whole, zero_padded};
 
 pub const OPERATORS: &[Operator] = &[
@@ -109,8 +110,7 @@ fn affine_grid(call: &Call) -> Result<Value> {
             } else {
                 (position * 2 + 1, extent.clone())
             };
-            (Scalar::size(twice).cast(F64) / Scalar::size(span).cast(F64) - 1.0)
-                * factor(rank - 1 - axis)
+            (real(twice) / real(span) - 1.0) * factor(rank - 1 - axis)
         });
         terms.fold(factor(rank), |sum, term| sum + term).cast(theta.element().computed())
     })
