@@ -1,6 +1,6 @@
 //! Types, literals and scalar functions as source text.
 
-use crate::graph::{Binary, Element, ElementType, Function, Number, Scalar, ScalarKind, Unary};
+use crate::graph::{Binary, Element, ElementType, Function, Number, Unary};
 
 /// The type of an element in memory.
 pub fn stored_type(element: ElementType) -> &'static str {
@@ -100,18 +100,6 @@ fn lowercase(name: impl std::fmt::Debug) -> String {
 /// A type in which arithmetic on `element` wraps instead of being undefined.
 fn unsigned(element: ElementType) -> &'static str {
     if element.width() == 8 { "u64" } else { "u32" }
-}
-
-/// Whether a float is clamped between constants that an `I32` holds.
-pub(super) fn is_clamped(scalar: &Scalar) -> bool {
-    fn bounded(scalar: &Scalar, by: Binary) -> Option<&Scalar> {
-        let ScalarKind::Apply(function, operands) = scalar.kind() else { return None };
-        let bound = operands.get(1)?.as_constant()?;
-        (*function == Function::Binary(by) && bound.to_f64().abs() < 2e9).then(|| &operands[0])
-    }
-    let above_least = bounded(scalar, Binary::Minimum);
-    scalar.element().is_float()
-        && above_least.is_some_and(|x| bounded(x, Binary::Maximum).is_some())
 }
 
 fn cast(from: ElementType, to: ElementType, x: &str) -> String {

@@ -2,9 +2,7 @@
 
 use super::Parameters;
 use super::function::{self, decoded, literal, scalar_type};
-use crate::graph::{
-    Atom, ElementType, Function, Index, Local, Reduction, Scalar, ScalarKind, Size,
-};
+use crate::graph::{Atom, Index, Local, Reduction, Scalar, ScalarKind, Size};
 use std::collections::{HashMap, HashSet};
 
 pub struct Writer<'a> {
@@ -136,13 +134,6 @@ impl<'a> Writer<'a> {
             ScalarKind::LoadResult { result, indices } => {
                 let (slot, shape) = &self.results[*result];
                 self.load(*slot, &Size::flatten(indices, shape))
-            }
-            // Quantisation clamps first, which leaves only NaN for the conversion to look out for.
-            ScalarKind::Apply(Function::Cast(ElementType::I32), operands)
-                if function::is_clamped(&operands[0]) =>
-            {
-                let x = self.scalar(&operands[0]);
-                self.declare(kind, format!("(i32)({x} == {x} ? {x} : 0)"))
             }
             ScalarKind::Apply(function, operands) => {
                 let names: Vec<String> =

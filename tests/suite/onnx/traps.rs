@@ -211,3 +211,24 @@ fn upsample_keeps_its_meaning_at_later_opsets() {
     model.output(model.node("Upsample", inputs).with("mode", "linear").output());
     model.expect(&[floats(&[0.0, 4.0])], &[floats(&[0.0, 2.0, 4.0, 4.0])]);
 }
+
+#[test]
+fn quantisation_rounds_ties_to_even_and_saturates() {
+    let (infinity, nan) = (f64::INFINITY, f64::NAN);
+    let steps = [0.5, 1.5, -0.5, -2.5, 0.500001, 251.5, 7e4, 3e38, infinity, -2e7, -infinity, nan];
+    let x = Tensor::from_fn(F32, &[100], |at| steps[at % steps.len()] * 0.25);
+    for (element, lowest, highest) in
+        [(U8, 0.0, 255.0), (I8, -128.0, 127.0), (U16, 0.0, 65535.0), (I16, -32768.0, 32767.0)]
+    {
+        // An odd zero point shows whether it is added before the rounding.
+        let parameters = [Tensor::f32(&[], &[0.25]), Tensor::filled(element, &[], 3.0)];
+        let codes = Tensor::from_fn(element, &[100], |at| {
+            (steps[at % steps.len()].round_ties_even() + 3.0).max(lowest).min(highest)
+        });
+        single(21, "QuantizeLinear", F32, "n", &parameters)
+            .expect(std::slice::from_ref(&x), &[codes]);
+    }
+    let parameters = [Tensor::f32(&[], &[0.25]), Tensor::filled(I32, &[], 3.0)];
+    let model = single(21, "QuantizeLinear", F32, "n", &parameters);
+    model.try_build(&[]).fails_with(&["invalid", "cannot quantize to int32"]);
+}

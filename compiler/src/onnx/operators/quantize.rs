@@ -3,7 +3,7 @@
 use super::axes::{replaced, sizes};
 use super::narrow::{self, Rounding};
 use super::prelude::*;
-use crate::graph::{Dequantize, Operation};
+use crate::graph::{Dequantize, Function, Operation};
 
 pub const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 10, dequantize_linear),
@@ -97,7 +97,8 @@ impl Quantized {
 pub fn quantized(call: &Call, steps: &Value, zero: &Value, saturate: bool) -> Result<Value> {
     let (element, offset) =
         (zero.element(), call.cast(&narrow::decoded(call, zero)?, steps.element().computed())?);
-    let Some((lowest, highest)) = narrow::integer_range(element) else {
+    let range = narrow::integer_range(element).filter(|_| element.bits() <= 16);
+    let Some((lowest, highest)) = range else {
         if !element.is_opaque() {
             invalid!("it cannot quantize to {element}");
         }
@@ -108,13 +109,26 @@ pub fn quantized(call: &Call, steps: &Value, zero: &Value, saturate: bool) -> Re
     };
     let whole = if element.is_opaque() { I32 } else { element };
     let codes = call.formula_to(whole, [steps, &offset], |[x, zero]| {
-        (x.round() + zero).clamp(lowest, highest).cast(I32)
+        saturated_code(x, zero.cast(F32), [lowest, highest])
     })?;
     if element.is_opaque() {
         narrow::encoded(call, &codes, element, true, Rounding::Nearest)
     } else {
         Ok(codes)
     }
+}
+
+/// `round(steps) + zero` within bounds of up to 16 bits, as `I32`, in five vector instructions.
+/// NaN gives the lowest code, as it does in ONNX Runtime.
+fn saturated_code(steps: Scalar, zero: Scalar, [lowest, highest]: [f64; 2]) -> Scalar {
+    /// Adding this rounds a float to an integer, by which the sum's bits then exceed its own.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    // A double is rounded before it is narrowed, which could make a tie of it.
+    let steps = if steps.element() == F64 { steps.round().cast(F32) } else { steps };
+    let least = zero.constant(lowest) - &zero;
+    let sum = steps.when(&steps.greater(&least), &least) + f64::from(ROUNDER);
+    let bits = Scalar::apply(Function::Bitcast { from: F32, to: I32 }, vec![sum]);
+    (bits + (zero.cast(I32) - f64::from(ROUNDER.to_bits()))).minimum(highest)
 }
 
 /// Quantizes with the one scale at an input and the one zero point at the next.
