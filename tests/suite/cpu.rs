@@ -124,13 +124,14 @@ fn narrow_weights() {
 #[test]
 fn convolutions() {
     let mut cases = Cases::new();
-    let table: [(&str, &[usize], usize, [usize; 4]); 8] = [
+    let table: [(&str, &[usize], usize, [usize; 4]); 9] = [
         ("1|2|0,3,30|7|9,17|7|8", &[20, 3, 5, 5], 1, [2, 1, 2, 1]),
         ("2,100,9,8", &[70, 100, 3, 3], 1, [2, 2, 2, 3]),
         ("1,420,30", &[16, 420, 2], 1, [1, 1, 1, 0]),
         ("2,6,4,5,6", &[9, 2, 2, 3, 2], 3, [1, 1, 1, 1]),
         ("1,37,9|3|20,8", &[37, 1, 3, 3], 37, [2, 1, 1, 1]),
         ("1,18,9,8", &[18, 1, 7, 7], 18, [1, 1, 3, 3]),
+        ("2,3,5,4,3", &[3, 1, 2, 3, 2], 3, [1, 2, 2, 1]),
         // Winograd's method, in patches of 4 and of 2.
         ("1|3|0,32,37|1|5,22|2|4", &[70, 32, 3, 3], 1, [1, 1, 1, 1]),
         ("1,48,13,14", &[32, 48, 3, 3], 1, [1, 1, 0, 1]),
@@ -196,6 +197,20 @@ fn bytes_are_exact() {
     for (left, image, weights, groups) in table {
         let inputs = [cases.input(left, image), cases.constant(I8, weights)];
         cases.convolve("ConvInteger", inputs, 2, groups, [1, 1, 1, 1]);
+    }
+    cases.check(BYTE_LEVELS, Tolerance::Exact);
+}
+
+#[test]
+fn depthwise_bytes_take_any_signs_and_channels() {
+    let mut cases = Cases::new();
+    for (left, right, channels) in [(I8, I8, 56), (I8, U8, 3), (U8, U8, 24), (U8, I8, 91)] {
+        let image = cases.input(left, &format!("1,{channels},7|1|40,5"));
+        let weights = match right {
+            I8 => cases.constant(right, &[channels, 1, 3, 3]),
+            _ => cases.input(right, &format!("{channels},1,3,3")),
+        };
+        cases.convolve("ConvInteger", [image, weights], 2, channels, [1, 1, 1, 1]);
     }
     cases.check(BYTE_LEVELS, Tolerance::Exact);
 }

@@ -32,6 +32,25 @@ INLINE index round_up(index x, index step) { return (u64)(x + step - 1) / step *
 
 INLINE vector load(const word *from) { return *(const vector *)from; }
 INLINE void store(word *to, vector value) { *(vector *)to = value; }
+
+// LANES bytes, a word for each. gcc would convert a vector of bytes one at a time.
+INLINE vector load_bytes(const void *from, const int is_signed) {
+    typedef u8 bytes __attribute__((vector_size(LANES), aligned(1)));
+    vector words;
+#if defined(__AVX2__)
+    if (is_signed) __asm__("vpmovsxbd %1, %0" : "=v"(words) : "m"(*(const bytes *)from));
+    else __asm__("vpmovzxbd %1, %0" : "=v"(words) : "m"(*(const bytes *)from));
+#elif defined(__x86_64__)
+    if (is_signed) __asm__("pmovsxbd %1, %0" : "=x"(words) : "m"(*(const bytes *)from));
+    else __asm__("pmovzxbd %1, %0" : "=x"(words) : "m"(*(const bytes *)from));
+#else
+    typedef i8 signed_bytes __attribute__((vector_size(LANES), aligned(1)));
+    words = is_signed ? __builtin_convertvector(*(const signed_bytes *)from, vector)
+                      : __builtin_convertvector(*(const bytes *)from, vector);
+#endif
+    return words;
+}
+
 // Unlike an addition, a subtraction of zero changes no float and so costs nothing.
 INLINE vector broadcast(word value) { return value - (vector){0}; }
 

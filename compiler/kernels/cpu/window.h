@@ -15,13 +15,28 @@ INLINE Origin locate(PARAMETERS, index group, index row) {
     return (Origin){pixel * PIXEL_STRIDE + group * GROUP_STRIDE, z, y, x};
 }
 
+typedef struct {
+    index z, y, x;
+} Tap;
+
+INLINE Tap place_in_window(u32 tap) {
+    return (Tap){tap / (TAPS_X * TAPS_Y) * (index)DILATION_Z,
+                 tap / TAPS_X % TAPS_Y * (index)DILATION_Y, tap % TAPS_X * (index)DILATION_X};
+}
+
+INLINE int is_inside(PARAMETERS, const Origin *origin, index tap) {
+    const Tap at = place_in_window(tap);
+    return (!OVERHANGS_Z | ((u64)(origin->z + at.z) < (u64)INPUT_Z)) &
+           (!OVERHANGS_Y | ((u64)(origin->y + at.y) < (u64)INPUT_Y)) &
+           (!OVERHANGS_X | ((u64)(origin->x + at.x) < (u64)INPUT_X));
+}
+
+INLINE index tap_offset(PARAMETERS, const Origin *origin, index tap) {
+    const Tap at = place_in_window(tap);
+    return origin->offset + ((at.z * INPUT_Y + at.y) * INPUT_X + at.x) * PIXEL_STRIDE;
+}
+
 INLINE const void *source(PARAMETERS, const Origin *origin, index tap) {
-    index z = (u32)tap / (TAPS_X * TAPS_Y) * (index)DILATION_Z;
-    index y = (u32)tap / TAPS_X % TAPS_Y * (index)DILATION_Y;
-    index x = (u32)tap % TAPS_X * (index)DILATION_X;
-    int is_inside = (!OVERHANGS_Z | ((u64)(origin->z + z) < (u64)INPUT_Z)) &
-                    (!OVERHANGS_Y | ((u64)(origin->y + y) < (u64)INPUT_Y)) &
-                    (!OVERHANGS_X | ((u64)(origin->x + x) < (u64)INPUT_X));
-    index offset = origin->offset + ((z * INPUT_Y + y) * INPUT_X + x) * PIXEL_STRIDE;
-    return is_inside ? (const void *)(LEFT + offset) : PADDING;
+    const index offset = tap_offset(ARGUMENTS, origin, tap);
+    return is_inside(ARGUMENTS, origin, tap) ? (const void *)(LEFT + offset) : PADDING;
 }

@@ -1,14 +1,13 @@
-//! Convolutions: products that read their windows in place, and a kernel for depthwise ones.
+//! Convolutions: choosing a method, and products that read their windows in place.
 
 use super::gemm::Gemm;
 use super::operands::{Arithmetic, padded_copy};
-use super::packing::{Matrices, Right, converted};
-use super::{VECTOR, winograd};
-use crate::graph::{Convolution, Element, ElementType, Size, Value};
-use crate::schedule::{Buffer, Contraction, Kernel, Lowering, Result, Variant};
+use super::packing::{Matrices, Right};
+use super::{depthwise, winograd};
+use crate::graph::{Convolution, Element, Size, Value};
+use crate::schedule::{Buffer, Contraction, Kernel, Lowering, Result};
 
 const WINDOW: &str = include_str!("../../../kernels/cpu/window.h");
-const DEPTHWISE: &str = include_str!("../../../kernels/cpu/depthwise.c");
 
 /// With fewer channels, a whole line of the window makes one run.
 const SHORT_RUN: usize = 16;
@@ -81,7 +80,7 @@ pub fn channels_last(value: &Value) -> Vec<usize> {
 }
 
 /// The order `[taps.., channel, filter]` of weights.
-fn filters_last(weights: &Value) -> Vec<usize> {
+pub fn filters_last(weights: &Value) -> Vec<usize> {
     (2..weights.rank()).chain([1, 0]).collect()
 }
 
@@ -107,7 +106,7 @@ pub fn lower(
     let axes: Vec<Axis> = (0..shape.len() - 2).map(axis).collect();
     let (groups, filters, channels) = (settings.groups, shape[0], shape[1]);
     if channels == 1 && filters == groups && groups > 1 {
-        depthwise(lowering, job, axes, groups)?;
+        depthwise::lower(lowering, job, arithmetic, axes, groups)?;
     } else if let Some(side) = winograd::side(lowering, job, &axes, groups) {
         winograd::lower(lowering, job, axes, side)?;
     } else {
@@ -186,51 +185,4 @@ fn implicit_product(
         left: &|kernel| window.define(kernel),
     };
     gemm.launch(lowering, job)
-}
-
-fn depthwise(
-    lowering: &Lowering,
-    job: &Contraction,
-    axes: Vec<Axis>,
-    channels: usize,
-) -> Result<()> {
-    /// More taps in one pass than this would not keep their pointers near.
-    const MOST_BUNDLED: usize = 32;
-    /// The multiplications in one task.
-    const TASK_COST: usize = 1 << 17;
-    let (input, weights) = (&job.node.operands[0], &job.node.operands[1]);
-    let (element, order) = (input.element().computed(), filters_last(weights));
-    let right = if weights.is_constant() {
-        let weights = Matrices::of(weights)?.transposed(&order);
-        let bytes = weights.padded(&weights.shape);
-        match element {
-            ElementType::F32 => {
-                lowering.weight(element, &converted(weights.element, &bytes, element))?
-            }
-            _ => lowering.weight(weights.element, &bytes)?,
-        }
-    } else {
-        lowering.dense(weights, &order, weights.element().computed())?.buffer
-    };
-    let buffer = lowering.dense(input, &channels_last(input), element)?.buffer;
-    let padding = Arithmetic { left: element, flips_sign: false }.zeros(lowering, channels)?;
-    let taps: usize = axes.iter().map(|axis| axis.taps).product();
-
-    let mut kernel = lowering.kernel("depthwise");
-    if element.is_integer() {
-        kernel.define("INTEGERS", 1);
-    }
-    let task_rows = TASK_COST.div_ceil(taps * channels);
-    let bundle = (1..=MOST_BUNDLED).rfind(|&bundle| taps.is_multiple_of(bundle)).unwrap_or(1);
-    kernel.define("BUNDLE", bundle);
-    kernel.define("TASK_ROWS", task_rows);
-    kernel.define("COLUMNS", channels);
-    kernel.size("ROWS", &job.rows);
-    kernel.input("RIGHT", &right);
-    kernel.header(VECTOR);
-    job.epilogue(&mut kernel, "epilogue", 1);
-    Window { buffer, axes, pixel_stride: channels, group_stride: 0, padding }.define(&mut kernel);
-    kernel.include(DEPTHWISE);
-    let variant = Variant::new(kernel, job.rows.ceiling_divide(task_rows), 1);
-    lowering.launch(vec![Variant { scratch_bytes: (4 * channels).into(), ..variant }])
 }

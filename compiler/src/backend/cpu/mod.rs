@@ -2,6 +2,7 @@
 
 mod attention;
 mod convolution;
+mod depthwise;
 mod gemm;
 mod matmul;
 mod operands;
@@ -15,6 +16,7 @@ use crate::schedule::{Contraction, Lowering, Result};
 use migx_format::CpuLevel;
 
 const VECTOR: &str = include_str!("../../../kernels/cpu/vector.h");
+const FINISH: &str = include_str!("../../../kernels/cpu/finish.h");
 
 /// The rows and columns of one tile, and the multiple that a narrower panel is padded to.
 /// `tile.h` has the same numbers.
