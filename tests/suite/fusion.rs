@@ -128,3 +128,27 @@ fn a_group_norm_keeps_the_layout_of_its_image() {
     let Some(gpu) = Device::gpu("gfx942") else { return };
     model.build_for(&gpu, &[]).verify(&[inputs]);
 }
+
+#[test]
+fn deformable_attention_sums_its_samples_with_the_channels_as_lanes() {
+    let model = Model::new(18);
+    let weights = model.input("weights", F32, "2,1,queries,16");
+    let levels = ["fine", "coarse"].map(|name| {
+        let image = model.input(name, F32, &format!("2,20,{name}_height,6"));
+        let grid = model.input(&format!("{name}_grid"), F32, "2,queries,8,2");
+        model.op("Unsqueeze", [model.op("GridSample", [image, grid]), model.ints(&[3])])
+    });
+    let stacked = model.node("Concat", levels).with("axis", 3).output();
+    let samples = model.op("Reshape", [stacked, model.ints(&[0, 0, 0, 16])]);
+    let sums = model.op("ReduceSum", [model.op("Mul", [samples, weights]), model.ints(&[3])]);
+    model.output(model.op("Conv", [sums, model.weight(&[8, 20, 1, 1])]));
+    let shapes = [[2, 1, 5, 16], [2, 20, 7, 6], [2, 5, 8, 2], [2, 20, 3, 6], [2, 5, 8, 2]];
+    let inputs: Vec<_> =
+        shapes.iter().zip(1..).map(|(shape, seed)| Tensor::random(F32, shape, seed)).collect();
+    let built = model.build_for(&Device::cpu(), &[]);
+    // The sums, the convolution and the output's copy.
+    assert_eq!(built.verify(&[&inputs]).counter("launches"), [3]);
+    assert!(built.kernels().iter().all(|kernel| !kernel.source.contains("KERNEL_NAME rows")));
+    let Some(gpu) = Device::gpu("gfx942") else { return };
+    model.build_for(&gpu, &[]).verify(&[inputs]);
+}

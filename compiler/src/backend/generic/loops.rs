@@ -94,15 +94,23 @@ fn row_reductions(value: &Scalar) -> Vec<Scalar> {
 /// Whether lanes should share the reduction, rather than each do that of its own result.
 fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
     let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
-    let is_adjacent = |index: &Index| {
-        offsets(body)
-            .iter()
-            .any(|offset| offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1)))
+    let runs_along = |offset: &Size, index: &Index| {
+        offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1))
+    };
+    let is_adjacent = |index: &Index| offsets(body).iter().any(|offset| runs_along(offset, index));
+    // Lanes of adjacent results then share the search for where to read.
+    let gathers_runs = |index: &Index| {
+        offsets(body).iter().any(|offset| {
+            runs_along(offset, index)
+                && offset.atoms().any(|atom| matches!(atom.kind(), AtomKind::Data(_)))
+        })
     };
     let results = super::count(domain).as_usize().unwrap_or(usize::MAX);
     let has_few_results = results.saturating_mul(4) <= likely_extent(index);
     likely_extent(index) >= LEAST_SHARED_REDUCTION
-        && (has_few_results || is_adjacent(index) || !domain.last().is_some_and(is_adjacent))
+        && (has_few_results
+            || !domain.last().is_some_and(is_adjacent)
+            || is_adjacent(index) && !domain.last().is_some_and(gathers_runs))
 }
 
 fn offsets(scalar: &Scalar) -> Vec<&Size> {

@@ -1,8 +1,8 @@
-//! The order of each value's axes in memory. Convolutions produce channels-last, and every other
-//! operation keeps the order of its operand, so that transposes cost nothing.
+//! The order of each value's axes in memory. Convolutions and sampling produce channels-last, and
+//! every other operation keeps the order of its operand, so that transposes cost nothing.
 
 use super::Plan;
-use crate::graph::{Operation, Size, Value, reshape_groups};
+use crate::graph::{Map, Operation, Scalar, ScalarKind, Size, Value, reshape_groups};
 
 impl Plan {
     pub(super) fn choose_orders(&mut self) {
@@ -18,13 +18,15 @@ impl Plan {
     /// `None` stands for row-major.
     fn natural_order(&self, value: &Value) -> Option<Vec<usize>> {
         let rank = value.rank();
+        let channels_last = || [0].into_iter().chain(2..rank).chain([1]).collect();
         let order = match value.operation() {
-            Operation::Convolution(_) => Some([0].into_iter().chain(2..rank).chain([1]).collect()),
+            Operation::Convolution(_) => Some(channels_last()),
             Operation::Attention(_) => self.wanted_order(value),
             Operation::MatMul | Operation::Dequantize(_) => None,
             Operation::Transpose(_) | Operation::Reshape => {
                 self.order_after(value, &self.product_order(value.operand(0)))
             }
+            Operation::Map(map) if samples_channels(map) => Some(channels_last()),
             _ => {
                 let is_repeated =
                     |operand: &Value| matches!(operand.operation(), Operation::Broadcast);
@@ -32,10 +34,24 @@ impl Plan {
                     value.node().operands.iter().filter(|operand| operand.rank() == rank);
                 let mut ordered =
                     operands.filter(|operand| !is_repeated(operand) && !self.is_row_major(operand));
-                ordered.next().map(|operand| self.orders[operand].clone())
+                ordered.next().map(|operand| self.order_from(operand, value))
             }
         };
         order.filter(|order: &Vec<usize>| !order.is_sorted())
+    }
+
+    /// The operand's order. An axis along which it is stacked had no place of its own, and goes
+    /// before the next axis, so that a reshape can join the two.
+    fn order_from(&self, operand: &Value, value: &Value) -> Vec<usize> {
+        let mut order = self.orders[operand].clone();
+        if let Operation::Concat { axis } = *value.operation()
+            && operand.shape()[axis].is(1)
+            && axis + 1 < order.len()
+        {
+            order.retain(|&other| other != axis);
+            order.insert(order.iter().take_while(|&&other| other != axis + 1).count(), axis);
+        }
+        order
     }
 
     /// The order in which the transpose that follows would be free, if the last axis stays last.
@@ -77,6 +93,24 @@ impl Plan {
     pub(super) fn is_row_major(&self, value: &Value) -> bool {
         self.orders.get(value).is_none_or(|order| significant(value.shape(), order).is_sorted())
     }
+}
+
+/// Whether the map blends several reads at places that come from data, and that many channels
+/// share. With the channels innermost, those places are worked out once for all of them.
+fn samples_channels(map: &Map) -> bool {
+    const FEW_CHANNELS: usize = 7;
+    let [_, channel, _, ..] = &map.indices[..] else { return false };
+    // A place that follows one axis comes from a table, as in Resize, and is cheap to find.
+    let varies_freely =
+        |place: &&Scalar| map.indices.iter().filter(|index| place.depends_on(index)).count() > 1;
+    let gathers = map.body.walk().into_iter().filter(|scalar| {
+        let places = scalar.children();
+        matches!(scalar.kind(), ScalarKind::Load { .. })
+            && scalar.depends_on(channel)
+            && places.iter().any(varies_freely)
+            && !places.iter().any(|place| place.depends_on(channel))
+    });
+    !channel.extent().at_most(FEW_CHANNELS) && gathers.count() >= 4
 }
 
 /// The order without axes of size 1, whose place makes no difference.
