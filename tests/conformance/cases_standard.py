@@ -162,6 +162,15 @@ case(
     p=floats(2, 18),
 )
 case(
+    "recurrent_without_steps",
+    """Y0, Y1, Y2 = LSTM<hidden_size=6>(x, w4, r4, , n, h, h)
+    Y3, Y4 = GRU<hidden_size=6, direction="reverse">(x, w3, r3, , n, h)
+    Y5, Y6 = RNN<hidden_size=6>(x, w1, r1, , n, h)""",
+    [{"x": floats(5, 3, 4), "n": i32([5, 0, 4]), "h": floats(1, 3, 6)}],
+    **{f"w{gates}": floats(1, 6 * gates, 4) for gates in (1, 3, 4)},
+    **{f"r{gates}": floats(1, 6 * gates, 6) for gates in (1, 3, 4)},
+)
+case(
     "loop_until",
     """Y0, Y1, Y2 = Loop<body = body (int64 i, bool c, float[] v, float[] all)
         => (bool again, float[] half, float[] more, float[] each) {

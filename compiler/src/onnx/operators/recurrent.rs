@@ -202,6 +202,13 @@ fn run(
         Ok(next)
     })?;
     let history = results.split_off(count).pop().unwrap_or(history);
+    // The specification is silent on a sequence without steps. ONNX Runtime gives it no state.
+    if let Some(lengths) = lengths {
+        let is_empty = call.binary(Binary::Equal, lengths, &call.integer(I64, 0))?;
+        for state in &mut results {
+            *state = call.select(&is_empty, &zero, state)?;
+        }
+    }
     Ok([vec![history], results].concat())
 }
 
