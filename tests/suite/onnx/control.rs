@@ -31,6 +31,30 @@ fn branches_may_differ_in_size_and_one_may_be_unable_to_run() {
 }
 
 #[test]
+fn a_branch_that_does_not_fit_fixed_shapes_fails_only_when_it_is_taken() {
+    let misfits: [fn(&Model, Value) -> Value; 2] = [
+        |branch, x| branch.op("MatMul", [x, branch.weight(&[2, 1])]),
+        |branch, x| branch.op("Pad", [x, branch.ints(&[-3, -3])]),
+    ];
+    for (misfit, side) in misfits.into_iter().zip([true, false]) {
+        let model = Model::new(18);
+        let (x, condition) = (model.input("x", F32, "3"), model.input("condition", Bool, ""));
+        model.output(branches(&model, condition, |branch, is_taken| match is_taken == side {
+            true => misfit(branch, x),
+            false => branch.op("Neg", [x]),
+        }));
+        let (built, x) = (model.build(&[]), floats(&[1.0, 2.0, 3.0]));
+        built.expect(&[x.clone(), truth(!side)], &[floats(&[-1.0, -2.0, -3.0])]);
+        built.try_run(&[[x, truth(side)]], &[]).outcome.fails_with(&["the branch that was taken"]);
+    }
+
+    let model = Model::new(18);
+    let (x, condition) = (model.input("x", F32, "3"), model.input("condition", Bool, ""));
+    model.output(branches(&model, condition, |branch, _| misfits[0](branch, x)));
+    model.try_build(&[]).fails_with(&["invalid", "inner dimensions"]);
+}
+
+#[test]
 fn a_condition_that_decides_a_rank_must_be_frozen_unless_it_is_a_squeeze() {
     let squeezing = |model: &Model, x, condition| {
         model.output(branches(model, condition, |branch, is_taken| match is_taken {

@@ -154,9 +154,7 @@ impl Builder {
         match condition.as_constant() {
             // A branch that always fails does no harm as long as it is not taken.
             Some(0) if self.state.borrow().outer_scopes.is_empty() => {
-                let fill =
-                    |text: String, value: &&Size| text.replacen("{}", &self.describe(value), 1);
-                invalid(values.iter().fold(message.to_owned(), fill))
+                invalid(self.filled_in(message, values.iter().copied()))
             }
             Some(1..) => Ok(()),
             _ => {
@@ -171,6 +169,21 @@ impl Builder {
                 Ok(())
             }
         }
+    }
+
+    /// Why the open block fails whenever it runs, if it does.
+    pub fn certain_failure(&self) -> Option<String> {
+        let nodes = self.state.borrow().scope.nodes.clone();
+        nodes.iter().find_map(|node| match &node.operation {
+            Operation::Require(Requirement { condition, message, values }) if condition.is(0) => {
+                Some(self.filled_in(message, values.iter()))
+            }
+            _ => None,
+        })
+    }
+
+    fn filled_in<'a>(&self, message: &str, values: impl Iterator<Item = &'a Size>) -> String {
+        values.fold(message.to_owned(), |text, value| text.replacen("{}", &self.describe(value), 1))
     }
 
     /// Requires two sizes to be equal; `what` names them, as in "the inner dimensions".

@@ -170,6 +170,21 @@ impl<'a> Call<'a> {
         Ok(outcome.expect("the trial ran"))
     }
 
+    /// Runs `lower` in the open block. If that block turns out to fail on every run, this gives the
+    /// reason instead, and forgets what was refused in it: those nodes saw shapes that do not fit.
+    pub fn unless_doomed<T>(
+        &self,
+        lower: impl FnOnce() -> Result<T>,
+    ) -> std::result::Result<Result<T>, String> {
+        let (refusals, origin) = (&self.scope.importer.refusals, self.origin());
+        let earlier = refusals.borrow().len();
+        let outcome = lower();
+        let Some(reason) = self.certain_failure() else { return Ok(outcome) };
+        refusals.borrow_mut().truncate(earlier);
+        self.set_origin(origin);
+        Err(reason)
+    }
+
     /// What DequantizeLinear has made values from, so that products can use the integers.
     pub fn dequantized(&self) -> &RefCell<HashMap<Value, Quantized>> {
         &self.scope.importer.dequantized

@@ -30,15 +30,24 @@ fn branch(call: &Call) -> Result<Vec<Item>> {
     if let Some(known) = condition.as_constant() {
         return lower(known != 0);
     }
-    let (mut layout, mut ranks) = (None::<Layout>, Vec::new());
+    let (mut layout, mut ranks, mut doomed) = (None::<Layout>, Vec::new(), None);
     let values = call.branch(&condition, |is_taken| {
-        let items = lower(is_taken)?;
+        let items = call.unless_doomed(|| lower(is_taken)).map_err(|reason| {
+            doomed = Some((is_taken, reason.clone()));
+            GraphError::Invalid(reason)
+        })??;
         let own = Layout::of(&items)?;
         layout.get_or_insert(own.clone()).widen(&own)?;
         let values = Layout::flatten(call, &items)?;
         ranks.push(values.iter().map(Value::rank).collect::<Vec<_>>());
         Ok::<_, GraphError>(values)
     });
+    // Fixed shapes may suit one branch only, which does no harm as long as that one is taken.
+    if let Some((is_taken, reason)) = doomed {
+        let is_avoided = if is_taken { condition.equal(0) } else { condition.equal(0).not() };
+        call.require(is_avoided, &format!("{reason}, in the branch that was taken"), &[])?;
+        return lower(!is_taken);
+    }
     if matches!(&ranks[..], [first, second] if first.len() == second.len() && first != second) {
         // PyTorch's `squeeze(axis)` of a dynamic dimension, which its callers expect to be 1.
         if let Some(AtomKind::Equal(size, one)) = condition.as_atom()
