@@ -232,3 +232,26 @@ fn quantisation_rounds_ties_to_even_and_saturates() {
     let model = single(21, "QuantizeLinear", F32, "n", &parameters);
     model.try_build(&[]).fails_with(&["invalid", "cannot quantize to int32"]);
 }
+
+#[test]
+fn dynamic_dimensions_broadcast_only_if_they_are_equal_or_one() {
+    let operators: [fn(&Model, Value, Value) -> Value; 6] = [
+        |model, x, y| model.op("Add", [x, y]),
+        |model, x, y| model.op("Pow", [x, y]),
+        |model, x, y| model.op("Where", [model.op("IsNaN", [x]), y, y]),
+        |model, x, y| model.op("MatMul", [x, y]),
+        |model, x, y| model.op("Expand", [x, model.op("Shape", [y])]),
+        |model, x, y| model.node("Einsum", [x, y]).with("equation", "ijk,ijk->j").output(),
+    ];
+    for operator in operators {
+        let model = Model::new(18);
+        let (x, y) = (model.input("x", F32, "first,2,2"), model.input("y", F32, "second,2,2"));
+        model.output(operator(&model, x, y));
+        let built = model.build(&[]);
+        let inputs = |sizes: [usize; 2]| sizes.map(|size| Tensor::filled(F32, &[size, 2, 2], 2.0));
+        built.verify(&[[3, 3], [1, 3], [3, 1], [0, 1]].map(inputs));
+        for sizes in [[2, 3], [3, 2], [0, 2]] {
+            built.try_run(&[inputs(sizes)], &[]).outcome.fails_with(&["cannot be broadcast"]);
+        }
+    }
+}

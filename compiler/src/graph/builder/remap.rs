@@ -92,7 +92,7 @@ impl Builder {
         for (from, to) in source.iter_mut().zip(shape) {
             if is_clamped(from, to) || to.is(1) {
                 *from = to.clone();
-            } else if !self.broadcast_parts(to).contains(from) {
+            } else {
                 let message = "a dimension of {} cannot be broadcast to {}";
                 self.require(from.equal(to).or(from.equal(1)), message, &[from, to])?;
             }
