@@ -94,23 +94,24 @@ fn row_reductions(value: &Scalar) -> Vec<Scalar> {
 /// Whether lanes should share the reduction, rather than each do that of its own result.
 fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
     let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
-    let runs_along = |offset: &Size, index: &Index| {
-        offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1))
+    let offsets = offsets(body);
+    let is_adjacent = |index: &Index| {
+        offsets.iter().any(|offset| offset.linear_in(index).is_some_and(|(_, stride)| stride.is(1)))
     };
-    let is_adjacent = |index: &Index| offsets(body).iter().any(|offset| runs_along(offset, index));
-    // Lanes of adjacent results then share the search for where to read.
-    let gathers_runs = |index: &Index| {
-        offsets(body).iter().any(|offset| {
-            runs_along(offset, index)
-                && offset.atoms().any(|atom| matches!(atom.kind(), AtomKind::Data(_)))
+    // Each step looks up where to read, and neighbouring results can share that work.
+    let shares_lookups = |last: &Index| {
+        offsets.iter().filter(|offset| offset.depends_on(last)).any(|offset| {
+            let mut lookups =
+                offset.atoms().filter(|atom| matches!(atom.kind(), AtomKind::Data(_)));
+            offset.linear_in(last).is_some() && lookups.any(|atom| atom.depends_on(index))
         })
     };
+    let suits_results =
+        |last: &Index| shares_lookups(last) || is_adjacent(last) && !is_adjacent(index);
     let results = super::count(domain).as_usize().unwrap_or(usize::MAX);
     let has_few_results = results.saturating_mul(4) <= likely_extent(index);
     likely_extent(index) >= LEAST_SHARED_REDUCTION
-        && (has_few_results
-            || !domain.last().is_some_and(is_adjacent)
-            || is_adjacent(index) && !domain.last().is_some_and(gathers_runs))
+        && (has_few_results || !domain.last().is_some_and(suits_results))
 }
 
 fn offsets(scalar: &Scalar) -> Vec<&Size> {
