@@ -10,6 +10,7 @@ mod model;
 mod operators;
 mod order;
 mod proto;
+mod stand_ins;
 mod tensors;
 
 pub use import::{ImportOptions, import};

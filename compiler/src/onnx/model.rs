@@ -3,7 +3,7 @@
 use super::census::{self, Finding, MOST_ENTRIES, MOST_NESTED_GRAPHS};
 use super::external::{self, ExternalFile};
 use super::proto::{FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
-use super::{order, tensors};
+use super::{order, stand_ins, tensors};
 use crate::graph::ElementType;
 use bytes::Bytes;
 use prost::Message;
@@ -93,7 +93,9 @@ impl Model {
 
     /// The inputs that a run must be given: those that have no initializer.
     pub fn inputs(&self) -> Vec<Input> {
-        self.input_declarations().map(Input::declared_as).collect()
+        let mut inputs: Vec<Input> = self.input_declarations().map(Input::declared_as).collect();
+        stand_ins::separate_dimensions(&self.graph, &mut inputs);
+        inputs
     }
 
     pub(super) fn input_declarations(&self) -> impl Iterator<Item = &ValueInfo> {

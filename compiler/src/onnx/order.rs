@@ -66,7 +66,8 @@ pub fn reads(node: &NodeProto) -> Vec<&str> {
     inputs.chain(node.graphs().flat_map(outer_reads)).collect()
 }
 
-fn outer_reads(graph: &GraphProto) -> Vec<&str> {
+/// The values that a graph takes from around it.
+pub fn outer_reads(graph: &GraphProto) -> Vec<&str> {
     let inputs = graph.input.iter().map(|input| input.name.as_str());
     let results = graph.node.iter().flat_map(|node| &node.output).map(String::as_str);
     let own: HashSet<&str> = inputs.chain(results).chain(graph.initializer_names()).collect();

@@ -55,6 +55,34 @@ fn a_branch_that_does_not_fit_fixed_shapes_fails_only_when_it_is_taken() {
 }
 
 #[test]
+fn an_input_of_the_other_branch_may_be_a_stand_in_of_any_length() {
+    let model = Model::new(18);
+    let [cache, fresh, mask] =
+        ["cache", "fresh", "mask"].map(|name| model.input(name, F32, "batch,length"));
+    let uses_cache = model.input("uses_cache", Bool, "");
+    model.output(branches(&model, uses_cache, |branch, is_taken| {
+        branch.op("Add", [if is_taken { cache } else { fresh }, mask])
+    }));
+    let built = model.build(&[]);
+    let inputs = |cache: [usize; 2], fresh: [usize; 2], uses_cache| {
+        let mask = Tensor::filled(F32, &[2, 3], 10.0);
+        [
+            Tensor::filled(F32, &cache, 1.0),
+            Tensor::filled(F32, &fresh, 2.0),
+            mask,
+            truth(uses_cache),
+        ]
+    };
+    let sums = |value| [Tensor::filled(F32, &[2, 3], value)];
+    built.expect(&inputs([2, 0], [2, 3], false), &sums(12.0));
+    built.expect(&inputs([2, 1], [2, 3], false), &sums(12.0));
+    built.expect(&inputs([2, 3], [2, 0], true), &sums(11.0));
+    built.try_run(&[inputs([2, 2], [2, 3], true)], &[]).outcome.fails_with(&["broadcast"]);
+    let other_batch = built.try_run(&[inputs([5, 0], [2, 3], false)], &[]);
+    other_batch.outcome.fails_with(&["disagree", "batch"]);
+}
+
+#[test]
 fn a_condition_that_decides_a_rank_must_be_frozen_unless_it_is_a_squeeze() {
     let squeezing = |model: &Model, x, condition| {
         model.output(branches(model, condition, |branch, is_taken| match is_taken {
