@@ -1,9 +1,9 @@
 //! Launching `depthwise.c`, for convolutions with one input channel in each group.
 
+use super::VECTOR;
 use super::convolution::{Axis, Window, channels_last, filters_last};
 use super::operands::Arithmetic;
 use super::packing::{Matrices, converted};
-use super::{FINISH, VECTOR};
 use crate::graph::{Element, ElementType};
 use crate::schedule::{Contraction, Lowering, Result, Variant};
 
@@ -54,7 +54,6 @@ pub fn lower(
     kernel.header(VECTOR);
     job.epilogue(&mut kernel, "epilogue", 1);
     Window { buffer, axes, pixel_stride: channels, group_stride: 0, padding }.define(&mut kernel);
-    kernel.include(FINISH);
     kernel.include(DEPTHWISE);
 
     // The sums, the address of each tap, and integer weights as words.

@@ -16,7 +16,6 @@ use crate::schedule::{Contraction, Lowering, Result};
 use migx_format::CpuLevel;
 
 const VECTOR: &str = include_str!("../../../kernels/cpu/vector.h");
-const FINISH: &str = include_str!("../../../kernels/cpu/finish.h");
 
 /// The rows and columns of one tile, and the multiple that a narrower panel is padded to.
 /// `tile.h` has the same numbers.

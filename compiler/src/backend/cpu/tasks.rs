@@ -1,6 +1,6 @@
 //! Cutting a product into the tasks of `tasks.h`. No result depends on how it is cut.
 
-use super::{FINISH, LEAST_PANEL, PANEL, TILE_ROWS, VECTOR};
+use super::{LEAST_PANEL, PANEL, TILE_ROWS, VECTOR};
 use crate::emit::Writer;
 use crate::graph::{ScalarKind, Size};
 use crate::schedule::{Contraction, Kernel};
@@ -67,7 +67,6 @@ impl Tasks<'_> {
         kernel.define("HAS_PARTIAL_PANEL", u8::from(!self.columns.is_multiple_of(PANEL)));
         job.epilogue(kernel, "epilogue", 1);
         prefetch_epilogue(kernel, job);
-        kernel.include(FINISH);
         kernel.include(TASKS);
         self.batches * panels * groups * group_blocks
     }
