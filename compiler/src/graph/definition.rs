@@ -211,7 +211,7 @@ pub fn reshape_groups(
     let (before_from, before_to) = (prefixes(from), prefixes(to));
     let (mut groups, mut start) = (Vec::new(), (0, 0));
     for (end_from, before) in before_from.iter().enumerate().take(from.len()).skip(1) {
-        // The counts are equal, so either side of a cut is enough to prove it.
+        // The counts are equal, so either side of a cut proves it, unless the tensor is empty.
         let cut = (start.1 + 1..to.len()).find(|&end_to| {
             *before == before_to[end_to] || suffix(from, end_from) == suffix(to, end_to)
         });

@@ -156,12 +156,15 @@ impl Scores {
     fn remapped(self, builder: &Builder, like: &Value) -> Result<Self> {
         let [batch @ .., queries, keys] = like.shape() else { unreachable!("scores are matrices") };
         let matrices = |source: &Value, rows: &Size| {
-            remap(
-                builder,
-                like,
-                source,
-                [batch, &[rows.clone(), source.shape()[source.rank() - 1].clone()]].concat(),
-            )
+            let width = source.shape()[source.rank() - 1].clone();
+            let shape = [batch, &[rows.clone(), width]].concat();
+            // Empty scores can take any batch, which the query or the key may not have.
+            if matches!(like.operation(), Operation::Reshape) {
+                let (wanted, found) = (Size::product(&shape), source.count());
+                let message = "an attention without scores needs {} elements of an operand with {}";
+                builder.require(wanted.less_or_equal(&found), message, &[&wanted, &found])?;
+            }
+            remap(builder, like, source, shape)
         };
         let others =
             self.others.iter().map(|other| remap(builder, like, other, like.shape().to_vec()));

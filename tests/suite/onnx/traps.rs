@@ -255,3 +255,33 @@ fn dynamic_dimensions_broadcast_only_if_they_are_equal_or_one() {
         }
     }
 }
+
+#[test]
+fn an_empty_tensor_may_be_reshaped_to_longer_rows() {
+    let model = Model::new(18);
+    let (row, column) = (model.input("row", F32, "1,8"), model.input("column", F32, "n,1"));
+    let shape = model.op("Shape", [model.input("like", F32, "n,width")]);
+    let reshaped = model.op("Reshape", [model.op("Add", [row, column]), shape]);
+    model.output(model.op("ReduceSum", [reshaped, model.ints(&[0])]));
+    let inputs = [[1, 8], [0, 1], [0, 3 << 20]].map(|shape| Tensor::filled(F32, &shape, 1.0));
+    model.expect(&inputs, &[Tensor::filled(F32, &[1, 3 << 20], 0.0)]);
+}
+
+#[test]
+fn empty_scores_do_not_lend_their_batch_to_the_keys() {
+    let model = Model::new(18);
+    let (query, keys) = (model.input("q", F32, "few,m,8"), model.input("k", F32, "few,8,4"));
+    let values = model.input("v", F32, "many,4,8");
+    let weights = model.op("Softmax", [model.op("MatMul", [query, keys])]);
+    let batch = model.node("Shape", [values]).with("end", 1).output();
+    let matrix = model.node("Shape", [weights]).with("start", 1).output();
+    let shape = model.node("Concat", [batch, matrix]).with("axis", 0).output();
+    let regrouped = model.node("Reshape", [weights, shape]).with("allowzero", 1).output();
+    model.output(model.op("MatMul", [regrouped, values]));
+    let inputs = |few, m, many| {
+        [[few, m, 8], [few, 8, 4], [many, 4, 8]].map(|shape| Tensor::random(F32, &shape, 1))
+    };
+    let built = model.build(&[]);
+    built.verify(&[inputs(2, 3, 2), inputs(2, 0, 2)]);
+    built.try_run(&[inputs(1, 0, 50)], &[]).outcome.fails_with(&["without scores"]);
+}

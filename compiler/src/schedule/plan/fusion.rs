@@ -8,7 +8,8 @@
 use super::Plan;
 use super::layout::significant;
 use crate::graph::{
-    Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Unary, Value,
+    Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Size, Unary, Value,
+    reshape_groups,
 };
 use std::collections::HashMap;
 
@@ -71,6 +72,8 @@ impl Plan {
             for (position, operand) in node.operands.iter().enumerate() {
                 if node.operation.is_contraction() && position < 3 {
                     self.store_for_template(operand);
+                } else if may_regroup_emptiness(node) && !self.epilogue_members.contains(operand) {
+                    self.roots.insert(operand.clone());
                 }
                 for Use { kernel, access } in &uses {
                     fusion.kernels[*kernel].operands += 1;
@@ -249,6 +252,20 @@ fn only_rearranges(value: &Value) -> bool {
         }
         operation => operation.is_remap(),
     }
+}
+
+/// Whether the node may reshape a computed `[0, 8]` to `[0, 100]`. Such an operand is stored: inlined,
+/// its loads that ignore the empty axis would run ahead of that axis's loop, and be out of range.
+fn may_regroup_emptiness(node: &Node) -> bool {
+    let (Operation::Reshape, [operand]) = (&node.operation, &node.operands[..]) else {
+        return false;
+    };
+    let (from, to) = (operand.shape(), &node.types[0].shape);
+    operand.operation().has_definition()
+        && !operand.is_constant()
+        && reshape_groups(from, to)
+            .into_iter()
+            .any(|(old, new)| !Size::product(&to[new]).at_most(Size::product(&from[old])))
 }
 
 /// Whether the value is a cast or a gather.
