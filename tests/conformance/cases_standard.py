@@ -171,6 +171,34 @@ case(
     **{f"r{gates}": floats(1, 6 * gates, 6) for gates in (1, 3, 4)},
 )
 case(
+    "loop_over_own_sequence",
+    """empty = SequenceEmpty<dtype=1>()
+    all = Loop<body = body (int64 i, bool c, seq(float[2]) old)
+        => (bool again, seq(float[2]) new) {
+        again = Identity(c)
+        has_last = Greater(i, zero)
+        item = If<then_branch = later () => (float[2] sum) {
+            last = SequenceAt(old, back)
+            sum = Add(last, x)
+        }, else_branch = first () => (float[2] same) { same = Identity(x) }>(has_last)
+        new = SequenceInsert(old, item)
+    }>(limit, "", empty)
+    Y = ConcatFromSequence<axis=0>(all)""",
+    [{"x": floats(2), "limit": i64(3)}],
+    zero=i64(0),
+    back=i64(-1),
+)
+case(
+    "scales_in_pieces",
+    """cut = Shape(d)
+    before = Slice(s, zero, cut)
+    after = Slice(s, cut, two)
+    scales = Concat<axis=0>(ones, before, after)
+    Y = Resize(x, "", scales)""",
+    [{"x": floats(1, 1, 2, 2), "s": f32([2, 3]), "d": floats(n)} for n in (1, 2)],
+    **{"ones": f32([1, 1]), "zero": i64([0]), "two": i64([2])},
+)
+case(
     "loop_until",
     """Y0, Y1, Y2 = Loop<body = body (int64 i, bool c, float[] v, float[] all)
         => (bool again, float[] half, float[] more, float[] each) {

@@ -103,6 +103,14 @@ impl Bounds {
             }
         }
 
+        // What is said of a name holds for its stand-ins too, but within a range they may be short.
+        for (own, original) in inputs.iter().flat_map(|input| &input.renamed) {
+            if let Some(sizes) = bounds.ranges.get(original).cloned() {
+                let minimum = sizes.fixed().unwrap_or(0);
+                bounds.ranges.entry(own.clone()).or_insert(Sizes { minimum, ..sizes });
+            }
+        }
+
         if let Some(default) = &options.default {
             bounds.record("default-dyn-dim".into(), default.to_string())?;
             for name in declared {

@@ -37,6 +37,8 @@ pub struct Input {
     pub element: Option<ElementType>,
     /// `None` if not even the rank is declared.
     pub shape: Option<Vec<Dimension>>,
+    /// For each dimension that got a name of its own as a stand-in's: that, and the declared name.
+    pub renamed: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -142,6 +144,6 @@ impl Input {
             dimensions.collect()
         });
         let element = tensor.and_then(|tensor| tensors::element_type(tensor.element.into()).ok());
-        Self { name, element, shape }
+        Self { name, element, shape, renamed: Vec::new() }
     }
 }

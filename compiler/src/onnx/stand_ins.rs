@@ -29,7 +29,8 @@ pub fn separate_dimensions(graph: &GraphProto, inputs: &mut [Input]) {
             let Dimension::Named(name) = dimension else { continue };
             if *owners.entry(name.clone()).or_insert(branch) != branch && axis > 0 {
                 let own_name = own_names.entry((name.clone(), branch));
-                name.clone_from(own_name.or_insert_with(|| format!("{}[{axis}]", input.name)));
+                let own_name = own_name.or_insert_with(|| format!("{}[{axis}]", input.name));
+                input.renamed.push((own_name.clone(), std::mem::replace(name, own_name.clone())));
             }
         }
     }

@@ -32,11 +32,12 @@ fn branches_may_differ_in_size_and_one_may_be_unable_to_run() {
 
 #[test]
 fn a_branch_that_does_not_fit_fixed_shapes_fails_only_when_it_is_taken() {
-    let misfits: [fn(&Model, Value) -> Value; 2] = [
+    let misfits: [fn(&Model, Value) -> Value; 3] = [
+        |branch, _| branch.op("Gather", [branch.weight(&[2]), branch.ints(&[5])]),
         |branch, x| branch.op("MatMul", [x, branch.weight(&[2, 1])]),
         |branch, x| branch.op("Pad", [x, branch.ints(&[-3, -3])]),
     ];
-    for (misfit, side) in misfits.into_iter().zip([true, false]) {
+    for (misfit, side) in misfits.into_iter().zip([false, true, false]) {
         let model = Model::new(18);
         let (x, condition) = (model.input("x", F32, "3"), model.input("condition", Bool, ""));
         model.output(branches(&model, condition, |branch, is_taken| match is_taken == side {
@@ -50,7 +51,7 @@ fn a_branch_that_does_not_fit_fixed_shapes_fails_only_when_it_is_taken() {
 
     let model = Model::new(18);
     let (x, condition) = (model.input("x", F32, "3"), model.input("condition", Bool, ""));
-    model.output(branches(&model, condition, |branch, _| misfits[0](branch, x)));
+    model.output(branches(&model, condition, |branch, _| misfits[1](branch, x)));
     model.try_build(&[]).fails_with(&["invalid", "inner dimensions"]);
 }
 
@@ -80,6 +81,12 @@ fn an_input_of_the_other_branch_may_be_a_stand_in_of_any_length() {
     built.try_run(&[inputs([2, 2], [2, 3], true)], &[]).outcome.fails_with(&["broadcast"]);
     let other_batch = built.try_run(&[inputs([5, 0], [2, 3], false)], &[]);
     other_batch.outcome.fails_with(&["disagree", "batch"]);
+
+    let bounded = model.build(&["--dim", "length=2..3"]);
+    bounded.expect(&inputs([2, 0], [2, 3], false), &sums(12.0));
+    bounded.try_run(&[inputs([2, 4], [2, 3], false)], &[]).outcome.fails_with(&["cache[1]"]);
+    let fixed = model.build(&["--dim", "length=3"]);
+    fixed.try_run(&[inputs([2, 1], [2, 3], false)], &[]).outcome.fails_with(&["cache"]);
 }
 
 #[test]
@@ -177,4 +184,34 @@ fn functions_take_attributes_defaults_and_other_functions() {
     save(&proto, &folder.join("model.onnx"));
     let outputs = run_file(&folder.join("model.onnx"), &[floats(&[-16.0, 3.0])], &[]);
     assert_eq!(outputs.ok(), Some(vec![floats(&[-8.0, 3.0]), floats(&[-1.0, 3.0])]));
+}
+
+#[test]
+fn a_loop_may_end_when_a_value_of_a_fixed_shape_has_grown_enough() {
+    let model = Model::new(18);
+    let (x, body) = (model.input("x", F32, "1"), model.subgraph());
+    body.input("step", I64, "");
+    body.input("goes_on", Bool, "");
+    let longer = body.node("Concat", [body.input("value", F32, "n"), x]).with("axis", 0).output();
+    body.output(body.op("Less", [body.op("Shape", [longer]), body.ints(&[5])]));
+    body.output(longer);
+    let node = model.node("Loop", [Value::ABSENT, model.constant(truth(true)), x]);
+    model.output(node.with("body", body).output());
+    model.expect(&[floats(&[2.0])], &[floats(&[2.0; 5])]);
+}
+
+#[test]
+fn a_loop_that_never_runs_does_not_mind_what_its_body_would_give() {
+    let model = Model::new(18);
+    let (limit, x) = (model.input("limit", I64, ""), model.input("x", F32, "n"));
+    let body = model.subgraph();
+    body.input("step", I64, "");
+    body.output(body.input("goes_on", Bool, ""));
+    body.output(body.op("Pad", [x, body.ints(&[-2, -2])]));
+    model.output(model.node("Loop", [limit, Value::ABSENT]).with("body", body).output());
+    let built = model.build(&[]);
+    for (limit, length, shape) in [(0, 3, [0, 0]), (2, 6, [2, 2])] {
+        let inputs = [Tensor::i64(&[], &[limit]), Tensor::filled(F32, &[length], 1.0)];
+        built.expect(&inputs, &[Tensor::filled(F32, &shape, 1.0)]);
+    }
 }

@@ -153,7 +153,7 @@ impl Builder {
     pub fn require(&self, condition: Size, message: &str, values: &[&Size]) -> Result<()> {
         match condition.as_constant() {
             // A branch that always fails does no harm as long as it is not taken.
-            Some(0) if self.state.borrow().outer_scopes.is_empty() => {
+            Some(0) if !self.is_within_block() => {
                 invalid(self.filled_in(message, values.iter().copied()))
             }
             Some(1..) => Ok(()),
@@ -169,6 +169,11 @@ impl Builder {
                 Ok(())
             }
         }
+    }
+
+    /// Whether new nodes go into a branch or a loop's body.
+    pub fn is_within_block(&self) -> bool {
+        !self.state.borrow().outer_scopes.is_empty()
     }
 
     /// Why the open block fails whenever it runs, if it does.

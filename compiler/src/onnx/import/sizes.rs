@@ -96,12 +96,13 @@ impl Call<'_> {
     }
 
     /// One element of a vector, which is constant if the piece that it was joined from is.
-    pub fn element_of(&self, vector: &Value, mut position: usize) -> Result<Value> {
+    pub fn element_of(&self, vector: &Value, position: usize) -> Result<Value> {
         if let Operation::Concat { axis: 0 } = vector.operation() {
+            let mut within = position;
             for piece in &vector.node().operands {
                 match piece.count().as_usize() {
-                    Some(count) if position < count => return self.element_of(piece, position),
-                    Some(count) => position -= count,
+                    Some(count) if within < count => return self.element_of(piece, within),
+                    Some(count) => within -= count,
                     None => break,
                 }
             }

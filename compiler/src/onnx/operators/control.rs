@@ -115,6 +115,7 @@ fn iterate(
 
     let empty = stacks.iter().map(|stack| call.filled(stack.element, &stack.shape, 0.0));
     let start = [first.clone(), empty.collect::<Result<_>>()?].concat();
+    let mut always_goes_on = false;
     let (values, passes) = call.repeat(goes_on, &start, |counter, values| {
         let Pass { goes_on, carried, outputs } = body(counter, layout.restore(values))?;
         layout.clone().widen(&Layout::of(&carried)?)?;
@@ -125,11 +126,13 @@ fn iterate(
                 if is_sized { stack.clone() } else { with_room(call, stack, counter, output)? };
             next.push(with_entry(call, &stack, counter, output)?);
         }
-        if limit.is_none() && starts.is(1) && goes_on.is(1) {
-            invalid!("it never ends, as it has no trip count and its condition is always true");
-        }
+        always_goes_on = goes_on.is(1);
         Ok(Iteration { values: next, condition: goes_on * is_allowed(&(counter + 1)) })
     })?;
+    // Only the body's last form tells: earlier ones take the carried shapes for fixed.
+    if limit.is_none() && starts.is(1) && always_goes_on {
+        invalid!("it never ends, as it has no trip count and its condition is always true");
+    }
     let passes = count.unwrap_or(&passes);
     let filled = values[first.len()..]
         .iter()
@@ -146,8 +149,9 @@ fn empty_stack(output: &Value, counter: &Size, count: Option<&Size>) -> TensorTy
         size.symbols().into_iter().all(|symbol| id(symbol) < counter.as_symbol().and_then(id))
     };
     let length = count.filter(|_| output.shape().iter().all(is_outer)).cloned().unwrap_or(0.into());
+    // The body checks that its sizes are not negative, but it may never run.
     let shape =
-        output.shape().iter().map(|size| if is_outer(size) { size.clone() } else { 0.into() });
+        output.shape().iter().map(|size| if is_outer(size) { size.maximum(0) } else { 0.into() });
     TensorType::new(output.element(), [length].into_iter().chain(shape).collect::<Vec<_>>())
 }
 

@@ -30,9 +30,11 @@ pub fn gather(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result
         let position = known[0].less(0).select(&known[0] + extent, &known[0]);
         // An index that is sure to be wrong fails the run all the same, not the build.
         let is_valid = is_inside(&position, extent);
-        if !is_valid.is(0) {
+        if !is_valid.is(0) || call.is_within_block() {
             let message = "the index {} is out of range for a dimension of {}";
-            call.require(is_valid, message, &[&known[0], extent])?;
+            call.require(is_valid.clone(), message, &[&known[0], extent])?;
+        }
+        if !is_valid.is(0) {
             return call.reshape(&call.narrow(data, axis, position, 1.into())?, &shape);
         }
     }

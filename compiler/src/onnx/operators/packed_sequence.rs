@@ -174,6 +174,9 @@ impl Packed {
 
     /// The caller keeps the position in range.
     pub fn at(&self, call: &Call, position: &Size) -> Result<Value> {
+        // In a loop, this branch may be one that is taken only once the sequence has grown.
+        let has_items = !matches!(self.shape, ItemShape::Unknown);
+        call.require(usize::from(has_items).into(), "the sequence is empty", &[])?;
         let entries = call.pick(&self.table, 0, position)?;
         let dimension = |(axis, known): (usize, &Option<Size>)| match known {
             Some(size) => Ok(size.clone()),
