@@ -16,7 +16,7 @@ pub use contraction::Contraction;
 pub use kernel::{Kernel, TensorMap};
 pub use lowering::{Lowering, Variant};
 pub use signature::signature;
-pub use view::{Buffer, View};
+pub use view::{Buffer, View, channels_last};
 
 use crate::graph::{Graph, GraphError};
 use crate::settings::Settings;

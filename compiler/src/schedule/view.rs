@@ -62,6 +62,11 @@ impl View {
     }
 }
 
+/// The order of an image's axes that has the channels innermost.
+pub fn channels_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
 pub(super) fn permuted(sizes: &[Size], order: &[usize]) -> Vec<Size> {
     order.iter().map(|&axis| sizes[axis].clone()).collect()
 }

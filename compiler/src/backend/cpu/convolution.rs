@@ -5,7 +5,7 @@ use super::operands::{Arithmetic, padded_copy};
 use super::packing::{Matrices, Right};
 use super::{depthwise, winograd};
 use crate::graph::{Convolution, Element, Size, Value};
-use crate::schedule::{Buffer, Contraction, Kernel, Lowering, Result};
+use crate::schedule::{Buffer, Contraction, Kernel, Lowering, Result, channels_last};
 
 const WINDOW: &str = include_str!("../../../kernels/cpu/window.h");
 
@@ -74,11 +74,6 @@ impl Window {
     }
 }
 
-/// The channels-last order of a tensor's axes.
-pub fn channels_last(value: &Value) -> Vec<usize> {
-    [0].into_iter().chain(2..value.rank()).chain([1]).collect()
-}
-
 /// The order `[taps.., channel, filter]` of weights.
 pub fn filters_last(weights: &Value) -> Vec<usize> {
     (2..weights.rank()).chain([1, 0]).collect()
@@ -134,7 +129,7 @@ fn implicit_product(
         && input.element().computed() == arithmetic.left
         && *channels == padded.into()
     {
-        lowering.dense(input, &channels_last(input), arithmetic.left)?.buffer
+        lowering.dense(input, &channels_last(input.rank()), arithmetic.left)?.buffer
     } else {
         let line = axes[last].clone();
         let shift = if pads_lines { line.padding.clone() } else { 0.into() };

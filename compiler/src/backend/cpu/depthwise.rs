@@ -1,11 +1,11 @@
 //! Launching `depthwise.c`, for convolutions with one input channel in each group.
 
 use super::VECTOR;
-use super::convolution::{Axis, Window, channels_last, filters_last};
+use super::convolution::{Axis, Window, filters_last};
 use super::operands::Arithmetic;
 use super::packing::{Matrices, converted};
 use crate::graph::{Element, ElementType};
-use crate::schedule::{Contraction, Lowering, Result, Variant};
+use crate::schedule::{Contraction, Lowering, Result, Variant, channels_last};
 
 const DEPTHWISE: &str = include_str!("../../../kernels/cpu/depthwise.c");
 
@@ -35,7 +35,7 @@ pub fn lower(
     } else {
         lowering.dense(weights, &order, weights.element().computed())?.buffer
     };
-    let buffer = lowering.dense(input, &channels_last(input), element)?.buffer;
+    let buffer = lowering.dense(input, &channels_last(input.rank()), element)?.buffer;
     let padding = Arithmetic { left: element, flips_sign: false }.zeros(lowering, channels)?;
     let taps: usize = axes.iter().map(|axis| axis.taps).product();
 

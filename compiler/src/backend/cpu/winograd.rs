@@ -1,12 +1,12 @@
 //! 3x3 convolutions by Winograd's method, which trades multiplications for larger weights.
 
-use super::convolution::{Axis, Window, channels_last};
+use super::convolution::{Axis, Window};
 use super::operands::Arithmetic;
 use super::packing::Matrices;
 use super::tasks::{Tasks, Tiles};
 use super::{LEAST_PANEL, PANEL, TILE_ROWS};
 use crate::graph::{ElementType::F32, Size};
-use crate::schedule::{Contraction, Lowering, Result, Variant};
+use crate::schedule::{Contraction, Lowering, Result, Variant, channels_last};
 use migx_dense::Numbers;
 
 const WINOGRAD: &str = include_str!("../../../kernels/cpu/winograd.c");
@@ -81,7 +81,7 @@ pub fn lower(lowering: &Lowering, job: &Contraction, axes: Vec<Axis>, side: usiz
         ..axis.clone()
     };
     let window = Window {
-        buffer: lowering.dense(input, &channels_last(input), F32)?.buffer,
+        buffer: lowering.dense(input, &channels_last(input.rank()), F32)?.buffer,
         axes: axes.iter().map(patches).collect(),
         pixel_stride: channels,
         group_stride: 0,

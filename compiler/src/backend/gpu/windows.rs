@@ -4,7 +4,7 @@ use super::arrangement::{Arrangement, Axis, Walk};
 use super::matrix::{Matrix, chunked_view};
 use super::{Job, Product};
 use crate::graph::{Convolution, Size, Tensor};
-use crate::schedule::{Kernel, Result, View};
+use crate::schedule::{Kernel, Result, View, channels_last};
 
 /// Templates take up to this many spatial axes.
 pub const MOST_AXES: usize = 3;
@@ -133,7 +133,7 @@ impl Windows {
         let channels = (own * folded_count(&axes)).next_multiple_of(chunk);
         let mut shape = vec![images.clone(), (groups * channels).into()];
         shape.extend(axes.iter().map(|axis| axis.image.clone()));
-        let order: Vec<usize> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+        let order = channels_last(shape.len());
         Ok(Self { image: View::dense(buffer, &shape, &order), images, channels, axes })
     }
 

@@ -3,6 +3,7 @@
 
 use super::Plan;
 use crate::graph::{Map, Operation, Scalar, ScalarKind, Size, Value, reshape_groups};
+use crate::schedule::channels_last;
 
 impl Plan {
     pub(super) fn choose_orders(&mut self) {
@@ -18,15 +19,14 @@ impl Plan {
     /// `None` stands for row-major.
     fn natural_order(&self, value: &Value) -> Option<Vec<usize>> {
         let rank = value.rank();
-        let channels_last = || [0].into_iter().chain(2..rank).chain([1]).collect();
         let order = match value.operation() {
-            Operation::Convolution(_) => Some(channels_last()),
+            Operation::Convolution(_) => Some(channels_last(rank)),
             Operation::Attention(_) => self.wanted_order(value),
             Operation::MatMul | Operation::Dequantize(_) => None,
             Operation::Transpose(_) | Operation::Reshape => {
                 self.order_after(value, &self.product_order(value.operand(0)))
             }
-            Operation::Map(map) if samples_channels(map) => Some(channels_last()),
+            Operation::Map(map) if samples_channels(map) => Some(channels_last(rank)),
             _ => {
                 let is_repeated =
                     |operand: &Value| matches!(operand.operation(), Operation::Broadcast);
