@@ -178,8 +178,7 @@ impl Builder {
 
     /// Why the open block fails whenever it runs, if it does.
     pub fn certain_failure(&self) -> Option<String> {
-        let nodes = self.state.borrow().scope.nodes.clone();
-        nodes.iter().find_map(|node| match &node.operation {
+        self.state.borrow().scope.nodes.iter().find_map(|node| match &node.operation {
             Operation::Require(Requirement { condition, message, values }) if condition.is(0) => {
                 Some(self.filled_in(message, values.iter()))
             }

@@ -44,7 +44,7 @@ fn branch(call: &Call) -> Result<Vec<Item>> {
     });
     // Fixed shapes may suit one branch only, which does no harm as long as that one is taken.
     if let Some((is_taken, reason)) = doomed {
-        let is_avoided = if is_taken { condition.equal(0) } else { condition.equal(0).not() };
+        let is_avoided = if is_taken { condition.not() } else { condition };
         call.require(is_avoided, &format!("{reason}, in the branch that was taken"), &[])?;
         return lower(!is_taken);
     }
