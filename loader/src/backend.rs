@@ -29,6 +29,11 @@ pub(crate) trait Backend: Send + Sync {
     /// How the device could run a program of its own kind (CPU, CUDA or HIP), or why it cannot.
     fn fit(&self, program: &Program) -> Result<Fit, String>;
 
+    /// Why the driver is too old for code that needs this version of it, if it is.
+    fn check_driver(&self, _least_version: u32) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Uninitialised memory, aligned to 256 bytes. `bytes` is not zero.
     fn allocate(&self, bytes: usize) -> Result<Memory>;
 
@@ -55,6 +60,10 @@ pub(crate) enum Fit {
     PortableCode,
     /// The sources cover the device's family, and must be compiled for its target.
     Source,
+}
+
+pub(crate) fn has_sources(program: &Program) -> bool {
+    program.kernels.iter().all(|kernel| !kernel.source.is_empty())
 }
 
 /// Device memory. It is dropped only when no queued command uses it.

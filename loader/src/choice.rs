@@ -1,6 +1,6 @@
 //! Picks the device and the program.
 
-use crate::backend::{Backend, Fit};
+use crate::backend::{Backend, Fit, has_sources};
 use crate::finishing::Compiler;
 use crate::{Bundle, Device, Error, ErrorKind, Options, Result, cpu, gpu};
 use std::cmp::Reverse;
@@ -25,6 +25,8 @@ pub(crate) fn choose(bundle: &Bundle, options: &Options) -> Result<Choice> {
     };
     let mut refusals: Vec<Option<String>> = vec![None; programs.len()];
     let mut driver_startup = Duration::ZERO;
+    // GPUs that the machine has and the bundle is meant for, but that cannot be used.
+    let mut unusable = Vec::new();
     for device in devices {
         let own: Vec<usize> = (0..programs.len())
             .filter(|&index| device.is_kind_of(&programs[index].target))
@@ -48,6 +50,7 @@ pub(crate) fn choose(bundle: &Bundle, options: &Options) -> Result<Choice> {
             }
             Err(error) => {
                 own.iter().for_each(|&index| refusals[index] = Some(error.to_string()));
+                unusable.extend((!error.is_absence).then(|| (device, error.to_string())));
                 continue;
             }
         };
@@ -61,12 +64,23 @@ pub(crate) fn choose(bundle: &Bundle, options: &Options) -> Result<Choice> {
                 let reason = refusal.as_ref().or(otherwise).unwrap_or(&better);
                 reasons.push(format!("{}: passed over, as {reason}", programs[index].target));
             }
+            warn_of_unusable(&unusable, device, options);
             return Ok(Choice { backend, program, fit, reasons, driver_startup });
         }
+        let refusal = own.iter().find_map(|&index| refusals[index].clone());
+        unusable.extend(refusal.map(|reason| (device, reason)));
     }
     Err(nothing_fits(bundle, options.device, &refusals))
 }
 
+fn warn_of_unusable(unusable: &[(Device, String)], chosen: Device, options: &Options) {
+    let Some(warn) = &options.on_warning else { return };
+    for (device, reason) in unusable {
+        warn(&format!("running on {chosen}, since the bundle cannot run on {device}: {reason}"));
+    }
+}
+
+/// The first form of a program that works here, in the order that [`Fit`] describes.
 fn best_program(
     bundle: &Bundle,
     options: &Options,
@@ -77,28 +91,64 @@ fn best_program(
     let programs = &bundle.entry().programs;
     let native = backend.target();
     let mut refuse = |index: usize, reason: String| {
-        refusals[index] = Some(format!("{reason} (`--target {native}` suits {})", backend.name()));
+        refusals[index] = Some(match &refusals[index] {
+            None => format!("{reason} (`--target {native}` suits {})", backend.name()),
+            Some(earlier) => format!("{earlier}; {reason}"),
+        });
     };
-    let mut fitting = Vec::new();
+    let mut forms = Vec::new();
     for &index in candidates {
-        match backend.fit(&programs[index]) {
-            Ok(fit) => fitting.push((index, fit)),
+        let program = &programs[index];
+        match backend.fit(program) {
+            Ok(fit) => {
+                forms.push((index, fit));
+                if fit != Fit::Source && !program.target.is_cpu() && has_sources(program) {
+                    forms.push((index, Fit::Source));
+                }
+            }
             Err(reason) => refuse(index, reason),
         }
     }
-    let best = fitting.iter().copied().min_by_key(|&(index, fit)| {
+    let preference = |&(index, fit): &(usize, Fit)| {
         let target = &programs[index].target;
         (fit, *target != native, Reverse(target))
-    })?;
-    if best.1 == Fit::Source
-        && let Err(error) = Compiler::new(bundle, best.0, native.clone(), options).check()
-    {
-        for (index, _) in fitting {
-            refuse(index, format!("its sources would have to be compiled here, but {error}"));
+    };
+    while let Some(best) = forms.iter().copied().min_by_key(preference) {
+        match check_form(bundle, options, backend, best.0, best.1) {
+            Ok(()) => return Some(best),
+            Err(reason) => refuse(best.0, reason),
         }
-        return None;
+        forms.retain(|form| *form != best);
     }
-    Some(best)
+    None
+}
+
+/// Whether this machine's driver and compiler serve a form that suits the chip.
+fn check_form(
+    bundle: &Bundle,
+    options: &Options,
+    backend: &dyn Backend,
+    index: usize,
+    fit: Fit,
+) -> Result<(), String> {
+    let program = &bundle.entry().programs[index];
+    if fit == Fit::Source {
+        let found = Compiler::new(bundle, index, backend.target(), options).least_driver();
+        return found
+            .and_then(|least| backend.check_driver(least))
+            .map_err(|reason| format!("its sources would have to be compiled here, but {reason}"));
+    }
+    backend.check_driver(program.least_driver)?;
+    if fit == Fit::Code {
+        return Ok(());
+    }
+    // Only the driver knows which versions of PTX it reads, so it is given the shortest kernel.
+    let kernels = program.kernels.iter();
+    let kernels = kernels.filter_map(|it| Some((&it.name, bundle.code(it.portable_code?))));
+    match kernels.min_by_key(|(_, ptx)| ptx.len()).map(|(name, ptx)| backend.load(name, ptx)) {
+        Some(Err(error)) if error.kind() == ErrorKind::NoDevice => Err(error.to_string()),
+        _ => Ok(()),
+    }
 }
 
 fn explain(bundle: &Bundle, backend: &dyn Backend, program: usize, fit: Fit) -> String {

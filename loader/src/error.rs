@@ -9,6 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    /// The machine has no such GPU, as opposed to one that does not work.
+    pub(crate) is_absence: bool,
 }
 
 /// What an [`Error`] is about.
@@ -41,7 +43,12 @@ pub enum ErrorKind {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into().into() }
+        Self { kind, message: message.into().into(), is_absence: false }
+    }
+
+    #[cold]
+    pub(crate) fn absent_device(message: String) -> Self {
+        Self { is_absence: true, ..Self::new(ErrorKind::NoDevice, message) }
     }
 
     #[cold]

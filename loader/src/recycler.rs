@@ -65,6 +65,10 @@ impl Block {
     pub fn backend(&self) -> &dyn Backend {
         &*self.recycler.backend
     }
+
+    pub fn recycler(&self) -> &Arc<Recycler> {
+        &self.recycler
+    }
 }
 
 impl Drop for Block {

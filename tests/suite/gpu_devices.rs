@@ -58,12 +58,58 @@ fn a_later_chip_runs_the_ptx_or_the_sources() {
         ("cuda:sm_80", "sm_89", "never"),
         ("cuda:sm_80", "sm_120", "never"),
         ("cuda:sm_89", "sm_120", "lazy"),
+        ("cuda:sm_80", "sm_87", "never"),
+        ("cuda:sm_87", "sm_89", "lazy"),
         ("hip:gfx90a", "gfx942", "lazy"),
         ("hip:gfx1100", "gfx1151", "lazy"),
     ] {
         let Some(device) = Device::double(chip) else { continue };
         let built = model().build_for(&device, &["--target", built_for, "--fp16"]);
         built.verify_with(&inputs(1), &["--finish", finish]);
+    }
+}
+
+#[test]
+fn ptx_that_the_driver_cannot_read_gives_way_to_sources_or_the_next_target() {
+    let Some(device) = Device::double("sm_120") else { return };
+    let built = model().build_for(&device, &["--target", "cuda:sm_80", "--target", "cpu"]);
+    let expected = model().interpret(&inputs(1));
+    let run = |flags: &[&str]| {
+        let mut command = device.command();
+        command.arg("run").arg(&built.bundle).args(flags).env("MIGX_DOUBLE_OLD_PTX", "true");
+        built.run_command(&mut command, &inputs(1))
+    };
+    let from_sources = run(&["--device", "cuda"]).succeeds();
+    assert_eq!(built.judge(&from_sources, &expected), None);
+    let on_cpu = run(&["--finish", "never"]).succeeds();
+    assert_eq!(built.judge(&on_cpu, &expected), None);
+    assert!(on_cpu.outcome.stderr.contains("running on cpu"), "{}", on_cpu.outcome);
+    run(&["--finish", "never", "--device", "cuda"]).outcome.fails_with(&["(222)", "sources"]);
+}
+
+#[test]
+fn a_gpu_that_is_there_but_unusable_is_warned_of() {
+    for device in doubles() {
+        let built = model().build_for(&device, &["--target", &device.target(), "--target", "cpu"]);
+        let warning = |variable: &str, value: &str| {
+            let mut command = device.command();
+            command.arg("run").arg(&built.bundle).args(["--finish", "never"]).env(variable, value);
+            built.run_command(&mut command, &inputs(1)).succeeds().outcome.stderr
+        };
+        let (library, failure, other_chip) = match device.kind() {
+            "cuda" => ("MIGX_CUDA_DRIVER", "cuInit:1:803", "sm_75"),
+            _ => ("MIGX_HIP_RUNTIME", "hipInit:1:803", "gfx1100"),
+        };
+        for (variable, value, cause) in [
+            ("MIGX_DOUBLE_FAIL", failure, "could not start"),
+            ("MIGX_DOUBLE_CHIP", other_chip, "another chip"),
+            (library, built.model.to_str().unwrap(), "invalid ELF header"),
+        ] {
+            let said = warning(variable, value);
+            assert!(said.contains("running on cpu") && said.contains(cause), "{said}");
+        }
+        assert_eq!(warning("MIGX_DOUBLE_DEVICES", "0"), "");
+        assert_eq!(warning(library, "/nowhere"), "");
     }
 }
 
@@ -86,6 +132,10 @@ fn a_missing_driver_device_or_memory_is_named() {
         if device.kind() == "cuda" {
             let old = run_with(&built, 1, &[("MIGX_DOUBLE_VERSION", "12040")]);
             old.outcome.fails_with(&["CUDA 13.0", "CUDA 12.4", "NVRTC 12"]);
+            // The machine's own NVRTC is too new for the driver as well.
+            let mut command = built.command("run");
+            let old = built.run_command(command.env("MIGX_DOUBLE_VERSION", "12040"), &inputs(1));
+            old.outcome.fails_with(&["compiled here, but it needs a driver for CUDA 13.0"]);
         }
     }
 }
@@ -167,6 +217,37 @@ fn graphs_follow_new_addresses_and_runs_keep_their_order_across_streams() {
         }
         let timings = context.profile(&[on_device[0].view()]).unwrap();
         assert!(timings.len() >= 3);
+    }
+}
+
+/// The double complains once a HIP graph holds the arguments of too many updates.
+#[test]
+fn a_hip_graph_is_built_anew_before_its_updates_pile_up() {
+    let Some(device) = Device::double("gfx942").filter(Device::enter) else { return };
+    let built = model().build_for(&device, &[]);
+    let mut options = Options::default();
+    options.graphs = Some(true);
+    options.finish = migx_loader::Finish::Never;
+    let session = open(&built, &options).unwrap();
+    let values = [[1.0_f32; 16], [2.0; 16]];
+    let tensors = values.map(|x| session.upload(TensorView::new(&[1, 16], &x)).unwrap());
+    for turn in (0..2).cycle().take(250) {
+        let outputs = session.run(&[tensors[turn].view()]).unwrap();
+        assert_eq!(outputs[1].as_slice::<f32>().unwrap(), values[turn]);
+    }
+}
+
+#[test]
+fn a_tensor_is_copied_on_its_device_or_to_the_host() {
+    for device in doubles().filter(Device::enter) {
+        let built = model().build_for(&device, &[]);
+        let session = open(&built, &Options::default()).unwrap();
+        let tensor = session.upload(TensorView::new(&[3], &[1_u8, 2, 3])).unwrap();
+        drop(session);
+        let [beside, on_host] = [false, true].map(|to_host| tensor.duplicate(to_host).unwrap());
+        assert!(beside.device() == tensor.device() && beside.as_ptr() != tensor.as_ptr());
+        assert_eq!(beside.to_bytes().unwrap(), [1, 2, 3]);
+        assert_eq!(on_host.as_bytes().unwrap(), [1, 2, 3]);
     }
 }
 

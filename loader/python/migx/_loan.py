@@ -1,6 +1,8 @@
 """Lends the caller's arrays to one run."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -91,12 +93,22 @@ class Loan:
             self.stream = self.stream or 0
             default = 1 if kind == _DLPACK_CUDA else 0
             arguments["stream"] = self.stream or default
-        try:
-            capsule = value.__dlpack__(max_version=(1, 1), **arguments)
-        except TypeError:
-            capsule = value.__dlpack__(**arguments)
+        with _own_gpu_current(value):
+            try:
+                capsule = value.__dlpack__(max_version=(1, 1), **arguments)
+            except TypeError:
+                capsule = value.__dlpack__(**arguments)
         self._owners.append(capsule)
         return _native.describe_capsule(capsule)
+
+
+def _own_gpu_current(value: object) -> AbstractContextManager[object]:
+    """PyTorch exports a tensor only while that tensor's GPU is the current one."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or not value.is_cuda:
+        return nullcontext()
+    guard: AbstractContextManager[object] = torch.cuda.device(value.device)
+    return guard
 
 
 def _convert(name: str, value: object, element: str | None) -> NDArray[Any]:

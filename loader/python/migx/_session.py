@@ -107,6 +107,7 @@ class Session:
             "expect_digest": expect_digest,
         }
         self._native = _native.Session(bundle, dict(settings))
+        self._warn(level=3)
         self._elements = {info.name: info.dtype for info in self.get_inputs()}
         self._outputs = [info.name for info in self.get_outputs()]
 

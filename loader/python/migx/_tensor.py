@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 from . import _native
 from ._elements import PACKED_BITS, numpy_type, unpack
 
+_DLPACK_HOST = (1, 0)
+
 
 class _HostBytes:
     """Shows a tensor's bytes to NumPy, and keeps them alive as the array's base."""
@@ -84,9 +86,15 @@ class Tensor:
         copy: bool | None = None,
     ) -> object:
         # The run has finished, so no stream has anything to wait for.
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError(f"{self!r} is only shared in place; numpy() copies it")
-        return self._native.capsule(max_version is not None and max_version[0] >= 1)
+        versioned = max_version is not None and max_version[0] >= 1
+        moves = dl_device not in (None, self.__dlpack_device__())
+        if moves and dl_device != _DLPACK_HOST:
+            raise BufferError(f"{self!r} can be copied to the host, and nowhere else")
+        if moves and copy is False:
+            raise BufferError(f"{self!r} cannot reach the host without a copy")
+        if moves or copy:
+            return self._native.capsule_of_copy(versioned, moves)
+        return self._native.capsule(versioned)
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)} on {self.device})"

@@ -17,7 +17,7 @@ const ROCM: i32 = 10;
 const ROCM_PINNED: i32 = 11;
 
 const READ_ONLY: u64 = 1;
-const IS_COPY: u64 = 2;
+pub const IS_COPY: u64 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -102,13 +102,13 @@ trait Managed: Sized {
     /// A consumer that takes over the tensor renames the capsule.
     const CAPSULE: &CStr;
 
-    fn new(layout: Layout) -> Self;
+    fn new(layout: Layout, flags: u64) -> Self;
 }
 
 impl Managed for Unversioned {
     const CAPSULE: &CStr = c"dltensor";
 
-    fn new(layout: Layout) -> Self {
+    fn new(layout: Layout, _flags: u64) -> Self {
         Self { layout, manager: ptr::null_mut(), deleter: Some(delete) }
     }
 }
@@ -116,15 +116,8 @@ impl Managed for Unversioned {
 impl Managed for Versioned {
     const CAPSULE: &CStr = c"dltensor_versioned";
 
-    fn new(layout: Layout) -> Self {
-        Self {
-            major: 1,
-            minor: 1,
-            manager: ptr::null_mut(),
-            deleter: Some(delete),
-            flags: 0,
-            layout,
-        }
+    fn new(layout: Layout, flags: u64) -> Self {
+        Self { major: 1, minor: 1, manager: ptr::null_mut(), deleter: Some(delete), flags, layout }
     }
 }
 
@@ -158,15 +151,20 @@ pub fn export(
     python: Python<'_>,
     tensor: Arc<Tensor>,
     versioned: bool,
+    flags: u64,
 ) -> PyResult<Bound<'_, PyAny>> {
     if versioned {
-        capsule::<Versioned>(python, tensor)
+        capsule::<Versioned>(python, tensor, flags)
     } else {
-        capsule::<Unversioned>(python, tensor)
+        capsule::<Unversioned>(python, tensor, flags)
     }
 }
 
-fn capsule<M: Managed>(python: Python<'_>, tensor: Arc<Tensor>) -> PyResult<Bound<'_, PyAny>> {
+fn capsule<M: Managed>(
+    python: Python<'_>,
+    tensor: Arc<Tensor>,
+    flags: u64,
+) -> PyResult<Bound<'_, PyAny>> {
     let element = DataType::of(tensor.element()).ok_or_else(|| {
         PyBufferError::new_err(format!(
             "{} cannot go through DLPack; use numpy()",
@@ -175,7 +173,7 @@ fn capsule<M: Managed>(python: Python<'_>, tensor: Arc<Tensor>) -> PyResult<Boun
     })?;
     let shape: Vec<_> = tensor.shape().iter().map(|&size| size as i64).collect();
     let strides = dense_strides(&shape);
-    let managed = M::new(Layout {
+    let layout = Layout {
         data: tensor.as_ptr(),
         device: DeviceId::of(tensor.device()),
         rank: shape.len() as i32,
@@ -183,7 +181,8 @@ fn capsule<M: Managed>(python: Python<'_>, tensor: Arc<Tensor>) -> PyResult<Boun
         shape: shape.as_ptr(),
         strides: strides.as_ptr(),
         byte_offset: 0,
-    });
+    };
+    let managed = M::new(layout, flags);
     let exported = Box::into_raw(Box::new(Exported { managed, _owned: (tensor, shape, strides) }));
     // SAFETY: the capsule takes over the box; if none could be made, the box is freed here.
     unsafe {

@@ -70,6 +70,16 @@ impl Tensor {
         python: Python<'python>,
         versioned: bool,
     ) -> PyResult<Bound<'python, PyAny>> {
-        dlpack::export(python, self.0.clone(), versioned)
+        dlpack::export(python, self.0.clone(), versioned, 0)
+    }
+
+    fn capsule_of_copy<'python>(
+        &self,
+        python: Python<'python>,
+        versioned: bool,
+        to_host: bool,
+    ) -> PyResult<Bound<'python, PyAny>> {
+        let copy = python.detach(|| self.0.duplicate(to_host)).map_err(raise)?;
+        dlpack::export(python, Arc::new(copy), versioned, dlpack::IS_COPY)
     }
 }

@@ -1,7 +1,9 @@
 """NumPy arrays and DLPack tensors, in and out."""
 
+import contextlib
 import gc
 import sys
+from types import SimpleNamespace
 
 import migx
 import ml_dtypes
@@ -118,6 +120,44 @@ def test_tensors_share_their_memory_and_outlive_everything(bundle):
         session.run(None, {"x": -X, "y": X})
         gc.collect()
         np.testing.assert_array_equal(views.pop(), X.clip(0) + X)
+
+
+def test_dlpack_copies_on_request(session):
+    (tensor,) = session.run_on_device(["sum"], {"x": X, "y": X})
+    copy = np.from_dlpack(tensor, device="cpu", copy=True)
+    assert not np.shares_memory(copy, tensor.numpy())
+    assert np.shares_memory(np.from_dlpack(tensor, device="cpu"), tensor.numpy())
+    with pytest.raises(BufferError, match="nowhere else"):
+        tensor.__dlpack__(dl_device=(2, 0))
+    del tensor
+    session.run(None, {"x": -X, "y": X})
+    np.testing.assert_array_equal(copy, X.clip(0) + X)
+    (empty,) = session.run_on_device(["sum"], {"x": X[:0], "y": X[:0]})
+    assert np.from_dlpack(empty, copy=True).shape == (0, 3)
+
+
+def test_a_pytorch_tensor_is_exported_with_its_gpu_current(session, monkeypatch):
+    current = ["cuda:0"]
+
+    class OnSecondGpu(Foreign):
+        is_cuda, device = True, "cuda:1"
+
+        def __dlpack__(self, **options):
+            if current[-1] != self.device:
+                raise BufferError("its GPU is not current")
+            return super().__dlpack__(**options)
+
+    @contextlib.contextmanager
+    def device(name):
+        current.append(name)
+        yield
+        current.pop()
+
+    torch = SimpleNamespace(Tensor=OnSecondGpu, cuda=SimpleNamespace(device=device))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    (total,) = session.run(["sum"], {"x": OnSecondGpu(X), "y": X})
+    np.testing.assert_array_equal(total, X.clip(0) + X)
+    assert current == ["cuda:0"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 
 import migx
+import numpy as np
 import pytest
 
 TARGET = os.environ.get("MIGX_TEST_DEVICE", "")
@@ -72,3 +73,22 @@ def test_strided_and_misaligned_tensors_are_handled(session):
     assert torch.equal(torch.from_dlpack(total), x.relu() + y)
     with pytest.raises(migx.ArgumentError, match="strided"):
         session.run_into({"sum": x}, {"x": y, "y": y})
+
+
+def test_outputs_are_copied_on_request(session):
+    x = torch.ones(4, 1024, device="cuda")
+    (total,) = session.run_on_device(None, {"x": x, "y": x})
+    copy = torch.from_dlpack(total.__dlpack__(copy=True))
+    assert copy.is_cuda and copy.data_ptr() != torch.from_dlpack(total).data_ptr()
+    assert torch.equal(copy, x + x)
+    assert (np.from_dlpack(total, device="cpu") == 2).all()
+    with pytest.raises(BufferError, match="without a copy"):
+        np.from_dlpack(total, device="cpu", copy=False)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs two GPUs")
+def test_tensors_need_not_be_on_the_current_gpu(session):
+    x = torch.ones(4, 1024, device="cuda:0")
+    with torch.cuda.device(1):
+        assert (session.run(None, {"x": x, "y": x})[0] == 2).all()
+        assert torch.cuda.current_device() == 1

@@ -55,12 +55,15 @@ impl Compiler {
 
     /// Finds the tool.
     pub fn check(&self) -> Result<()> {
-        let found = if self.never {
-            Err("finishing is set to never".into())
-        } else {
-            self.tools.find(&self.cancelled)
-        };
-        found.map_err(|reason| Error::new(ErrorKind::Compiler, reason))
+        self.least_driver().map(drop).map_err(|reason| Error::new(ErrorKind::Compiler, reason))
+    }
+
+    /// Finds the tool, and gives the least version of the driver that loads its code.
+    pub fn least_driver(&self) -> Result<u32, String> {
+        if self.never {
+            return Err("finishing is set to never".into());
+        }
+        self.tools.least_driver(&self.cancelled)
     }
 
     /// Whether the search for the tool came to its end, uncancelled, and found none.

@@ -22,7 +22,7 @@ impl Tools {
         true
     }
 
-    pub fn find(&self, _cancelled: &AtomicBool) -> Result<(), String> {
+    pub fn least_driver(&self, _cancelled: &AtomicBool) -> Result<u32, String> {
         Err(REASON.into())
     }
 

@@ -41,8 +41,8 @@ impl Tools {
         matches!(self.toolchain.get(), Some(Err(error)) if !matches!(error, Error::Cancelled))
     }
 
-    pub fn find(&self, cancelled: &AtomicBool) -> Result<(), String> {
-        self.toolchain(cancelled).map(drop)
+    pub fn least_driver(&self, cancelled: &AtomicBool) -> Result<u32, String> {
+        self.toolchain(cancelled).map(Toolchain::least_driver)
     }
 
     pub fn compile(

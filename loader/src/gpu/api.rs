@@ -177,7 +177,9 @@ pub const PINNED_MAPPED: c_uint = 2;
 pub const HIP_PINNED_COHERENT: c_uint = 0x4000_0000;
 pub const HIP_DEVICE_TO_DEVICE: c_int = 3;
 
+pub const JIT_COMPILER_NOT_FOUND: Status = 221;
 pub const UNSUPPORTED_PTX_VERSION: Status = 222;
+pub const JIT_COMPILATION_DISABLED: Status = 223;
 pub const SYSTEM_DRIVER_MISMATCH: Status = 803;
 pub const DEVICE_CAPABILITY_MAJOR: c_int = 75;
 pub const DEVICE_CAPABILITY_MINOR: c_int = 76;

@@ -34,7 +34,7 @@ pub struct Properties {
 }
 
 /// A version as CUDA numbers it, such as `12.8` for 12080.
-pub fn cuda_version(version: u32) -> String {
+fn cuda_version(version: u32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
@@ -70,8 +70,12 @@ impl Driver {
     /// Opens the library without starting it.
     pub fn load(kind: Kind, search: &Search) -> Result<Self> {
         let accept = if kind == Kind::CudaDriver { Vendor::cuda } else { Vendor::hip };
-        let (library, (api, vendor)) = Library::open(kind, search, accept)
-            .map_err(|error| Error::new(ErrorKind::NoDevice, error.to_string()))?;
+        let (library, (api, vendor)) = Library::open(kind, search, accept).map_err(|error| {
+            if error.passed_over.is_empty() {
+                return Error::absent_device(error.to_string());
+            }
+            Error::new(ErrorKind::NoDevice, error.to_string())
+        })?;
         let mut version = 0;
         // SAFETY: the pointer is valid. The version stays zero if the driver will not say.
         unsafe { (api.version)(&mut version) };
@@ -91,6 +95,24 @@ impl Driver {
                 )
             }
         })
+    }
+
+    /// Refuses code that needs a later version of the driver.
+    pub fn check_version(&self, least: u32) -> Result<(), String> {
+        let version = self.version;
+        match self.vendor {
+            _ if version >= least => Ok(()),
+            Vendor::Hip { .. } => {
+                Err(format!("it needs HIP {least} and this is {version}; update ROCm"))
+            }
+            Vendor::Cuda { .. } => Err(format!(
+                "it needs a driver for CUDA {}, and this one is for CUDA {}; update the driver, \
+                 or use NVRTC {}",
+                cuda_version(least),
+                cuda_version(version),
+                version / 1000
+            )),
+        }
     }
 
     /// Starts the driver, and counts its devices, of which there is at least one.
@@ -113,19 +135,20 @@ impl Driver {
             }
         };
         let path = self.library.path().display();
-        let message = match status {
-            0 if count > 0 => return Ok(count as u32),
+        match status {
+            0 if count > 0 => Ok(count as u32),
             0 | api::NO_DEVICE | api::INVALID_DEVICE => {
                 let cause = self.describe(if status == 0 { api::NO_DEVICE } else { status });
-                format!("no device: {path} finds no {maker} GPU: {cause}; {advice}")
+                let message = format!("no device: {path} finds no {maker} GPU: {cause}; {advice}");
+                Err(Error::absent_device(message))
             }
-            _ => format!("{path} could not start: {}; {advice}", self.describe(status)),
-        };
-        let exhausted = status == api::OUT_OF_MEMORY;
-        Err(Error::new(
-            if exhausted { ErrorKind::OutOfMemory } else { ErrorKind::NoDevice },
-            message,
-        ))
+            _ => {
+                let exhausted = status == api::OUT_OF_MEMORY;
+                let kind = if exhausted { ErrorKind::OutOfMemory } else { ErrorKind::NoDevice };
+                let cause = self.describe(status);
+                Err(Error::new(kind, format!("{path} could not start: {cause}; {advice}")))
+            }
+        }
     }
 
     /// Describes a device of a started driver, without making a context on it.
@@ -181,9 +204,11 @@ impl Driver {
     pub fn error(&self, status: Status, action: &str) -> Error {
         let kind = match status {
             api::OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-            api::NO_DEVICE | api::NO_BINARY_FOR_GPU | api::UNSUPPORTED_PTX_VERSION => {
-                ErrorKind::NoDevice
-            }
+            api::NO_DEVICE
+            | api::NO_BINARY_FOR_GPU
+            | api::JIT_COMPILER_NOT_FOUND
+            | api::UNSUPPORTED_PTX_VERSION
+            | api::JIT_COMPILATION_DISABLED => ErrorKind::NoDevice,
             _ => ErrorKind::Device,
         };
         Error::new(kind, format!("{action} failed: {}", self.describe(status)))
@@ -209,6 +234,9 @@ impl Driver {
             api::NO_BINARY_FOR_GPU => "; the code is for another chip, so build for this one",
             api::UNSUPPORTED_PTX_VERSION => {
                 "; the driver is older than the bundle's PTX, so update it or build for this chip"
+            }
+            api::JIT_COMPILER_NOT_FOUND | api::JIT_COMPILATION_DISABLED => {
+                "; the driver's PTX compiler is missing or turned off, so build for this chip"
             }
             api::INSUFFICIENT_DRIVER | api::SYSTEM_DRIVER_MISMATCH => {
                 "; the library does not match the kernel's driver, as after an update without a reboot"

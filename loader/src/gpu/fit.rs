@@ -1,39 +1,26 @@
 //! Whether a program runs on a GPU, and in which form.
 
-use super::driver::{Properties, cuda_version};
-use crate::backend::Fit;
+use super::driver::Properties;
+use crate::backend::{Fit, has_sources};
 use migx_format::{Expression, HipFamily, Program, Step, Target};
 
 /// Its code is `sm_90a`, whose instructions no other chip has.
 const HOPPER: u32 = 90;
 
-pub fn fit(program: &Program, gpu: &Properties, driver_version: u32) -> Result<Fit, String> {
-    let kernels = &program.kernels;
-    let portable = kernels.iter().all(|kernel| kernel.portable_code.is_some());
+/// Jetson Orin and Thor, which share machine code with no other chip of their generation.
+const TEGRA: [u32; 2] = [87, 101];
+
+pub fn fit(program: &Program, gpu: &Properties) -> Result<Fit, String> {
+    let portable = program.kernels.iter().all(|kernel| kernel.portable_code.is_some());
     let own = &gpu.target;
     let fit = match (&program.target, own) {
         (Target::Cuda(built), Target::Cuda(device)) => cuda_fit(*built, *device, portable),
         (Target::Hip(built), Target::Hip(device)) => hip_fit(built, device),
         _ => None,
     };
-    let sources = kernels.iter().all(|kernel| !kernel.source.is_empty());
-    let Some(fit) = fit.filter(|fit| *fit != Fit::Source || sources) else {
+    let Some(fit) = fit.filter(|fit| *fit != Fit::Source || has_sources(program)) else {
         return Err(format!("it is for another chip, and {} is {own}", gpu.device));
     };
-
-    if fit != Fit::Source && driver_version < program.least_driver {
-        let Target::Cuda(_) = own else {
-            let least = program.least_driver;
-            return Err(format!("it needs HIP {least} and this is {driver_version}; update ROCm"));
-        };
-        return Err(format!(
-            "it needs a driver for CUDA {}, and this one is for CUDA {}; update the driver, or \
-             build with NVRTC {}",
-            cuda_version(program.least_driver),
-            cuda_version(driver_version),
-            driver_version / 1000
-        ));
-    }
     let needed = fixed_shared_bytes(program, &program.steps);
     match gpu.most_shared_bytes {
         Some(most) if needed > i64::from(most) => {
@@ -44,9 +31,10 @@ pub fn fit(program: &Program, gpu: &Properties, driver_version: u32) -> Result<F
 }
 
 fn cuda_fit(built: u32, device: u32, portable: bool) -> Option<Fit> {
+    let is_tegra = TEGRA.contains(&built) || TEGRA.contains(&device);
     if built > device || (built == HOPPER && device != HOPPER) {
         None
-    } else if built / 10 == device / 10 {
+    } else if built == device || (built / 10 == device / 10 && !is_tegra) {
         Some(Fit::Code)
     } else if portable {
         Some(Fit::PortableCode)
@@ -94,6 +82,13 @@ mod tests {
             (80, 120, Some(Fit::PortableCode)),
             (80, 75, None),
             (89, 86, None),
+            (80, 87, Some(Fit::PortableCode)),
+            (86, 87, Some(Fit::Source)),
+            (87, 87, Some(Fit::Code)),
+            (87, 89, Some(Fit::Source)),
+            (100, 101, Some(Fit::Source)),
+            (101, 103, Some(Fit::Source)),
+            (100, 103, Some(Fit::Code)),
             (89, 90, Some(Fit::Source)),
             (90, 90, Some(Fit::Code)),
             (90, 100, None),

@@ -14,6 +14,9 @@ use std::ptr;
 use std::sync::Arc;
 
 const BUILDING: &str = "building a graph";
+/// A HIP graph takes this many updates, so that building it again is a small share of the time.
+const UPDATES_PER_NODE: usize = 8;
+const LEAST_UPDATES: usize = 256;
 
 pub struct GpuGraph {
     instance: Resource,
@@ -23,6 +26,7 @@ pub struct GpuGraph {
     nodes: Vec<Handle>,
     /// An update failed, so some nodes have addresses of an earlier run.
     pub stale: bool,
+    updates: usize,
 }
 
 /// A graph whose nodes run one after another.
@@ -56,7 +60,15 @@ impl GpuGraph {
             _graph: chain.graph,
             nodes,
             stale: false,
+            updates: 0,
         })
+    }
+
+    /// Whether the graph should be built anew. HIP takes a fresh slot of device memory for the
+    /// arguments of each update, and frees the slots only with the instance.
+    pub fn has_leaked_much(&self) -> bool {
+        let is_hip = matches!(self.instance.gpu.driver.vendor, Vendor::Hip { .. });
+        is_hip && self.updates >= LEAST_UPDATES.max(UPDATES_PER_NODE * self.nodes.len())
     }
 
     /// Gives the command at this position its new addresses, for later launches.
@@ -66,6 +78,7 @@ impl GpuGraph {
         position: usize,
         command: &Command,
     ) -> Result<()> {
+        self.updates += 1;
         let Resource { gpu, handle: instance, .. } = &self.instance;
         let (instance, node) = (*instance, self.nodes[position]);
         // SAFETY: the node is of the command's kind, and its graph is alive. The driver copies

@@ -53,7 +53,11 @@ impl Backend for GpuBackend {
     }
 
     fn fit(&self, program: &Program) -> Result<Fit, String> {
-        fit::fit(program, &self.gpu.properties, self.gpu.driver.version)
+        fit::fit(program, &self.gpu.properties)
+    }
+
+    fn check_driver(&self, least_version: u32) -> Result<(), String> {
+        self.gpu.driver.check_version(least_version)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Memory> {

@@ -124,9 +124,11 @@ impl GpuQueue {
             self.synchronize()?;
         }
         let launcher = &mut self.launcher;
-        if was_stale || changed.iter().any(|&at| graph.update(launcher, at, &commands[at]).is_err())
+        // An update fails if it points a copy at another kind of memory, such as a pool's.
+        if was_stale
+            || graph.has_leaked_much()
+            || changed.iter().any(|&at| graph.update(launcher, at, &commands[at]).is_err())
         {
-            // A copy cannot be pointed at another kind of memory, such as a pool's.
             self.synchronize()?;
             *graph = GpuGraph::build(&self.gpu, &mut self.launcher, commands, &[])?;
         }

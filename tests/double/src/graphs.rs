@@ -7,12 +7,15 @@ use crate::{Chip, Geometry};
 
 /// A node's handle is its graph's, with its position plus one in the bits from here up.
 const NODE_SHIFT: u32 = 40;
+/// HIP keeps the arguments of every update until the executable graph is destroyed.
+const MOST_HIP_UPDATES: usize = 400;
 
 #[derive(Clone, Default)]
 pub(crate) struct Graph {
     nodes: Vec<Node>,
     /// For an executable graph, the one that it was made from.
     origin: Handle,
+    updates: usize,
 }
 
 #[derive(Clone)]
@@ -208,6 +211,10 @@ impl Driver {
 
     pub fn update_node(&mut self, mut task: Task, executable: Handle, node: Handle) -> Result {
         let executable = self.executables.get(executable)?;
+        executable.updates += 1;
+        require(self.chip.is_nvidia() || executable.updates <= MOST_HIP_UPDATES, || {
+            "leak: the argument slots of one graph's updates pile up".to_owned()
+        })?;
         // The node belongs to the original graph, and goes with it.
         self.graphs.get(executable.origin)?;
         let old = &mut executable.nodes[position_in(executable.origin, node)?].task;

@@ -1,7 +1,7 @@
 //! Modules, and the checks that a launch passes before its kernel runs.
 
 use crate::code_object::image_at;
-use crate::driver::{Code, Driver, Handle, Out, Result, give, misuse, require};
+use crate::driver::{Code, Driver, Handle, Out, Result, give, misuse, require, setting};
 use crate::host_kernel::volume;
 use crate::sources::edited;
 use crate::streams::Work;
@@ -53,6 +53,12 @@ pub(crate) struct LaunchAttribute {
 
 pub(crate) type Arguments = *const *const u8;
 
+/// Machine code runs on the later chips of its generation, but Tegra's stand alone.
+fn cubin_runs(made: u32, own: u32) -> bool {
+    let is_tegra = |capability| matches!(capability, 87 | 101);
+    made == own || (made / 10 == own / 10 && made < own && !is_tegra(made) && !is_tegra(own))
+}
+
 impl Driver {
     /// # Safety
     /// `image` must be a whole ELF file or a C string.
@@ -62,6 +68,9 @@ impl Driver {
         let image = unsafe { image_at(image) };
         let invalid = |reason: &str| misuse(Code::INVALID_IMAGE, reason);
         let code = CodeObject::parse(image).ok_or_else(|| invalid("this is no code object"))?;
+        if matches!(code.made_for, MadeFor::Ptx(_)) && setting("OLD_PTX") == Some(true) {
+            return Err(Code::UNSUPPORTED_PTX_VERSION.into());
+        }
         let chip = self.compiled_for(&code.made_for)?;
         let source = self.sources.find(image, &code.name).ok_or_else(|| {
             invalid(&format!("no mapped bundle and no recording has the source of {}", code.name))
@@ -88,7 +97,7 @@ impl Driver {
     /// The chip whose macros the code saw, if this device can run it.
     fn compiled_for(&self, made_for: &MadeFor) -> Result<Chip> {
         match (made_for, &self.chip) {
-            (&MadeFor::Cubin(made), &Chip::Nvidia(own)) if made / 10 == own / 10 && made <= own => {
+            (&MadeFor::Cubin(made), &Chip::Nvidia(own)) if cubin_runs(made, own) => {
                 Ok(Chip::Nvidia(made))
             }
             (&MadeFor::Ptx(made), &Chip::Nvidia(own)) if made <= own => Ok(Chip::Nvidia(made)),
