@@ -2,10 +2,9 @@
 
 use crate::{Expression, ExpressionId, SymbolId};
 
-/// A size does not fit in a signed 64-bit integer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a size overflows 64 bits")]
-pub struct Overflow;
+/// A size does not fit in a signed 64-bit integer, or depends on a symbol that is unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoValue;
 
 /// The values of the symbols, and of the entries of one validated expression table.
 ///
@@ -13,7 +12,7 @@ pub struct Overflow;
 /// `Select` passes over cannot overflow. Nothing recurses, however long a chain is.
 #[derive(Clone, Debug)]
 pub struct Sizes {
-    symbols: Vec<i64>,
+    symbols: Vec<Option<i64>>,
     /// Each entry's value, and the epoch in which it was computed.
     values: Vec<(i64, u64)>,
     epoch: u64,
@@ -23,19 +22,21 @@ pub struct Sizes {
 impl Sizes {
     /// Symbols past those given are zero until they are set.
     pub fn new(symbols: &[i64]) -> Self {
-        Self { symbols: symbols.to_vec(), values: Vec::new(), epoch: 0, pending: Vec::new() }
+        let symbols = symbols.iter().copied().map(Some).collect();
+        Self { symbols, values: Vec::new(), epoch: 0, pending: Vec::new() }
     }
 
-    pub fn set(&mut self, symbol: SymbolId, value: i64) {
+    /// `None` makes the symbol unknown.
+    pub fn set(&mut self, symbol: SymbolId, value: Option<i64>) {
         let index = symbol as usize;
         if self.symbols.len() <= index {
-            self.symbols.resize(index + 1, 0);
+            self.symbols.resize(index + 1, Some(0));
         }
         self.symbols[index] = value;
         self.epoch += 1;
     }
 
-    pub fn evaluate(&mut self, table: &[Expression], id: ExpressionId) -> Result<i64, Overflow> {
+    pub fn evaluate(&mut self, table: &[Expression], id: ExpressionId) -> Result<i64, NoValue> {
         if self.values.len() < table.len() {
             self.values.resize(table.len(), (0, u64::MAX));
         }
@@ -47,7 +48,7 @@ impl Sizes {
         while let Some(&next) = self.pending.last() {
             match self.compute(table[next as usize]) {
                 Ok(value) => {
-                    self.values[next as usize] = (value.ok_or(Overflow)?, self.epoch);
+                    self.values[next as usize] = (value.ok_or(NoValue)?, self.epoch);
                     self.pending.pop();
                 }
                 Err(operand) => self.pending.push(operand),
@@ -56,11 +57,11 @@ impl Sizes {
         Ok(self.values[id as usize].0)
     }
 
-    /// The value (`None` on overflow), or the operand to evaluate first.
+    /// The value, if it has one, or the operand to evaluate first.
     fn compute(&self, expression: Expression) -> Result<Option<i64>, ExpressionId> {
         Ok(match expression {
             Expression::Constant(value) => Some(value),
-            Expression::Symbol(symbol) => Some(*self.symbols.get(symbol as usize).unwrap_or(&0)),
+            Expression::Symbol(symbol) => *self.symbols.get(symbol as usize).unwrap_or(&Some(0)),
             Expression::Binary(operator, left, right) => {
                 operator.apply(self.known(left)?, self.known(right)?)
             }

@@ -1,9 +1,9 @@
 //! The kernels that come with the bundle, loaded once for a session.
 
 use crate::backend::{Backend, Fit, Function};
-use crate::finishing::{Compiler, Key};
+use crate::finishing::Compiler;
 use crate::{Bundle, Error, Result};
-use migx_format::{KernelId, Program, Span};
+use migx_format::{KernelId, KernelKey, Program, Span};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -14,7 +14,7 @@ pub(crate) struct Kernels {
     fit: Fit,
     generic: Vec<OnceLock<Arc<Function>>>,
     /// Empty unless the bundle's code objects run as they are.
-    listed: HashMap<Key, (Span, OnceLock<Arc<Function>>)>,
+    listed: HashMap<KernelKey, (Span, OnceLock<Arc<Function>>)>,
 }
 
 impl Kernels {
@@ -24,7 +24,7 @@ impl Kernels {
         let mut listed = HashMap::new();
         for (kernel, id) in kernels.iter().zip(0..).filter(|_| fit == Fit::Code) {
             for code in &kernel.listed {
-                let key = Key { kernel: id, sizes: code.sizes.clone() };
+                let key = KernelKey { kernel: id, sizes: code.sizes.clone() };
                 listed.insert(key, (code.code, OnceLock::new()));
             }
         }
@@ -38,7 +38,7 @@ impl Kernels {
         if self.fit != Fit::Source {
             return ids.into_iter().try_for_each(|kernel| self.generic(kernel).map(drop));
         }
-        let keys: Vec<_> = ids.map(|kernel| Key { kernel, sizes: Vec::new() }).collect();
+        let keys: Vec<_> = ids.map(|kernel| KernelKey { kernel, sizes: Vec::new() }).collect();
         for (key, code) in keys.iter().zip(compiler.compile_all(&keys.iter().collect::<Vec<_>>())?)
         {
             self.load_once(key.kernel, &code, &self.generic[key.kernel as usize])?;
@@ -59,11 +59,11 @@ impl Kernels {
         self.load_once(id, self.bundle.code(span), &self.generic[id as usize])
     }
 
-    pub fn is_listed(&self, key: &Key) -> bool {
+    pub fn is_listed(&self, key: &KernelKey) -> bool {
         self.listed.contains_key(key)
     }
 
-    pub fn listed(&self, key: &Key) -> Option<Result<Arc<Function>>> {
+    pub fn listed(&self, key: &KernelKey) -> Option<Result<Arc<Function>>> {
         let (span, loaded) = self.listed.get(key)?;
         Some(self.load_once(key.kernel, self.bundle.code(*span), loaded))
     }

@@ -1,8 +1,8 @@
 //! The session's finished kernels, and the keys that may yet recur.
 
-use super::Key;
 use crate::backend::Function;
 use crate::lock;
+use migx_format::KernelKey;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 const MOST_UNFINISHED: usize = 4096;
 
 pub(super) struct Slot {
-    pub key: Key,
+    pub key: KernelKey,
     pub state: Mutex<State>,
 }
 
@@ -45,7 +45,7 @@ impl State {
 
 pub(super) struct Cache {
     /// Each slot, and when a new shape last asked for it.
-    slots: HashMap<Key, (Arc<Slot>, u64)>,
+    slots: HashMap<KernelKey, (Arc<Slot>, u64)>,
     clock: u64,
     most_finished: usize,
     /// Slots added since the last eviction of unfinished ones.
@@ -57,7 +57,7 @@ impl Cache {
         Self { slots: HashMap::new(), clock: 0, most_finished, added: 0 }
     }
 
-    pub fn slots(&mut self, keys: Vec<Key>) -> Vec<Arc<Slot>> {
+    pub fn slots(&mut self, keys: Vec<KernelKey>) -> Vec<Arc<Slot>> {
         let mut slots = Vec::with_capacity(keys.len());
         for key in keys {
             let (slot, used) = self.slots.entry(key).or_insert_with_key(|key| {

@@ -1,9 +1,8 @@
 //! Turns keys into code objects. It touches no device, so any thread may own it.
 
-use super::Key;
 use super::tools::Tools;
 use crate::{Bundle, Error, ErrorKind, Finish, Options, Result, lock, parallel};
-use migx_format::{Kernel, Target};
+use migx_format::{Kernel, KernelKey, Target};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -72,7 +71,7 @@ impl Compiler {
     }
 
     /// A key without sizes gives the generic form.
-    pub(super) fn compile(&self, key: &Key) -> Result<Vec<u8>> {
+    pub(super) fn compile(&self, key: &KernelKey) -> Result<Vec<u8>> {
         let program = &self.bundle.entry().programs[self.program];
         let kernel = &program.kernels[key.kernel as usize];
         let template = self.bundle.source(&kernel.source);
@@ -92,7 +91,7 @@ impl Compiler {
     }
 
     /// Compiles on all cores, and stops at the first failure.
-    pub fn compile_all(&self, keys: &[&Key]) -> Result<Vec<Vec<u8>>> {
+    pub fn compile_all(&self, keys: &[&KernelKey]) -> Result<Vec<Vec<u8>>> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }

@@ -1,13 +1,12 @@
 //! Compiles kernels for the sizes that a session meets, the same way on every device.
 //!
-//! A shape [demands](demand) some kernels, each keyed by only the sizes that it uses. The session
+//! A shape [launches](forecast) some kernels, each keyed by only the sizes that it uses. The session
 //! has one [slot](cache::Slot) for each key. A context keeps the slots of each remembered shape
 //! in a [`Finishing`], which it advances before a run until nothing more is awaited.
 
 mod background;
 mod cache;
 mod compiler;
-mod demand;
 #[cfg_attr(not(feature = "finish"), path = "no_tools.rs")]
 mod tools;
 
@@ -18,28 +17,21 @@ use crate::kernels::Kernels;
 use crate::{Counters, Finish, Options, Result, WarningHandler, lock};
 use background::Background;
 use cache::{Cache, Slot, State};
-use migx_format::KernelId;
+use migx_format::{KernelKey, Sizes, forecast};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-
-/// A kernel and a size for each of its macros.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
-    pub kernel: KernelId,
-    pub sizes: Vec<i64>,
-}
 
 /// How far the kernels of one shape have come.
 #[derive(Default)]
 pub(crate) struct Finishing {
     awaited: Vec<Arc<Slot>>,
     /// Holding a slot keeps it in the session's cache.
-    ready: HashMap<Key, (Arc<Function>, Arc<Slot>)>,
+    ready: HashMap<KernelKey, (Arc<Function>, Arc<Slot>)>,
 }
 
 impl Finishing {
-    pub fn function(&self, key: &Key) -> Option<Arc<Function>> {
+    pub fn function(&self, key: &KernelKey) -> Option<Arc<Function>> {
         self.ready.get(key).map(|(function, _)| function.clone())
     }
 
@@ -137,7 +129,9 @@ impl Finisher {
     }
 
     fn slots(&self, kernels: &Kernels, symbols: &[i64]) -> Vec<Arc<Slot>> {
-        let mut keys = demand::keys(kernels.program(), symbols);
+        let program = kernels.program();
+        let macros: Vec<_> = program.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
+        let mut keys = forecast(program, &macros, Sizes::new(symbols));
         keys.retain(|key| !kernels.is_listed(key));
         let slots = lock(&self.cache).slots(keys);
         let hits = slots.iter().filter(|slot| slot.is_finished()).count();

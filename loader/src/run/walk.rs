@@ -6,10 +6,10 @@ use super::evaluate_size;
 use crate::backend::{Address, Call, Command, Function, TensorMapCall};
 use crate::binding::violation;
 use crate::engine::Engine;
-use crate::finishing::{Finishing, Key};
+use crate::finishing::Finishing;
 use crate::{Error, ErrorKind, Form, Result, Timing};
 use migx_format::{Argument, Buffer, BufferId, ExpressionId, KernelId, Launch, Program, Sizes};
-use migx_format::{Step, SymbolId, TensorMap};
+use migx_format::{Follower, KernelKey, Step, SymbolId, TensorMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -143,7 +143,7 @@ pub(super) fn walk<'program>(
         references: Vec::new(),
         outcome: Outcome::default(),
     };
-    walk.block(&program.steps)?;
+    walk.follow(&program.steps)?;
     for shape in &program.output_shapes {
         let shape = shape.iter().map(|&size| walk.size(size)).collect::<Result<_>>()?;
         walk.outcome.output_shapes.push(shape);
@@ -151,91 +151,19 @@ pub(super) fn walk<'program>(
     Ok(walk.outcome)
 }
 
-impl<'program> Walk<'_, 'program> {
-    fn block(&mut self, steps: &'program [Step]) -> Walked {
-        steps.iter().try_for_each(|step| self.step(step))
+impl<'program> Follower<'program> for Walk<'_, 'program> {
+    type Stop = Stop;
+
+    fn sizes(&mut self) -> &mut Sizes {
+        &mut self.sizes
     }
 
-    fn step(&mut self, step: &'program Step) -> Walked {
-        match step {
-            Step::Allocate { buffer, bytes } => self.allocate(*buffer, *bytes)?,
-            Step::Release(buffer) => {
-                if let Extent { place: Place::Block(block), bytes } = self.take(*buffer)? {
-                    self.machine.release(block, bytes);
-                }
-            }
-            Step::Move { from, to } => {
-                let extent = self.take(*from)?;
-                self.put(*to, extent)?;
-            }
-            Step::Copy { from, to, bytes } => self.copy(*from, *to, *bytes)?,
-            Step::Launch { label, variants } => {
-                for launch in variants {
-                    if launch.guard.map_or(Ok(1), |guard| self.value(guard))? != 0 {
-                        return self.launch(label, launch);
-                    }
-                }
-            }
-            Step::ReadSizes { buffer, variables } => self.read_sizes(*buffer, variables)?,
-            Step::Assign(assignments) => {
-                let values = assignments.iter().map(|&(_, value)| self.value(value));
-                let values = values.collect::<Result<Vec<_>>>()?;
-                for (&(variable, _), value) in assignments.iter().zip(values) {
-                    self.sizes.set(variable, value);
-                }
-            }
-            Step::Require(requirement) => {
-                let table = &self.program.expressions;
-                if let Some(fault) = violation(requirement, table, &mut self.sizes)? {
-                    return Err(Error::new(ErrorKind::Fault, fault).into());
-                }
-            }
-            Step::If { condition, then, otherwise } => {
-                let holds = self.value(*condition)? != 0;
-                self.block(if holds { then } else { otherwise })?;
-            }
-            Step::Loop { condition, body } => {
-                while self.value(*condition)? != 0 {
-                    self.machine.repeat()?;
-                    self.block(body)?;
-                }
-            }
-        }
-        Ok(())
+    fn decide(&mut self, id: ExpressionId) -> Walked<Option<i64>> {
+        Ok(Some(self.value(id)?))
     }
 
-    fn allocate(&mut self, buffer: BufferId, bytes: ExpressionId) -> Walked {
-        let bytes = self.size(bytes)?;
-        let place = match self.program.buffers[buffer as usize] {
-            Buffer::Output(output) => {
-                self.machine.open_output(output as usize, bytes)?;
-                Place::Edge(self.engine.signature().inputs.len() + output as usize)
-            }
-            _ if bytes == 0 => Place::Fixed(self.nothing),
-            _ => Place::Block(self.machine.allocate(bytes)?),
-        };
-        Ok(self.put(buffer, Extent { place, bytes })?)
-    }
-
-    fn copy(&mut self, from: BufferId, to: BufferId, bytes: ExpressionId) -> Walked {
-        let bytes = self.size(bytes)?;
-        let places = [self.at_least(from, bytes)?, self.at_least(to, bytes)?];
-        if bytes == 0 || from == to {
-            return Ok(());
-        }
-        let references = [0, 1].map(|slot| Reference { slot, place: places[slot], offset: 0 });
-        let source = Source { label: "copy", kernel: "", form: Form::Static };
-        self.machine.emit(Command::Copy { from: 0, to: 0, bytes }, &references, source)
-    }
-
-    fn read_sizes(&mut self, buffer: BufferId, variables: &[SymbolId]) -> Walked {
-        let mut words = vec![[0; 8]; variables.len()];
-        let place = self.at_least(buffer, size_of_val(&*words))?;
-        self.machine.read(place, words.as_flattened_mut())?;
-        for (&variable, word) in variables.iter().zip(words) {
-            self.sizes.set(variable, i64::from_le_bytes(word));
-        }
-        Ok(())
+    fn repeat(&mut self) -> Walked<bool> {
+        self.machine.repeat().map(|()| true)
     }
 
     fn launch(&mut self, label: &'program str, launch: &Launch) -> Walked {
@@ -272,6 +200,67 @@ impl<'program> Walk<'_, 'program> {
         self.machine.emit(Command::Launch(call), &self.references, Source { label, kernel, form })
     }
 
+    fn act(&mut self, step: &Step) -> Walked {
+        match step {
+            Step::Allocate { buffer, bytes } => self.allocate(*buffer, *bytes)?,
+            Step::Release(buffer) => {
+                if let Extent { place: Place::Block(block), bytes } = self.take(*buffer)? {
+                    self.machine.release(block, bytes);
+                }
+            }
+            Step::Move { from, to } => {
+                let extent = self.take(*from)?;
+                self.put(*to, extent)?;
+            }
+            Step::Copy { from, to, bytes } => self.copy(*from, *to, *bytes)?,
+            Step::ReadSizes { buffer, variables } => self.read_sizes(*buffer, variables)?,
+            Step::Require(requirement) => {
+                let table = &self.program.expressions;
+                if let Some(fault) = violation(requirement, table, &mut self.sizes)? {
+                    return Err(Error::new(ErrorKind::Fault, fault).into());
+                }
+            }
+            Step::Launch { .. } | Step::Assign(_) | Step::If { .. } | Step::Loop { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+impl Walk<'_, '_> {
+    fn allocate(&mut self, buffer: BufferId, bytes: ExpressionId) -> Walked {
+        let bytes = self.size(bytes)?;
+        let place = match self.program.buffers[buffer as usize] {
+            Buffer::Output(output) => {
+                self.machine.open_output(output as usize, bytes)?;
+                Place::Edge(self.engine.signature().inputs.len() + output as usize)
+            }
+            _ if bytes == 0 => Place::Fixed(self.nothing),
+            _ => Place::Block(self.machine.allocate(bytes)?),
+        };
+        Ok(self.put(buffer, Extent { place, bytes })?)
+    }
+
+    fn copy(&mut self, from: BufferId, to: BufferId, bytes: ExpressionId) -> Walked {
+        let bytes = self.size(bytes)?;
+        let places = [self.at_least(from, bytes)?, self.at_least(to, bytes)?];
+        if bytes == 0 || from == to {
+            return Ok(());
+        }
+        let references = [0, 1].map(|slot| Reference { slot, place: places[slot], offset: 0 });
+        let source = Source { label: "copy", kernel: "", form: Form::Static };
+        self.machine.emit(Command::Copy { from: 0, to: 0, bytes }, &references, source)
+    }
+
+    fn read_sizes(&mut self, buffer: BufferId, variables: &[SymbolId]) -> Walked {
+        let mut words = vec![[0; 8]; variables.len()];
+        let place = self.at_least(buffer, size_of_val(&*words))?;
+        self.machine.read(place, words.as_flattened_mut())?;
+        for (&variable, word) in variables.iter().zip(words) {
+            self.sizes.set(variable, Some(i64::from_le_bytes(word)));
+        }
+        Ok(())
+    }
+
     /// The best form of a kernel that is at hand for these arguments.
     fn function(&self, kernel: KernelId, arguments: &[u64]) -> Result<(Arc<Function>, Form)> {
         let kernels = &self.engine.kernels;
@@ -280,7 +269,7 @@ impl<'program> Walk<'_, 'program> {
             return Ok((kernels.generic(kernel)?, Form::Static));
         }
         let sizes = macros.iter().map(|item| arguments[item.argument as usize] as i64).collect();
-        let key = Key { kernel, sizes };
+        let key = KernelKey { kernel, sizes };
         if let Some(function) = kernels.listed(&key) {
             return Ok((function?, Form::Listed));
         }
