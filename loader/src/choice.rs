@@ -1,7 +1,7 @@
 //! Picks the device and the program.
 
 use crate::backend::{Backend, Fit, has_sources};
-use crate::finishing::Compiler;
+use crate::finishing::KernelCompiler;
 use crate::{Bundle, Device, Error, ErrorKind, Options, Result, cpu, gpu};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -133,7 +133,7 @@ fn check_form(
 ) -> Result<(), String> {
     let program = &bundle.entry().programs[index];
     if fit == Fit::Source {
-        let found = Compiler::new(bundle, index, backend.target(), options).least_driver();
+        let found = KernelCompiler::new(bundle, index, backend.target(), options).least_driver();
         return found
             .and_then(|least| backend.check_driver(least))
             .map_err(|reason| format!("its sources would have to be compiled here, but {reason}"));

@@ -2,7 +2,7 @@
 
 use crate::backend::{Backend, Fit};
 use crate::choice::Choice;
-use crate::finishing::{Compiler, Finisher};
+use crate::finishing::{Finisher, KernelCompiler};
 use crate::kernels::Kernels;
 use crate::recycler::Recycler;
 use crate::weights::Weights;
@@ -40,7 +40,7 @@ impl Engine {
         // The program's own target gives the very code that listing the sizes would.
         let target =
             if choice.fit == Fit::Code { program.target.clone() } else { backend.target() };
-        let compiler = Compiler::new(bundle, choice.program, target, options);
+        let compiler = KernelCompiler::new(bundle, choice.program, target, options);
 
         let (weights, loading) = (OnceLock::new(), AtomicBool::new(false));
         let place_weights = || weights.get_or_init(|| Weights::place(bundle, program, &*backend));

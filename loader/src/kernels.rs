@@ -1,7 +1,7 @@
 //! The kernels that come with the bundle, loaded once for a session.
 
 use crate::backend::{Backend, Fit, Function};
-use crate::finishing::Compiler;
+use crate::finishing::KernelCompiler;
 use crate::{Bundle, Error, Result};
 use migx_format::{KernelId, KernelKey, Program, Span};
 use std::collections::HashMap;
@@ -33,7 +33,7 @@ impl Kernels {
     }
 
     /// Loads every generic and static kernel, so that no later shape waits for a driver.
-    pub fn load_all(&self, compiler: &Compiler) -> Result<()> {
+    pub fn load_all(&self, compiler: &KernelCompiler) -> Result<()> {
         let ids = 0..self.generic.len() as KernelId;
         if self.fit != Fit::Source {
             return ids.into_iter().try_for_each(|kernel| self.generic(kernel).map(drop));

@@ -19,7 +19,7 @@ struct Spares {
 }
 
 /// Memory that goes back to its recycler when dropped.
-pub(crate) struct Block {
+pub(crate) struct RecycledMemory {
     address: Address,
     memory: Option<Memory>,
     recycler: Arc<Recycler>,
@@ -31,7 +31,7 @@ impl Recycler {
         Arc::new(Self { backend, spares: Mutex::new(Spares { blocks: VecDeque::new(), most }) })
     }
 
-    pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Block> {
+    pub fn take(self: &Arc<Self>, bytes: usize) -> Result<RecycledMemory> {
         let capacity = size_class(bytes);
         let mut spares = lock(&self.spares);
         let spare = spares.blocks.iter().position(|block| block.bytes == capacity);
@@ -42,7 +42,7 @@ impl Recycler {
             Some(memory) => memory,
             None => self.backend.allocate(capacity)?,
         };
-        Ok(Block { address: memory.address, memory: Some(memory), recycler: self.clone() })
+        Ok(RecycledMemory { address: memory.address, memory: Some(memory), recycler: self.clone() })
     }
 
     /// Frees the spares, and from now on each block as it is dropped.
@@ -57,7 +57,7 @@ fn size_class(bytes: usize) -> usize {
     bytes.max(1).checked_next_multiple_of(step).unwrap_or(bytes)
 }
 
-impl Block {
+impl RecycledMemory {
     pub fn address(&self) -> Address {
         self.address
     }
@@ -71,7 +71,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for RecycledMemory {
     fn drop(&mut self) {
         let mut spares = lock(&self.recycler.spares);
         spares.blocks.extend(self.memory.take());

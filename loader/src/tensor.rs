@@ -1,7 +1,7 @@
 //! Tensors that the loader owns.
 
 use crate::backend::Command;
-use crate::recycler::{Block, Recycler};
+use crate::recycler::{RecycledMemory, Recycler};
 use crate::view::Region;
 use crate::{Device, Element, ElementType, Error, OutputBuffer, Result, Stream, TensorView, cpu};
 use std::ffi::c_void;
@@ -12,7 +12,7 @@ pub struct Tensor {
     pub(crate) element: ElementType,
     pub(crate) shape: Vec<usize>,
     pub(crate) bytes: usize,
-    pub(crate) block: Block,
+    pub(crate) block: RecycledMemory,
 }
 
 impl Tensor {

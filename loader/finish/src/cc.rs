@@ -2,7 +2,7 @@
 
 use crate::compiler::Compiler;
 use crate::job::Limits;
-use crate::process::{Program, line_with};
+use crate::process::{Executable, line_with};
 use crate::{Error, flatten};
 use migx_format::CpuLevel;
 
@@ -32,14 +32,14 @@ const AARCH64: &[&str] = &["-mno-outline-atomics", "-mbranch-protection=none"];
 pub(crate) fn find(level: CpuLevel, limits: Limits) -> Result<Compiler, Error> {
     let architecture = if level == CpuLevel::Aarch64 { "aarch64" } else { "x86_64" };
     let cross = format!("{architecture}-linux-gnu-gcc");
-    let chosen = match Program::from_variable("MIGX_CC")? {
+    let chosen = match Executable::from_variable("MIGX_CC")? {
         // On Windows, CC is mostly MSVC, which cannot compile the kernels.
-        None if cfg!(unix) => Program::from_variable("CC")?,
+        None if cfg!(unix) => Executable::from_variable("CC")?,
         chosen => chosen,
     };
-    let usual = ["cc", "gcc", &cross].into_iter().filter_map(Program::on_path);
+    let usual = ["cc", "gcc", &cross].into_iter().filter_map(Executable::on_path);
     let mut passed_over = String::new();
-    for program in chosen.into_iter().chain(usual).chain(Program::clangs()) {
+    for program in chosen.into_iter().chain(usual).chain(Executable::clangs()) {
         let description = program.run(&["-v"], "", limits)?.log;
         if let Some(version) = line_with(&description, "clang version") {
             let target = format!("--target={architecture}-linux-gnu");
@@ -64,7 +64,7 @@ pub(crate) fn find(level: CpuLevel, limits: Limits) -> Result<Compiler, Error> {
 }
 
 fn gcc(
-    program: Program,
+    program: Executable,
     description: &str,
     level: CpuLevel,
     limits: Limits,
@@ -88,7 +88,7 @@ fn gcc(
     Ok(compiler(program, &version, level, &flags))
 }
 
-fn compiler(program: Program, version: &str, level: CpuLevel, own_flags: &[&str]) -> Compiler {
+fn compiler(program: Executable, version: &str, level: CpuLevel, own_flags: &[&str]) -> Compiler {
     let machine = if level == CpuLevel::Aarch64 { AARCH64 } else { X86 };
     let flags = [FREESTANDING, level_flags(level), machine, own_flags].concat();
     Compiler::program(program, version, &flags, |program, job, arguments| {

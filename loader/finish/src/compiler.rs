@@ -1,12 +1,12 @@
 //! What the four kinds of compiler have in common, once one has been found.
 
-use crate::process::Program;
+use crate::process::Executable;
 use crate::{Code, Error, Job};
 use migx_libraries::Library;
 use std::path::PathBuf;
 
 /// Compiles a job with a program and its flags.
-type RunProgram = fn(&Program, &Job, &[&str]) -> Result<Vec<u8>, Error>;
+type RunExecutable = fn(&Executable, &Job, &[&str]) -> Result<Vec<u8>, Error>;
 
 /// Takes a job, and the flags followed by the job's options.
 type Compile = dyn Fn(&Job, &[&str]) -> Result<Code, Error> + Send + Sync;
@@ -33,10 +33,10 @@ impl Compiler {
     }
 
     pub(crate) fn program(
-        program: Program,
+        program: Executable,
         version: &str,
         flags: &[&str],
-        compile: RunProgram,
+        compile: RunExecutable,
     ) -> Self {
         Self {
             identity: format!("{version}{}", program.extra_options()),

@@ -3,7 +3,7 @@
 use crate::compiler::Compiler;
 use crate::hiprtc::CODE_OBJECT_FLAGS;
 use crate::job::Limits;
-use crate::process::{Program, line_with};
+use crate::process::{Executable, line_with};
 use crate::{Error, Job};
 use migx_libraries::{Kind, Search, installation_roots};
 
@@ -42,16 +42,16 @@ pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Compil
     )))
 }
 
-fn candidates(search: &Search) -> Result<Vec<Program>, Error> {
-    if let Some(program) = Program::from_variable(VARIABLE)? {
+fn candidates(search: &Search) -> Result<Vec<Executable>, Error> {
+    if let Some(program) = Executable::from_variable(VARIABLE)? {
         return Ok(vec![program]);
     }
     let roots = installation_roots(Kind::Hiprtc, search);
     let paths = roots.iter().flat_map(|root| ROCM_CLANGS.iter().map(|it| root.join(it)));
-    Ok(paths.filter_map(|path| Program::at(&path)).chain(Program::clangs()).collect())
+    Ok(paths.filter_map(|path| Executable::at(&path)).chain(Executable::clangs()).collect())
 }
 
-fn compile(program: &Program, job: &Job, arguments: &[&str]) -> Result<Vec<u8>, Error> {
+fn compile(program: &Executable, job: &Job, arguments: &[&str]) -> Result<Vec<u8>, Error> {
     let object = program.run(&[arguments, STREAMS].concat(), job.source, job.limits)?.bytes;
     if !object.starts_with(b"\x7fELF") {
         return Err(Error::failed(&program.name(), "its output is no code object"));

@@ -22,7 +22,7 @@ const IGNORED_VARIABLES: &[&str] = &[
 
 /// A compiler's command, with any arguments that came with it, as in `CC="ccache gcc"`.
 #[derive(Clone, Debug)]
-pub(crate) struct Program {
+pub(crate) struct Executable {
     pub(crate) path: PathBuf,
     arguments: Vec<String>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Output {
     pub(crate) log: String,
 }
 
-impl Program {
+impl Executable {
     pub(crate) fn at(path: &Path) -> Option<Self> {
         let mut with_suffix = path.as_os_str().to_owned();
         with_suffix.push(env::consts::EXE_SUFFIX);
@@ -188,7 +188,7 @@ mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
     fn shell(script: &str, limits: Limits) -> Result<Output, Error> {
-        Program::on_path("sh").unwrap().run(&["-c", script], "input", limits)
+        Executable::on_path("sh").unwrap().run(&["-c", script], "input", limits)
     }
 
     #[test]

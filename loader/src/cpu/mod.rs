@@ -150,9 +150,9 @@ fn copy(from: *const u8, to: *mut u8, bytes: usize) {
 }
 
 #[cfg(target_arch = "x86_64")]
-type Entry = unsafe extern "sysv64" fn(arguments: *const u64, task: u64, scratch: *mut u8);
+type KernelFunction = unsafe extern "sysv64" fn(arguments: *const u64, task: u64, scratch: *mut u8);
 #[cfg(not(target_arch = "x86_64"))]
-type Entry = unsafe extern "C" fn(arguments: *const u64, task: u64, scratch: *mut u8);
+type KernelFunction = unsafe extern "C" fn(arguments: *const u64, task: u64, scratch: *mut u8);
 
 /// What a thread needs to run the tasks of one launch, for as long as that launch lasts.
 #[derive(Clone, Copy)]
@@ -167,7 +167,7 @@ impl Job {
         // SAFETY: the entry is loaded code with this signature, which the caller of
         // `Session::new` trusts to stay within its arguments and its scratch memory.
         unsafe {
-            let entry = std::mem::transmute::<*const (), Entry>(self.entry as *const ());
+            let entry = std::mem::transmute::<*const (), KernelFunction>(self.entry as *const ());
             entry(self.arguments, task, scratch.address());
         }
     }

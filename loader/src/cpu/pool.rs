@@ -38,11 +38,11 @@ struct Shared {
     state: AtomicU64,
     job: UnsafeCell<Option<Job>>,
     /// The caller's, then each worker's.
-    seats: Box<[Seat]>,
+    participants: Box<[Participant]>,
 }
 
-// SAFETY: the job is written only under the pool's lock while the state is even and no seat is
-// busy, and read only from a busy seat that has seen the state odd. It points to memory that
+// SAFETY: the job is written only under the pool's lock while the state is even and no participant is
+// busy, and read only from a busy participant that has seen the state odd. It points to memory that
 // outlives the launch.
 unsafe impl Sync for Shared {}
 // SAFETY: as for `Sync`.
@@ -50,7 +50,7 @@ unsafe impl Send for Shared {}
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Seat {
+struct Participant {
     /// The unclaimed tasks of this share: the first in the low half, the end in the high half.
     tasks: AtomicU64,
     busy: AtomicBool,
@@ -60,13 +60,13 @@ struct Seat {
 impl Pool {
     /// `threads` counts the caller.
     pub fn new(threads: usize) -> Self {
-        let seats = (0..threads).map(|_| Seat::default()).collect();
-        let shared = Shared { state: AtomicU64::new(0), job: UnsafeCell::new(None), seats };
+        let participants = (0..threads).map(|_| Participant::default()).collect();
+        let shared = Shared { state: AtomicU64::new(0), job: UnsafeCell::new(None), participants };
         Self { shared: Arc::new(shared), workers: Mutex::new(None) }
     }
 
     pub fn threads(&self) -> usize {
-        self.shared.seats.len()
+        self.shared.participants.len()
     }
 
     /// Runs every task of the job. `scratch` is the caller's, and is large enough.
@@ -77,29 +77,30 @@ impl Pool {
             return (0..tasks).for_each(|task| job.run(task, scratch));
         };
         let workers = workers.get_or_insert_with(|| self.start());
-        let Shared { state, seats, .. } = &*self.shared;
+        let Shared { state, participants, .. } = &*self.shared;
 
-        // SAFETY: this thread holds the lock, and the last launch waited for every seat.
+        // SAFETY: this thread holds the lock, and the last launch waited for every participant.
         unsafe { *self.shared.job.get() = Some(job) };
-        let sharers = tasks.min(seats.len() as u64);
-        for (seat, index) in seats.iter().zip(0..sharers) {
+        let sharers = tasks.min(participants.len() as u64);
+        for (participant, index) in participants.iter().zip(0..sharers) {
             let share = tasks * index / sharers..tasks * (index + 1) / sharers;
-            seat.tasks.store(pack(share), Relaxed);
+            participant.tasks.store(pack(share), Relaxed);
         }
         state.fetch_add(1, SeqCst);
-        for (seat, worker) in seats[1..sharers as usize].iter().zip(&workers.threads) {
-            if seat.asleep.load(SeqCst) && seat.asleep.swap(false, SeqCst) {
+        for (participant, worker) in participants[1..sharers as usize].iter().zip(&workers.threads)
+        {
+            if participant.asleep.load(SeqCst) && participant.asleep.swap(false, SeqCst) {
                 worker.thread().unpark();
             }
         }
 
         self.shared.work(0, job, scratch);
         state.fetch_add(1, SeqCst);
-        for seat in &seats[1..] {
-            while !spin_until(WATCH, || !seat.busy.load(SeqCst)) {
+        for participant in &participants[1..] {
+            while !spin_until(WATCH, || !participant.busy.load(SeqCst)) {
                 // A `fork` may have come just as a late worker was looking in.
                 if workers.process != std::process::id() {
-                    seat.busy.store(false, Relaxed);
+                    participant.busy.store(false, Relaxed);
                 }
             }
         }
@@ -133,54 +134,55 @@ impl Drop for Pool {
 impl Shared {
     fn serve(&self, index: usize) {
         let _mode = DefaultMode::enter();
-        let seat = &self.seats[index];
+        let participant = &self.participants[index];
         let mut scratch = Scratch::default();
         let mut served = 0;
         loop {
-            served = self.next_launch(seat, served);
+            served = self.next_launch(participant, served);
             if served == SHUT_DOWN {
                 return;
             }
-            // Either the caller sees this seat busy, or this thread sees the launch closed.
-            seat.busy.store(true, SeqCst);
+            // Either the caller sees this participant busy, or this thread sees the launch closed.
+            participant.busy.store(true, SeqCst);
             if self.state.load(SeqCst) == served {
-                // SAFETY: the launch is open, and its caller now waits for this seat.
+                // SAFETY: the launch is open, and its caller now waits for this participant.
                 let job = unsafe { *self.job.get() };
                 // A worker that gets no scratch memory leaves its share to the others.
                 if let Some(job) = job.filter(|job| scratch.reserve(job.scratch_bytes).is_ok()) {
                     self.work(index, job, &scratch);
                 }
             }
-            seat.busy.store(false, Release);
+            participant.busy.store(false, Release);
         }
     }
 
     /// Waits for an odd state other than the one already served.
-    fn next_launch(&self, seat: &Seat, served: u64) -> u64 {
+    fn next_launch(&self, participant: &Participant, served: u64) -> u64 {
         let mut state = served;
         let mut is_new = |ordering| {
             state = self.state.load(ordering);
             state != served && state % 2 == 1
         };
         while !spin_until(WATCH, || is_new(Acquire)) {
-            seat.asleep.store(true, SeqCst);
+            participant.asleep.store(true, SeqCst);
             if !is_new(SeqCst) {
                 thread::park();
             }
-            seat.asleep.store(false, Relaxed);
+            participant.asleep.store(false, Relaxed);
         }
         state
     }
 
     /// Runs tasks until none is left to claim.
     fn work(&self, index: usize, job: Job, scratch: &Scratch) {
-        let own = &self.seats[index];
+        let own = &self.participants[index];
         loop {
             while let Some(task) = own.take_first() {
                 job.run(task, scratch);
             }
-            let mut others = self.seats[index + 1..].iter().chain(&self.seats[..index]);
-            match others.find_map(Seat::take_last_half) {
+            let mut others =
+                self.participants[index + 1..].iter().chain(&self.participants[..index]);
+            match others.find_map(Participant::take_last_half) {
                 Some(stolen) => own.tasks.store(pack(stolen), Relaxed),
                 None => return,
             }
@@ -188,7 +190,7 @@ impl Shared {
     }
 }
 
-impl Seat {
+impl Participant {
     fn take_first(&self) -> Option<u64> {
         let rest = |packed| (!unpack(packed).is_empty()).then(|| packed + 1);
         self.tasks.fetch_update(Relaxed, Relaxed, rest).ok().map(|before| unpack(before).start)
@@ -243,10 +245,10 @@ mod tests {
     }
 
     #[test]
-    fn a_seat_that_a_fork_left_busy_is_not_waited_for() {
+    fn a_participant_that_a_fork_left_busy_is_not_waited_for() {
         let (pool, tasks) = (Pool::new(2), AtomicU64::new(0));
         *crate::lock(&pool.workers) = Some(Workers { threads: Vec::new(), process: 0 });
-        pool.shared.seats[1].busy.store(true, Relaxed);
+        pool.shared.participants[1].busy.store(true, Relaxed);
         let entry = (count as *const ()).expose_provenance();
         let job = Job { entry, arguments: tasks.as_ptr(), scratch_bytes: 0 };
         pool.run(job, 10, &Scratch::default());

@@ -1,6 +1,6 @@
 //! The thread that finishes recurring kernels. It exists only while it has work.
 
-use super::Compiler;
+use super::KernelCompiler;
 use super::cache::Slot;
 use crate::{Error, ErrorKind, lock};
 use std::collections::VecDeque;
@@ -14,10 +14,10 @@ const MOST_FAILURES: u32 = 3;
 /// A cancelled compiler ends within milliseconds. One that does not is left behind.
 const LONGEST_STOP: Duration = Duration::from_millis(500);
 
-pub(super) struct Background(Arc<Shared>);
+pub(super) struct Background(Arc<Worker>);
 
-struct Shared {
-    compiler: Arc<Compiler>,
+struct Worker {
+    compiler: Arc<KernelCompiler>,
     work: Mutex<Work>,
     ended: Condvar,
     given_up: AtomicBool,
@@ -32,9 +32,9 @@ struct Work {
 }
 
 impl Background {
-    pub fn new(compiler: Arc<Compiler>) -> Self {
+    pub fn new(compiler: Arc<KernelCompiler>) -> Self {
         let (work, ended, given_up) = Default::default();
-        Self(Arc::new(Shared { compiler, work, ended, given_up }))
+        Self(Arc::new(Worker { compiler, work, ended, given_up }))
     }
 
     pub fn has_given_up(&self) -> bool {
@@ -50,8 +50,8 @@ impl Background {
         if work.has_thread {
             return;
         }
-        let shared = self.0.clone();
-        match std::thread::Builder::new().name("migx-finish".into()).spawn(move || shared.serve()) {
+        let worker = self.0.clone();
+        match std::thread::Builder::new().name("migx-finish".into()).spawn(move || worker.serve()) {
             Ok(_) => work.has_thread = true,
             Err(error) => {
                 let message = format!("cannot start a thread to finish kernels: {error}");
@@ -68,7 +68,7 @@ impl Background {
     }
 }
 
-impl Shared {
+impl Worker {
     fn serve(&self) {
         lower_priority();
         if let Err(error) = self.compiler.check()

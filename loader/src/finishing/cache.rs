@@ -11,10 +11,10 @@ const MOST_UNFINISHED: usize = 4096;
 
 pub(super) struct Slot {
     pub key: KernelKey,
-    pub state: Mutex<State>,
+    pub stage: Mutex<Stage>,
 }
 
-pub(super) enum State {
+pub(super) enum Stage {
     New,
     RanOnce,
     Queued,
@@ -25,25 +25,25 @@ pub(super) enum State {
 
 impl Slot {
     pub fn is_finished(&self) -> bool {
-        lock(&self.state).is_finished()
+        lock(&self.stage).is_finished()
     }
 
     /// Takes a compilation's outcome, unless another one was quicker.
     pub fn deliver(&self, code: Option<Vec<u8>>) {
-        let mut state = lock(&self.state);
-        if !state.is_finished() {
-            *state = code.map_or(State::Failed, State::Compiled);
+        let mut stage = lock(&self.stage);
+        if !stage.is_finished() {
+            *stage = code.map_or(Stage::Failed, Stage::Compiled);
         }
     }
 }
 
-impl State {
+impl Stage {
     fn is_finished(&self) -> bool {
         matches!(self, Self::Compiled(_) | Self::Loaded(_))
     }
 }
 
-pub(super) struct Cache {
+pub(super) struct SlotCache {
     /// Each slot, and when a new shape last asked for it.
     slots: HashMap<KernelKey, (Arc<Slot>, u64)>,
     clock: u64,
@@ -52,7 +52,7 @@ pub(super) struct Cache {
     added: usize,
 }
 
-impl Cache {
+impl SlotCache {
     pub fn new(most_finished: usize) -> Self {
         Self { slots: HashMap::new(), clock: 0, most_finished, added: 0 }
     }
@@ -62,7 +62,7 @@ impl Cache {
         for key in keys {
             let (slot, used) = self.slots.entry(key).or_insert_with_key(|key| {
                 self.added += 1;
-                (Arc::new(Slot { key: key.clone(), state: Mutex::new(State::New) }), 0)
+                (Arc::new(Slot { key: key.clone(), stage: Mutex::new(Stage::New) }), 0)
             });
             self.clock += 1;
             *used = self.clock;

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-pub(crate) struct Compiler {
+pub(crate) struct KernelCompiler {
     bundle: Bundle,
     program: usize,
     tools: Tools,
@@ -23,14 +23,14 @@ pub(crate) struct Compiler {
 
 /// Where a code object came from.
 #[cfg_attr(not(feature = "finish"), expect(dead_code))]
-pub(super) enum Origin {
+pub(super) enum CodeOrigin {
     Store,
     Compiled,
     /// Compiled, but the store refused it for this reason.
     NotStored(String),
 }
 
-impl Compiler {
+impl KernelCompiler {
     /// Looks for no tool yet.
     pub fn new(bundle: &Bundle, program: usize, target: Target, options: &Options) -> Self {
         Self {
@@ -82,9 +82,9 @@ impl Compiler {
             Error::new(ErrorKind::Compiler, message)
         })?;
         let counter =
-            if matches!(origin, Origin::Store) { &self.cache_hits } else { &self.compiled };
+            if matches!(origin, CodeOrigin::Store) { &self.cache_hits } else { &self.compiled };
         counter.fetch_add(1, Relaxed);
-        if let Origin::NotStored(reason) = origin {
+        if let CodeOrigin::NotStored(reason) = origin {
             self.warn_once(&self.warned_of_store, reason);
         }
         Ok(code)

@@ -10,13 +10,13 @@ mod compiler;
 #[cfg_attr(not(feature = "finish"), path = "no_tools.rs")]
 mod tools;
 
-pub(crate) use compiler::Compiler;
+pub(crate) use compiler::KernelCompiler;
 
 use crate::backend::Function;
 use crate::kernels::Kernels;
 use crate::{Counters, Finish, Options, Result, WarningHandler, lock};
 use background::Background;
-use cache::{Cache, Slot, State};
+use cache::{Slot, SlotCache, Stage};
 use migx_format::{KernelKey, Sizes, forecast};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,22 +46,22 @@ impl Finishing {
 
 pub(crate) struct Finisher {
     mode: Finish,
-    compiler: Arc<Compiler>,
+    compiler: Arc<KernelCompiler>,
     background: Background,
-    cache: Mutex<Cache>,
+    cache: Mutex<SlotCache>,
     /// Held while a caller compiles, so that threads that meet one shape compile it once.
     compiling: Mutex<()>,
     on_warning: Option<WarningHandler>,
 }
 
 impl Finisher {
-    pub fn new(compiler: Compiler, options: &Options) -> Self {
+    pub fn new(compiler: KernelCompiler, options: &Options) -> Self {
         let compiler = Arc::new(compiler);
         Self {
             mode: options.finish,
             background: Background::new(compiler.clone()),
             compiler,
-            cache: Mutex::new(Cache::new(options.most_kernels)),
+            cache: Mutex::new(SlotCache::new(options.most_kernels)),
             compiling: Mutex::new(()),
             on_warning: options.on_warning.clone(),
         }
@@ -98,21 +98,21 @@ impl Finisher {
             if let Err(error) = self.load(kernels, slot) {
                 self.compiler.warn_of_failure(&error);
             }
-            let mut state = lock(&slot.state);
-            match &*state {
-                State::Loaded(function) => {
+            let mut stage = lock(&slot.stage);
+            match &*stage {
+                Stage::Loaded(function) => {
                     ready.insert(slot.key.clone(), (function.clone(), slot.clone()));
                     return false;
                 }
-                State::Failed => return false,
-                State::New => *state = State::RanOnce,
-                State::RanOnce if !given_up => {
-                    *state = State::Queued;
-                    drop(state);
+                Stage::Failed => return false,
+                Stage::New => *stage = Stage::RanOnce,
+                Stage::RanOnce if !given_up => {
+                    *stage = Stage::Queued;
+                    drop(stage);
                     self.background.push(slot);
                 }
-                State::Compiled(_) => return true,
-                State::RanOnce | State::Queued => {}
+                Stage::Compiled(_) => return true,
+                Stage::RanOnce | Stage::Queued => {}
             }
             !given_up
         });
@@ -157,11 +157,11 @@ impl Finisher {
     /// Loads the slot's code if it has just arrived. Only callers' threads talk to the driver, so
     /// the background thread can be left behind at any time.
     fn load(&self, kernels: &Kernels, slot: &Slot) -> Result<()> {
-        let mut state = lock(&slot.state);
-        let State::Compiled(code) = &*state else { return Ok(()) };
+        let mut stage = lock(&slot.stage);
+        let Stage::Compiled(code) = &*stage else { return Ok(()) };
         let loaded = kernels.load(slot.key.kernel, code);
-        *state = loaded.clone().map_or(State::Failed, State::Loaded);
-        drop(state);
+        *stage = loaded.clone().map_or(Stage::Failed, Stage::Loaded);
+        drop(stage);
         lock(&self.cache).evict_finished();
         loaded.map(drop)
     }

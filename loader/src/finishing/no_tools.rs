@@ -1,6 +1,6 @@
 //! Takes the place of `tools` in a loader that is built without the `finish` feature.
 
-use super::compiler::Origin;
+use super::compiler::CodeOrigin;
 use crate::Options;
 use migx_format::Target;
 use std::sync::atomic::AtomicBool;
@@ -32,7 +32,7 @@ impl Tools {
         _source: &str,
         _options: &[String],
         _cancelled: &AtomicBool,
-    ) -> Result<(Vec<u8>, Origin), String> {
+    ) -> Result<(Vec<u8>, CodeOrigin), String> {
         Err(REASON.into())
     }
 }

@@ -1,6 +1,6 @@
 //! The machine's compiler and the disk store, through `migx-finish`.
 
-use super::compiler::Origin;
+use super::compiler::CodeOrigin;
 use crate::Options;
 use migx_finish::{Code, Error, Job, Search, Store, Toolchain};
 use migx_format::Target;
@@ -51,22 +51,22 @@ impl Tools {
         source: &str,
         options: &[String],
         cancelled: &AtomicBool,
-    ) -> Result<(Vec<u8>, Origin), String> {
+    ) -> Result<(Vec<u8>, CodeOrigin), String> {
         let toolchain = self.toolchain(cancelled)?;
         let job = Job::new(entry, source, options).timeout(self.timeout).cancelled_by(cancelled);
         let compile = || toolchain.compile(&job).map_err(|error| error.to_string());
-        let Some(store) = &self.store else { return Ok((compile()?.object, Origin::Compiled)) };
+        let Some(store) = &self.store else { return Ok((compile()?.object, CodeOrigin::Compiled)) };
         let key = toolchain.key(&job);
         if let Some(code) = store.get(&key).and_then(|bytes| Code::from_bytes(&bytes)) {
-            return Ok((code.object, Origin::Store));
+            return Ok((code.object, CodeOrigin::Store));
         }
         let code = compile()?;
         if self.entries_added.fetch_add(1, Ordering::Relaxed).is_multiple_of(ENTRIES_PER_TRIM) {
             store.trim(MOST_STORED_BYTES);
         }
         let origin = match store.put(&key, &code.to_bytes()) {
-            Ok(()) => Origin::Compiled,
-            Err(error) => Origin::NotStored(format!(
+            Ok(()) => CodeOrigin::Compiled,
+            Err(error) => CodeOrigin::NotStored(format!(
                 "finished kernels cannot be kept in {}, so the next process compiles them \
                  again: {error}",
                 store.folder().display()

@@ -3,13 +3,13 @@
 //! A shape whose commands follow from its sizes is [planned](plan) once and replayed. A program
 //! that reads sizes from data runs [step by step](stepper).
 
-mod constants;
-mod edges;
+mod fixed_buffers;
 mod free_list;
 mod heap;
+mod kept_memory;
 mod placement;
 mod plan;
-mod reserve;
+mod ports;
 mod runner;
 mod stepper;
 mod walk;

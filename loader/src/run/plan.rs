@@ -1,7 +1,7 @@
 //! The commands of one shape, resolved once and replayed with any input and output addresses.
 
 use super::placement::{self, ALIGNMENT, Event};
-use super::walk::{Machine, Outcome, Place, Reference, Source, Start, Stop, Walked};
+use super::walk::{Executor, Outcome, Place, Reference, Start, StepName, Stop, Walked};
 use super::walk::{set_address, walk};
 use crate::backend::{Address, Command, Graph, Queue};
 use crate::engine::Engine;
@@ -10,7 +10,7 @@ use crate::{Error, Result, Timing};
 /// Loops with known trip counts are unrolled, until they have made this many passes or commands.
 const MOST_UNROLLED: usize = 8192;
 
-pub(super) struct Plan {
+pub(super) struct RunPlan {
     graph: Replay,
     commands: Vec<Command>,
     /// For each input, each output and the arena: where its address goes.
@@ -43,12 +43,12 @@ struct Site {
     offset: u64,
 }
 
-impl Plan {
-    /// The plan and the source of each command, or `None` if only a run tells the commands.
+impl RunPlan {
+    /// The plan and the name of each command, or `None` if only a run tells the commands.
     pub fn new<'program>(
         engine: &'program Engine,
         start: Start,
-    ) -> Result<Option<(Self, Vec<Source<'program>>)>> {
+    ) -> Result<Option<(Self, Vec<StepName<'program>>)>> {
         let signature = engine.signature();
         let mut planner = Planner {
             bases: vec![Base::default(); signature.inputs.len() + signature.outputs.len()],
@@ -60,7 +60,7 @@ impl Plan {
             Err(Stop::Failed(error)) => return Err(error),
             Err(Stop::Unplannable) => return Ok(None),
         };
-        let Planner { commands, sources, mut bases, output_bytes, .. } = planner;
+        let Planner { commands, names, mut bases, output_bytes, .. } = planner;
         let (offsets, arena_bytes) = placement::place(&planner.sizes, &planner.events);
         let in_arena = |(block, site): (u64, Site)| Site {
             offset: offsets[block as usize] + site.offset,
@@ -76,7 +76,7 @@ impl Plan {
             output_bytes,
             outcome,
         };
-        Ok(Some((plan, sources)))
+        Ok(Some((plan, names)))
     }
 
     pub fn has_graph(&self) -> bool {
@@ -105,7 +105,7 @@ impl Plan {
 
     pub fn profile(
         mut self,
-        sources: &[Source],
+        names: &[StepName],
         queue: &mut dyn Queue,
         addresses: &[Address],
         timings: &mut Vec<Timing>,
@@ -113,8 +113,8 @@ impl Plan {
         self.patch(addresses);
         let mut durations = Vec::new();
         queue.time(&self.commands, &mut durations)?;
-        for ((source, command), duration) in sources.iter().zip(&self.commands).zip(durations) {
-            source.record(command, duration, timings);
+        for ((name, command), duration) in names.iter().zip(&self.commands).zip(durations) {
+            name.record(command, duration, timings);
         }
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Plan {
 #[derive(Default)]
 struct Planner<'program> {
     commands: Vec<Command>,
-    sources: Vec<Source<'program>>,
+    names: Vec<StepName<'program>>,
     bases: Vec<Base>,
     output_bytes: Vec<usize>,
     sizes: Vec<u64>,
@@ -147,7 +147,7 @@ struct Planner<'program> {
     passes: usize,
 }
 
-impl<'program> Machine<'program> for Planner<'program> {
+impl<'program> Executor<'program> for Planner<'program> {
     fn allocate(&mut self, bytes: usize) -> Walked<u64> {
         let size = (bytes as u64).next_multiple_of(ALIGNMENT);
         let total = self.total_bytes.checked_add(size).filter(|&total| total < u64::MAX / 2);
@@ -171,18 +171,18 @@ impl<'program> Machine<'program> for Planner<'program> {
         &mut self,
         mut command: Command,
         references: &[Reference],
-        source: Source<'program>,
+        name: StepName<'program>,
     ) -> Walked {
         for &Reference { slot, place, offset } in references {
             let site = Site { command: self.commands.len(), slot, offset };
             match place {
                 Place::Fixed(address) => set_address(&mut command, slot, address + offset),
-                Place::Edge(edge) => self.bases[edge].sites.push(site),
-                Place::Block(block) => self.uses.push((block, site)),
+                Place::Port(port) => self.bases[port].sites.push(site),
+                Place::Temporary(block) => self.uses.push((block, site)),
             }
         }
         self.commands.push(command);
-        self.sources.push(source);
+        self.names.push(name);
         Ok(())
     }
 

@@ -1,10 +1,10 @@
-//! A context's state, and the order of things in a run.
+//! What a context keeps, and the order of things in a run.
 
-use super::constants::Constants;
-use super::edges::{Edges, check_buffers};
+use super::fixed_buffers::FixedBuffers;
 use super::heap::Heap;
-use super::plan::Plan;
-use super::reserve::{Reserve, is_wasteful};
+use super::kept_memory::{KeptMemory, is_wasteful};
+use super::plan::RunPlan;
+use super::ports::{Ports, check_buffers};
 use super::stepper::Stepper;
 use super::walk::{Outcome, Start, Stop, walk};
 use super::{Destination, Request, check_status};
@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) struct Runner {
     /// The most recently used last. Their graphs must be dropped before the queue.
-    shapes: Vec<Shape>,
+    shapes: Vec<KnownShape>,
     binding: Binding,
     memory: Workspace,
     pub stream: Option<Stream>,
@@ -29,35 +29,35 @@ pub(crate) struct Runner {
 }
 
 struct Workspace {
-    constants: Constants,
+    fixed: FixedBuffers,
     counters_are_clear: bool,
-    edges: Edges,
-    arena: Reserve,
+    ports: Ports,
+    arena: KeptMemory,
     heap: Heap,
 }
 
 /// What a context remembers about one set of input sizes.
-struct Shape {
+struct KnownShape {
     symbols: Vec<i64>,
     /// `None` if it runs step by step.
-    plan: Option<Plan>,
+    plan: Option<RunPlan>,
     finishing: Finishing,
     /// How many finished kernels the plan was made with.
     planned_with: usize,
     /// What its runs have needed, which decides how much memory the context keeps.
-    edge_bytes: Vec<usize>,
+    port_bytes: Vec<usize>,
     heap_bytes: usize,
 }
 
 impl Runner {
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
         let queue = engine.backend.queue()?;
-        let constants = Constants::new(&engine, &*queue)?;
+        let fixed = FixedBuffers::new(&engine, &*queue)?;
         let memory = Workspace {
-            edges: Edges::new(&engine, constants.nothing()),
-            constants,
+            ports: Ports::new(&engine, fixed.nothing()),
+            fixed,
             counters_are_clear: false,
-            arena: Reserve::default(),
+            arena: KeptMemory::default(),
             heap: Heap::default(),
         };
         let (shapes, binding) = Default::default();
@@ -69,12 +69,12 @@ impl Runner {
     }
 
     pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
-        let edges = &self.memory.edges;
-        edges.output_shapes.get(output).filter(|_| edges.knows_shapes).map(Vec::as_slice)
+        let ports = &self.memory.ports;
+        ports.output_shapes.get(output).filter(|_| ports.knows_shapes).map(Vec::as_slice)
     }
 
     pub fn run(&mut self, request: Request) -> Result<Vec<Tensor>> {
-        self.memory.edges.knows_shapes = false;
+        self.memory.ports.knows_shapes = false;
         self.binding.bind(&self.engine.bundle, request.inputs)?;
         if let Destination::Buffers(buffers) = request.destination {
             check_buffers(&self.engine, request.inputs, buffers)?;
@@ -93,12 +93,12 @@ impl Runner {
             };
         }
         if result.is_err() {
-            self.memory.edges.abandon_outputs();
+            self.memory.ports.abandon_outputs();
             // A kernel that stopped at a fault may have left them counting.
             self.memory.counters_are_clear = false;
         }
         self.queue.end();
-        self.memory.edges.mend_bools(destination);
+        self.memory.ports.mend_bools(destination);
         result.map(|()| tensors)
     }
 
@@ -118,7 +118,7 @@ impl Runner {
     }
 
     fn submit(&mut self, mut request: Request, tensors: &mut Vec<Tensor>) -> Result<()> {
-        for (bytes, &position) in self.memory.edges.bytes.iter_mut().zip(&self.binding.order) {
+        for (bytes, &position) in self.memory.ports.bytes.iter_mut().zip(&self.binding.order) {
             *bytes = request.inputs[position].region.bytes;
         }
         self.recall_shape()?;
@@ -127,22 +127,22 @@ impl Runner {
         let shape = self.shapes.last_mut().expect("the shape was just recalled");
 
         if !memory.counters_are_clear {
-            memory.constants.clear_counters(queue)?;
+            memory.fixed.clear_counters(queue)?;
             memory.counters_are_clear = true;
         }
         for (input, &position) in binding.order.iter().enumerate() {
-            memory.edges.open_input(engine, queue, input, &request.inputs[position])?;
+            memory.ports.open_input(engine, queue, input, &request.inputs[position])?;
         }
         if shape.plan.is_some() {
             memory.run_planned(engine, queue, shape, &mut request)?;
         } else {
             memory.run_stepped(engine, queue, shape, &mut request)?;
         }
-        shape.edge_bytes.clone_from(&memory.edges.bytes);
+        shape.port_bytes.clone_from(&memory.ports.bytes);
         if let Some(log) = &engine.shape_log {
             lock(log).record(&shape.symbols);
         }
-        memory.edges.close_outputs(engine, queue, request.destination, tensors)
+        memory.ports.close_outputs(engine, queue, request.destination, tensors)
     }
 
     /// Makes the bound shape the last of `shapes`, with the best kernels that are ready for it.
@@ -169,12 +169,12 @@ impl Runner {
     fn add_shape(&mut self) -> Result<()> {
         let Self { engine, memory, binding: Binding { symbols, .. }, .. } = self;
         check_requirements(engine.signature(), symbols)?;
-        let mut shape = Shape {
+        let mut shape = KnownShape {
             symbols: symbols.clone(),
             plan: None,
             finishing: engine.finisher.start(&engine.kernels, symbols)?,
             planned_with: 0,
-            edge_bytes: memory.edges.bytes.clone(),
+            port_bytes: memory.ports.bytes.clone(),
             heap_bytes: 0,
         };
         engine.finisher.advance(&engine.kernels, &mut shape.finishing);
@@ -199,17 +199,17 @@ impl Drop for Runner {
 }
 
 impl Workspace {
-    fn start<'run>(&self, engine: &Engine, shape: &'run Shape) -> Start<'run> {
+    fn start<'run>(&self, engine: &Engine, shape: &'run KnownShape) -> Start<'run> {
         Start {
             symbols: &shape.symbols,
             finishing: &shape.finishing,
-            live: self.constants.live(engine, &self.edges.bytes),
-            nothing: self.constants.nothing(),
+            live: self.fixed.live(engine, &self.ports.bytes),
+            nothing: self.fixed.nothing(),
         }
     }
 
-    fn plan(&self, engine: &Engine, shape: &mut Shape) -> Result<()> {
-        shape.plan = Plan::new(engine, self.start(engine, shape))?.map(|(plan, _)| plan);
+    fn plan(&self, engine: &Engine, shape: &mut KnownShape) -> Result<()> {
+        shape.plan = RunPlan::new(engine, self.start(engine, shape))?.map(|(plan, _)| plan);
         shape.planned_with = shape.finishing.ready_count();
         Ok(())
     }
@@ -218,30 +218,30 @@ impl Workspace {
         &mut self,
         engine: &Engine,
         queue: &mut dyn Queue,
-        shape: &mut Shape,
+        shape: &mut KnownShape,
         request: &mut Request,
     ) -> Result<()> {
-        // Only a profile needs each command's source, so it plans again to get them.
+        // Only a profile needs each command's name, so it plans again to get them.
         let profiled = match request.timings {
-            Some(_) => Plan::new(engine, self.start(engine, shape))?,
+            Some(_) => RunPlan::new(engine, self.start(engine, shape))?,
             None => None,
         };
         let plan = shape.plan.as_mut().expect("the shape is planned");
-        self.edges.set_shapes(engine, request.destination, &plan.outcome)?;
+        self.ports.set_shapes(engine, request.destination, &plan.outcome)?;
         for (output, &bytes) in plan.output_bytes.iter().enumerate() {
-            self.edges.open_output(engine, queue, request.destination, output, bytes)?;
+            self.ports.open_output(engine, queue, request.destination, output, bytes)?;
         }
-        let arena = self.edges.bytes.len();
-        self.edges.addresses[arena] = match plan.arena_bytes {
-            0 => self.constants.nothing(),
+        let arena = self.ports.bytes.len();
+        self.ports.addresses[arena] = match plan.arena_bytes {
+            0 => self.fixed.nothing(),
             bytes => self.arena.at_least(bytes, &*engine.backend, queue)?,
         };
         count(engine, &plan.outcome);
         match profiled.zip(request.timings.as_deref_mut()) {
-            Some(((plan, sources), timings)) => {
-                plan.profile(&sources, queue, &self.edges.addresses, timings)
+            Some(((plan, names), timings)) => {
+                plan.profile(&names, queue, &self.ports.addresses, timings)
             }
-            None => plan.run(queue, &self.edges.addresses),
+            None => plan.run(queue, &self.ports.addresses),
         }
     }
 
@@ -249,7 +249,7 @@ impl Workspace {
         &mut self,
         engine: &Engine,
         queue: &mut dyn Queue,
-        shape: &mut Shape,
+        shape: &mut KnownShape,
         request: &mut Request,
     ) -> Result<()> {
         let start = self.start(engine, shape);
@@ -257,7 +257,7 @@ impl Workspace {
         let mut stepper = Stepper {
             engine,
             queue,
-            edges: &mut self.edges,
+            ports: &mut self.ports,
             heap: &mut self.heap,
             destination: request.destination,
             timings: request.timings.as_deref_mut(),
@@ -268,14 +268,14 @@ impl Workspace {
         })?;
         shape.heap_bytes = shape.heap_bytes.max(self.heap.peak_bytes);
         count(engine, &outcome);
-        self.edges.set_shapes(engine, request.destination, &outcome)
+        self.ports.set_shapes(engine, request.destination, &outcome)
     }
 
     /// Frees memory that only forgotten shapes needed. The queue must be idle.
-    fn trim(&mut self, shapes: &[Shape]) {
-        let most = |need: &dyn Fn(&Shape) -> usize| shapes.iter().map(need).max().unwrap_or(0);
+    fn trim(&mut self, shapes: &[KnownShape]) {
+        let most = |need: &dyn Fn(&KnownShape) -> usize| shapes.iter().map(need).max().unwrap_or(0);
         self.arena.trim(most(&|shape| shape.plan.as_ref().map_or(0, |plan| plan.arena_bytes)));
-        self.edges.trim(|edge| most(&|shape| shape.edge_bytes[edge]));
+        self.ports.trim(|port| most(&|shape| shape.port_bytes[port]));
         if is_wasteful(self.heap.capacity() / 2, most(&|shape| shape.heap_bytes)) {
             self.heap = Heap::default();
         }

@@ -1,8 +1,8 @@
 //! Runs each command as the walk reaches it, for programs whose sizes depend on data.
 
-use super::edges::Edges;
 use super::heap::Heap;
-use super::walk::{Machine, Place, Reference, Source, Walked, set_address};
+use super::ports::Ports;
+use super::walk::{Executor, Place, Reference, StepName, Walked, set_address};
 use super::{Destination, check_status};
 use crate::Timing;
 use crate::backend::{Address, Command, Queue};
@@ -11,7 +11,7 @@ use crate::engine::Engine;
 pub(super) struct Stepper<'run> {
     pub engine: &'run Engine,
     pub queue: &'run mut dyn Queue,
-    pub edges: &'run mut Edges,
+    pub ports: &'run mut Ports,
     pub heap: &'run mut Heap,
     pub destination: Destination<'run>,
     pub timings: Option<&'run mut Vec<Timing>>,
@@ -21,13 +21,13 @@ impl Stepper<'_> {
     fn address(&self, place: Place) -> Address {
         match place {
             Place::Fixed(address) => address,
-            Place::Edge(edge) => self.edges.addresses[edge],
-            Place::Block(block) => self.heap.address(block),
+            Place::Port(port) => self.ports.addresses[port],
+            Place::Temporary(block) => self.heap.address(block),
         }
     }
 }
 
-impl<'program> Machine<'program> for Stepper<'_> {
+impl<'program> Executor<'program> for Stepper<'_> {
     fn allocate(&mut self, bytes: usize) -> Walked<u64> {
         Ok(self.heap.allocate(bytes, &*self.engine.backend, self.queue)?)
     }
@@ -37,10 +37,10 @@ impl<'program> Machine<'program> for Stepper<'_> {
     }
 
     fn open_output(&mut self, output: usize, bytes: usize) -> Walked {
-        Ok(self.edges.open_output(self.engine, self.queue, self.destination, output, bytes)?)
+        Ok(self.ports.open_output(self.engine, self.queue, self.destination, output, bytes)?)
     }
 
-    fn emit(&mut self, mut command: Command, references: &[Reference], source: Source) -> Walked {
+    fn emit(&mut self, mut command: Command, references: &[Reference], name: StepName) -> Walked {
         for &Reference { slot, place, offset } in references {
             set_address(&mut command, slot, self.address(place) + offset);
         }
@@ -48,7 +48,7 @@ impl<'program> Machine<'program> for Stepper<'_> {
         let Some(timings) = &mut self.timings else { return Ok(self.queue.submit(commands)?) };
         let mut durations = Vec::new();
         self.queue.time(commands, &mut durations)?;
-        source.record(&command, durations.into_iter().sum(), timings);
+        name.record(&command, durations.into_iter().sum(), timings);
         Ok(())
     }
 

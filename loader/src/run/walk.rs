@@ -1,6 +1,6 @@
-//! Follows a program's steps for given sizes, and hands resolved commands to a machine.
+//! Follows a program's steps for given sizes, and hands resolved commands to an executor.
 //!
-//! Planning and step-by-step running are two machines under this one walk.
+//! Planning and step-by-step running are two executors under this one walk.
 
 use super::evaluate_size;
 use crate::backend::{Address, Call, Command, Function, TensorMapCall};
@@ -13,14 +13,14 @@ use migx_format::{Follower, KernelKey, Step, SymbolId, TensorMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Where a buffer's memory is, as far as a machine knows yet.
+/// Where a buffer's memory is, as far as an executor knows yet.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Place {
     Fixed(Address),
     /// An input or, counting on from those, an output.
-    Edge(usize),
-    /// A temporary, by a number that the machine gave it.
-    Block(u64),
+    Port(usize),
+    /// A temporary, by a number that the executor gave it.
+    Temporary(u64),
 }
 
 /// A live buffer.
@@ -48,14 +48,14 @@ pub(super) fn set_address(command: &mut Command, slot: usize, address: Address) 
 
 /// The step that a command comes from.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'program> {
+pub(super) struct StepName<'program> {
     pub label: &'program str,
     /// Empty for a copy.
     pub kernel: &'program str,
     pub form: Form,
 }
 
-impl Source<'_> {
+impl StepName<'_> {
     /// Adds the command to a profile.
     pub fn record(self, command: &Command, duration: Duration, timings: &mut Vec<Timing>) {
         let start = timings.last().map_or(Duration::ZERO, |last| last.start + last.duration);
@@ -68,7 +68,7 @@ impl Source<'_> {
 /// Why a walk ended early.
 pub(super) enum Stop {
     Failed(Error),
-    /// The machine plans ahead, and this program cannot be planned.
+    /// The executor plans ahead, and this program cannot be planned.
     Unplannable,
 }
 
@@ -80,7 +80,7 @@ impl From<Error> for Stop {
 
 pub(super) type Walked<T = ()> = Result<T, Stop>;
 
-pub(super) trait Machine<'program> {
+pub(super) trait Executor<'program> {
     /// `bytes` is not zero.
     fn allocate(&mut self, bytes: usize) -> Walked<u64>;
     fn release(&mut self, block: u64, bytes: usize);
@@ -89,7 +89,7 @@ pub(super) trait Machine<'program> {
         &mut self,
         command: Command,
         references: &[Reference],
-        source: Source<'program>,
+        name: StepName<'program>,
     ) -> Walked;
     fn read(&mut self, from: Place, to: &mut [u8]) -> Walked;
     /// Called before each pass through a loop's body.
@@ -108,7 +108,7 @@ struct Walk<'walk, 'program> {
     engine: &'program Engine,
     program: &'program Program,
     finishing: &'walk Finishing,
-    machine: &'walk mut dyn Machine<'program>,
+    executor: &'walk mut dyn Executor<'program>,
     sizes: Sizes,
     live: Vec<Option<Extent>>,
     /// The address of every empty temporary.
@@ -117,7 +117,7 @@ struct Walk<'walk, 'program> {
     outcome: Outcome,
 }
 
-/// The state in which every walk of one run starts.
+/// What every walk of one run starts from.
 pub(super) struct Start<'run> {
     pub symbols: &'run [i64],
     pub finishing: &'run Finishing,
@@ -129,14 +129,14 @@ pub(super) struct Start<'run> {
 pub(super) fn walk<'program>(
     engine: &'program Engine,
     start: Start,
-    machine: &mut dyn Machine<'program>,
+    executor: &mut dyn Executor<'program>,
 ) -> Walked<Outcome> {
     let program = engine.program();
     let mut walk = Walk {
         engine,
         program,
         finishing: start.finishing,
-        machine,
+        executor,
         sizes: Sizes::new(start.symbols),
         live: start.live,
         nothing: start.nothing,
@@ -163,7 +163,7 @@ impl<'program> Follower<'program> for Walk<'_, 'program> {
     }
 
     fn repeat(&mut self) -> Walked<bool> {
-        self.machine.repeat().map(|()| true)
+        self.executor.repeat().map(|()| true)
     }
 
     fn launch(&mut self, label: &'program str, launch: &Launch) -> Walked {
@@ -197,15 +197,19 @@ impl<'program> Follower<'program> for Walk<'_, 'program> {
             attributes: launch.attributes.clone(),
         };
         let kernel = &self.program.kernels[launch.kernel as usize].name;
-        self.machine.emit(Command::Launch(call), &self.references, Source { label, kernel, form })
+        self.executor.emit(
+            Command::Launch(call),
+            &self.references,
+            StepName { label, kernel, form },
+        )
     }
 
     fn act(&mut self, step: &Step) -> Walked {
         match step {
             Step::Allocate { buffer, bytes } => self.allocate(*buffer, *bytes)?,
             Step::Release(buffer) => {
-                if let Extent { place: Place::Block(block), bytes } = self.take(*buffer)? {
-                    self.machine.release(block, bytes);
+                if let Extent { place: Place::Temporary(block), bytes } = self.take(*buffer)? {
+                    self.executor.release(block, bytes);
                 }
             }
             Step::Move { from, to } => {
@@ -231,11 +235,11 @@ impl Walk<'_, '_> {
         let bytes = self.size(bytes)?;
         let place = match self.program.buffers[buffer as usize] {
             Buffer::Output(output) => {
-                self.machine.open_output(output as usize, bytes)?;
-                Place::Edge(self.engine.signature().inputs.len() + output as usize)
+                self.executor.open_output(output as usize, bytes)?;
+                Place::Port(self.engine.signature().inputs.len() + output as usize)
             }
             _ if bytes == 0 => Place::Fixed(self.nothing),
-            _ => Place::Block(self.machine.allocate(bytes)?),
+            _ => Place::Temporary(self.executor.allocate(bytes)?),
         };
         Ok(self.put(buffer, Extent { place, bytes })?)
     }
@@ -247,14 +251,14 @@ impl Walk<'_, '_> {
             return Ok(());
         }
         let references = [0, 1].map(|slot| Reference { slot, place: places[slot], offset: 0 });
-        let source = Source { label: "copy", kernel: "", form: Form::Static };
-        self.machine.emit(Command::Copy { from: 0, to: 0, bytes }, &references, source)
+        let name = StepName { label: "copy", kernel: "", form: Form::Static };
+        self.executor.emit(Command::Copy { from: 0, to: 0, bytes }, &references, name)
     }
 
     fn read_sizes(&mut self, buffer: BufferId, variables: &[SymbolId]) -> Walked {
         let mut words = vec![[0; 8]; variables.len()];
         let place = self.at_least(buffer, size_of_val(&*words))?;
-        self.machine.read(place, words.as_flattened_mut())?;
+        self.executor.read(place, words.as_flattened_mut())?;
         for (&variable, word) in variables.iter().zip(words) {
             self.sizes.set(variable, Some(i64::from_le_bytes(word)));
         }

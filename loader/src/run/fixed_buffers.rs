@@ -9,13 +9,13 @@ use migx_format::Buffer;
 
 const MOST_COUNTER_BYTES: u64 = 1 << 30;
 
-pub(super) struct Constants {
+pub(super) struct FixedBuffers {
     /// A place for empty buffers to point at, and then the counters.
     memory: Memory,
     status: Address,
 }
 
-impl Constants {
+impl FixedBuffers {
     /// The counters still have to be cleared.
     pub fn new(engine: &Engine, queue: &dyn Queue) -> Result<Self> {
         let mut bytes = ALIGNMENT;
@@ -50,7 +50,7 @@ impl Constants {
                 Buffer::Output(_) | Buffer::Temporary => return None,
                 Buffer::Input(input) => {
                     let input = input as usize;
-                    return Some(Extent { place: Place::Edge(input), bytes: input_bytes[input] });
+                    return Some(Extent { place: Place::Port(input), bytes: input_bytes[input] });
                 }
                 Buffer::Weight(span) if span.length == 0 => (self.nothing(), 0),
                 Buffer::Weight(span) => (engine.weights.address(span), span.length),

@@ -7,9 +7,9 @@ use crate::backend::{Address, Backend, Memory, Queue};
 const ALWAYS_KEPT: usize = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Reserve(Option<Memory>);
+pub(super) struct KeptMemory(Option<Memory>);
 
-impl Reserve {
+impl KeptMemory {
     /// The address of at least this many bytes. What was there before may be lost.
     pub fn at_least(
         &mut self,

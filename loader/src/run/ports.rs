@@ -1,33 +1,33 @@
 //! Brings inputs to the device and outputs to the caller, copying only where it must.
 
 use super::Destination;
-use super::reserve::Reserve;
+use super::kept_memory::KeptMemory;
 use super::walk::Outcome;
 use crate::backend::{Address, Command, Queue};
 use crate::engine::Engine;
-use crate::recycler::Block;
+use crate::recycler::RecycledMemory;
 use crate::view::Region;
 use crate::{Device, ElementType, Error, OutputBuffer, Result, Tensor, TensorView};
 
 const GPU_ALIGNMENT: u64 = 16;
 
 /// The inputs and then the outputs of a run.
-pub(super) struct Edges {
-    /// Where kernels find each edge. The last entry is the arena's.
+pub(super) struct Ports {
+    /// Where kernels find each port. The last entry is the arena's.
     pub addresses: Vec<Address>,
     pub bytes: Vec<usize>,
     pub output_shapes: Vec<Vec<usize>>,
     /// Whether the last run came as far as its output shapes.
     pub knows_shapes: bool,
     inputs: usize,
-    /// The address of every empty edge.
+    /// The address of every empty port.
     nothing: Address,
-    staging: Vec<Reserve>,
+    staging: Vec<KeptMemory>,
     /// The memory of outputs that will be returned as tensors.
-    blocks: Vec<Option<Block>>,
+    blocks: Vec<Option<RecycledMemory>>,
 }
 
-impl Edges {
+impl Ports {
     pub fn new(engine: &Engine, nothing: Address) -> Self {
         let (inputs, outputs) = (engine.bundle.inputs().len(), engine.bundle.outputs().len());
         Self {
@@ -37,7 +37,7 @@ impl Edges {
             knows_shapes: false,
             inputs,
             nothing,
-            staging: (0..inputs + outputs).map(|_| Reserve::default()).collect(),
+            staging: (0..inputs + outputs).map(|_| KeptMemory::default()).collect(),
             blocks: (0..outputs).map(|_| None).collect(),
         }
     }
@@ -76,7 +76,7 @@ impl Edges {
         output: usize,
         bytes: usize,
     ) -> Result<()> {
-        let edge = self.inputs + output;
+        let port = self.inputs + output;
         let element = engine.bundle.outputs()[output].element;
         let in_place = match destination {
             Destination::Buffers(_) if bytes == 0 => Some(self.nothing),
@@ -88,10 +88,10 @@ impl Edges {
                 Some(self.blocks[output].insert(engine.device_tensors.take(bytes)?).address())
             }
         };
-        self.bytes[edge] = bytes;
-        self.addresses[edge] = match in_place {
+        self.bytes[port] = bytes;
+        self.addresses[port] = match in_place {
             Some(address) => address,
-            None => self.staging[edge].at_least(bytes, &*engine.backend, queue)?,
+            None => self.staging[port].at_least(bytes, &*engine.backend, queue)?,
         };
         Ok(())
     }
@@ -128,8 +128,8 @@ impl Edges {
         tensors: &mut Vec<Tensor>,
     ) -> Result<()> {
         for (output, info) in engine.bundle.outputs().iter().enumerate() {
-            let (edge, shape) = (self.inputs + output, &self.output_shapes[output]);
-            let bytes = info.element.bytes(shape).filter(|&bytes| bytes <= self.bytes[edge]);
+            let (port, shape) = (self.inputs + output, &self.output_shapes[output]);
+            let bytes = info.element.bytes(shape).filter(|&bytes| bytes <= self.bytes[port]);
             let bytes = bytes.ok_or_else(|| Error::malformed("an output exceeds its buffer"))?;
             let (device, to) = if let Destination::Buffers(buffers) = destination {
                 (buffers[output].region.device, buffers[output].region.address)
@@ -142,7 +142,7 @@ impl Edges {
                 tensors.push(Tensor { element: info.element, shape: shape.clone(), bytes, block });
                 to
             };
-            let from = self.addresses[edge];
+            let from = self.addresses[port];
             if bytes == 0 || (device, to) == (engine.device, from) {
                 continue;
             }
@@ -175,9 +175,9 @@ impl Edges {
         self.blocks.fill_with(|| None);
     }
 
-    /// Frees staging memory that is far more than an edge needs. The queue must be idle.
+    /// Frees staging memory that is far more than a port needs. The queue must be idle.
     pub fn trim(&mut self, needed: impl Fn(usize) -> usize) {
-        self.staging.iter_mut().enumerate().for_each(|(edge, memory)| memory.trim(needed(edge)));
+        self.staging.iter_mut().enumerate().for_each(|(port, memory)| memory.trim(needed(port)));
     }
 }
 
