@@ -1,7 +1,8 @@
 """Continue a text greedily, with a key/value cache that never leaves the device.
 
-It takes a decoder as Hugging Face exports it: `input_ids`, `attention_mask`, perhaps
-`position_ids`, and `past_key_values.*` in; `logits` and `present.*` out.
+It takes a decoder as Hugging Face or ONNX Runtime GenAI exports it: `input_ids`,
+`attention_mask`, perhaps `position_ids`, and `past_key_values.*` in; `logits` and
+`present.*` out.
 
     pip install 'tokenizers<1'
     migx-aot build model.onnx -o model.migx
@@ -22,17 +23,23 @@ from tokenizers import Tokenizer
 PAST, PRESENT = "past_key_values", "present"
 
 
-def empty_cache(port: migx.TensorInfo) -> np.ndarray:
-    """A batch of one, with nothing along the other dynamic axis."""
-    rest = [size if isinstance(size, int) else 0 for size in port.shape[1:]]
-    return np.zeros([1, *rest], port.dtype)
+def empty_cache(past: migx.TensorInfo, present: migx.TensorInfo) -> np.ndarray:
+    """A batch of one, with nothing along the axis that grows.
+
+    An export may leave the head size open in `past`; `present` then tells it.
+    """
+    axes = zip(past.shape[1:], present.shape[1:], strict=True)
+    rest = [next((size for size in axis if isinstance(size, int)), 0) for axis in axes]
+    return np.zeros([1, *rest], past.dtype)
 
 
 def generate(session: migx.Session, prompt: list[int]) -> Iterator[int]:
     ports = {port.name: port for port in session.get_inputs()}
     pasts = [name for name in ports if name.startswith(PAST)]
-    wanted = ["logits", *(name.replace(PAST, PRESENT) for name in pasts)]
-    cache: list[Any] = [empty_cache(ports[name]) for name in pasts]
+    outputs = {port.name: port for port in session.get_outputs()}
+    presents = {name: outputs[name.replace(PAST, PRESENT)] for name in pasts}
+    wanted = ["logits", *(port.name for port in presents.values())]
+    cache: list[Any] = [empty_cache(ports[name], presents[name]) for name in pasts]
     tokens, seen = prompt, 0
     while True:
         total = seen + len(tokens)

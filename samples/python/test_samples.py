@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx.reference import ReferenceEvaluator
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -34,6 +35,37 @@ DECODER = f"""
     }}
 """
 
+# The same function, laid out as ONNX Runtime GenAI does: the head size is only named.
+GENAI_DECODER = f"""
+    <ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+    decoder (
+        int64[batch, new] input_ids,
+        int64[batch, total] attention_mask,
+        int64[batch, new] position_ids,
+        float[batch, 1, past, kv_cache_dim] past_key_values_key,
+        float[batch, 1, past, kv_cache_dim] past_key_values_value
+    ) => (
+        float[batch, new, {WORDS}] logits,
+        float[batch, 1, total, kv_cache_dim] present_key,
+        float[batch, 1, total, kv_cache_dim] present_value
+    ) <int64[1] axes = {{1}}, int64 one = {{1}}> {{
+        word = Gather(words, input_ids)
+        place = Gather(places, position_ids)
+        hidden = Add(word, place)
+        query = MatMul(hidden, to_query)
+        seen = ReduceSum<keepdims = 0>(attention_mask, axes)
+        last = Sub(seen, one)
+        lasts = Cast<to = 6>(last)
+        mask_shape = Shape(attention_mask)
+        length = Gather(mask_shape, one)
+        total = Cast<to = 6>(length)
+        mixed, present_key, present_value = com.microsoft.GroupQueryAttention<
+            num_heads = 1, kv_num_heads = 1, scale = 1.0
+        >(query, hidden, hidden, past_key_values_key, past_key_values_value, lasts, total)
+        logits = MatMul(mixed, to_logits)
+    }}
+"""
+
 
 def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -57,8 +89,8 @@ def test_digits(tmp_path: Path) -> None:
     assert said.endswith("the digits are 3 1 4 1 5\n")
 
 
-def test_generating_with_a_cache_agrees_with_starting_over(tmp_path: Path) -> None:
-    model, random = onnx.parser.parse_model(DECODER), np.random.default_rng(0)
+def save_decoder(text: str, folder: Path) -> onnx.ModelProto:
+    model, random = onnx.parser.parse_model(text), np.random.default_rng(0)
     for name, shape in [
         ("words", (WORDS, WIDTH)),
         ("places", (64, WIDTH)),
@@ -67,11 +99,15 @@ def test_generating_with_a_cache_agrees_with_starting_over(tmp_path: Path) -> No
     ]:
         weight = random.normal(size=shape).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
-    onnx.save(model, tmp_path / "model.onnx")
-    tokenizer = Tokenizer(models.WordLevel({str(n): n for n in range(WORDS)}, "0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    onnx.save(model, folder / "model.onnx")
+    return model
 
+
+@pytest.mark.parametrize("decoder", [DECODER, GENAI_DECODER], ids=["plain", "genai"])
+def test_generating_with_a_cache_agrees_with_starting_over(
+    decoder: str, tmp_path: Path
+) -> None:
+    reference = ReferenceEvaluator(save_decoder(DECODER, tmp_path))
     tokens = [7, 3, 41]
     for _ in range(32):
         feed = {
@@ -79,10 +115,14 @@ def test_generating_with_a_cache_agrees_with_starting_over(tmp_path: Path) -> No
             "position_ids": np.arange(len(tokens))[None],
             "past_key_values_0": np.zeros((1, 0, WIDTH), np.float32),
         }
-        logits, _ = ReferenceEvaluator(model).run(None, feed)
+        logits, _ = reference.run(None, feed)
         tokens.append(int(logits[0, -1].argmax()))
     assert len(set(tokens)) > 8
 
+    save_decoder(decoder, tmp_path)
+    tokenizer = Tokenizer(models.WordLevel({str(n): n for n in range(WORDS)}, "0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
     bundle = build(tmp_path / "model.onnx", tmp_path / "model.migx")
     arguments = bundle, tmp_path / "tokenizer.json", "7 3 41"
     said = run(sys.executable, HERE / "generate.py", *arguments)
