@@ -40,7 +40,7 @@ impl std::str::FromStr for Finish {
 pub type WarningHandler = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// The settings of a [`Session`](crate::Session). By default it writes no file and starts
-/// no process.
+/// no process, though hiprtc keeps files of its own.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {

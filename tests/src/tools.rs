@@ -71,6 +71,11 @@ pub fn hiprtc() -> Option<PathBuf> {
     or_skip("hiprtc", find_hiprtc())
 }
 
+/// The hiprtc library of ROCm 6.1, without the libraries that it needs.
+pub fn old_hiprtc() -> Option<PathBuf> {
+    or_skip("hiprtc 6.1", installed("rocm-6.1/lib/libhiprtc.so.6"))
+}
+
 pub(crate) fn find_hiprtc() -> Option<PathBuf> {
     installed("rocm/lib/libhiprtc.so")
 }

@@ -71,6 +71,86 @@ fn hiprtc_compiles_the_chips_that_it_knows_and_never_sees_the_others() {
 }
 
 #[test]
+fn hiprtc_from_before_rocm_6_3_compiles_kernels_beside_its_header() {
+    let Some((old, current)) = tools::old_hiprtc().zip(tools::hiprtc()) else { return };
+    // conda-forge's comgr 6.1 refuses hiprtc's own options, so the current one is put beside it.
+    let folder = Folder::new();
+    let libraries = current.parent().unwrap();
+    for file in [old.clone(), old.with_file_name("libhiprtc-builtins.so.6")] {
+        std::fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
+    }
+    std::fs::copy(libraries.join("libamd_comgr.so.2"), folder.join("libamd_comgr.so.2")).unwrap();
+    networks::transformer().save(&folder.join("model.onnx"));
+    let command = |name: &str| {
+        let mut command = migx_aot();
+        command.arg(name).arg(folder.join("model.onnx"));
+        command.args(["--target", "hip:gfx90a", "--fp16", "--json"]);
+        command.env("MIGX_HIPRTC", &*folder).env("LD_LIBRARY_PATH", libraries).outcome().json()
+    };
+    let tools = command("key")["tools"].to_string();
+    assert!(tools.contains("hiprtc 6.1"), "{tools}");
+    command("build");
+}
+
+#[test]
+fn the_probe_of_hiprtc_declares_the_types_that_kernels_do() {
+    let Some(device) = Device::double("gfx942") else { return };
+    let model = Model::new(18);
+    model.output(model.op("Relu", [model.input("x", F16, "4")]));
+    let source = model.build_for(&device, &[]).kernels().remove(0).source;
+    let names = |text: &str| -> Vec<String> {
+        let types = text.lines().filter(|line| line.starts_with("typedef "));
+        types.map(|line| line.rsplit(' ').next().unwrap().to_owned()).collect()
+    };
+    let probed = names(include_str!("../../loader/finish/src/probe.hip"));
+    assert!(names(&source).contains(&"half;".to_owned()));
+    assert_eq!(names(&source).into_iter().find(|name| !probed.contains(name)), None);
+}
+
+#[test]
+fn the_runtimes_workgroup_mode_does_not_change_a_bundle() {
+    let Some(hiprtc) = tools::hiprtc() else { return };
+    let folder = Folder::new();
+    let model = Model::new(18);
+    model.output(model.op("Softmax", [model.input("x", F32, "4,300")]));
+    model.save(&folder.join("model.onnx"));
+    let digests = ["0", "1"].map(|mode| {
+        let mut command = migx_aot();
+        command.arg("build").arg(folder.join("model.onnx"));
+        command.args(["--target", "hip:gfx1100,hip:gfx90a", "--no-cache", "--json"]);
+        command.env("GPU_ENABLE_WGP_MODE", mode).env("GPU_ENABLE_WAVE32_MODE", mode);
+        command.env("MIGX_HIPRTC", &hiprtc).outcome().json()["digest"].clone()
+    });
+    assert_eq!(digests[0], digests[1]);
+}
+
+#[test]
+fn clang_for_amd_is_known_by_its_linker_too() {
+    let Some(clang) = tools::clang() else { return };
+    let mut command = migx_aot();
+    command.args(["doctor", "--target", "hip:gfx942", "--json"]).env("MIGX_HIP_CLANG", clang);
+    let version = command.outcome().json()["compilers"][0]["version"].to_string();
+    assert!(version.contains("clang version 22") && version.contains("LLD 22"), "{version}");
+}
+
+#[test]
+fn arm_code_leaves_the_platform_register_alone() {
+    let Some(disassembler) = tools::program("llvm-mc-22") else { return };
+    // More values are alive at once than there are registers.
+    let each = |line: &str| String::from_iter((0..40).map(|it| line.replace('#', &it.to_string())));
+    let (loads, stores) = (each("long v# = p[#];"), each("p[#] = v#;"));
+    let source = format!("void entry(volatile long* p) {{ {loads} {stores} }}");
+    let code = compile("cpu:aarch64", &Search::default(), &source).unwrap().object;
+    let folder = Folder::new();
+    let bytes = String::from_iter(code.iter().map(|byte| format!("{byte} ")));
+    std::fs::write(folder.join("code"), bytes).unwrap();
+    let mut command = Command::new(disassembler);
+    command.args(["--disassemble", "--triple=aarch64"]).arg(folder.join("code"));
+    let text = command.outcome().succeeds().stdout;
+    assert!(text.contains("x17") && text.contains("x19") && !text.contains("x18"), "{text}");
+}
+
+#[test]
 fn every_chip_of_a_family_has_a_compiler() {
     let Some(_) = tools::clang() else { return };
     for (chip, _) in HipFamily::CHIPS {
@@ -105,19 +185,29 @@ fn a_library_that_fails_or_is_abandoned_goes_on_serving() {
 fn the_process_may_exit_while_a_library_loads_or_compiles() {
     const PLAN: &str = "MIGX_TEST_EXIT";
     if let Ok(plan) = std::env::var(PLAN) {
-        let (target, milliseconds) = plan.split_once(' ').unwrap();
+        let [target, milliseconds, thread] = plan.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{plan}")
+        };
         let (target, search) = libraries().find(|(name, _)| *name == target).unwrap();
         let source = include_str!("kernels/slow_to_compile.cu");
+        if thread == "other" {
+            migx_finish::watch_this_thread();
+        }
         std::thread::spawn(move || while compile(target, &search, source).is_ok() {});
         std::thread::sleep(Duration::from_millis(milliseconds.parse().unwrap()));
+        if thread == "other" {
+            std::process::exit(0);
+        }
         // The harness then exits from the main thread, as a program that ends does.
         return;
     }
     for (target, _) in libraries() {
-        for milliseconds in [2, 4, 6, 8, 12, 18, 25, 40, 60, 100, 200] {
+        let times = [2, 4, 6, 8, 12, 18, 25, 30, 35, 40, 60, 100, 200];
+        for (milliseconds, thread) in times.into_iter().flat_map(|it| [(it, "main"), (it, "other")])
+        {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command.args([std::thread::current().name().unwrap(), "--exact"]);
-            command.env(PLAN, format!("{target} {milliseconds}")).outcome().succeeds();
+            command.env(PLAN, format!("{target} {milliseconds} {thread}")).outcome().succeeds();
         }
     }
 }

@@ -27,7 +27,8 @@ const FREESTANDING: &[&str] = &[
 
 /// The same code runs on Windows, which has no red zone and grows a stack one page at a time.
 const X86: &[&str] = &["-mno-red-zone", "-fstack-clash-protection", "-fcf-protection=none"];
-const AARCH64: &[&str] = &["-mno-outline-atomics", "-mbranch-protection=none"];
+/// macOS, Android and Windows keep x18 for themselves.
+const AARCH64: &[&str] = &["-ffixed-x18", "-mno-outline-atomics", "-mbranch-protection=none"];
 
 pub(crate) fn find(level: CpuLevel, limits: Limits) -> Result<Compiler, Error> {
     let architecture = if level == CpuLevel::Aarch64 { "aarch64" } else { "x86_64" };

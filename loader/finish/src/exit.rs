@@ -2,8 +2,9 @@
 //!
 //! Exit handlers run last to first, and a compiler registers destructors whenever it first needs
 //! a global. Only the exiting thread's own destructors are sure to come before them all. So the
-//! main thread gets one that waits. For an exit from any other thread, a handler is registered
-//! again and again while the libraries warm up, which leaves a gap of milliseconds.
+//! main thread gets one that waits. Threads that use a session get one that waits while a library
+//! starts, which is when most destructors appear. For the rest, a handler is registered again and
+//! again, which leaves a gap of milliseconds.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
@@ -16,6 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const MOST_HANDLERS: usize = if cfg!(windows) { 1 } else { 4096 };
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
+static STARTING: AtomicUsize = AtomicUsize::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// The process that `RUNNING` counts for: a forked child has none of the threads.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -44,6 +46,36 @@ impl Drop for Delay {
     }
 }
 
+/// Runs the search for a library and its first compilation, for which watched threads wait.
+pub(crate) fn starting<T>(start: impl FnOnce() -> T) -> T {
+    OWNER.store(std::process::id(), SeqCst);
+    STARTING.fetch_add(1, SeqCst);
+    let started = start();
+    STARTING.fetch_sub(1, SeqCst);
+    started
+}
+
+/// Makes an exit from the calling thread safe while another thread starts a compiler library.
+///
+/// A thread's destructors cannot tell an exit from the thread's own end, so that waits too.
+pub fn watch_this_thread() {
+    struct Watch;
+
+    impl Drop for Watch {
+        fn drop(&mut self) {
+            wait_for(&STARTING);
+            // On an exit this runs next, and keeps any library from starting.
+            renew_handler();
+        }
+    }
+
+    thread_local!(static WATCH: Watch = const { Watch });
+    // Windows runs these destructors under the lock that loading a library needs.
+    if cfg!(unix) {
+        let _ = WATCH.try_with(|_| {});
+    }
+}
+
 pub(crate) fn has_begun() -> bool {
     EXITING.load(SeqCst)
 }
@@ -56,16 +88,20 @@ pub(crate) fn renew_handler() {
 }
 
 extern "C" fn wait_for_compilers() {
-    if EXITING.swap(true, SeqCst) || OWNER.load(SeqCst) != std::process::id() || threads_are_gone()
-    {
+    if EXITING.swap(true, SeqCst) || threads_are_gone() {
         return;
     }
-    let start = Instant::now();
-    while RUNNING.load(SeqCst) > 0 && start.elapsed() < LONGEST_WAIT {
-        thread::sleep(Duration::from_millis(1));
-    }
+    wait_for(&RUNNING);
     // Whatever is left has hung, and is not waited for twice.
     OWNER.store(0, SeqCst);
+}
+
+fn wait_for(count: &AtomicUsize) {
+    let start = Instant::now();
+    let is_owner = OWNER.load(SeqCst) == std::process::id();
+    while is_owner && count.load(SeqCst) > 0 && start.elapsed() < LONGEST_WAIT {
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 #[cfg(unix)]

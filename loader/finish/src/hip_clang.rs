@@ -1,7 +1,7 @@
 //! AMD code from clang and lld, which need no ROCm.
 
 use crate::compiler::Compiler;
-use crate::hiprtc::CODE_OBJECT_FLAGS;
+use crate::hiprtc::{CODE_OBJECT_FLAGS, string_after};
 use crate::job::Limits;
 use crate::process::{Executable, line_with};
 use crate::{Error, Job};
@@ -27,7 +27,10 @@ pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Compil
         match program.run(&[&flags[..], &["-v"], STREAMS].concat(), "", limits) {
             Ok(output) => {
                 let version = line_with(&output.log, "clang version").unwrap_or("an unknown clang");
-                return Ok(Compiler::program(program, version, &flags, compile));
+                let linker = string_after(&output.bytes, "Linker: ");
+                let linker = linker.as_deref().unwrap_or("an unknown linker");
+                let version = format!("{version}, {linker}");
+                return Ok(Compiler::program(program, &version, &flags, compile));
             }
             Err(Error::Failed { tool, log }) => {
                 let reason = line_with(&log, "error:").or(log.lines().next()).unwrap_or_default();

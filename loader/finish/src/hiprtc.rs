@@ -13,6 +13,12 @@ pub(crate) const CODE_OBJECT_FLAGS: &[&str] = &["-mcode-object-version=5", "-fus
 /// Kernels need no header, and parsing hiprtc's takes longer than compiling them.
 const NO_HEADER_FLAGS: &[&str] = &["--hiprtc-no-builtin-header", "-nogpuinc"];
 
+/// Before ROCm 6.3 the header is always there, and its `half` would collide with the kernels'.
+const HEADER_FLAGS: &[&str] = &["-DHIP_NO_HALF"];
+
+/// Restates the default, which hiprtc changes if `GPU_ENABLE_WGP_MODE` is 0.
+const WORKGROUP_MODE_FLAG: &str = "-mno-cumode";
+
 /// hiprtc takes further options from these, and offers no way to ignore them.
 const OPTION_VARIABLES: &[&str] =
     &["HIPRTC_COMPILE_OPTIONS_APPEND", "AMD_COMGR_DRIVER_OPTIONS_APPEND"];
@@ -57,10 +63,11 @@ pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Compil
         rtc.compile(source, arguments, vec![code], limits).map(|outputs| outputs.concat())
     };
 
-    let mut flags = [&[&*architecture], CODE_OBJECT_FLAGS, NO_HEADER_FLAGS].concat();
+    let common_flags = [&[&*architecture, WORKGROUP_MODE_FLAG], CODE_OBJECT_FLAGS].concat();
+    let mut flags = [&common_flags, NO_HEADER_FLAGS].concat();
     let probe = match compile(PROBE, &flags, limits) {
         Err(Error::Failed { .. }) => {
-            flags.truncate(flags.len() - NO_HEADER_FLAGS.len());
+            flags = [&common_flags, HEADER_FLAGS].concat();
             compile(PROBE, &flags, limits)?
         }
         result => result?,
@@ -71,10 +78,15 @@ pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Compil
     Ok(Compiler::library(library, identity(&probe), &flags, Box::new(compile)))
 }
 
+/// The rest of the C string in a code object that holds `label`.
+pub(crate) fn string_after(object: &[u8], label: &str) -> Option<String> {
+    let text = String::from_utf8_lossy(object);
+    Some(text.split_once(label)?.1.split('\0').next()?.trim().to_owned())
+}
+
 fn identity(probe: &[u8]) -> String {
-    let text = String::from_utf8_lossy(probe);
-    let version = text.split_once("migx-version ").and_then(|(_, rest)| rest.split('\0').next());
-    let mut identity = format!("hiprtc {}", version.unwrap_or("of unknown version").trim());
+    let version = string_after(probe, "migx-version ");
+    let mut identity = format!("hiprtc {}", version.as_deref().unwrap_or("of unknown version"));
     for variable in OPTION_VARIABLES {
         if let Some(options) = std::env::var_os(variable).filter(|it| !it.is_empty()) {
             identity += &format!(" {}", options.to_string_lossy());

@@ -16,6 +16,9 @@
 //! ```
 
 mod cc;
+#[cfg_attr(unix, path = "child_unix.rs")]
+#[cfg_attr(windows, path = "child_windows.rs")]
+mod child;
 mod compiler;
 mod error;
 mod exit;
@@ -32,6 +35,7 @@ mod toolchain;
 mod worker;
 
 pub use error::Error;
+pub use exit::watch_this_thread;
 pub use job::{Code, Job};
 pub use migx_libraries::Search;
 pub use options::default_options;

@@ -7,6 +7,19 @@
 #define RELEASE ""
 #endif
 
+// The names that every kernel declares. A hiprtc whose header takes one of them cannot serve.
+typedef unsigned char u8;
+typedef signed char i8;
+typedef unsigned short u16;
+typedef short i16;
+typedef unsigned int u32;
+typedef int i32;
+typedef unsigned long long u64;
+typedef long long i64;
+typedef unsigned short half;
+typedef unsigned short bfloat;
+typedef i64 index;
+
 extern "C" __attribute__((global)) void probe(const char **version) {
     *version = "migx-version " RELEASE "with clang " __clang_version__;
 }

@@ -1,11 +1,11 @@
 //! Finds and runs compilers that are programs.
 
+use crate::child::Child;
 use crate::job::Limits;
 use crate::{Error, exit};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -98,42 +98,36 @@ impl Executable {
         // An exit cancels the compiler and waits for that, so none outlives the process.
         let _delay = exit::Delay::new().ok_or(Error::Cancelled)?;
         let (mut child, output, log) = self.spawn(arguments, input).map_err(failed)?;
-        let status = loop {
-            if let Some(status) = child.try_wait().map_err(failed)? {
-                break status;
-            }
-            if let Err(error) = limits.check(&name, start) {
-                kill(&mut child);
-                return Err(error);
-            }
+        while !child.has_ended().map_err(failed)? {
+            limits.check(&name, start).inspect_err(|_| child.kill())?;
             let pause = start.elapsed() / 32;
             thread::sleep(pause.clamp(Duration::from_micros(500), Duration::from_millis(5)));
-        };
-        let log = String::from_utf8_lossy(&contents(log).map_err(failed)?).into_owned();
-        if !status.success() {
-            return Err(Error::failed(&name, &format!("{status}\n{log}")));
         }
-        Ok(Output { bytes: contents(output).map_err(failed)?, log })
+        let mut log = String::from_utf8_lossy(&contents(log).map_err(failed)?).into_owned();
+        match child.status(&mut log).map_err(failed)? {
+            // It was lost, and will not be again.
+            None => self.run(arguments, input, limits),
+            Some(status) if status.success() => {
+                Ok(Output { bytes: contents(output).map_err(failed)?, log })
+            }
+            Some(status) => Err(Error::failed(&name, &format!("{status}\n{log}"))),
+        }
     }
 
     fn spawn(&self, arguments: &[&str], input: &str) -> io::Result<(Child, File, File)> {
         let (mut source, output, log) = (unnamed_file()?, unnamed_file()?, unnamed_file()?);
         source.write_all(input.as_bytes())?;
         source.rewind()?;
-        let mut command = Command::new(&self.path);
-        command.args(&self.arguments).args(arguments).env("LC_ALL", "C");
-        for variable in IGNORED_VARIABLES {
-            command.env_remove(variable);
-        }
-        command.stdin(source).stdout(Stdio::from(output.try_clone()?)).stderr(log.try_clone()?);
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        #[cfg(windows)]
-        {
-            const CREATE_NO_WINDOW: u32 = 0x0800_0000;
-            std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NO_WINDOW);
-        }
-        Ok((command.spawn()?, output, log))
+        let stdout = output.try_clone()?;
+        let stderr = log.try_clone()?;
+        let child = Child::spawn(&self.path, |command| {
+            command.args(&self.arguments).args(arguments).env("LC_ALL", "C");
+            for variable in IGNORED_VARIABLES {
+                command.env_remove(variable);
+            }
+            command.stdin(source).stdout(stdout).stderr(stderr);
+        })?;
+        Ok((child, output, log))
     }
 }
 
@@ -169,17 +163,6 @@ fn contents(mut file: File) -> io::Result<Vec<u8>> {
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// Ends a compiler together with the programs that it started.
-fn kill(child: &mut Child) {
-    #[cfg(unix)]
-    // SAFETY: the child leads its own group and has not been reaped, so the id is still its own.
-    unsafe {
-        libc::killpg(child.id() as libc::pid_t, libc::SIGKILL);
-    }
-    let _ = child.kill();
-    let _ = child.wait();
 }
 
 #[cfg(all(test, unix))]

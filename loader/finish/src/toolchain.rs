@@ -2,7 +2,7 @@
 
 use crate::compiler::Compiler;
 use crate::job::Limits;
-use crate::{Code, Error, Job, Key, cc, hip_clang, hiprtc, nvrtc};
+use crate::{Code, Error, Job, Key, cc, exit, hip_clang, hiprtc, nvrtc};
 use migx_format::Target;
 use migx_libraries::{Kind, Library, Search};
 use std::fmt;
@@ -53,7 +53,9 @@ impl Toolchain {
                 ));
             }
             Target::Cpu(level) => cc::find(*level, limits)?,
-            Target::Cuda(capability) => nvrtc::find(*capability, search, limits)?,
+            Target::Cuda(capability) => {
+                exit::starting(|| nvrtc::find(*capability, search, limits))?
+            }
             Target::Hip(chip) => find_for_hip(chip, search, limits)?,
         };
         let toolchain = Self { target: target.clone(), compiler: Arc::new(compiler) };
@@ -92,7 +94,7 @@ impl Toolchain {
     pub fn key(&self, job: &Job) -> Key {
         let Job { entry, source, options, limits: _ } = job;
         // The flags name the target.
-        let head = [env!("CARGO_PKG_VERSION"), self.identity(), entry, source];
+        let head = [env!("MIGX_FINISH_IDENTITY"), self.identity(), entry, source];
         Key::of(head.into_iter().chain(self.arguments(options)).map(str::as_bytes))
     }
 
@@ -125,7 +127,7 @@ fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Compiler,
     if is_set(hip_clang::VARIABLE) && !search.forbid_processes {
         return clang();
     }
-    match hiprtc::find(chip, search, limits) {
+    match exit::starting(|| hiprtc::find(chip, search, limits)) {
         Ok(hiprtc) => Ok(hiprtc),
         Err(error @ Error::Cancelled) => Err(error),
         Err(error) if search.forbid_processes || is_set(Kind::Hiprtc.variable()) => Err(error),

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(crate) struct KernelCompiler {
     bundle: Bundle,
     program: usize,
-    tools: Tools,
+    pub(super) tools: Tools,
     never: bool,
     pub(super) cancelled: AtomicBool,
     pub(super) compiled: AtomicU64,

@@ -56,6 +56,7 @@ pub(crate) struct Finisher {
 
 impl Finisher {
     pub fn new(compiler: KernelCompiler, options: &Options) -> Self {
+        compiler.tools.watch_this_thread();
         let compiler = Arc::new(compiler);
         Self {
             mode: options.finish,
@@ -93,6 +94,7 @@ impl Finisher {
         if awaited.is_empty() {
             return;
         }
+        self.compiler.tools.watch_this_thread();
         let given_up = self.background.has_given_up();
         awaited.retain(|slot| {
             if let Err(error) = self.load(kernels, slot) {

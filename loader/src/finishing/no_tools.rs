@@ -18,6 +18,8 @@ impl Tools {
         false
     }
 
+    pub fn watch_this_thread(&self) {}
+
     pub fn are_missing(&self) -> bool {
         true
     }

@@ -37,6 +37,13 @@ impl Tools {
         !(self.target.is_cpu() && self.search.forbid_processes)
     }
 
+    /// Lets the calling thread exit the process while another one starts the compiler.
+    pub fn watch_this_thread(&self) {
+        if !self.target.is_cpu() && self.toolchain.get().is_none() {
+            migx_finish::watch_this_thread();
+        }
+    }
+
     pub fn are_missing(&self) -> bool {
         matches!(self.toolchain.get(), Some(Err(error)) if !matches!(error, Error::Cancelled))
     }

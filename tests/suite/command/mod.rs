@@ -11,6 +11,8 @@ mod manual;
 #[cfg(unix)]
 mod remote;
 mod running;
+#[cfg(target_os = "linux")]
+mod signals;
 mod sizes;
 mod verifying;
 
