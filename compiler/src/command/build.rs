@@ -4,10 +4,11 @@ use super::flags::ModelFlags;
 use super::text::{byte_size, count, print_error, print_json, print_note};
 use crate::build::{Built, Options, Recipe, Workshop, depfile};
 use crate::cache::Origin;
-use crate::failure::{Explain, Result, fail};
+use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
 use crate::progress::Progress;
 use serde_json::{Value, json};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -74,17 +75,26 @@ impl Batch<'_> {
         self.options.sizes.names_are_optional = true;
         let mut reports = Vec::new();
         let mut failures = 0;
+        let mut models_by_output = HashMap::new();
         for model in models_under(root)? {
             let relative = model.strip_prefix(root).unwrap_or(&model);
             let output = self.arguments.output.as_deref().unwrap_or(root).join(relative);
             self.workshop.dump = self.arguments.dump.as_ref().map(|dump| dump.join(relative));
-            reports.push(self.build(&model, &output.with_extension("migx")).unwrap_or_else(
-                |failure| {
-                    print_error(&failure);
-                    failures += 1;
-                    json!({"model": model.display().to_string(), "error": failure.to_string()})
-                },
-            ));
+            let output = output.with_extension("migx");
+            let report = match models_by_output.entry(output.clone()).or_insert(model.clone()) {
+                first if *first == model => self.build(&model, &output),
+                first => Err(Failure::new(format!(
+                    "{} and {} would both become {}; rename one of them",
+                    first.display(),
+                    model.display(),
+                    output.display()
+                ))),
+            };
+            reports.push(report.unwrap_or_else(|failure| {
+                print_error(&failure);
+                failures += 1;
+                json!({"model": model.display().to_string(), "error": failure.to_string()})
+            }));
         }
         let total = count(reports.len(), "model", "models");
         let outcome =

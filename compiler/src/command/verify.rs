@@ -7,7 +7,7 @@ use super::text::{Page, count, print_json};
 use super::tolerance::{Comparison, Tolerance};
 use crate::build::{Options, Source};
 use crate::failure::{Failure, Result, fail};
-use crate::files::tensor;
+use crate::files::{self, tensor};
 use crate::graph::{Element, ElementType, Graph, Tensor};
 use crate::progress::Progress;
 use serde_json::{Value, json};
@@ -57,7 +57,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         interface.signature.outputs.iter().map(|output| output.name.as_str()).collect();
     if file.built_with.is_none()
         && arguments.inputs == InputFlags::default()
-        && arguments.model_path().is_none()
+        && arguments.model_paths().is_empty()
     {
         return report_only_hashes(flags, &file);
     }
@@ -144,27 +144,42 @@ fn report_only_hashes(flags: &SessionFlags, file: &BundleFile) -> Result<()> {
 }
 
 impl Arguments {
-    fn model_path(&self) -> Option<PathBuf> {
-        let beside =
-            || Some(self.session.file.with_extension("onnx")).filter(|path| path.is_file());
-        self.reference.clone().or_else(beside)
+    /// The model that the flag names, or those beside the bundle: `m.onnx`, `m.ONNX` and so on.
+    fn model_paths(&self) -> Vec<PathBuf> {
+        if let Some(path) = &self.reference {
+            return vec![path.clone()];
+        }
+        let bundle = &self.session.file;
+        let entries = std::fs::read_dir(files::folder_of(bundle)).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|it| bundle.with_file_name(it.file_name())).collect();
+        paths.retain(|path| path.file_stem() == bundle.file_stem() && files::has_model_name(path));
+        paths.retain(|path| path.is_file());
+        paths.sort();
+        paths
     }
 
     fn reference(&self, file: &BundleFile) -> Result<Reference> {
         if let Some(options) = &file.built_with {
             return Ok(Reference { path: self.session.file.clone(), options: options.clone() });
         }
-        let Some(path) = self.model_path() else {
+        let given = self.session.model.build.options(&Default::default())?;
+        let options = given.with_recorded(&file.inspected.provenance)?;
+        let open = |path: &PathBuf| {
+            let source = Source::open(path, &options, &Progress::for_terminal())?;
+            if source.digest(1)? != file.inspected.provenance.model {
+                fail!(
+                    "the bundle was not built from {}; name its model with --model",
+                    path.display()
+                );
+            }
+            Ok((path.clone(), source))
+        };
+        let Some(found) = self.model_paths().iter().map(open).reduce(Result::or) else {
             fail!(
                 "there is nothing to compare with; put output_I.pb files in the --data folder, or add --model FILE.onnx"
             );
         };
-        let given = self.session.model.build.options(&Default::default())?;
-        let options = given.with_recorded(&file.inspected.provenance)?;
-        let source = Source::open(&path, &options, &Progress::for_terminal())?;
-        if source.digest(1)? != file.inspected.provenance.model {
-            fail!("the bundle was not built from {}; name its model with --model", path.display());
-        }
+        let (path, source) = found?;
         let (built, now) = (&file.inspected.provenance.options, source.recorded_options());
         if let Some(name) = frozen_only_in(built, &now) {
             fail!("the interpreter needs the --freeze {name}=FILE that the build had");

@@ -85,3 +85,23 @@ fn the_first_wrong_node_is_found() {
         "culprit"
     );
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn models_whose_endings_differ_in_case_are_told_apart() {
+    let desk = Desk::new();
+    fs::create_dir(desk.0.join("models")).unwrap();
+    scaled_sum(5.0).save(&desk.0.join("models/m.ONNX"));
+    let against = || desk.json("verify models/m.migx")["runs"][0]["against"].clone();
+    desk.run(&format!("build models {ONE_TARGET}")).succeeds();
+    assert_eq!(against(), "the interpreter");
+
+    let first = desk.read("models/m.migx");
+    desk.write("models/m.onnx", desk.read("model.onnx"));
+    let both = desk.run(&format!("build models {ONE_TARGET}"));
+    both.fails_with(&["m.ONNX and models/m.onnx would both become", "1 of 2 models failed"]);
+    assert!(desk.read("models/m.migx") == first);
+    assert_eq!(against(), "the interpreter");
+    desk.run(&format!("build models/m.onnx {ONE_TARGET}")).succeeds();
+    assert_eq!(against(), "the interpreter");
+}
