@@ -7,13 +7,25 @@ use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 use std::time::Duration;
 use url::Url;
 
-const SIGNATURE_LIFETIME: Duration = Duration::from_secs(3600);
+pub(super) const SIGNATURE_LIFETIME: Duration = Duration::from_secs(3600);
 const FORMS: &str = "expected https://HOST/PATH, http://HOST/PATH or s3://BUCKET/PREFIX";
 
 /// Holds secrets, so it is not `Debug`, and no message quotes the text that it was read from.
 pub(super) enum Address {
     Http { base: Url, authorization: Option<String> },
-    S3 { bucket: Box<Bucket>, prefix: String, credentials: Option<Credentials> },
+    S3(Box<S3Store>),
+}
+
+pub(super) struct S3Store {
+    pub(super) bucket: Bucket,
+    prefix: String,
+    pub(super) credentials: Option<Credentials>,
+}
+
+impl S3Store {
+    pub(super) fn path_of(&self, object: &str) -> String {
+        format!("{}/{object}", self.prefix).trim_start_matches('/').to_owned()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -22,7 +34,7 @@ pub(super) enum Method {
     Put,
 }
 
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Address {
     /// Credentials come from the URL or from `variable`, and from nowhere else: no metadata
@@ -79,7 +91,7 @@ impl Address {
         let endpoint = format!("{}/", endpoint.trim_end_matches('/'));
         let endpoint = Url::parse(&endpoint).map_err(|_| wrong_endpoint())?;
         let bucket = Bucket::new(endpoint, style, name.to_owned(), region);
-        let bucket = Box::new(bucket.map_err(|_| wrong_endpoint())?);
+        let bucket = bucket.map_err(|_| wrong_endpoint())?;
 
         let keys = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
         let credentials = keys.map(|(key, secret)| match variable("AWS_SESSION_TOKEN") {
@@ -87,7 +99,7 @@ impl Address {
             None => Credentials::new(key, secret),
         });
         let prefix = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy().into();
-        Ok(Self::S3 { bucket, prefix, credentials })
+        Ok(Self::S3(Box::new(S3Store { bucket, prefix, credentials })))
     }
 
     /// The URL of a request for an object. It may hold a signature, so it is never printed.
@@ -98,12 +110,12 @@ impl Address {
                 url.set_path(&format!("{}/{object}", base.path().trim_end_matches('/')));
                 url
             }
-            Self::S3 { bucket, prefix, credentials } => {
-                let name = format!("{prefix}/{object}");
-                let (name, credentials) = (name.trim_start_matches('/'), credentials.as_ref());
+            Self::S3(store) => {
+                let path = store.path_of(object);
+                let keys = store.credentials.as_ref();
                 match method {
-                    Method::Get => bucket.get_object(credentials, name).sign(SIGNATURE_LIFETIME),
-                    Method::Put => bucket.put_object(credentials, name).sign(SIGNATURE_LIFETIME),
+                    Method::Get => store.bucket.get_object(keys, &path).sign(SIGNATURE_LIFETIME),
+                    Method::Put => store.bucket.put_object(keys, &path).sign(SIGNATURE_LIFETIME),
                 }
             }
         }
@@ -112,7 +124,7 @@ impl Address {
     pub(super) fn authorization(&self) -> Option<&str> {
         match self {
             Self::Http { authorization, .. } => authorization.as_deref(),
-            Self::S3 { .. } => None,
+            Self::S3(_) => None,
         }
     }
 
@@ -120,7 +132,7 @@ impl Address {
     pub(super) fn public_name(&self) -> String {
         match self {
             Self::Http { base, .. } => base[..url::Position::AfterPath].to_owned(),
-            Self::S3 { bucket, prefix, .. } => format!("s3://{}/{prefix}", bucket.name()),
+            Self::S3(store) => format!("s3://{}/{}", store.bucket.name(), store.prefix),
         }
     }
 }

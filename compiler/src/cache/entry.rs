@@ -1,9 +1,11 @@
 //! The bytes of one entry, which are the same on disk and in a remote store: a magic number with
 //! a version, the key, the payload's length, the payload, and the payload's SHA-256.
 
+use bytes::Buf;
 use migx_finish::Key;
 use sha2::{Digest, Sha256};
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, Read, Write};
+use std::ops::Range;
 
 const MAGIC: &[u8; 8] = b"MIGXENT1";
 const HEADER_BYTES: usize = 48;
@@ -23,10 +25,24 @@ pub(super) fn length_for(payload_length: u64) -> u64 {
     payload_length + (HEADER_BYTES + HASH_BYTES) as u64
 }
 
-/// Wraps a payload into an entry as it is read.
-pub(super) fn seal(key: Key, payload: &[u8]) -> impl Read + '_ {
-    let header = [MAGIC.as_slice(), &key.0, &(payload.len() as u64).to_le_bytes()].concat();
-    Cursor::new(header).chain(payload).chain(Cursor::new(Sha256::digest(payload)))
+/// A payload as an entry, without a copy of it.
+pub(super) struct Sealed<'a> {
+    header: Vec<u8>,
+    payload: &'a [u8],
+    hash: [u8; HASH_BYTES],
+}
+
+impl<'a> Sealed<'a> {
+    pub(super) fn new(key: Key, payload: &'a [u8]) -> Self {
+        let header = [MAGIC.as_slice(), &key.0, &(payload.len() as u64).to_le_bytes()].concat();
+        Self { header, payload, hash: Sha256::digest(payload).into() }
+    }
+
+    pub(super) fn bytes(&self, range: Range<u64>) -> impl Read {
+        let mut bytes = Buf::chain(&self.header[..], self.payload).chain(&self.hash[..]);
+        bytes.advance(range.start as usize);
+        bytes.take((range.end - range.start) as usize).reader()
+    }
 }
 
 /// Copies an entry's payload out. After a fault, what was written must be thrown away.
@@ -75,7 +91,9 @@ mod tests {
     fn every_truncation_flip_and_extension_is_damage() {
         let key = Key::of(["key".as_bytes()]);
         let mut entry = Vec::new();
-        seal(key, b"payload").read_to_end(&mut entry).unwrap();
+        for part in [0..50, 50..length_for(7)] {
+            Sealed::new(key, b"payload").bytes(part).read_to_end(&mut entry).unwrap();
+        }
         assert_eq!(entry.len() as u64, length_for(7));
         let mut payload = Vec::new();
         open(key, &mut entry.as_slice(), &mut payload).unwrap();

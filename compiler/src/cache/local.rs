@@ -93,7 +93,7 @@ impl LocalCache {
         create_private_folder(folder_of(&path))?;
         let staged = StagedFile::create(&path)?;
         let mut writer = io::BufWriter::with_capacity(1 << 18, staged.file());
-        io::copy(&mut entry::seal(key, payload), &mut writer)?;
+        io::copy(&mut entry::Sealed::new(key, payload).bytes(0..length), &mut writer)?;
         writer.into_inner()?;
         staged.publish()?;
         let mut ledger =

@@ -3,8 +3,10 @@
 //! Nothing that goes wrong in a cache fails a build. It is a miss and a warning.
 
 mod address;
+mod client;
 mod entry;
 mod local;
+mod proxy;
 mod remote;
 
 pub(crate) use local::LocalCache;
@@ -12,9 +14,10 @@ pub(crate) use remote::RemoteOptions;
 
 use crate::failure::Result;
 use crate::progress::Progress;
+use client::RemoteError;
 use entry::Fault;
 use migx_finish::Key;
-use remote::{RemoteCache, Trouble};
+use remote::RemoteCache;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
@@ -78,7 +81,7 @@ pub(crate) struct Cache {
     local: Option<LocalCache>,
     remote: Option<RemoteCache>,
     progress: Progress,
-    /// The kinds of trouble that have been reported.
+    /// The kinds of failure that have been reported.
     reported: Mutex<BTreeSet<&'static str>>,
 }
 
@@ -119,8 +122,8 @@ impl Cache {
             match remote.get(level, key, payload) {
                 Ok(true) => return Ok(Some(Origin::Remote)),
                 Ok(false) => {}
-                Err(Trouble::Sink(error)) => return Err(error),
-                Err(trouble) => self.warn_of_remote(remote, "read from", trouble),
+                Err(RemoteError::Sink(error)) => return Err(error),
+                Err(error) => self.warn_of_remote(remote, "read from", error),
             }
         }
         payload.restart()?;
@@ -143,8 +146,8 @@ impl Cache {
             Some(Origin::Remote) => Ok(false),
         };
         match is_wanted.map(|is_wanted| is_wanted.then(|| remote.put(level, key, payload))) {
-            Err(trouble) => self.warn_of_remote(remote, "read from", trouble),
-            Ok(Some(Err(trouble))) => self.warn_of_remote(remote, "write to", trouble),
+            Err(error) => self.warn_of_remote(remote, "read from", error),
+            Ok(Some(Err(error))) => self.warn_of_remote(remote, "write to", error),
             Ok(_) => {}
         }
     }
@@ -163,22 +166,12 @@ impl Cache {
         self.warn("damage", format!("passing over a damaged cache entry in {place}: {reason}"));
     }
 
-    fn warn_of_remote(&self, remote: &RemoteCache, action: &'static str, trouble: Trouble) {
+    fn warn_of_remote(&self, remote: &RemoteCache, action: &'static str, error: RemoteError) {
         let name = remote.name();
-        let reason = match trouble {
-            Trouble::Damaged(reason) => return self.warn_of_damage(&name, reason),
-            Trouble::Unreachable(reason) => reason,
-            Trouble::Sink(error) => error.to_string(),
-            Trouble::Refused(status) => {
-                let advice = match status.as_u16() {
-                    300..=399 => "; redirects are not followed, so give the final URL or region",
-                    401 | 403 => "; check the credentials",
-                    405 => "; allow PUT on the server, or pass --remote-read-only",
-                    413 => "; raise the server's limit on the size of a request",
-                    _ => "",
-                };
-                format!("it answered {status}{advice}")
-            }
+        let reason = match error {
+            RemoteError::Damaged(reason) => return self.warn_of_damage(&name, reason),
+            RemoteError::Unreachable(reason) | RemoteError::Refused(reason) => reason,
+            RemoteError::Sink(error) => error.to_string(),
         };
         self.warn(action, format!("cannot {action} the remote cache {name}: {reason}"));
     }

@@ -1,24 +1,28 @@
 //! A cache on an HTTP or S3 server.
 
-use super::address::{Address, Method};
-use super::entry::{self, Fault};
+use super::address::{Address, Method, S3Store, SIGNATURE_LIFETIME};
+use super::client::{Attempt, Client, RemoteError};
+use super::entry::{self, Fault, Sealed};
 use super::{Level, Sink};
-use crate::failure::{Explain, Result};
+use crate::failure::Result;
 use migx_finish::Key;
-use std::sync::Arc;
+use rusty_s3::S3Action;
+use rusty_s3::actions::CreateMultipartUpload;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use ureq::http::StatusCode;
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 /// The pauses before the second and the third attempt.
 const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
+
+/// S3 takes at most 5 GB in one request. Smaller parts make a retry cheap.
+const LEAST_PART_BYTES: u64 = 64 << 20;
+const MOST_PARTS: u64 = 10_000;
 
 #[derive(Clone)]
 pub(crate) struct RemoteOptions {
     pub(crate) url: String,
     pub(crate) read_only: bool,
-    /// The longest wait for a connection or for more bytes. A transfer that moves may take longer.
+    /// The longest wait for a connection or an answer. A transfer that moves may take longer.
     pub(crate) timeout: Duration,
 }
 
@@ -26,41 +30,18 @@ pub(crate) struct RemoteOptions {
 /// not once for each kernel.
 pub(super) struct RemoteCache {
     address: Address,
-    agent: ureq::Agent,
+    client: Client,
     readable: AtomicBool,
     writable: AtomicBool,
 }
-
-pub(super) enum Trouble {
-    /// No answer, or one that may be different next time.
-    Unreachable(String),
-    Refused(StatusCode),
-    Damaged(&'static str),
-    /// The payload could not be written where it was wanted.
-    Sink(std::io::Error),
-}
-
-type Attempt<T> = std::result::Result<T, Trouble>;
 
 impl RemoteCache {
     pub(super) fn new(options: &RemoteOptions) -> Result<Self> {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let address = Address::parse(&options.url, &variable)?;
-        let timeout = Some(options.timeout);
-        let config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            // A redirect would take credentials, and trust, to a server that the user did not name.
-            .max_redirects(0)
-            .user_agent(concat!("migx-aot/", env!("CARGO_PKG_VERSION")))
-            .tls_config(tls_config()?)
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout)
-            .timeout_await_100(Some(Duration::from_secs(1)))
-            .timeout_per_read(timeout)
-            .timeout_per_write(timeout)
-            .build();
-        let (readable, writable) = (true.into(), (!options.read_only).into());
-        Ok(Self { address, agent: config.into(), readable, writable })
+        let server = address.url(Method::Get, "");
+        let client = Client::new(&server, address.authorization(), options.timeout, &variable)?;
+        Ok(Self { address, client, readable: true.into(), writable: (!options.read_only).into() })
     }
 
     pub(super) fn name(&self) -> String {
@@ -69,14 +50,15 @@ impl RemoteCache {
 
     /// Copies an entry's payload out, and says whether there was one.
     pub(super) fn get(&self, level: Level, key: Key, payload: &mut dyn Sink) -> Attempt<bool> {
+        let url = self.address.url(Method::Get, &object_name(level, key));
         self.with_retries(&self.readable, || {
-            payload.restart().map_err(Trouble::Sink)?;
-            let Some(body) = self.request(level, key)? else { return Ok(false) };
-            match entry::open(key, &mut body.into_reader(), payload) {
+            payload.restart().map_err(RemoteError::Sink)?;
+            let Some(mut body) = self.client.get(&url)? else { return Ok(false) };
+            match entry::open(key, &mut body, payload) {
                 Ok(()) => Ok(true),
-                Err(Fault::Damaged(reason)) => Err(Trouble::Damaged(reason)),
-                Err(Fault::Reading(error)) => Err(unreachable(error.into())),
-                Err(Fault::Writing(error)) => Err(Trouble::Sink(error)),
+                Err(Fault::Damaged(reason)) => Err(RemoteError::Damaged(reason)),
+                Err(Fault::Reading(error)) => Err(ureq::Error::from(error).into()),
+                Err(Fault::Writing(error)) => Err(RemoteError::Sink(error)),
             }
         })
     }
@@ -87,39 +69,66 @@ impl RemoteCache {
         if !self.writable.load(Relaxed) {
             return Ok(false);
         }
-        self.with_retries(&self.readable, || Ok(self.request(level, key)?.is_none()))
-    }
-
-    fn request(&self, level: Level, key: Key) -> Attempt<Option<ureq::Body>> {
         let url = self.address.url(Method::Get, &object_name(level, key));
-        let response = self.authorized(self.agent.get(url.as_str())).call().map_err(unreachable)?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        check_status(response.status()).map(|()| Some(response.into_body()))
+        self.with_retries(&self.readable, || Ok(self.client.get(&url)?.is_none()))
     }
 
     pub(super) fn put(&self, level: Level, key: Key, payload: &[u8]) -> Attempt<()> {
-        self.with_retries(&self.writable, || {
-            let url = self.address.url(Method::Put, &object_name(level, key));
-            let length = entry::length_for(payload.len() as u64);
-            let mut request = self.authorized(self.agent.put(url.as_str()));
-            if length > 1 << 20 {
-                // Lets a server refuse before the upload, and with a reason.
-                request = request.header("expect", "100-continue");
+        if !self.writable.load(Relaxed) {
+            return Ok(());
+        }
+        let name = object_name(level, key);
+        let entry = Sealed::new(key, payload);
+        let length = entry::length_for(payload.len() as u64);
+        match &self.address {
+            Address::S3(store) if length > LEAST_PART_BYTES => {
+                self.put_in_parts(store, &store.path_of(&name), &entry, length)
             }
-            let mut entry = entry::seal(key, payload);
-            let body = ureq::SendBody::from_reader(&mut entry);
-            let response = request.header("content-length", length).send(body);
-            check_status(response.map_err(unreachable)?.status())
+            address => {
+                let url = address.url(Method::Put, &name);
+                self.write(|| self.client.put(&url, entry.bytes(0..length), length)).map(drop)
+            }
+        }
+    }
+
+    fn put_in_parts(
+        &self,
+        store: &S3Store,
+        path: &str,
+        entry: &Sealed,
+        length: u64,
+    ) -> Attempt<()> {
+        let bucket = &store.bucket;
+        let keys = store.credentials.as_ref();
+        let url = bucket.create_multipart_upload(keys, path).sign(SIGNATURE_LIFETIME);
+        let upload =
+            CreateMultipartUpload::parse_response(self.write(|| self.client.post(&url, ""))?);
+        let upload = upload.map_err(|_| RemoteError::Refused("it started no upload".into()))?;
+        let id = upload.upload_id();
+
+        let part_bytes = LEAST_PART_BYTES.max(length.div_ceil(MOST_PARTS));
+        let put_part = |(number, start): (u16, u64)| {
+            let url = bucket.upload_part(keys, path, number, id).sign(SIGNATURE_LIFETIME);
+            let end = length.min(start + part_bytes);
+            self.write(|| self.client.put(&url, entry.bytes(start..end), end - start))
+        };
+        let complete = |tags: Vec<String>| {
+            let tags = tags.iter().map(String::as_str);
+            let action = bucket.complete_multipart_upload(keys, path, id, tags);
+            let url = action.sign(SIGNATURE_LIFETIME);
+            let list = action.body();
+            self.write(|| self.client.post(&url, &list)).map(drop)
+        };
+        let parts = (1..).zip((0..length).step_by(part_bytes as usize));
+        parts.map(put_part).collect::<Attempt<_>>().and_then(complete).inspect_err(|_| {
+            // The parts would be kept, and billed, unseen.
+            let abort = bucket.abort_multipart_upload(keys, path, id);
+            let _ = self.client.delete(&abort.sign(SIGNATURE_LIFETIME));
         })
     }
 
-    fn authorized<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
-        match self.address.authorization() {
-            Some(value) => request.header("authorization", value),
-            None => request,
-        }
+    fn write(&self, attempt: impl FnMut() -> Attempt<String>) -> Attempt<String> {
+        self.with_retries(&self.writable, attempt)
     }
 
     fn with_retries<T: Default>(
@@ -131,15 +140,15 @@ impl RemoteCache {
         while enabled.load(Relaxed) {
             let outcome = attempt();
             match (&outcome, pauses.next()) {
-                (Err(Trouble::Unreachable(_)), Some(pause)) => {
+                (Err(RemoteError::Unreachable(_)), Some(pause)) => {
                     std::thread::sleep(pause);
                     continue;
                 }
-                (Err(Trouble::Unreachable(_)), None) => {
+                (Err(RemoteError::Unreachable(_)), None) => {
                     self.readable.store(false, Relaxed);
                     self.writable.store(false, Relaxed);
                 }
-                (Err(Trouble::Refused(_)), _) => enabled.store(false, Relaxed),
+                (Err(RemoteError::Refused(_)), _) => enabled.store(false, Relaxed),
                 _ => {}
             }
             return outcome;
@@ -151,45 +160,4 @@ impl RemoteCache {
 /// Flat, because a WebDAV server does not make folders on its own.
 fn object_name(level: Level, key: Key) -> String {
     format!("{}-{key}", level.folder())
-}
-
-fn check_status(status: StatusCode) -> Attempt<()> {
-    match status.as_u16() {
-        200..300 => Ok(()),
-        408 | 429 | 500 | 502..=504 => Err(Trouble::Unreachable(format!("it answered {status}"))),
-        _ => Err(Trouble::Refused(status)),
-    }
-}
-
-/// Only errors that cannot hold a URL or a header are quoted.
-fn unreachable(error: ureq::Error) -> Trouble {
-    Trouble::Unreachable(match error {
-        ureq::Error::Io(error) => error.to_string(),
-        ureq::Error::Rustls(error) => error.to_string(),
-        ureq::Error::Timeout(_) => "it timed out".into(),
-        ureq::Error::HostNotFound => "its host was not found".into(),
-        ureq::Error::ConnectionFailed => "the connection failed".into(),
-        ureq::Error::Http(_) | ureq::Error::BadUri(_) => "the URL or token is malformed".into(),
-        _ => "it does not speak HTTP as expected".into(),
-    })
-}
-
-/// Trusts Mozilla's roots, or those in the file that `SSL_CERT_FILE` names.
-fn tls_config() -> Result<TlsConfig> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but needs no CMake or NASM"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-    let file = std::env::var_os("SSL_CERT_FILE").map(std::path::PathBuf::from);
-    if let Some(path) = file.filter(|path| path.is_file()) {
-        let text = std::fs::read(&path).reading(&path)?;
-        let roots = ureq::tls::parse_pem(&text).filter_map(|item| match item {
-            Ok(PemItem::Certificate(certificate)) => Some(certificate),
-            _ => None,
-        });
-        config = config.root_certs(RootCerts::new_with_certs(&roots.collect::<Vec<_>>()));
-    }
-    Ok(config.build())
 }

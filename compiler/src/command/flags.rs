@@ -173,7 +173,7 @@ pub(crate) struct WorkshopFlags {
     /// Never write to the remote cache
     #[arg(long)]
     remote_read_only: bool,
-    /// How long the remote cache may stay silent
+    /// How long the remote cache may stay silent, or all but silent
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     remote_timeout: Duration,
     /// How many kernels to compile at once [default: one for each core]

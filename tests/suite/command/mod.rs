@@ -10,6 +10,8 @@ mod inspecting;
 mod manual;
 #[cfg(unix)]
 mod remote;
+#[cfg(unix)]
+mod remote_mocks;
 mod running;
 #[cfg(target_os = "linux")]
 mod signals;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-const SECRET: &str = "hunter2";
+pub(super) const SECRET: &str = "hunter2";
 
 /// A server that this test has started.
 struct Server {
@@ -62,7 +62,7 @@ impl Drop for Server {
 
 /// Builds on a machine with this name, whose cache is empty at first.
 #[track_caller]
-fn build_on(
+pub(super) fn build_on(
     desk: &Desk,
     machine: &str,
     remote: &str,
@@ -189,6 +189,20 @@ fn s3_shares_builds() {
     shares_builds(&desk, "s3/bucket/team", &url, &keys(SECRET));
     let (_, warnings) = build_on(&desk, "stranger", &url, &keys("hunter2x"));
     assert!(warnings.contains("403") && !warnings.contains("X-Amz"), "{warnings}");
+    assert!(warnings.contains("(SignatureDoesNotMatch)"), "{warnings}");
+
+    model_of_two_parts().save(&desk.0.join("model.onnx"));
+    assert_eq!(build_on(&desk, "sender", &url, &keys(SECRET)).1, "");
+    assert_eq!(build_on(&desk, "receiver", &url, &keys(SECRET)).0["remote"], true);
+}
+
+/// Its bundle is just over the 64 MiB that go to S3 in one request.
+pub(super) fn model_of_two_parts() -> Model {
+    let model = Model::new(18);
+    let bytes = b"0123456".repeat(9_600_000);
+    let table = model.constant(Tensor::from_bytes(U8, &[bytes.len()], bytes));
+    model.output(model.op("Gather", [table, model.input("positions", I64, "4")]));
+    model
 }
 
 /// Gives every request this answer, or none. Returns the URL, and the count of requests.
