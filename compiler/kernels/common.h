@@ -29,8 +29,9 @@ struct alignas(sizeof(Element) * COUNT < 16 ? sizeof(Element) * COUNT : 16) Pack
 };
 #else
 #define INLINE static inline __attribute__((always_inline))
-// Stays a real branch. gcc turns others into masked loads, and version 12 gives adjacent loads
-// under one condition the wrong masks.
+// Stays a real branch. gcc turns others into masked loads, and then forgets the gaps and the order
+// among adjacent loads under one condition (its bug 114375, which version 12.2 has). So in a
+// template, every branch with a load in it holds this.
 #define KEEP_BRANCH __asm__ volatile("")
 #endif
 

@@ -67,10 +67,14 @@ pub struct Built {
 impl Built {
     /// Tries to build; `outcome` says whether it worked.
     pub fn new(source: &Model, device: &Device, flags: &[&str]) -> Self {
+        Self::by(device.command(), source, device, flags)
+    }
+
+    /// The same, with a command whose environment has been changed.
+    pub fn by(mut command: Command, source: &Model, device: &Device, flags: &[&str]) -> Self {
         let folder = Folder::new();
         let (model, bundle) = (folder.join("model.onnx"), folder.join("model.migx"));
         source.save(&model);
-        let mut command = device.command();
         command.arg("build").arg(&model).arg("-o").arg(&bundle).args(flags);
         if !flags.contains(&"--target") {
             command.args(["--target", &device.target()]);

@@ -27,6 +27,7 @@ INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict 
     UNROLLED for (int part = 0; part < INTEGERS; part++) {
         index offset = right_offset(ARGUMENTS, task->batch, step * INTEGERS + part);
         if (offset < 0) continue;
+        KEEP_BRANCH;
         for (index at = 0; at < task->count; at++)
             to[at] |= (RIGHT[offset + task->column + at] & mask) << bits * part;
     }

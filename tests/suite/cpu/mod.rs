@@ -1,99 +1,9 @@
-//! The CPU's templates on every level that this processor runs.
+//! The CPU's templates on every level that this processor runs, under gcc and clang.
 
+mod cases;
+
+use cases::{Cases, is_present};
 use migx_tests::prelude::*;
-
-/// A model of independent cases, with the inputs of each of its runs.
-struct Cases {
-    model: Model,
-    sets: [Vec<Tensor>; 3],
-}
-
-impl Cases {
-    fn new() -> Self {
-        Self { model: Model::new(21), sets: Default::default() }
-    }
-
-    /// A size written `37|1|0` is dynamic, and takes each value in turn.
-    fn input(&mut self, element: ElementType, shape: &str) -> Value {
-        let position = self.sets[0].len();
-        for (run, set) in self.sets.iter_mut().enumerate() {
-            let size = |text: &str| text.split('|').cycle().nth(run).unwrap().parse().unwrap();
-            let shape: Vec<usize> = shape.split(',').map(size).collect();
-            set.push(random(element, &shape, (3 * position + run) as u64));
-        }
-        self.model.input(&format!("x{position}"), element, &shape.replace('|', "_"))
-    }
-
-    fn constant(&self, element: ElementType, shape: &[usize]) -> Value {
-        self.model.constant(random(element, shape, 1000 + self.sets[0].len() as u64))
-    }
-
-    fn output(&self, operator: &str, inputs: [Value; 2]) {
-        self.model.output(self.model.op(operator, inputs));
-    }
-
-    /// `window` gives the stride, the dilation, and the padding before and after, of every axis.
-    fn convolve(
-        &self,
-        operator: &str,
-        inputs: [Value; 2],
-        rank: usize,
-        groups: usize,
-        window: [usize; 4],
-    ) {
-        let [strides, dilations, before, after] = window.map(|size| vec![size; rank]);
-        let node = self.model.node(operator, inputs).with("group", groups);
-        let node = node.with("strides", &strides[..]).with("dilations", &dilations[..]);
-        self.model.output(node.with("pads", &[before, after].concat()[..]).output());
-    }
-
-    /// Each level must agree with the interpreter, and the best with itself however it is run.
-    fn check(&self, levels: &[&str], tolerance: Tolerance) {
-        let expected = self.model.interpret(&self.sets);
-        let levels: Vec<&str> = levels.iter().copied().filter(|level| is_present(level)).collect();
-        for level in &levels {
-            let device = Device::Real(format!("cpu:{level}"));
-            let built = self.model.build_for(&device, &[]).within(tolerance);
-            let ran = built.try_run(&self.sets, &["--threads", "1"]);
-            assert_eq!(built.judge(&ran, &expected), None, "on {level}");
-            assert!(
-                built.try_run(&self.sets, &["--threads", "5"]).outputs == ran.outputs,
-                "{level}"
-            );
-            if Some(level) == levels.last() {
-                let finished = built.try_run(&self.sets[..1], &["--finish", "eager"]).succeeds();
-                assert!(finished.outputs[0] == ran.outputs[0], "finished on {level}");
-            }
-        }
-    }
-}
-
-/// Bytes cover their whole range, where saturating instructions would go wrong.
-fn random(element: ElementType, shape: &[usize], seed: u64) -> Tensor {
-    match element {
-        U8 => Tensor::uniform(U8, shape, 0.0..256.0, seed),
-        I8 => Tensor::uniform(I8, shape, -128.0..128.0, seed),
-        _ => Tensor::random(element, shape, seed),
-    }
-}
-
-/// Whether this processor runs a level, or else `MIGX_TEST_DEVICE` names it.
-fn is_present(level: &str) -> bool {
-    if let Some(chosen) = Device::chosen().target().strip_prefix("cpu:") {
-        return level == chosen;
-    }
-    #[cfg(target_arch = "x86_64")]
-    match level {
-        "x86-64-v2" => true,
-        "x86-64-v3" => is_x86_feature_detected!("avx2"),
-        "x86-64-v3+vnni" => is_x86_feature_detected!("avxvnni"),
-        "x86-64-v4" => is_x86_feature_detected!("avx512vl"),
-        "x86-64-v4+vnni" => is_x86_feature_detected!("avx512vnni"),
-        _ => false,
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    (level == "aarch64")
-}
 
 const FLOAT_LEVELS: &[&str] = &["aarch64", "x86-64-v2", "x86-64-v3", "x86-64-v4"];
 const BYTE_LEVELS: &[&str] =
@@ -230,4 +140,66 @@ fn weights_of_a_few_bits() {
         cases.model.output(node.with("bits", bits).with("block_size", 32).output());
     }
     cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-5));
+}
+
+/// Fixed, small sizes let a compiler unroll inner loops and vectorise the ones around them.
+#[test]
+fn small_products_of_two_inputs() {
+    let shapes = [("2,6,16", "2,16,8"), ("3,1,33", "3,33,4"), ("7,64", "64,2"), ("5,19", "19,81")];
+    let products = |operator: &str, types: [[ElementType; 2]; 4]| {
+        let mut cases = Cases::new();
+        for ([left, right], (left_shape, right_shape)) in types.into_iter().zip(shapes) {
+            let inputs = [cases.input(left, left_shape), cases.input(right, right_shape)];
+            cases.output(operator, inputs);
+        }
+        cases
+    };
+    products("MatMulInteger", [[I8, I8], [U8, I8], [I8, U8], [U8, U8]])
+        .check(BYTE_LEVELS, Tolerance::Exact);
+    products("MatMul", [[F32; 2]; 4]).check(FLOAT_LEVELS, Tolerance::Scaled(1e-5));
+    products("MatMul", [[F16; 2], [BF16; 2], [BF16; 2], [F16; 2]])
+        .check(FLOAT_LEVELS, Tolerance::Scaled(1e-2));
+}
+
+#[test]
+fn small_convolutions_of_two_inputs() {
+    for (operator, element, levels, tolerance) in [
+        ("Conv", F32, FLOAT_LEVELS, Tolerance::Scaled(1e-5)),
+        ("ConvInteger", I8, BYTE_LEVELS, Tolerance::Exact),
+    ] {
+        let mut cases = Cases::new();
+        for (weights, groups) in [("8,8,2,2", 1), ("8,1,3,3", 8)] {
+            let inputs = [cases.input(element, "2,8,5,4"), cases.input(element, weights)];
+            cases.convolve(operator, inputs, 2, groups, [1, 1, 1, 0]);
+        }
+        cases.check(levels, tolerance);
+    }
+}
+
+#[test]
+fn small_attention_with_constant_keys_and_narrow_types() {
+    let mut cases = Cases::new();
+    for (element, columns) in [(F32, 4), (F16, 8), (BF16, 19)] {
+        let query = cases.input(element, "2,5,8");
+        let key = cases.constant(element, &[2, 8, 16]);
+        let value = cases.input(element, &format!("2,16,{columns}"));
+        let weights = cases.model.op("Softmax", [cases.model.op("MatMul", [query, key])]);
+        cases.output("MatMul", [weights, value]);
+    }
+    cases.check(FLOAT_LEVELS, Tolerance::Scaled(2e-2));
+}
+
+/// No template has these types.
+#[test]
+fn generic_products() {
+    let mut cases = Cases::new();
+    for element in [F64, I32, I64, U32, U64] {
+        let inputs = [cases.input(element, "2,6,16"), cases.input(element, "2,16,8")];
+        cases.output("MatMul", inputs);
+        let x = cases.input(element, "7|1|18,33");
+        cases.output("MatMul", [x, cases.constant(element, &[33, 67])]);
+    }
+    let inputs = [cases.input(F64, "1,4,7,6"), cases.input(F64, "6,2,3,2")];
+    cases.convolve("Conv", inputs, 2, 2, [1, 1, 1, 1]);
+    cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-12));
 }
