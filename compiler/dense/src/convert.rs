@@ -110,3 +110,9 @@ pub fn overflows_half(bytes: &[u8]) -> bool {
     let overflows = |x: &[u8; 4]| (65520.0..f32::INFINITY).contains(&f32::from_le_bytes(*x).abs());
     bytes.as_chunks().0.iter().fold(false, |any, x| any | overflows(x))
 }
+
+/// The largest absolute value of these float32 numbers, or NaN if there is one.
+pub fn largest_magnitude(bytes: &[u8]) -> f32 {
+    let magnitudes = bytes.as_chunks().0.iter().map(|x| f32::from_le_bytes(*x).abs().to_bits());
+    f32::from_bits(magnitudes.fold(0, u32::max))
+}

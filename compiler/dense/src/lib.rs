@@ -10,7 +10,8 @@ mod product;
 
 pub use arithmetic::{Arithmetic, map, select};
 pub use convert::{
-    convert, overflows_half, read_floats, read_integers, write_floats, write_integers,
+    convert, largest_magnitude, overflows_half, read_floats, read_integers, write_floats,
+    write_integers,
 };
 pub use layout::{Layout, copy, copy_range};
 pub use product::{Numbers, Window};

@@ -128,6 +128,19 @@ impl Function {
         }
     }
 
+    /// Whether a unit in the last place of a float operand may change the result by far more.
+    pub fn has_jumps(self) -> bool {
+        use Binary as B;
+        match self {
+            Self::Unary(unary) => matches!(unary, Unary::Floor | Unary::Ceiling | Unary::Round),
+            Self::Binary(binary) => {
+                matches!(binary, B::Remainder | B::Equal | B::Less | B::LessOrEqual)
+            }
+            Self::Cast(to) => to.is_integer(),
+            Self::Select | Self::Bitcast { .. } => false,
+        }
+    }
+
     /// The defining result, which is the same on every host.
     pub fn evaluate(self, operands: &[Number]) -> Number {
         let (x, element) = (operands[0], operands[0].element());

@@ -2,7 +2,8 @@
 
 use super::size::Uses;
 use super::{
-    Binary, Element, ElementType, Function, Index, Number, Reduction, Size, Unary, fingerprint,
+    Atom, AtomKind, Binary, Element, ElementType, Function, Index, Number, Reduction, Size, Unary,
+    fingerprint,
 };
 use std::{ops, sync::Arc};
 
@@ -147,8 +148,10 @@ impl Scalar {
     /// Evaluates only the chosen side.
     pub fn guard(&self, then: &Scalar, otherwise: &Scalar) -> Self {
         assert_eq!((self.element(), then.element()), (ElementType::Bool, otherwise.element()));
-        let is_safe =
-            |side: &Scalar| matches!(side.kind(), ScalarKind::Constant(_) | ScalarKind::Size(_));
+        let is_safe = |side: &Scalar| {
+            matches!(side.kind(), ScalarKind::Constant(_) | ScalarKind::Size(_))
+                && !side.uses().data
+        };
         if self.as_constant().is_some() || (is_safe(then) && is_safe(otherwise)) {
             return self.select(then, otherwise);
         }
@@ -246,10 +249,10 @@ impl Scalar {
 impl Size {
     /// Appends the scalars that this size reads.
     pub fn collect_data<'a>(&'a self, found: &mut Vec<&'a Scalar>) {
-        for atom in self.atoms().filter(|_| self.uses().data) {
+        for atom in self.walk(&mut Default::default(), Atom::has_data) {
             match atom.kind() {
-                super::AtomKind::Data(scalar) if !found.contains(&scalar) => found.push(scalar),
-                kind => kind.operands().into_iter().for_each(|size| size.collect_data(found)),
+                AtomKind::Data(scalar) if !found.contains(&scalar) => found.push(scalar),
+                _ => {}
             }
         }
     }

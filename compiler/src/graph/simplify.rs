@@ -1,6 +1,6 @@
 //! Exact identities of scalar functions.
 
-use super::{Binary, ElementType, Function, Scalar, Size, Unary};
+use super::{Binary, ElementType, Function, Scalar, ScalarKind, Size, Unary};
 
 /// A simpler expression with the same value as `function(operands)`, whose type is `element`.
 pub(super) fn application(
@@ -26,16 +26,43 @@ pub(super) fn application(
         }
         _ => {
             let sizes: Vec<Size> = operands.iter().map(Scalar::as_size).collect::<Option<_>>()?;
-            Scalar::typed_size(element, on_sizes(function, operands[0].element(), &sizes)?)
+            let size = on_sizes(function, operands[0].element(), &sizes)?;
+            if may_wrap(function) && !size.surely_fits(element) {
+                return None;
+            }
+            Scalar::typed_size(element, size)
         }
     })
 }
 
-/// Keeps arithmetic on shapes symbolic. `element` is the type of the first operand.
+/// Whether the exact result may be outside the range of its type, though the operands are inside.
+fn may_wrap(function: Function) -> bool {
+    matches!(
+        function,
+        Function::Cast(ElementType::I32)
+            | Function::Unary(Unary::Negate | Unary::Absolute)
+            | Function::Binary(Binary::Add | Binary::Subtract | Binary::Multiply)
+    )
+}
+
+/// What an integer expression of sizes gives if nothing in it wraps. `parts` collects the same for
+/// each operation in it.
+pub(super) fn unwrapped(scalar: &Scalar, parts: &mut Vec<(Scalar, Size)>) -> Option<Size> {
+    let ScalarKind::Apply(function, operands) = scalar.kind() else { return scalar.as_size() };
+    if let Some((_, known)) = parts.iter().find(|(part, _)| part == scalar) {
+        return Some(known.clone());
+    }
+    let sizes: Vec<Size> = operands.iter().map(|x| unwrapped(x, parts)).collect::<Option<_>>()?;
+    let size = on_sizes(*function, operands[0].element(), &sizes)?;
+    parts.push((scalar.clone(), size.clone()));
+    Some(size)
+}
+
+/// The function in exact arithmetic. `element` is the type of the first operand.
 fn on_sizes(function: Function, element: ElementType, sizes: &[Size]) -> Option<Size> {
     let is_bool = element == ElementType::Bool;
-    // Sizes do not wrap, so large factors are left to real arithmetic.
-    let is_small = |size: &Size| size.terms().iter().all(|term| term.coefficient.abs() < 1 << 24);
+    // Large factors are those of hashes, which are meant to wrap.
+    let is_small = Size::has_small_coefficients;
     let truncated = |a: &Size, b: &Size| {
         let opposite = a.less(0).equal(b.less(0)).not();
         opposite.select(-&(-a).floor_divide(b), a.floor_divide(b))

@@ -1,7 +1,7 @@
 //! Checks the rules that every graph must follow. A failure is a fault of the compiler.
 
 use super::{
-    Element, Graph, GraphError, Node, Operation, Result, Scalar, ScalarKind, Size, Statement,
+    Atom, Element, Graph, GraphError, Node, Operation, Result, Scalar, ScalarKind, Size, Statement,
     Symbol, Value,
 };
 use std::collections::HashSet;
@@ -22,13 +22,15 @@ impl Graph {
 
 /// What is defined at one point of the graph.
 #[derive(Default)]
-struct Scope {
+struct Scope<'a> {
     nodes: HashSet<u32>,
     variables: HashSet<Symbol>,
+    /// The parts of sizes whose variables are known to be set.
+    checked: HashSet<&'a Atom>,
 }
 
-impl Scope {
-    fn block(&mut self, nodes: &[Node], results: &[Value]) -> Result<(), String> {
+impl<'a> Scope<'a> {
+    fn block(&mut self, nodes: &'a [Node], results: &[Value]) -> Result<(), String> {
         for node in nodes {
             self.node(node).map_err(|problem| format!("{node:?} {problem}"))?;
             self.nodes.insert(node.id);
@@ -48,7 +50,7 @@ impl Scope {
         }
     }
 
-    fn node(&mut self, node: &Node) -> Result<(), String> {
+    fn node(&mut self, node: &'a Node) -> Result<(), String> {
         self.values(&node.operands)?;
         match &node.operation {
             Operation::ReadSizes(symbols) => self.variables.extend(symbols),
@@ -63,10 +65,9 @@ impl Scope {
             self.block(&block.nodes, &block.results)?;
         }
         for size in node.types.iter().flat_map(|tensor| &tensor.shape) {
-            let is_set = |symbol: &Symbol| {
-                matches!(symbol, Symbol::Input(_)) || self.variables.contains(symbol)
-            };
-            if !size.is_uniform() || (size.has_variables() && !size.symbols().iter().all(is_set)) {
+            let is_set = |symbol: Symbol| self.variables.contains(&symbol);
+            let atoms = size.walk(&mut self.checked, |atom| atom.uses().variables);
+            if !size.is_uniform() || !atoms.into_iter().filter_map(Atom::as_symbol).all(is_set) {
                 return Err(format!("has the dimension {size}, which is not known there"));
             }
         }

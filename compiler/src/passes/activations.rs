@@ -3,7 +3,7 @@
 
 use super::matching::{binary, number, scaled, unary};
 use super::rewrite::rewrite;
-use crate::graph::{Binary, Builder, Element, ElementType, Graph, Result, Unary, Value};
+use crate::graph::{Binary, Builder, Element, ElementType, Graph, Number, Result, Unary, Value};
 use std::f64::consts::FRAC_1_SQRT_2;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
@@ -24,8 +24,10 @@ fn gelu(builder: &Builder, value: &Value) -> Result<Option<Value>> {
         {
             return builder.unary(Unary::Gelu, x).map(Some);
         } else if let Some(inner) = unary(curve, Unary::Tanh) {
-            // (1 + tanh(u)) / 2 is sigmoid(2 u), and doubling a factor is exact.
-            let (inner, factor) = scaled(inner).unwrap_or((inner, 1.0));
+            // (1 + tanh(u)) / 2 is sigmoid(2 u). The 2 joins a factor of u if that is exact.
+            let is_exact = |number| Number::from_f64(value.element(), number).to_f64() == number;
+            let (inner, factor) =
+                scaled(inner).filter(|(_, factor)| is_exact(2.0 * factor)).unwrap_or((inner, 1.0));
             let doubled = builder.multiply(inner, &builder.float(value.element(), 2.0 * factor))?;
             return builder.multiply(x, &builder.unary(Unary::Sigmoid, &doubled)?).map(Some);
         }

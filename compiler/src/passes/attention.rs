@@ -12,6 +12,9 @@ use crate::graph::{
 const MOST_HEAD_SIZE: usize = 256;
 /// The most operations between the first product and the softmax.
 const MOST_DEPTH: usize = 12;
+/// The factors that are moved from a query or key to the scores. Others may be what keeps the
+/// operand, or the dot product, within the range of its type.
+const MOVABLE_FACTORS: std::ops::RangeInclusive<f64> = 1.0 / 256.0..=256.0;
 
 /// Scores in terms of their sources. All have the same leading axes.
 struct Scores {
@@ -106,7 +109,8 @@ fn scores(builder: &Builder, value: &Value, depth: usize) -> Result<Option<Score
                 others: Vec::new(),
             }))
         }
-        Operation::Elementwise(function) => {
+        // Factors are merged and quotients become products, which moves a score's last digit.
+        Operation::Elementwise(function) if !function.has_jumps() => {
             if let Some((rest, factor)) = scaled(value) {
                 return Ok(scores(builder, rest, depth)?
                     .map(|scores| Scores { score: &scores.score * factor, ..scores }));
@@ -136,7 +140,9 @@ fn scores(builder: &Builder, value: &Value, depth: usize) -> Result<Option<Score
 
 /// The value without a constant factor that was applied before its last remaps, and that factor.
 fn unscaled(builder: &Builder, value: &Value) -> Result<(Value, f64)> {
-    if let Some((rest, factor)) = scaled(value) {
+    if let Some((rest, factor)) = scaled(value)
+        && MOVABLE_FACTORS.contains(&factor.abs())
+    {
         return Ok((rest.clone(), factor));
     } else if value.operation().is_remap() {
         let (source, factor) = unscaled(builder, value.operand(0))?;

@@ -2,12 +2,15 @@
 
 use super::matching::{binary, broadcast};
 use super::rewrite::{Rewriter, rewrite};
-use crate::graph::{Binary, ElementType, Graph, Operation, Result, Size, Uses, Value};
+use crate::graph::{Binary, ElementType, Graph, Operation, Result, Size, Uses, Value, interpret};
+use crate::settings::Precision;
 
 /// Batch norm spelled out after a bias takes five.
 const MOST_STEPS: usize = 6;
+/// Adding a larger number and taking it away again is a way to round, which folding would undo.
+const LARGEST_SHIFT: f64 = 1e6;
 
-pub(super) fn run(graph: &Graph) -> Result<Graph> {
+pub(super) fn run(graph: &Graph, precision: Precision) -> Result<Graph> {
     let uses = Uses::new(graph);
     rewrite(graph, &|rewriter, old, _| {
         let (mut steps, mut value) = (Vec::new(), old);
@@ -23,7 +26,9 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
             && value.operand(1).is_constant();
         match steps[..] {
             [] | [(Binary::Add, _)] => Ok(None),
-            _ if is_foldable => fold(rewriter, value, &steps).map(Some),
+            _ if is_foldable && stays_in_range(value.operand(1), &steps, precision)? => {
+                fold(rewriter, value, &steps).map(Some)
+            }
             _ => Ok(None),
         }
     })
@@ -46,6 +51,43 @@ fn step(value: &Value) -> Option<(&Value, Binary, &Value)> {
             )
         },
     )
+}
+
+/// Whether no filter overflows as it is scaled, or becomes so small that storing it loses its
+/// digits. Otherwise the steps stay in the epilogue. They are listed last first.
+fn stays_in_range(
+    weights: &Value,
+    steps: &[(Binary, &Value)],
+    precision: Precision,
+) -> Result<bool> {
+    let (least, most) = match precision {
+        // Down to here, a float16 has one more digit than a bfloat16.
+        Precision::F16 => (half::f16::MIN_POSITIVE.to_f64() / 4.0, half::f16::MAX.to_f64()),
+        _ => (half::bf16::MIN_POSITIVE.to_f64(), half::bf16::MAX.to_f64()),
+    };
+    let weights = interpret::constant(weights)?;
+    if weights.count() == 0 {
+        return Ok(false);
+    }
+    let constants = steps.iter().map(|(_, constant)| interpret::constant(constant));
+    let constants = constants.collect::<Result<Vec<_>>>()?;
+    let filters = weights.data().chunks(weights.data().len() / weights.shape()[0]);
+    Ok(filters.enumerate().all(|(channel, filter)| {
+        let original = f64::from(migx_dense::largest_magnitude(filter));
+        // Training leaves some filters so small that they are stored as zeros anyway.
+        let is_lost = original < least / 512.0;
+        let mut scaled = original;
+        let mut shift = 0.0;
+        steps.iter().zip(&constants).rev().all(|((function, _), constant)| {
+            let number = constant.get(channel % constant.count()).to_f64();
+            shift = function.on_floats(shift, number);
+            if matches!(function, Binary::Multiply | Binary::Divide) {
+                scaled = function.on_floats(scaled, number.abs());
+            }
+            let keeps_digits = is_lost || scaled == 0.0 || scaled >= least.min(original);
+            keeps_digits && scaled <= most && shift.abs() <= LARGEST_SHIFT
+        })
+    }))
 }
 
 /// `steps` are listed last first.

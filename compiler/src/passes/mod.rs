@@ -13,32 +13,31 @@ mod rewrite;
 #[cfg(test)]
 mod tests;
 
-use crate::graph::{Graph, Result};
+use crate::graph::{Graph, Result, interpret};
 use crate::settings::Settings;
 
-type Pass = fn(&Graph) -> Result<Graph>;
-
-/// In the order in which they run.
-const PASSES: [(&str, Pass); 7] = [
-    ("identities", identities::run),
-    ("attention", attention::run),
-    ("activations", activations::run),
-    ("convolution scales", convolution_scales::run),
-    // After attention has taken the scaling out of queries and keys.
-    ("merge products", merge_products::run),
-    // After attention has matched the divisions of its softmax.
-    ("reciprocals", reciprocals::run),
-    // After the passes that match a softmax.
-    ("image reductions", image_reductions::run),
-];
+type Pass<'a> = &'a dyn Fn(&Graph) -> Result<Graph>;
 
 pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {
     graph.verify("import")?;
+    interpret::FoldingBudget::check(&graph)?;
     if let Some(narrow) = settings.precision.narrow().filter(|_| settings.convert_io) {
         graph = convert_io::run(&graph, narrow)?;
         graph.verify("convert inputs and outputs")?;
     }
-    for (name, pass) in PASSES {
+    let passes: [(&str, Pass); _] = [
+        ("identities", &identities::run),
+        ("attention", &attention::run),
+        ("activations", &activations::run),
+        ("convolution scales", &|graph| convolution_scales::run(graph, settings.precision)),
+        // After attention has taken the scaling out of queries and keys.
+        ("merge products", &merge_products::run),
+        // After attention has matched the divisions of its softmax.
+        ("reciprocals", &reciprocals::run),
+        // After the passes that match a softmax.
+        ("image reductions", &image_reductions::run),
+    ];
+    for (name, pass) in passes {
         graph = pass(&graph)?;
         graph.verify(name)?;
     }

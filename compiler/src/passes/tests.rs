@@ -72,6 +72,16 @@ fn a_layer_of_attention_is_one_product_and_one_attention() {
 }
 
 #[test]
+fn a_norm_divides_once_for_each_row() {
+    let graph = optimised(&[&[3, 4], &[3, 1]], |builder, inputs| {
+        let normalised = builder.divide(&inputs[0], &builder.unary(Unary::Sqrt, &inputs[1])?)?;
+        let scaled = builder.multiply(&normalised, &weights(builder, &[4], 1))?;
+        builder.unary(Unary::Round, &scaled)
+    });
+    assert_eq!(work(&graph)[1..4], ["Binary(Divide)", "Binary(Multiply)", "Binary(Multiply)"]);
+}
+
+#[test]
 fn batch_norm_goes_into_the_weights() {
     let graph = optimised(&[&[1, 2, 5]], |builder, inputs| {
         let convolution = Convolution {

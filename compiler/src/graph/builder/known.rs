@@ -1,13 +1,15 @@
 //! What can be known about a value's elements at build time.
 
-use super::Builder;
+use super::{Builder, check_nesting};
 use crate::graph::{
-    ElementType, GraphError, Index, Node, Number, Operands, Operation, Result, Scalar, Size,
-    Statement, Tensor, TensorType, Value, interpret,
+    ElementType, GraphError, Index, Node, Number, Operands, Operation, Result, Scalar, ScalarKind,
+    Size, Statement, Tensor, TensorType, Value, interpret, simplify,
 };
 
 /// Integer tensors up to this size carry their elements as sizes. Pads have two for each axis.
 const MOST_SIZES: usize = 2 * super::MOST_AXES;
+/// The most operations in an element of a tensor of sizes whose arithmetic may wrap.
+const MOST_WRAPPING_STEPS: usize = 256;
 /// Evaluated constants up to this size are remembered.
 const SMALL_BYTES: usize = 1 << 16;
 
@@ -36,6 +38,7 @@ impl Builder {
         } else if let Some(tensor) = self.state.borrow().evaluated.get(value) {
             return Ok(Some(tensor.clone()));
         }
+        self.state.borrow_mut().folding.spend(value)?;
         let tensor = interpret::constant(value)?;
         if tensor.data().len() <= SMALL_BYTES {
             self.state.borrow_mut().evaluated.insert(value.clone(), tensor.clone());
@@ -43,8 +46,29 @@ impl Builder {
         Ok(Some(tensor))
     }
 
-    /// The elements of an integer or Boolean value, if they follow from shapes and constants.
+    /// The elements of an integer or Boolean value that serves as a shape or a bound, if they follow
+    /// from shapes and constants. A run in which arithmetic on the way to them overflows fails.
     pub fn known_sizes(&self, value: &Value) -> Result<Option<Vec<Size>>> {
+        let Some(elements) = self.state.borrow().wrapping.get(value).cloned() else {
+            return self.exact_sizes(value);
+        };
+        let mut parts = Vec::new();
+        let sizes = elements.iter().map(|element| simplify::unwrapped(element, &mut parts));
+        let Some(sizes) = sizes.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        // The loader notices by itself if a size overflows 64 bits.
+        for (_, size) in parts.iter().filter(|(part, _)| part.element() == ElementType::I32) {
+            let fits = size.less_or_equal(i32::MAX) * Size::from(i32::MIN).less_or_equal(size);
+            self.require(
+                fits,
+                "the model computes the size {} as an int32, which overflows",
+                &[size],
+            )?;
+        }
+        Ok(Some(sizes))
+    }
+
+    /// As [`Self::known_sizes`], but only if no arithmetic on the way may wrap.
+    pub fn exact_sizes(&self, value: &Value) -> Result<Option<Vec<Size>>> {
         if let Operation::Sizes(sizes) = value.operation() {
             return Ok(Some(sizes.clone()));
         }
@@ -91,7 +115,9 @@ impl Builder {
         };
         let is_known = |value: &Value| {
             is_small(value.tensor_type())
-                && (value.is_constant() || matches!(value.operation(), Operation::Sizes(_)))
+                && (value.is_constant()
+                    || matches!(value.operation(), Operation::Sizes(_))
+                    || self.state.borrow().wrapping.contains_key(value))
         };
         let holds_sizes =
             matches!(result.element, ElementType::I64 | ElementType::I32 | ElementType::Bool);
@@ -104,38 +130,56 @@ impl Builder {
         {
             return Ok(None);
         }
-        if let Operation::Reduce { reduction, .. } = &node.operation
-            && let (Operation::Sizes(sizes), 1) = (node.operands[0].operation(), count)
-        {
-            let scalars = sizes.iter().map(|size| Scalar::typed_size(result.element, size.clone()));
-            let total = scalars.reduce(|all, one| all.binary(reduction.combiner(), &one));
-            let total = total.and_then(|total| total.as_size());
-            return Ok(total.map(|total| self.typed_sizes(result.element, &shape, vec![total])));
-        }
-        let mut operands = KnownOperands { builder: self, node, elements: Vec::new() };
-        for operand in &node.operands {
-            operands.elements.push(match operand.operation() {
-                Operation::Sizes(sizes) => {
-                    let typed = |size: &Size| Scalar::typed_size(operand.element(), size.clone());
-                    sizes.iter().map(typed).collect()
-                }
-                _ => {
-                    let tensor = self.constant_value(operand)?.expect("the operand is constant");
-                    tensor.numbers().map(Scalar::from).collect()
-                }
-            });
-        }
-        let elements: Vec<Scalar> = (0..count)
-            .map(|at| node.element(&Size::from(at).unflatten(&result.shape), &mut operands))
-            .collect();
+        let elements = node.operands.iter().map(|operand| self.elements(operand));
+        let elements = elements.collect::<Result<Vec<_>>>()?;
+        let elements: Vec<Scalar> = match &node.operation {
+            Operation::Reduce { reduction, .. } if count == 1 && !node.is_constant => {
+                let combine = |all: Scalar, one: Scalar| all.binary(reduction.combiner(), &one);
+                elements.into_iter().flatten().reduce(combine).into_iter().collect()
+            }
+            _ => {
+                let mut operands = KnownOperands { builder: self, node, elements };
+                let element =
+                    |at| node.element(&Size::from(at).unflatten(&result.shape), &mut operands);
+                (0..count).map(element).collect()
+            }
+        };
         if let Some(numbers) = elements.iter().map(Scalar::as_constant).collect::<Option<Vec<_>>>()
         {
             return Ok(Some(self.constant(Tensor::from_numbers(result.element, shape, numbers))));
         }
-        let sizes = elements.iter().map(|element| element.as_size().filter(Size::is_uniform));
-        let sizes = sizes.collect::<Option<Vec<_>>>();
-        Ok(sizes.map(|sizes| self.typed_sizes(result.element, &shape, sizes)))
+        let size = |element: &Scalar| Some(element.as_size().filter(Size::is_uniform)?.shortened());
+        if let Some(sizes) = elements.iter().map(size).collect::<Option<Vec<_>>>() {
+            check_nesting(&sizes)?;
+            return Ok(Some(self.typed_sizes(result.element, &shape, sizes)));
+        }
+        // The node stays, so that a kernel which reads it wraps as the model says.
+        if holds_sizes && elements.iter().all(is_arithmetic_on_sizes) {
+            self.state.borrow_mut().wrapping.insert(node.result(0), elements);
+        }
+        Ok(None)
     }
+
+    /// The elements of a value that is constant, holds sizes, or is noted as wrapping.
+    fn elements(&self, value: &Value) -> Result<Vec<Scalar>> {
+        if let Operation::Sizes(sizes) = value.operation() {
+            let typed = |size: &Size| Scalar::typed_size(value.element(), size.clone());
+            return Ok(sizes.iter().map(typed).collect());
+        }
+        Ok(match self.constant_value(value)? {
+            Some(tensor) => tensor.numbers().map(Scalar::from).collect(),
+            None => self.state.borrow().wrapping[value].clone(),
+        })
+    }
+}
+
+fn is_arithmetic_on_sizes(scalar: &Scalar) -> bool {
+    let parts = scalar.walk();
+    parts.len() <= MOST_WRAPPING_STEPS
+        && parts.iter().all(|part| match part.kind() {
+            ScalarKind::Size(size) => size.is_uniform(),
+            kind => matches!(kind, ScalarKind::Constant(_) | ScalarKind::Apply(..)),
+        })
 }
 
 struct KnownOperands<'a> {

@@ -12,10 +12,11 @@ mod remap;
 pub use control::Iteration;
 pub use indexed::Operand;
 
+use super::interpret::FoldingBudget;
 use super::node::NodeData;
 use super::{
     Element, ElementType, Graph, GraphError, Index, Local, Node, Number, Operation, Port,
-    Requirement, Result, Size, Symbol, Tensor, TensorType, Value, fingerprint,
+    Requirement, Result, Scalar, Size, Symbol, Tensor, TensorType, Value, fingerprint,
 };
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -23,6 +24,8 @@ use std::sync::Arc;
 
 pub const MOST_AXES: usize = 32;
 const MOST_ELEMENTS: i64 = 1 << 40;
+/// Of the parts of a size within each other. Later stages follow them by recursion.
+const MOST_NESTING: u32 = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Counters {
@@ -46,6 +49,9 @@ struct State {
     outer_scopes: Vec<Scope>,
     constants: HashMap<u128, Node>,
     evaluated: HashMap<Value, Tensor>,
+    folding: FoldingBudget,
+    /// The elements of small integer values that follow from shapes by arithmetic that may wrap.
+    wrapping: HashMap<Value, Vec<Scalar>>,
     /// For each size that broadcasting made, the plain sizes that went into it.
     broadcasts: HashMap<Size, Vec<Size>>,
 }
@@ -280,7 +286,18 @@ impl Builder {
     }
 }
 
+fn check_nesting(sizes: &[Size]) -> Result<()> {
+    if sizes.iter().any(|size| size.nesting() > MOST_NESTING) {
+        return Err(GraphError::Unsupported(format!(
+            "a size is computed in more than {MOST_NESTING} steps, each from the one before; \
+             fix the model's dynamic dimensions with --dim"
+        )));
+    }
+    Ok(())
+}
+
 fn check_limits(tensor: &TensorType) -> Result<()> {
+    check_nesting(&tensor.shape)?;
     let known = || tensor.shape.iter().filter_map(Size::as_constant);
     let count = known().fold(1i64, |all, size| all.saturating_mul(size.max(1)));
     if known().any(|size| size < 0) {

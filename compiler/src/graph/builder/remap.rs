@@ -81,6 +81,15 @@ impl Builder {
         self.push_one(Operation::Rename, &[value], value.element(), shape)
     }
 
+    /// The value with each dimension [`Size::shortened`].
+    pub fn with_short_dimensions(&self, value: &Value) -> Result<Value> {
+        let shape: Vec<Size> = value.shape().iter().map(Size::shortened).collect();
+        if value.shape() == shape {
+            return Ok(value.clone());
+        }
+        self.push_one(Operation::Rename, &[value], value.element(), shape)
+    }
+
     /// Repeats the value to exactly `shape`, aligning the last axes.
     pub fn broadcast(&self, value: &Value, shape: &[Size]) -> Result<Value> {
         let Some(missing) = shape.len().checked_sub(value.rank()) else {
@@ -120,6 +129,8 @@ impl Builder {
     }
 
     fn broadcast_size<'a>(&self, sizes: impl Iterator<Item = &'a Size>) -> Size {
+        // Comparing parts takes quadratic time, so a size with more of them counts as one itself.
+        const MOST_PARTS: usize = 8;
         let mut parts: Vec<Size> = sizes.flat_map(|size| self.broadcast_parts(size)).collect();
         parts.retain(|part| !part.is(1));
         if let Some(fixed) = parts.iter().find(|part| part.as_constant().is_some()) {
@@ -134,7 +145,7 @@ impl Builder {
         };
         parts.retain(|part| !all.iter().any(|other| yields_to(part, other)));
         let size = parts.iter().fold(Size::from(1), |rest, part| part.equal(1).select(rest, part));
-        if parts.len() > 1 {
+        if (2..=MOST_PARTS).contains(&parts.len()) {
             self.state.borrow_mut().broadcasts.insert(size.clone(), parts);
         }
         size

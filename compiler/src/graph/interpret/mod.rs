@@ -5,6 +5,7 @@
 //! so that the two check each other.
 
 mod array;
+mod budget;
 mod contraction;
 mod control;
 mod elementwise;
@@ -14,6 +15,8 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 mod translate;
+
+pub use budget::FoldingBudget;
 
 use super::{Element, ElementType, Graph, GraphError, Node, Operation, Port, Result};
 use super::{Symbol, Tensor, Value};

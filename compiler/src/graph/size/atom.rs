@@ -77,6 +77,7 @@ struct Inner {
     uses: Uses,
     nonnegative: bool,
     nesting: u32,
+    magnitude: f64,
 }
 
 impl Atom {
@@ -105,16 +106,30 @@ impl Atom {
             AtomKind::Index(index) => vec![&index.extent],
             _ => kind.operands(),
         };
-        let deepest = inside.iter().flat_map(|size| size.atoms()).map(Atom::nesting).max();
-        let nesting = deepest.unwrap_or(0) + u32::from(!inside.is_empty());
-        Self(Arc::new(Inner { hash: fingerprint(&kind), kind, uses, nonnegative, nesting }))
+        let nesting = inside.iter().map(|size| size.nesting() + 1).max().unwrap_or(0);
+        let magnitude = kind.magnitude();
+        Self(Arc::new(Inner {
+            hash: fingerprint(&kind),
+            kind,
+            uses,
+            nonnegative,
+            nesting,
+            magnitude,
+        }))
     }
 
     pub fn kind(&self) -> &AtomKind {
         &self.0.kind
     }
 
-    pub(super) fn uses(&self) -> &Uses {
+    pub fn as_symbol(&self) -> Option<Symbol> {
+        match self.kind() {
+            AtomKind::Symbol(symbol) => Some(*symbol),
+            _ => None,
+        }
+    }
+
+    pub(in crate::graph) fn uses(&self) -> &Uses {
         &self.0.uses
     }
 
@@ -125,6 +140,10 @@ impl Atom {
     /// Greater than that of every atom in this one's operands or extent.
     pub(super) fn nesting(&self) -> u32 {
         self.0.nesting
+    }
+
+    pub(super) fn magnitude(&self) -> f64 {
+        self.0.magnitude
     }
 
     pub fn is_uniform(&self) -> bool {

@@ -101,7 +101,7 @@ impl Size {
             return Size::from(0);
         }
         if let [single] = divisor.terms() {
-            // (g * a + b) / (g * c) is a / c when 0 <= b < g.
+            // (g * a + b) / (g * c) is a / c when b is 0, or 0 <= b < g and c is positive.
             let whole = self.terms().iter().fold(single.clone(), |all, one| all.common_factor(one));
             let parts = self.terms().iter().map(|term| single.common_factor(term));
             for factor in std::iter::once(whole).chain(parts) {
@@ -110,7 +110,7 @@ impl Size {
                 };
                 if !factor.is(1) && factor != *divisor {
                     let (quotient, rest) = self.split_multiples(&factor);
-                    if rest.is(0) || rest.is_below(&factor) {
+                    if rest.is(0) || (rest.is_below(&factor) && divisor.is_nonnegative()) {
                         return quotient.floor_divide(smaller);
                     }
                 }

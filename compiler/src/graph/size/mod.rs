@@ -6,6 +6,7 @@
 
 mod atom;
 mod divide;
+mod magnitude;
 mod order;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod text;
 pub use atom::{Atom, AtomKind, Index, Symbol};
 
 use super::{Scalar, fingerprint};
+use std::collections::{BTreeSet, HashSet};
 use std::{ops, sync::Arc};
 
 #[derive(Clone)]
@@ -145,22 +147,46 @@ impl Size {
     }
 
     /// The symbols in it, apart from those inside tensor elements.
-    pub fn symbols(&self) -> std::collections::BTreeSet<Symbol> {
-        let (mut found, mut seen) =
-            (std::collections::BTreeSet::new(), std::collections::HashSet::new());
-        let mut pending = vec![self];
-        while let Some(size) = pending.pop() {
-            for atom in size.atoms().filter(|atom| seen.insert(*atom)) {
-                if let AtomKind::Symbol(symbol) = atom.kind() {
-                    found.insert(*symbol);
-                }
-                pending.extend(atom.kind().operands());
+    pub fn symbols(&self) -> BTreeSet<Symbol> {
+        let atoms = self.walk(&mut HashSet::new(), |atom| atom.uses().symbols);
+        atoms.into_iter().filter_map(Atom::as_symbol).collect()
+    }
+
+    /// The atoms at any depth that are wanted and not yet `seen`, parents first. It does not look
+    /// into the others.
+    pub fn walk<'a>(
+        &'a self,
+        seen: &mut HashSet<&'a Atom>,
+        is_wanted: impl Fn(&Atom) -> bool,
+    ) -> Vec<&'a Atom> {
+        let mut found = Vec::new();
+        let mut pending: Vec<&Atom> = self.atoms().rev().collect();
+        while let Some(atom) = pending.pop() {
+            if is_wanted(atom) && seen.insert(atom) {
+                found.push(atom);
+                pending.extend(atom.kind().operands().into_iter().flat_map(Size::atoms).rev());
             }
         }
         found
     }
 
-    pub fn atoms(&self) -> impl Iterator<Item = &Atom> {
+    /// How deep its atoms lie within each other.
+    pub fn nesting(&self) -> u32 {
+        self.atoms().map(Atom::nesting).max().unwrap_or(0)
+    }
+
+    /// The same value as one atom, `max(self, self)`, which arithmetic and proofs do not open.
+    fn sealed(&self) -> Size {
+        Self::atom(AtomKind::Maximum(self.clone(), self.clone()))
+    }
+
+    /// Seals a long sum. Each step of a model then costs the same, however many came before it.
+    pub fn shortened(&self) -> Size {
+        const MOST_TERMS: usize = 32;
+        if self.terms().len() > MOST_TERMS { self.sealed() } else { self.clone() }
+    }
+
+    pub fn atoms(&self) -> impl DoubleEndedIterator<Item = &Atom> {
         self.terms().iter().flat_map(|term| &term.factors)
     }
 
@@ -232,8 +258,8 @@ impl Size {
     }
 
     fn times(&self, other: &Size) -> Size {
-        // Multiplying out grows exponentially, so past these limits the operands stay whole.
-        const MOST_TERMS: usize = 256;
+        // Multiplying out grows exponentially, so past these limits the operands are sealed.
+        const MOST_TERMS: usize = 128;
         const MOST_FACTORS: usize = 48;
         let (ours, theirs) = (self.terms().len(), other.terms().len());
         let degree =
@@ -242,11 +268,15 @@ impl Size {
             return other.clone();
         } else if other.is(1) {
             return self.clone();
-        } else if (ours.min(theirs) > 1 && ours * theirs > MOST_TERMS)
-            || degree(self) + degree(other) > MOST_FACTORS
-        {
-            let whole = |size: &Size| Self::atom(AtomKind::Maximum(size.clone(), size.clone()));
-            return whole(self).times(&whole(other));
+        } else if degree(self) + degree(other) > MOST_FACTORS {
+            return self.sealed().times(&other.sealed());
+        } else if ours.min(theirs) > 1 && ours * theirs > MOST_TERMS {
+            // Indices stay in the open, where strides can be read off and substitution reaches them.
+            return match (self.is_uniform(), other.is_uniform()) {
+                (true, false) => self.sealed().times(other),
+                (false, true) => self.times(&other.sealed()),
+                _ => self.sealed().times(&other.sealed()),
+            };
         }
         Self::from_terms(self.terms().iter().flat_map(|a| {
             other.terms().iter().map(|b| {

@@ -165,6 +165,9 @@ impl Size {
         let linear = slope.atoms().all(|other| other != atom);
         Some(match atom.kind() {
             _ if !linear => return None,
+            AtomKind::Maximum(a, b) if a == b && atom.is_uniform() => {
+                return (rising && atom.is_nonnegative()).then(|| Cases::All(vec![base]));
+            }
             AtomKind::Minimum(a, b) if falling => Cases::Any(vec![at(a.clone()), at(b.clone())]),
             AtomKind::Maximum(a, b) if rising => Cases::Any(vec![at(a.clone()), at(b.clone())]),
             AtomKind::Minimum(a, b) | AtomKind::Maximum(a, b) | AtomKind::Select(_, a, b) => {

@@ -90,6 +90,13 @@ fn simplifying_keeps_values() {
 }
 
 #[test]
+fn a_negative_divisor_feels_the_remainder() {
+    let [first, second, _] = symbols();
+    let quotient = (&first * 2 + 1).floor_divide(&second * -2);
+    assert_ne!(quotient, first.floor_divide(-&second));
+}
+
+#[test]
 fn repeated_squaring_stays_small() {
     let [first, second, _] = symbols();
     for start in [first.clone(), first + second + 1] {

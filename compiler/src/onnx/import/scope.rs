@@ -137,7 +137,11 @@ impl<'a> Scope<'a> {
                 let call = Call::new(self, node, opset, inputs, attributes);
                 let results = operator.lower(&call)?;
                 call.check_all_was_read()?;
-                results
+                let shortened = |item| match item {
+                    Item::Tensor(value) => call.with_short_dimensions(&value).map(Item::Tensor),
+                    other => Ok(other),
+                };
+                results.into_iter().map(shortened).collect::<Result<_>>()?
             }
         };
         match node.output.iter().skip(results.len()).find(|name| !name.is_empty()) {

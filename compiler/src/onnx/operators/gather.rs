@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
 pub fn gather(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result<Value> {
     let (extent, shape) = (&data.shape()[axis], spliced(data.shape(), axis, indices.shape()));
     if indices.count().is(1)
-        && let Some(known) = call.known_sizes(indices)?
+        && let Some(known) = call.exact_sizes(indices)?
     {
         let position = known[0].less(0).select(&known[0] + extent, &known[0]);
         // An index that is sure to be wrong fails the run all the same, not the build.
