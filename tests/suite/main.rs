@@ -18,6 +18,8 @@ mod networks;
 mod onnx;
 mod random;
 mod rewrites;
+#[path = "../released/mod.rs"]
+mod released;
 mod stored;
 mod table;
 mod toolchains;
