@@ -1,27 +1,37 @@
 //! Compiles ONNX models into bundles, which `migx-loader` runs.
 //!
-//! Most users want the `migx-aot` command. As a library, this crate offers [`build()`], with which a
-//! Cargo build script compiles a model for the application to embed.
+//! Most users want the `migx-aot` command. As a library, this crate offers [`compile()`], from bytes
+//! to bytes, and `build`, with which a Cargo build script compiles a model file for the application
+//! to embed. Without the default feature `command` there is only the first, with few dependencies.
+
+#![cfg_attr(not(feature = "command"), allow(dead_code, unused_imports))]
 
 mod backend;
 mod build;
 mod cache;
+#[cfg(feature = "command")]
 mod command;
 mod emit;
 mod failure;
 mod files;
 mod graph;
+mod in_memory;
 mod onnx;
 mod passes;
 mod progress;
 mod schedule;
 mod settings;
+mod tensor_file;
 mod tuning;
 
-pub use build::script::{Build, build};
+#[cfg(feature = "command")]
 #[doc(hidden)]
 pub use command::main as command_main;
+#[cfg(feature = "command")]
+pub use command::script::{Build, build};
 pub use failure::Failure as Error;
+pub use in_memory::{CompileOptions, compile};
+pub use settings::Precision;
 
 /// Graphs and expressions are walked by recursion, and a main thread may have as little as 1 MiB.
 fn on_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {

@@ -12,6 +12,7 @@ pub struct Settings {
 
 /// How float32 products are computed. Sums are always float32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Precision {
     /// As the model says.
     #[default]

@@ -13,13 +13,14 @@ mod gpu_templates;
 mod growth;
 mod hopper;
 mod math;
+mod module_order;
 mod mutations;
 mod networks;
 mod onnx;
 mod random;
-mod rewrites;
 #[path = "../released/mod.rs"]
 mod released;
+mod rewrites;
 mod stored;
 mod table;
 mod toolchains;

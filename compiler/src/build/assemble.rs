@@ -3,7 +3,7 @@
 use super::compile::{Compiler, Piece};
 use super::layout::{extensions, file_stem, folder_name};
 use super::notes::{Notes, ProgramNotes};
-use super::{Recipe, Workshop, listed};
+use super::{BuildEnvironment, Recipe, listed};
 use crate::failure::{Explain, Result};
 use crate::graph::{ElementType, Graph, Node, Operation};
 use crate::schedule::{self, LowerError, Lowered};
@@ -11,11 +11,9 @@ use crate::settings::Settings;
 use migx_finish::{Code, Toolchain};
 use migx_format::{Digest, Entry, Kernel, ListedCode, Program, Writer};
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::BufWriter;
+use std::fs;
+use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
-
-type Output<'a> = Writer<BufWriter<&'a File>>;
 
 /// One target's program, before its kernels are compiled.
 struct Draft<'a> {
@@ -29,33 +27,34 @@ struct Draft<'a> {
 pub(super) fn assemble(
     recipe: &Recipe,
     settings: &Settings,
-    file: &File,
+    file: impl Write + Seek,
     path: &Path,
-    workshop: &Workshop,
+    environment: &BuildEnvironment,
 ) -> Result<(Digest, usize)> {
-    let (source, progress) = (&recipe.source, &workshop.progress);
+    let model = &recipe.model;
+    let progress = &*environment.progress;
     progress.stage("importing");
-    let graph = source.import()?;
-    dump(workshop, "imported.txt", || graph.to_string())?;
+    let graph = model.import()?;
+    dump(environment, "imported.txt", || graph.to_string())?;
     progress.stage("optimising");
-    let graph = source.optimize(graph)?;
-    dump(workshop, "optimized.txt", || graph.to_string())?;
+    let graph = model.optimize(graph)?;
+    dump(environment, "optimized.txt", || graph.to_string())?;
     let signature = schedule::signature(&graph);
-    let shapes = source.bounds.listed_shapes(&signature, &source.recorded_shapes, progress)?;
+    let shapes = model.bounds.listed_shapes(&signature, &model.recorded_shapes, progress)?;
 
     let mut writer = Writer::new(BufWriter::new(file)).writing(path)?;
     let mut drafts = Vec::new();
     for toolchain in toolchains_for(recipe, &graph) {
-        progress.stage(format!("scheduling for {}", toolchain.target()));
+        progress.stage(&format!("scheduling for {}", toolchain.target()));
         let lowered = lower(settings, &graph, toolchain, &mut writer, path)?;
-        dump_sources(workshop, &lowered)?;
+        dump_sources(environment, &lowered)?;
         let macros: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
         let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes);
         drafts.push(Draft { lowered, toolchain, listed });
     }
     drop(graph);
 
-    let compiler = Compiler::new(workshop);
+    let compiler = Compiler::new(environment);
     let codes = compiler.compile_all(&drafts.iter().flat_map(Draft::pieces).collect::<Vec<_>>())?;
     progress.stage("writing");
     let (mut codes, mut notes) = (codes.into_iter(), Notes::default());
@@ -70,7 +69,7 @@ pub(super) fn assemble(
 fn toolchains_for<'a>(recipe: &'a Recipe, graph: &Graph) -> impl Iterator<Item = &'a Toolchain> {
     let integers = multiplies_integers(&graph.nodes);
     let targets: BTreeSet<_> =
-        recipe.source.targets.iter().flat_map(|choice| choice.targets(integers)).collect();
+        recipe.model.targets.iter().flat_map(|choice| choice.targets(integers)).collect();
     targets
         .into_iter()
         .filter_map(|target| recipe.toolchains.iter().find(|tool| *tool.target() == target))
@@ -94,7 +93,7 @@ fn lower(
     settings: &Settings,
     graph: &Graph,
     toolchain: &Toolchain,
-    writer: &mut Output,
+    writer: &mut Writer<impl Write + Seek>,
     path: &Path,
 ) -> Result<Lowered> {
     let target = toolchain.target();
@@ -122,7 +121,7 @@ impl Draft<'_> {
     fn complete(
         self,
         codes: &mut impl Iterator<Item = Code>,
-        writer: &mut Output,
+        writer: &mut Writer<impl Write + Seek>,
         notes: &mut Notes,
     ) -> Program {
         let Lowered { mut program, kernels, nodes, missed_fusions } = self.lowered;
@@ -145,19 +144,19 @@ impl Draft<'_> {
     }
 }
 
-fn dump_sources(workshop: &Workshop, lowered: &Lowered) -> Result<()> {
+fn dump_sources(environment: &BuildEnvironment, lowered: &Lowered) -> Result<()> {
     let Program { target, options, .. } = &lowered.program;
     let (folder, (extension, _)) = (folder_name(target), extensions(target));
-    dump(workshop, &format!("{folder}/options.txt"), || options.join(" ") + "\n")?;
+    dump(environment, &format!("{folder}/options.txt"), || options.join(" ") + "\n")?;
     for (position, kernel) in lowered.kernels.iter().enumerate() {
         let name = format!("{folder}/{}.{extension}", file_stem(position, &kernel.name));
-        dump(workshop, &name, || kernel.pieces.concat())?;
+        dump(environment, &name, || kernel.pieces.concat())?;
     }
     Ok(())
 }
 
-fn dump(workshop: &Workshop, name: &str, text: impl FnOnce() -> String) -> Result<()> {
-    let Some(folder) = &workshop.dump else { return Ok(()) };
+fn dump(environment: &BuildEnvironment, name: &str, text: impl FnOnce() -> String) -> Result<()> {
+    let Some(folder) = &environment.dump else { return Ok(()) };
     let path = folder.join(name);
     fs::create_dir_all(crate::files::folder_of(&path))
         .and_then(|()| fs::write(&path, text()))

@@ -208,7 +208,7 @@ impl Bounds {
         &self,
         signature: &Signature,
         recorded: &BTreeSet<NamedShape>,
-        progress: &Progress,
+        progress: &dyn Progress,
     ) -> Result<Vec<Vec<i64>>> {
         let mut shapes = self.combinations(&signature.symbols, progress)?;
         let has_lists = !shapes.is_empty();
@@ -231,13 +231,13 @@ impl Bounds {
             if fitting.is_empty() {
                 fail!("{message}; record them with a bundle of this model");
             }
-            progress.warn(message);
+            progress.warn(&message);
         }
         shapes.extend(fitting);
         Ok(shapes)
     }
 
-    fn combinations(&self, symbols: &[Symbol], progress: &Progress) -> Result<Vec<Vec<i64>>> {
+    fn combinations(&self, symbols: &[Symbol], progress: &dyn Progress) -> Result<Vec<Vec<i64>>> {
         let listed =
             |symbol: &Symbol| self.ranges.get(&symbol.name).map_or(&[][..], |sizes| &sizes.listed);
         if symbols.iter().all(|symbol| listed(symbol).is_empty()) {
@@ -248,7 +248,7 @@ impl Bounds {
             let least = [symbol.minimum.max(1)];
             let sizes = if listed(symbol).is_empty() { &least } else { listed(symbol) };
             if listed(symbol).is_empty() {
-                progress.warn(format!(
+                progress.warn(&format!(
                     "{:?} lists no sizes, so those of the others are compiled with it at {}",
                     symbol.name, least[0]
                 ));

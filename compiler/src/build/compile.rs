@@ -1,7 +1,7 @@
 //! Compiles kernels side by side, through the cache.
 
-use super::{Workshop, parallel};
-use crate::cache::Level;
+use super::{BuildEnvironment, parallel};
+use crate::cache::EntryKind;
 use crate::failure::{Explain, Result};
 use crate::schedule::KernelSource;
 use migx_finish::{Code, Job, Toolchain};
@@ -18,13 +18,13 @@ pub(super) struct Piece<'a> {
 }
 
 pub(super) struct Compiler<'a> {
-    workshop: &'a Workshop,
+    environment: &'a BuildEnvironment,
     compiled: AtomicUsize,
 }
 
 impl<'a> Compiler<'a> {
-    pub(super) fn new(workshop: &'a Workshop) -> Self {
-        Self { workshop, compiled: AtomicUsize::new(0) }
+    pub(super) fn new(environment: &'a BuildEnvironment) -> Self {
+        Self { environment, compiled: AtomicUsize::new(0) }
     }
 
     /// How many pieces no cache had.
@@ -33,7 +33,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn compile_all(&self, pieces: &[Piece]) -> Result<Vec<Code>> {
-        let Workshop { jobs, progress, .. } = self.workshop;
+        let BuildEnvironment { jobs, progress, .. } = self.environment;
         progress.counted_stage("compiling kernels", pieces.len());
         parallel::map(pieces, *jobs, |piece| self.compile(piece).inspect(|_| progress.advance()))
     }
@@ -42,12 +42,12 @@ impl<'a> Compiler<'a> {
         let Piece { toolchain, options, kernel, sizes } = *piece;
         let source = Kernel::finished_source(&kernel.size_macros, sizes, &kernel.pieces.concat());
         let job = Job::new(&kernel.name, &source, options);
-        let (cache, key) = (&self.workshop.cache, toolchain.key(&job));
+        let (cache, key) = (&self.environment.cache, toolchain.key(&job));
         let mut bytes = Vec::new();
-        if let Some(origin) = cache.get(Level::Kernel, key, &mut bytes).plainly()?
+        if let Some(origin) = cache.get(EntryKind::Kernel, key, &mut bytes).plainly()?
             && let Some(code) = Code::from_bytes(&bytes)
         {
-            cache.put(Level::Kernel, key, &bytes, Some(origin));
+            cache.put(EntryKind::Kernel, key, &bytes, Some(origin));
             return Ok(code);
         }
         let code = toolchain.compile(&job).explain(|| {
@@ -55,7 +55,7 @@ impl<'a> Compiler<'a> {
             format!("cannot compile {name} for {target} (`build --dump DIR` writes its source)")
         })?;
         self.compiled.fetch_add(1, Relaxed);
-        cache.put(Level::Kernel, key, &code.to_bytes(), None);
+        cache.put(EntryKind::Kernel, key, &code.to_bytes(), None);
         Ok(code)
     }
 }

@@ -1,29 +1,27 @@
 //! From a model and options to a bundle.
 //!
-//! A [`Source`] is everything that is read. A [`Recipe`] adds the tools, and so has a key; it
-//! fetches the bundle from a cache, or has `assemble` make it.
+//! A [`ConfiguredModel`] is everything that is read. A [`Recipe`] adds the tools, and so has a key;
+//! it fetches the bundle from a cache, or has `assemble` make it.
 
 mod assemble;
 mod bounds;
 mod compile;
-pub(crate) mod depfile;
 pub(crate) mod layout;
 mod listed;
+mod model;
 pub(crate) mod notes;
 mod parallel;
 mod recipe;
-pub(crate) mod script;
 mod shape_file;
 mod sizes;
-mod source;
 mod targets;
 mod trials;
 
 pub(crate) use bounds::SizeOptions;
+pub(crate) use model::ConfiguredModel;
 pub(crate) use recipe::{Built, COMPILER_IDENTITY, Recipe};
 pub(crate) use shape_file::ShapeFile;
 pub(crate) use sizes::{DimensionOption, ShapeOption, Sizes, UNBOUNDED};
-pub(crate) use source::Source;
 pub(crate) use targets::TargetChoice;
 
 use crate::cache::Cache;
@@ -31,9 +29,10 @@ use crate::progress::Progress;
 use crate::settings::Precision;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// What to make of a model. All of this can change the bundle.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Options {
     /// None stands for this machine's kind of CPU.
     pub(crate) targets: Vec<TargetChoice>,
@@ -50,10 +49,18 @@ pub(crate) struct Options {
 }
 
 /// How to go about a build. None of this can change the bundle.
-pub(crate) struct Workshop {
+pub(crate) struct BuildEnvironment {
     pub(crate) cache: Cache,
     pub(crate) jobs: usize,
-    pub(crate) progress: Progress,
+    pub(crate) progress: Arc<dyn Progress>,
     /// A folder for the text of each stage.
     pub(crate) dump: Option<PathBuf>,
+}
+
+impl BuildEnvironment {
+    /// With no cache, and a job for each core.
+    pub(crate) fn new(progress: Arc<dyn Progress>) -> Self {
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cache: Cache::new(progress.clone()), jobs, progress, dump: None }
+    }
 }

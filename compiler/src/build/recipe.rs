@@ -1,8 +1,8 @@
 //! All that decides a bundle's bytes, and the way through the cache to those bytes.
 
 use super::assemble::assemble;
-use super::{Options, Source, Workshop};
-use crate::cache::{Level, Origin};
+use super::{BuildEnvironment, ConfiguredModel, Options};
+use crate::cache::{EntryKind, Origin, Sink};
 use crate::failure::{Explain, Result};
 use crate::files::{self, StagedFile};
 use crate::settings::Settings;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use migx_finish::{Key, Search, Toolchain};
 use migx_format::{Contents, Digest, Provenance};
 use std::fs::File;
+use std::io::Cursor;
 use std::path::Path;
 
 /// The release, and the hash of its sources and locked dependencies.
@@ -17,7 +18,7 @@ pub(crate) const COMPILER_IDENTITY: &str =
     concat!(env!("CARGO_PKG_VERSION"), "+", env!("MIGX_COMPILER_IDENTITY"));
 
 pub(crate) struct Recipe {
-    pub(crate) source: Source,
+    pub(crate) model: ConfiguredModel,
     pub(super) toolchains: Vec<Toolchain>,
     /// The key is a hash of the rest, so it covers just what `inspect` shows.
     pub(crate) provenance: Provenance,
@@ -34,13 +35,20 @@ pub(crate) struct Built {
 }
 
 impl Recipe {
-    /// Reads and hashes the model, and finds the tools. It compiles nothing.
-    pub(crate) fn new(model: &Path, options: &Options, workshop: &Workshop) -> Result<Self> {
-        workshop.progress.stage(format!("reading {}", model.display()));
-        let source = Source::open(model, options, &workshop.progress)?;
+    pub(crate) fn open(
+        path: &Path,
+        options: &Options,
+        environment: &BuildEnvironment,
+    ) -> Result<Self> {
+        environment.progress.stage(&format!("reading {}", path.display()));
+        Self::of(ConfiguredModel::open(path, options, &*environment.progress)?, environment)
+    }
+
+    /// Hashes the model, and finds the tools. It compiles nothing.
+    pub(crate) fn of(model: ConfiguredModel, environment: &BuildEnvironment) -> Result<Self> {
         let mut tools = vec![("migx-aot".to_owned(), COMPILER_IDENTITY.to_owned())];
         let mut toolchains = Vec::new();
-        for choice in &source.targets {
+        for choice in &model.targets {
             for target in choice.targets(true) {
                 let toolchain = Toolchain::find(&target, &Search::default());
                 let toolchain = toolchain.explain(|| format!("cannot build for {choice}"))?;
@@ -50,60 +58,75 @@ impl Recipe {
         }
         tools.dedup();
 
-        let (model, options) = (source.digest(workshop.jobs)?, source.recorded_options());
+        let digest = model.digest(environment.jobs)?;
+        let options = model.recorded_options();
         let list = |pairs: &[(String, String)]| {
             Key::of(pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]))
         };
-        let key = Digest(Key::of([&model.0[..], &list(&options).0, &list(&tools).0]).0);
-        Ok(Self { source, toolchains, provenance: Provenance { model, key, options, tools } })
+        let key = Digest(Key::of([&digest.0[..], &list(&options).0, &list(&tools).0]).0);
+        Ok(Self {
+            model,
+            toolchains,
+            provenance: Provenance { model: digest, key, options, tools },
+        })
     }
 
     /// Replaces the file at `path` in one step, or leaves it as it was.
-    pub(crate) fn build(&self, path: &Path, workshop: &Workshop) -> Result<Built> {
-        files::check_output(path, &self.source.files())?;
+    pub(crate) fn build(&self, path: &Path, environment: &BuildEnvironment) -> Result<Built> {
+        files::check_output(path, &self.model.files())?;
         let folder = files::folder_of(path);
         std::fs::create_dir_all(folder).writing(folder)?;
         let staged = StagedFile::create(path).writing(path)?;
-        let built = self.obtain(staged.file(), path, workshop)?;
+        let built = self.obtain(staged.file(), path, environment)?;
         // Both mostly wait for the disk.
         std::thread::scope(|scope| {
-            scope.spawn(|| self.remember(&built, workshop));
+            scope.spawn(|| self.remember(&built, environment));
             staged.publish().writing(path)
         })?;
         Ok(built)
     }
 
     /// Builds into a file without a name, which is gone however the process ends.
-    pub(crate) fn build_temporary(&self, workshop: &Workshop) -> Result<File> {
+    pub(crate) fn build_temporary(&self, environment: &BuildEnvironment) -> Result<File> {
         let folder = std::env::temp_dir();
         let file = tempfile::tempfile_in(&folder).writing(&folder)?;
-        let built = self.obtain(&file, &folder, workshop)?;
-        self.remember(&built, workshop);
+        let built = self.obtain(&file, &folder, environment)?;
+        self.remember(&built, environment);
         Ok(file)
     }
 
-    fn obtain(&self, mut file: &File, path: &Path, workshop: &Workshop) -> Result<Built> {
-        if workshop.dump.is_none() {
-            workshop.progress.stage("looking in the cache");
-            let origin = workshop.cache.get(Level::Bundle, self.key(), &mut file).writing(path)?;
+    pub(crate) fn build_in_memory(&self, environment: &BuildEnvironment) -> Result<Vec<u8>> {
+        let mut bundle = Cursor::new(Vec::new());
+        assemble(self, &self.model.settings, &mut bundle, Path::new("the bundle"), environment)?;
+        Ok(bundle.into_inner())
+    }
+
+    fn obtain(
+        &self,
+        mut file: &File,
+        path: &Path,
+        environment: &BuildEnvironment,
+    ) -> Result<Built> {
+        let BuildEnvironment { cache, progress, dump, .. } = environment;
+        if dump.is_none() {
+            progress.stage("looking in the cache");
+            let origin = cache.get(EntryKind::Bundle, self.key(), &mut file).writing(path)?;
             if origin.is_some() {
                 let bytes = files::map(file).reading(path)?;
                 if let Some(digest) = self.digest_if_ours(&bytes) {
                     return Ok(Built { digest, bytes, origin, compiled: 0 });
                 }
-                workshop
-                    .progress
-                    .warn("passing over a cache entry that is not this build's bundle");
+                progress.warn("passing over a cache entry that is not this build's bundle");
                 drop(bytes);
-                crate::cache::Sink::restart(&mut file).writing(path)?;
+                file.restart().writing(path)?;
             }
         }
-        let given = &self.source.settings;
+        let given = &self.model.settings;
         let settings = Settings { tuning: given.tuning.surveying(), ..given.clone() };
-        let (digest, compiled) = assemble(self, &settings, file, path, workshop)?;
-        self.source.check_unchanged()?;
+        let (digest, compiled) = assemble(self, &settings, file, path, environment)?;
+        self.model.check_unchanged()?;
         if settings.tuning.went_unused() {
-            workshop.progress.warn(
+            progress.warn(
                 "no choice in the tuning file is for a kernel of this build; give `tune` and \
                  `build` the same chip, precision and sizes",
             );
@@ -116,10 +139,10 @@ impl Recipe {
         (contents.provenance(bytes).ok()? == self.provenance).then_some(contents.digest)
     }
 
-    fn remember(&self, built: &Built, workshop: &Workshop) {
-        workshop.progress.stage("saving");
-        workshop.cache.put(Level::Bundle, self.key(), &built.bytes, built.origin);
-        workshop.cache.keep_to_bound();
+    fn remember(&self, built: &Built, environment: &BuildEnvironment) {
+        environment.progress.stage("saving");
+        environment.cache.put(EntryKind::Bundle, self.key(), &built.bytes, built.origin);
+        environment.cache.trim_to_bound();
     }
 
     fn key(&self) -> Key {

@@ -1,7 +1,7 @@
 //! Bundles of one recipe that differ in their tuning, for `tune` to time.
 
 use super::assemble::assemble;
-use super::{Recipe, Workshop, parallel};
+use super::{BuildEnvironment, Recipe, parallel};
 use crate::failure::{Explain, Result};
 use crate::settings::Settings;
 use crate::tuning::Tuning;
@@ -13,13 +13,13 @@ impl Recipe {
     pub(crate) fn build_trials(
         &self,
         tunings: &[Tuning],
-        workshop: &Workshop,
+        environment: &BuildEnvironment,
     ) -> Result<Vec<File>> {
         let folder = std::env::temp_dir();
-        parallel::map(tunings, workshop.jobs, |tuning| {
-            let settings = Settings { tuning: tuning.clone(), ..self.source.settings.clone() };
+        parallel::map(tunings, environment.jobs, |tuning| {
+            let settings = Settings { tuning: tuning.clone(), ..self.model.settings.clone() };
             let file = tempfile::tempfile_in(&folder).writing(&folder)?;
-            crate::on_deep_stack(|| assemble(self, &settings, &file, &folder, workshop))?;
+            crate::on_deep_stack(|| assemble(self, &settings, &file, &folder, environment))?;
             Ok(file)
         })
     }

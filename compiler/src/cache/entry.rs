@@ -1,6 +1,7 @@
 //! The bytes of one entry, which are the same on disk and in a remote store: a magic number with
 //! a version, the key, the payload's length, the payload, and the payload's SHA-256.
 
+use super::{Attempt, CacheError};
 use bytes::Buf;
 use migx_finish::Key;
 use sha2::{Digest, Sha256};
@@ -11,14 +12,6 @@ const MAGIC: &[u8; 8] = b"MIGXENT1";
 const HEADER_BYTES: usize = 48;
 const HASH_BYTES: usize = 32;
 const CHUNK_BYTES: usize = 1 << 18;
-
-/// Why an entry could not be copied.
-#[derive(Debug)]
-pub(super) enum Fault {
-    Damaged(&'static str),
-    Reading(io::Error),
-    Writing(io::Error),
-}
 
 /// The length of the entry that holds a payload of this length.
 pub(super) fn length_for(payload_length: u64) -> u64 {
@@ -45,15 +38,15 @@ impl<'a> Sealed<'a> {
     }
 }
 
-/// Copies an entry's payload out. After a fault, what was written must be thrown away.
-pub(super) fn open(key: Key, entry: &mut dyn Read, payload: &mut dyn Write) -> Result<(), Fault> {
+/// Copies an entry's payload out. After an error, what was written must be thrown away.
+pub(super) fn open(key: Key, entry: &mut dyn Read, payload: &mut dyn Write) -> Attempt<()> {
     let mut header = [0; HEADER_BYTES];
     fill(entry, &mut header)?;
     if !header.starts_with(MAGIC) {
-        return Err(Fault::Damaged("it is not a cache entry"));
+        return Err(CacheError::Damaged("it is not a cache entry"));
     }
     if header[8..40] != key.0 {
-        return Err(Fault::Damaged("it belongs to another key"));
+        return Err(CacheError::Damaged("it belongs to another key"));
     }
     let mut remaining = u64::from_le_bytes(std::array::from_fn(|i| header[40 + i]));
     let mut hash = Sha256::new();
@@ -62,24 +55,24 @@ pub(super) fn open(key: Key, entry: &mut dyn Read, payload: &mut dyn Write) -> R
         let chunk = &mut buffer[..remaining.min(CHUNK_BYTES as u64) as usize];
         fill(entry, chunk)?;
         hash.update(&*chunk);
-        payload.write_all(chunk).map_err(Fault::Writing)?;
+        payload.write_all(chunk).map_err(CacheError::Sink)?;
         remaining -= chunk.len() as u64;
     }
     let mut recorded = [0; HASH_BYTES];
     fill(entry, &mut recorded)?;
     if recorded != <[u8; HASH_BYTES]>::from(hash.finalize()) {
-        return Err(Fault::Damaged("its contents do not match its checksum"));
+        return Err(CacheError::Damaged("its contents do not match its checksum"));
     }
-    match entry.read(&mut [0]).map_err(Fault::Reading)? {
+    match entry.read(&mut [0])? {
         0 => Ok(()),
-        _ => Err(Fault::Damaged("it is longer than it says")),
+        _ => Err(CacheError::Damaged("it is longer than it says")),
     }
 }
 
-fn fill(entry: &mut dyn Read, buffer: &mut [u8]) -> Result<(), Fault> {
+fn fill(entry: &mut dyn Read, buffer: &mut [u8]) -> Attempt<()> {
     entry.read_exact(buffer).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Fault::Damaged("it is truncated"),
-        _ => Fault::Reading(error),
+        io::ErrorKind::UnexpectedEof => CacheError::Damaged("it is truncated"),
+        _ => error.into(),
     })
 }
 
@@ -100,7 +93,7 @@ mod tests {
         assert_eq!(payload, b"payload");
 
         let is_damaged = |key, mut bytes: &[u8]| {
-            matches!(open(key, &mut bytes, &mut io::sink()), Err(Fault::Damaged(_)))
+            matches!(open(key, &mut bytes, &mut io::sink()), Err(CacheError::Damaged(_)))
         };
         for position in 0..entry.len() {
             assert!(is_damaged(key, &entry[..position]));

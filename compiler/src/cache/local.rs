@@ -1,16 +1,15 @@
 //! The cache in a folder. Any number of processes may use it at once, and none takes a lock:
 //! entries appear by rename, and a reader keeps what it has opened.
 
-use super::Level;
-use super::entry::{self, Fault};
+use super::{Attempt, CacheError, EntryKind, Sink, Storage, entry};
 use crate::files::{StagedFile, folder_of, write_whole};
-use migx_finish::{Key, Store};
+use migx_finish::{Key, Store, StoredEntry};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// The sizes of the entries added since the last collection, after the total that it left. With
+/// The sizes of the entries added since the last trimming, after the total that it left. With
 /// it, a build learns whether the cache is too large without walking the folder.
 const LEDGER: &str = "ledger-1";
 
@@ -18,170 +17,137 @@ const LEDGER: &str = "ledger-1";
 const LEDGER_LINES: usize = 16_384;
 
 pub(crate) struct LocalCache {
-    root: PathBuf,
-    size_bound: u64,
+    pub(crate) root: PathBuf,
+    pub(crate) size_bound: u64,
 }
 
-/// An entry found in the folder.
-pub(crate) struct StoredEntry {
-    pub(crate) level: Level,
-    pub(crate) key: Key,
-    pub(crate) bytes: u64,
-    pub(crate) last_used: SystemTime,
-}
-
-/// What a collection did.
-#[derive(Default)]
-pub(crate) struct Collection {
+/// What trimming did.
+#[derive(Default, serde::Serialize)]
+pub(crate) struct Trimmed {
     pub(crate) removed_entries: usize,
     pub(crate) removed_bytes: u64,
     pub(crate) kept_entries: usize,
     pub(crate) kept_bytes: u64,
 }
 
-impl LocalCache {
-    pub(crate) fn new(root: PathBuf, size_bound: u64) -> Self {
-        Self { root, size_bound }
+impl Storage for LocalCache {
+    fn name(&self) -> String {
+        format!("the cache in {}", self.root.display())
     }
 
-    pub(crate) fn root(&self) -> &Path {
-        &self.root
-    }
-
-    pub(crate) fn size_bound(&self) -> u64 {
-        self.size_bound
-    }
-
-    fn path(&self, level: Level, key: Key) -> PathBuf {
-        self.root.join(level.folder()).join(key.to_string())
-    }
-
-    /// Copies an entry's payload out, and says whether there was one. A damaged entry is removed.
-    pub(super) fn get(
-        &self,
-        level: Level,
-        key: Key,
-        payload: &mut dyn Write,
-    ) -> Result<bool, Fault> {
-        let Some(file) = self.read(level, key, payload)? else { return Ok(false) };
-        // The time orders evictions; a read-only cache has none.
+    fn get(&self, kind: EntryKind, key: Key, payload: &mut dyn Sink) -> Attempt<bool> {
+        let Some(file) = read(&self.path(kind, key), key, payload)? else { return Ok(false) };
+        // The time orders the entries for trimming; a read-only cache does without.
         let _ = file.set_modified(SystemTime::now());
         Ok(true)
     }
 
-    fn read(&self, level: Level, key: Key, payload: &mut dyn Write) -> Result<Option<File>, Fault> {
-        let path = self.path(level, key);
-        // Windows changes a file's time only through a handle that may write.
-        let opened = OpenOptions::new().read(true).write(cfg!(windows)).open(&path);
-        let mut file = match opened.or_else(|_| File::open(&path)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(Fault::Reading)?,
-        };
-        let outcome = entry::open(key, &mut file, payload);
-        if let Err(Fault::Damaged(_)) = outcome {
-            let _ = fs::remove_file(&path);
-        }
-        outcome.map(|()| Some(file))
-    }
-
-    pub(super) fn put(&self, level: Level, key: Key, payload: &[u8]) -> io::Result<()> {
+    fn put(&self, kind: EntryKind, key: Key, payload: &[u8], _: bool) -> Attempt<()> {
         let length = entry::length_for(payload.len() as u64);
         if length > self.size_bound {
             return Ok(());
         }
-        let path = self.path(level, key);
+        let path = self.path(kind, key);
         create_private_folder(folder_of(&path))?;
         let staged = StagedFile::create(&path)?;
         let mut writer = io::BufWriter::with_capacity(1 << 18, staged.file());
         io::copy(&mut entry::Sealed::new(key, payload).bytes(0..length), &mut writer)?;
-        writer.into_inner()?;
+        writer.into_inner().map_err(io::Error::from)?;
         staged.publish()?;
-        let mut ledger =
-            OpenOptions::new().append(true).create(true).open(self.root.join(LEDGER))?;
-        ledger.write_all(format!("{length}\n").as_bytes())
+        let mut ledger = File::options().append(true).create(true).open(self.root.join(LEDGER))?;
+        Ok(ledger.write_all(format!("{length}\n").as_bytes())?)
+    }
+}
+
+impl LocalCache {
+    fn path(&self, kind: EntryKind, key: Key) -> PathBuf {
+        self.root.join(kind.folder()).join(key.to_string())
     }
 
-    /// Checks an entry, removes it if it is damaged, and says what was wrong.
-    pub(crate) fn check(&self, stored: &StoredEntry) -> io::Result<Option<&'static str>> {
-        if stored.level == Level::Finished {
-            let path = self.path(stored.level, stored.key);
-            if self.store(stored.level).is_sound(&stored.key) || !path.exists() {
-                return Ok(None);
-            }
-            return fs::remove_file(path).map(|()| Some("it is damaged, or not the user's own"));
-        }
-        match self.read(stored.level, stored.key, &mut io::sink()) {
-            Ok(_) => Ok(None),
-            Err(Fault::Damaged(reason)) => Ok(Some(reason)),
-            Err(Fault::Reading(error) | Fault::Writing(error)) => Err(error),
-        }
+    /// Every kind is laid out as the loader's store is, but for the contents of its files.
+    pub(crate) fn store(&self, kind: EntryKind) -> Store {
+        Store::new(self.root.join(kind.folder()))
     }
 
     /// The entries, most recently used first. Files of other names are not ours, and stay out.
-    pub(crate) fn entries(&self) -> Vec<StoredEntry> {
-        let mut entries = Vec::new();
-        for level in Level::ALL {
-            entries.extend(self.store(level).entries().into_iter().map(|entry| StoredEntry {
-                level,
-                key: entry.key,
-                bytes: entry.bytes,
-                last_used: entry.last_used,
-            }));
-        }
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.last_used));
+    pub(crate) fn entries(&self) -> Vec<(EntryKind, StoredEntry)> {
+        let of_kind = |kind| self.store(kind).entries().into_iter().map(move |entry| (kind, entry));
+        let mut entries: Vec<_> = EntryKind::ALL.into_iter().flat_map(of_kind).collect();
+        entries.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.last_used));
         entries
     }
 
-    /// Every level is laid out as the loader's store is, but for the contents of its files.
-    pub(crate) fn store(&self, level: Level) -> Store {
-        Store::new(self.root.join(level.folder()))
+    /// Checks an entry, and removes it if it is damaged.
+    pub(crate) fn check(&self, kind: EntryKind, entry: &StoredEntry) -> Attempt<()> {
+        if kind != EntryKind::Finished {
+            return read(&entry.path, entry.key, &mut io::sink()).map(drop);
+        }
+        if self.store(kind).is_sound(&entry.key) || !entry.path.exists() {
+            return Ok(());
+        }
+        fs::remove_file(&entry.path)?;
+        Err(CacheError::Damaged("it is damaged, or not the user's own"))
     }
 
-    /// Collects if the cache has outgrown its bound, leaving room so that the next build need not.
-    pub(super) fn keep_to_bound(&self) -> io::Result<()> {
+    /// Trims a cache that has outgrown its bound, leaving room so that the next build need not.
+    pub(super) fn trim_to_bound(&self) -> io::Result<()> {
         let ledger = fs::read_to_string(self.root.join(LEDGER)).unwrap_or_default();
         let sizes = ledger.lines().map(|line| line.parse().unwrap_or(u64::MAX));
         if sizes.fold(0, u64::saturating_add) > self.size_bound {
-            self.collect(self.size_bound - self.size_bound / 10)?;
+            self.trim(self.size_bound - self.size_bound / 10)?;
         } else if ledger.lines().count() > LEDGER_LINES {
-            self.collect(self.size_bound)?;
+            self.trim(self.size_bound)?;
         }
         Ok(())
     }
 
     /// Removes the least recently used entries until at most `size` bytes remain. Kernels have
     /// first call on a quarter of that: byte for byte they save far more work than bundles.
-    pub(crate) fn collect(&self, size: u64) -> io::Result<Collection> {
+    pub(crate) fn trim(&self, size: u64) -> io::Result<Trimmed> {
         // With no limit, this removes only the temporary files of killed processes.
-        Level::ALL.into_iter().for_each(|level| self.store(level).trim(u64::MAX));
-        let share_of_kernels = size / 4;
+        EntryKind::ALL.into_iter().for_each(|kind| self.store(kind).trim(u64::MAX));
         let mut kernel_bytes = 0;
-        let (mut ordered, rest): (Vec<_>, Vec<_>) = self.entries().into_iter().partition(|entry| {
-            kernel_bytes += if entry.level != Level::Bundle { entry.bytes } else { 0 };
-            entry.level != Level::Bundle && kernel_bytes <= share_of_kernels
-        });
-        ordered.extend(rest);
-
-        let mut collection = Collection::default();
-        for entry in ordered {
-            if collection.kept_bytes + entry.bytes <= size {
-                collection.kept_entries += 1;
-                collection.kept_bytes += entry.bytes;
+        let (favoured, rest): (Vec<_>, _) =
+            self.entries().into_iter().partition(|(kind, entry)| {
+                let is_kernel = *kind != EntryKind::Bundle;
+                kernel_bytes += if is_kernel { entry.bytes } else { 0 };
+                is_kernel && kernel_bytes <= size / 4
+            });
+        let mut trimmed = Trimmed::default();
+        for (_, entry) in favoured.into_iter().chain(rest) {
+            if trimmed.kept_bytes + entry.bytes <= size {
+                trimmed.kept_entries += 1;
+                trimmed.kept_bytes += entry.bytes;
                 continue;
             }
-            match fs::remove_file(self.path(entry.level, entry.key)) {
+            match fs::remove_file(&entry.path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 other => other?,
             }
-            collection.removed_entries += 1;
-            collection.removed_bytes += entry.bytes;
+            trimmed.removed_entries += 1;
+            trimmed.removed_bytes += entry.bytes;
         }
         let ledger = self.root.join(LEDGER);
         if ledger.exists() {
-            write_whole(&ledger, format!("{}\n", collection.kept_bytes).as_bytes())?;
+            write_whole(&ledger, format!("{}\n", trimmed.kept_bytes).as_bytes())?;
         }
-        Ok(collection)
+        Ok(trimmed)
     }
+}
+
+/// Copies an entry's payload out, and gives its file if there is one. A damaged entry is removed.
+fn read(path: &Path, key: Key, payload: &mut dyn Write) -> Attempt<Option<File>> {
+    // Windows changes a file's time only through a handle that may write.
+    let opened = OpenOptions::new().read(true).write(cfg!(windows)).open(path);
+    let mut file = match opened.or_else(|_| File::open(path)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let outcome = entry::open(key, &mut file, payload);
+    if let Err(CacheError::Damaged(_)) = outcome {
+        let _ = fs::remove_file(path);
+    }
+    outcome.map(|()| Some(file))
 }
 
 /// Entries hold code that will be run, so a folder that we make is the user's alone.
@@ -198,38 +164,40 @@ mod tests {
     use crate::files::staged::TEMPORARY_PREFIX;
     use std::time::Duration;
 
-    fn put_at(cache: &LocalCache, level: Level, name: &str, bytes: usize, second: u64) {
+    fn put_at(cache: &LocalCache, kind: EntryKind, name: &str, bytes: usize, second: u64) {
         let key = Key::of([name.as_bytes()]);
-        cache.put(level, key, &vec![0; bytes - entry::length_for(0) as usize]).unwrap();
-        let file = File::options().write(true).open(cache.path(level, key)).unwrap();
+        cache.put(kind, key, &vec![0; bytes - entry::length_for(0) as usize], true).unwrap();
+        let file = File::options().write(true).open(cache.path(kind, key)).unwrap();
         file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(second)).unwrap();
     }
 
-    fn has(cache: &LocalCache, level: Level, name: &str) -> bool {
-        cache.get(level, Key::of([name.as_bytes()]), &mut io::sink()).unwrap()
+    fn has(cache: &LocalCache, kind: EntryKind, name: &str) -> bool {
+        cache.get(kind, Key::of([name.as_bytes()]), &mut Vec::new()).unwrap()
     }
 
     #[test]
     fn the_least_recently_used_bundle_goes_first() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = LocalCache::new(folder.path().into(), 2500);
-        put_at(&cache, Level::Kernel, "kernel", 100, 1);
-        put_at(&cache, Level::Bundle, "used again", 1000, 2);
-        put_at(&cache, Level::Bundle, "stale", 1000, 3);
-        assert!(has(&cache, Level::Bundle, "used again"));
-        put_at(&cache, Level::Bundle, "new", 1000, 4);
-        cache.keep_to_bound().unwrap();
-        assert!(!has(&cache, Level::Bundle, "stale"));
-        assert!(has(&cache, Level::Bundle, "used again") && has(&cache, Level::Bundle, "new"));
-        assert!(has(&cache, Level::Kernel, "kernel"));
+        let cache = LocalCache { root: folder.path().into(), size_bound: 2500 };
+        put_at(&cache, EntryKind::Kernel, "kernel", 100, 1);
+        put_at(&cache, EntryKind::Bundle, "used again", 1000, 2);
+        put_at(&cache, EntryKind::Bundle, "stale", 1000, 3);
+        assert!(has(&cache, EntryKind::Bundle, "used again"));
+        put_at(&cache, EntryKind::Bundle, "new", 1000, 4);
+        cache.trim_to_bound().unwrap();
+        assert!(!has(&cache, EntryKind::Bundle, "stale"));
+        assert!(
+            has(&cache, EntryKind::Bundle, "used again") && has(&cache, EntryKind::Bundle, "new")
+        );
+        assert!(has(&cache, EntryKind::Kernel, "kernel"));
     }
 
     #[test]
-    fn collecting_removes_only_our_files() {
+    fn trimming_removes_only_our_files() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = LocalCache::new(folder.path().into(), 1000);
-        put_at(&cache, Level::Bundle, "entry", 100, 1);
-        let bundles = folder.path().join(Level::Bundle.folder());
+        let cache = LocalCache { root: folder.path().into(), size_bound: 1000 };
+        put_at(&cache, EntryKind::Bundle, "entry", 100, 1);
+        let bundles = folder.path().join(EntryKind::Bundle.folder());
         let names = [
             "notes.txt".into(),
             format!("{TEMPORARY_PREFIX}old"),
@@ -240,7 +208,7 @@ mod tests {
             File::create(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         }
         File::create(&in_progress).unwrap();
-        assert_eq!(cache.collect(0).unwrap().removed_entries, 1);
+        assert_eq!(cache.trim(0).unwrap().removed_entries, 1);
         assert!(foreign.exists() && in_progress.exists() && !abandoned.exists());
     }
 }

@@ -2,52 +2,37 @@
 //!
 //! Nothing that goes wrong in a cache fails a build. It is a miss and a warning.
 
-mod address;
-mod client;
 mod entry;
 mod local;
-mod proxy;
-mod remote;
+#[cfg(feature = "command")]
+pub(crate) mod remote;
 
 pub(crate) use local::LocalCache;
-pub(crate) use remote::RemoteOptions;
 
-use crate::failure::Result;
 use crate::progress::Progress;
-use client::RemoteError;
-use entry::Fault;
 use migx_finish::Key;
-use remote::RemoteCache;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Level {
+pub(crate) enum EntryKind {
     Bundle,
     Kernel,
     /// Kernels that the loader finished. It writes these itself, and they never leave the machine.
     Finished,
 }
 
-impl Level {
+impl EntryKind {
     pub(crate) const ALL: [Self; 3] = [Self::Bundle, Self::Kernel, Self::Finished];
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Bundle => "bundle",
-            Self::Kernel => "kernel",
-            Self::Finished => "finished",
-        }
+        ["bundle", "kernel", "finished"][self as usize]
     }
 
     /// The number is the version of the entries' layout.
     fn folder(self) -> &'static str {
-        match self {
-            Self::Bundle => "bundles-1",
-            Self::Kernel => "kernels-1",
-            Self::Finished => "finished",
-        }
+        ["bundles-1", "kernels-1", "finished"][self as usize]
     }
 }
 
@@ -56,6 +41,40 @@ impl Level {
 pub(crate) enum Origin {
     Local,
     Remote,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CacheError {
+    #[error("{0}")]
+    Damaged(&'static str),
+    /// The next attempt may go better.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Refused(String),
+    /// The payload could not be written where it was wanted.
+    #[error("{0}")]
+    Sink(io::Error),
+}
+
+impl From<io::Error> for CacheError {
+    fn from(error: io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+type Attempt<T> = Result<T, CacheError>;
+
+/// A place that keeps entries.
+pub(crate) trait Storage: Send + Sync {
+    /// Such as `the cache in /home/me/.cache`.
+    fn name(&self) -> String;
+
+    /// Copies an entry's payload out, and says whether there was one.
+    fn get(&self, kind: EntryKind, key: Key, payload: &mut dyn Sink) -> Attempt<bool>;
+
+    /// `is_missing` says that this storage has just been asked for the entry, in vain.
+    fn put(&self, kind: EntryKind, key: Key, payload: &[u8], is_missing: bool) -> Attempt<()>;
 }
 
 /// Receives a payload, which may turn out to be damaged after much of it has arrived.
@@ -78,107 +97,75 @@ impl Sink for &std::fs::File {
 }
 
 pub(crate) struct Cache {
-    local: Option<LocalCache>,
-    remote: Option<RemoteCache>,
-    progress: Progress,
-    /// The kinds of failure that have been reported.
-    reported: Mutex<BTreeSet<&'static str>>,
+    pub(crate) local: Option<LocalCache>,
+    pub(crate) remote: Option<Box<dyn Storage>>,
+    progress: Arc<dyn Progress>,
+    /// The storages that have been warned of, each with whether that was for damage.
+    warned: Mutex<BTreeSet<(String, bool)>>,
 }
 
 impl Cache {
-    pub(crate) fn new(
-        local: Option<LocalCache>,
-        remote: Option<&RemoteOptions>,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let remote = remote.map(RemoteCache::new).transpose()?;
-        Ok(Self { local, remote, progress: progress.clone(), reported: Mutex::default() })
+    /// One that keeps nothing yet.
+    pub(crate) fn new(progress: Arc<dyn Progress>) -> Self {
+        Self { local: None, remote: None, progress, warned: Mutex::default() }
     }
 
     pub(crate) fn is_off(&self) -> bool {
-        self.local.is_none() && self.remote.is_none()
+        self.storages().next().is_none()
     }
 
     /// Copies an entry into `payload`, or leaves that empty. The only errors are `payload`'s own.
     pub(crate) fn get(
         &self,
-        level: Level,
+        kind: EntryKind,
         key: Key,
         payload: &mut dyn Sink,
     ) -> io::Result<Option<Origin>> {
-        if let Some(local) = &self.local {
-            let root = local.root().display();
-            match local.get(level, key, payload) {
-                Ok(true) => return Ok(Some(Origin::Local)),
+        for (origin, storage) in self.storages() {
+            match storage.get(kind, key, payload) {
+                Ok(true) => return Ok(Some(origin)),
                 Ok(false) => {}
-                Err(Fault::Writing(error)) => return Err(error),
-                Err(Fault::Reading(error)) => {
-                    self.warn("local", format!("cannot read the cache in {root}: {error}"));
-                }
-                Err(Fault::Damaged(reason)) => self.warn_of_damage(&root, reason),
+                Err(CacheError::Sink(error)) => return Err(error),
+                Err(error) => self.warn_once(storage, "read from", error),
             }
+            payload.restart()?;
         }
-        if let Some(remote) = &self.remote {
-            match remote.get(level, key, payload) {
-                Ok(true) => return Ok(Some(Origin::Remote)),
-                Ok(false) => {}
-                Err(RemoteError::Sink(error)) => return Err(error),
-                Err(error) => self.warn_of_remote(remote, "read from", error),
-            }
-        }
-        payload.restart()?;
         Ok(None)
     }
 
     /// Stores a payload in the caches that lack it. `origin` is the one that it came from.
-    pub(crate) fn put(&self, level: Level, key: Key, payload: &[u8], origin: Option<Origin>) {
+    pub(crate) fn put(&self, kind: EntryKind, key: Key, payload: &[u8], origin: Option<Origin>) {
+        for (_, storage) in self.storages().filter(|(place, _)| Some(*place) != origin) {
+            if let Err(error) = storage.put(kind, key, payload, origin != Some(Origin::Local)) {
+                self.warn_once(storage, "write to", error);
+            }
+        }
+    }
+
+    /// Removes what a build has pushed past the size bound.
+    pub(crate) fn trim_to_bound(&self) {
         if let Some(local) = &self.local
-            && origin != Some(Origin::Local)
-            && let Err(error) = local.put(level, key, payload)
+            && let Err(error) = local.trim_to_bound()
         {
-            let root = local.root().display();
-            self.warn("local", format!("cannot write to the cache in {root}: {error}"));
+            self.warn_once(local, "trim", error.into());
         }
-        let Some(remote) = &self.remote else { return };
-        let is_wanted = match origin {
-            None => Ok(true),
-            Some(Origin::Local) => remote.wants(level, key),
-            Some(Origin::Remote) => Ok(false),
+    }
+
+    /// In the order in which they are asked.
+    fn storages(&self) -> impl Iterator<Item = (Origin, &dyn Storage)> {
+        let local = self.local.iter().map(|local| (Origin::Local, local as &dyn Storage));
+        local.chain(self.remote.as_deref().map(|remote| (Origin::Remote, remote)))
+    }
+
+    fn warn_once(&self, storage: &dyn Storage, action: &str, error: CacheError) {
+        let name = storage.name();
+        let is_damage = matches!(error, CacheError::Damaged(_));
+        let message = match is_damage {
+            true => format!("passing over a damaged entry of {name}: {error}"),
+            false => format!("cannot {action} {name}: {error}"),
         };
-        match is_wanted.map(|is_wanted| is_wanted.then(|| remote.put(level, key, payload))) {
-            Err(error) => self.warn_of_remote(remote, "read from", error),
-            Ok(Some(Err(error))) => self.warn_of_remote(remote, "write to", error),
-            Ok(_) => {}
-        }
-    }
-
-    /// Evicts what a build has pushed past the size bound.
-    pub(crate) fn keep_to_bound(&self) {
-        if let Some(local) = &self.local
-            && let Err(error) = local.keep_to_bound()
-        {
-            let root = local.root().display();
-            self.warn("local", format!("cannot trim the cache in {root}: {error}"));
-        }
-    }
-
-    fn warn_of_damage(&self, place: &dyn std::fmt::Display, reason: &str) {
-        self.warn("damage", format!("passing over a damaged cache entry in {place}: {reason}"));
-    }
-
-    fn warn_of_remote(&self, remote: &RemoteCache, action: &'static str, error: RemoteError) {
-        let name = remote.name();
-        let reason = match error {
-            RemoteError::Damaged(reason) => return self.warn_of_damage(&name, reason),
-            RemoteError::Unreachable(reason) | RemoteError::Refused(reason) => reason,
-            RemoteError::Sink(error) => error.to_string(),
-        };
-        self.warn(action, format!("cannot {action} the remote cache {name}: {reason}"));
-    }
-
-    fn warn(&self, kind: &'static str, message: String) {
-        if self.reported.lock().unwrap_or_else(PoisonError::into_inner).insert(kind) {
-            self.progress.warn(message);
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert((name, is_damage)) {
+            self.progress.warn(&message);
         }
     }
 }

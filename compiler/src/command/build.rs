@@ -1,12 +1,13 @@
 //! `migx-aot build`
 
+use super::depfile;
 use super::flags::ModelFlags;
+use super::progress_bar::ProgressBar;
 use super::text::{byte_size, count, print_error, print_json, print_note};
-use crate::build::{Built, Options, Recipe, Workshop, depfile};
+use crate::build::{BuildEnvironment, Built, Options, Recipe};
 use crate::cache::Origin;
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
-use crate::progress::Progress;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -36,14 +37,14 @@ pub(super) struct Arguments {
 struct Batch<'a> {
     arguments: &'a Arguments,
     options: Options,
-    workshop: Workshop,
+    environment: BuildEnvironment,
     rules: String,
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let options = arguments.flags.options()?;
-    let workshop = arguments.flags.workshop.workshop(Progress::for_terminal())?;
-    let mut batch = Batch { arguments, options, workshop, rules: String::new() };
+    let environment = arguments.flags.environment.open(ProgressBar::new())?;
+    let mut batch = Batch { arguments, options, environment, rules: String::new() };
     let model = &arguments.model;
     let (report, outcome) = if model.is_dir() {
         batch.build_folder(model)?
@@ -53,7 +54,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             Some(path) if names_folder(path) => path.join(beside.file_name().unwrap_or_default()),
             other => other.clone().unwrap_or(beside),
         };
-        batch.workshop.dump.clone_from(&arguments.dump);
+        batch.environment.dump.clone_from(&arguments.dump);
         (batch.build(model, &output)?, Ok(()))
     };
     if let (Some(path), Ok(())) = (&arguments.depfile, &outcome) {
@@ -79,7 +80,7 @@ impl Batch<'_> {
         for model in models_under(root)? {
             let relative = model.strip_prefix(root).unwrap_or(&model);
             let output = self.arguments.output.as_deref().unwrap_or(root).join(relative);
-            self.workshop.dump = self.arguments.dump.as_ref().map(|dump| dump.join(relative));
+            self.environment.dump = self.arguments.dump.as_ref().map(|dump| dump.join(relative));
             let output = output.with_extension("migx");
             let report = match models_by_output.entry(output.clone()).or_insert(model.clone()) {
                 first if *first == model => self.build(&model, &output),
@@ -105,7 +106,7 @@ impl Batch<'_> {
     fn build(&mut self, model: &Path, output: &Path) -> Result<Value> {
         let start = Instant::now();
         let outcome = self.build_quietly(model, output);
-        self.workshop.progress.clear();
+        self.environment.progress.clear();
         let (recipe, Built { digest, bytes, origin, compiled }) = outcome?;
         if !self.arguments.json {
             let how = match origin {
@@ -120,7 +121,7 @@ impl Batch<'_> {
         }
         let cache = match origin {
             Some(_) => "hit",
-            None if self.workshop.cache.is_off() => "off",
+            None if self.environment.cache.is_off() => "off",
             None => "miss",
         };
         Ok(json!({
@@ -136,13 +137,13 @@ impl Batch<'_> {
     }
 
     fn build_quietly(&mut self, model: &Path, output: &Path) -> Result<(Recipe, Built)> {
-        let recipe = Recipe::new(model, &self.options, &self.workshop)?;
+        let recipe = Recipe::open(model, &self.options, &self.environment)?;
         if let Some(path) = &self.arguments.depfile {
-            let inputs = recipe.source.files();
+            let inputs = recipe.model.files();
             files::check_output(path, &[&inputs[..], &[output.into()]].concat())?;
             self.rules += &depfile::rule(output, &inputs)?;
         }
-        let built = recipe.build(output, &self.workshop)?;
+        let built = recipe.build(output, &self.environment)?;
         Ok((recipe, built))
     }
 }

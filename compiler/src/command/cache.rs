@@ -1,11 +1,13 @@
 //! `migx-aot cache`
 
 use super::flags::CacheFolderFlag;
+use super::progress_bar::ProgressBar;
 use super::text::{Page, byte_size, count, parse_byte_size, print, print_json};
-use crate::cache::LocalCache;
+use crate::cache::{CacheError, LocalCache};
 use crate::failure::{Explain, Result, fail};
 use crate::progress::Progress;
-use serde_json::json;
+use serde_json::{Value, json};
+use std::time::UNIX_EPOCH;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -41,43 +43,35 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         Action::Ls => list(&cache, arguments.json),
         Action::Verify => verify(&cache, arguments.json),
         Action::Gc { max_size } => {
-            collect(&cache, max_size.unwrap_or(cache.size_bound()), arguments.json)
+            trim(&cache, max_size.unwrap_or(cache.size_bound), arguments.json)
         }
     }
 }
 
 fn list(cache: &LocalCache, as_json: bool) -> Result<()> {
     let entries = cache.entries();
-    let bytes: u64 = entries.iter().map(|entry| entry.bytes).sum();
-    let folder = cache.root().display().to_string();
+    let bytes: u64 = entries.iter().map(|(_, entry)| entry.bytes).sum();
+    let folder = cache.root.display().to_string();
+    let bound = cache.size_bound;
     if as_json {
-        let entries = entries.iter().map(|entry| {
-            let last_used =
-                entry.last_used.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+        let entries = Value::from_iter(entries.iter().map(|(kind, entry)| {
             json!({
-                "kind": entry.level.name(),
+                "kind": kind.name(),
                 "key": entry.key.to_string(),
                 "bytes": entry.bytes,
-                "last_used": last_used.as_secs(),
+                "last_used": entry.last_used.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
             })
-        });
-        let entries: Vec<_> = entries.collect();
-        let bound = cache.size_bound();
-        return print_json(
-            &json!({"folder": folder, "bytes": bytes, "max_bytes": bound, "entries": entries}),
-        );
+        }));
+        let report =
+            json!({"folder": folder, "bytes": bytes, "max_bytes": bound, "entries": entries});
+        return print_json(&report);
     }
     let mut page = Page::default();
-    let (number, bound) = (count(entries.len(), "entry", "entries"), byte_size(cache.size_bound()));
-    page.line(format!("{folder}: {number}, {} of at most {bound}", byte_size(bytes)));
-    let rows = entries.iter().map(|entry| {
+    let number = count_entries(entries.len());
+    page.line(format!("{folder}: {number}, {} of at most {}", byte_size(bytes), byte_size(bound)));
+    let rows = entries.iter().map(|(kind, entry)| {
         let age = indicatif::HumanDuration(entry.last_used.elapsed().unwrap_or_default());
-        [
-            entry.level.name().into(),
-            entry.key.to_string(),
-            byte_size(entry.bytes),
-            format!("{age} ago"),
-        ]
+        [kind.name().into(), entry.key.to_string(), byte_size(entry.bytes), format!("{age} ago")]
     });
     page.section("Entries", rows);
     page.print()
@@ -85,14 +79,17 @@ fn list(cache: &LocalCache, as_json: bool) -> Result<()> {
 
 fn verify(cache: &LocalCache, as_json: bool) -> Result<()> {
     let entries = cache.entries();
-    let progress = Progress::for_terminal();
+    let progress = ProgressBar::new();
     progress.counted_stage("checking", entries.len());
     let mut damaged = Vec::new();
-    for entry in &entries {
-        let (kind, key) = (entry.level.name(), entry.key.to_string());
-        if let Some(reason) = cache.check(entry).explain(|| format!("cannot check {kind} {key}"))? {
-            progress.warn(format!("{kind} {key}: {reason}"));
-            damaged.push(json!({"kind": kind, "key": key, "reason": reason}));
+    for (kind, entry) in &entries {
+        let key = entry.key.to_string();
+        match cache.check(*kind, entry) {
+            Err(CacheError::Damaged(reason)) => {
+                progress.warn(&format!("{} {key}: {reason}", kind.name()));
+                damaged.push(json!({"kind": kind.name(), "key": key, "reason": reason}));
+            }
+            other => other.explain(|| format!("cannot check {} {key}", kind.name()))?,
         }
         progress.advance();
     }
@@ -100,29 +97,28 @@ fn verify(cache: &LocalCache, as_json: bool) -> Result<()> {
     if as_json {
         print_json(&json!({"checked": entries.len(), "damaged": damaged}))?;
     } else {
-        print(&format!("checked {}\n", count(entries.len(), "entry", "entries")))?;
+        print(&format!("checked {}\n", count_entries(entries.len())))?;
     }
     if !damaged.is_empty() {
-        fail!(
-            "removed {}; builds will make them anew",
-            count(damaged.len(), "damaged entry", "damaged entries")
-        );
+        let removed = count(damaged.len(), "damaged entry", "damaged entries");
+        fail!("removed {removed}; builds will make them anew");
     }
     Ok(())
 }
 
-fn collect(cache: &LocalCache, size: u64, as_json: bool) -> Result<()> {
-    let done = cache.collect(size).explain(|| format!("cannot trim {}", cache.root().display()))?;
+fn trim(cache: &LocalCache, size: u64, as_json: bool) -> Result<()> {
+    let trimmed = cache.trim(size).explain(|| format!("cannot trim {}", cache.root.display()))?;
     if as_json {
-        return print_json(&json!({
-            "removed_entries": done.removed_entries,
-            "removed_bytes": done.removed_bytes,
-            "kept_entries": done.kept_entries,
-            "kept_bytes": done.kept_bytes,
-        }));
+        return print_json(&json!(trimmed));
     }
-    let amount =
-        |entries, bytes| format!("{} ({})", count(entries, "entry", "entries"), byte_size(bytes));
-    let removed = amount(done.removed_entries, done.removed_bytes);
-    print(&format!("removed {removed}, kept {}\n", amount(done.kept_entries, done.kept_bytes)))
+    let amount = |entries, bytes| format!("{} ({})", count_entries(entries), byte_size(bytes));
+    let removed = amount(trimmed.removed_entries, trimmed.removed_bytes);
+    print(&format!(
+        "removed {removed}, kept {}\n",
+        amount(trimmed.kept_entries, trimmed.kept_bytes)
+    ))
+}
+
+fn count_entries(number: usize) -> String {
+    count(number, "entry", "entries")
 }

@@ -58,7 +58,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     };
     let compilers: Vec<_> = targets.iter().map(compiler).collect();
     let drivers: Vec<_> = reports.into_iter().map(driver).collect();
-    let cache = arguments.cache.open()?.map(|cache| name_of(cache.root()));
+    let cache = arguments.cache.open()?.map(|cache| name_of(&cache.root));
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let levels: Vec<_> = migx_loader::cpu_targets().iter().map(Target::to_string).collect();
     if arguments.json {

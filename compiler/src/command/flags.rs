@@ -3,9 +3,9 @@
 use super::migraphx;
 use super::text::parse_byte_size;
 use crate::build::{
-    DimensionOption, Options, ShapeOption, SizeOptions, Sizes, TargetChoice, Workshop,
+    BuildEnvironment, DimensionOption, Options, ShapeOption, SizeOptions, Sizes, TargetChoice,
 };
-use crate::cache::{Cache, LocalCache, RemoteOptions};
+use crate::cache::{LocalCache, remote::RemoteCache};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
 use crate::settings::Precision;
@@ -13,6 +13,7 @@ use clap::Args;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
@@ -54,7 +55,8 @@ impl SizeFlags {
         let mut shapes = self.shapes.clone();
         shapes.extend(migraphx::shapes(&self.input_dim).map_err(wrong("--input-dim"))?);
         shapes.extend(migraphx::shapes(&self.dyn_input_dim).map_err(wrong("--dyn-input-dim"))?);
-        let (default, batch) = (self.default_dyn_dim.clone(), self.batch.map(u64::from));
+        let default = self.default_dyn_dim.clone();
+        let batch = self.batch.map(u64::from);
         Ok(SizeOptions { dimensions, shapes, default, batch, names_are_optional: false })
     }
 }
@@ -149,19 +151,19 @@ impl CacheFolderFlag {
         let chosen =
             self.cache_dir.clone().or_else(|| variable("MIGX_CACHE_DIR").map(PathBuf::from));
         let root = chosen.or_else(|| Some(user_folder()?.join("migx-aot")));
-        let bound = match variable("MIGX_CACHE_MAX_SIZE") {
+        let size_bound = match variable("MIGX_CACHE_MAX_SIZE") {
             Some(text) => parse_byte_size(&text.to_string_lossy())
                 .map_err(|reason| Failure::usage(format!("MIGX_CACHE_MAX_SIZE: {reason}")))?,
             None => DEFAULT_CACHE_BYTES,
         };
-        Ok(root.map(|root| LocalCache::new(root, bound)))
+        Ok(root.map(|root| LocalCache { root, size_bound }))
     }
 }
 
 /// How to go about a build. None of this changes a bundle.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Caches and threads")]
-pub(crate) struct WorkshopFlags {
+pub(super) struct EnvironmentFlags {
     #[command(flatten)]
     folder: CacheFolderFlag,
     /// Use no cache, but for one that --remote-cache names
@@ -186,9 +188,9 @@ fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 86400")
 }
 
-impl WorkshopFlags {
+impl EnvironmentFlags {
     /// Puts this folder, or no cache at all, in place of the user's own.
-    pub(crate) fn confine_to(&mut self, folder: Option<PathBuf>) {
+    pub(super) fn confine_to(&mut self, folder: Option<PathBuf>) {
         self.folder.cache_dir = self.folder.cache_dir.take().or(folder);
         self.no_cache |= self.folder.cache_dir.is_none();
     }
@@ -197,26 +199,30 @@ impl WorkshopFlags {
         if self.no_cache { Ok(None) } else { self.folder.open() }
     }
 
-    pub(crate) fn workshop(&self, progress: Progress) -> Result<Workshop> {
+    pub(super) fn open(&self, progress: impl Progress + 'static) -> Result<BuildEnvironment> {
+        let mut environment = BuildEnvironment::new(Arc::new(progress));
+        environment.jobs = self.jobs.map_or(environment.jobs, NonZeroUsize::get);
+        environment.cache.local = self.local_cache()?;
         let inherited = variable("MIGX_REMOTE_CACHE").filter(|_| !self.no_cache);
-        let url = self.remote_cache.clone().or(inherited.map(|url| url.to_string_lossy().into()));
-        let (read_only, timeout) = (self.remote_read_only, self.remote_timeout);
-        let remote = url.map(|url| RemoteOptions { url, read_only, timeout });
-        let cache = Cache::new(self.local_cache()?, remote.as_ref(), &progress)?;
-        let jobs = self.jobs.or_else(|| std::thread::available_parallelism().ok());
-        Ok(Workshop { cache, jobs: jobs.map_or(1, NonZeroUsize::get), progress, dump: None })
+        if let Some(url) =
+            self.remote_cache.clone().or(inherited.map(|url| url.to_string_lossy().into()))
+        {
+            let remote = RemoteCache::new(&url, self.remote_read_only, self.remote_timeout)?;
+            environment.cache.remote = Some(Box::new(remote));
+        }
+        Ok(environment)
     }
 }
 
 /// Everything that `build` and `key` take beside their files.
 #[derive(Args, Clone)]
-pub(crate) struct ModelFlags {
+pub(super) struct ModelFlags {
     #[command(flatten)]
     pub(super) build: BuildFlags,
     #[command(flatten)]
     pub(super) sizes: SizeFlags,
     #[command(flatten)]
-    pub(crate) workshop: WorkshopFlags,
+    pub(super) environment: EnvironmentFlags,
     /// Insist on a GPU
     #[arg(long, help_heading = MIGRAPHX)]
     pub(super) gpu: bool,
@@ -229,7 +235,7 @@ pub(crate) struct ModelFlags {
 }
 
 impl ModelFlags {
-    pub(crate) fn options(&self) -> Result<Options> {
+    pub(super) fn options(&self) -> Result<Options> {
         let mut options = self.build.options(&self.sizes)?;
         options.targets.extend(self.cpu.then_some(TargetChoice::Cpu));
         if self.gpu && options.targets.iter().all(TargetChoice::is_cpu) {

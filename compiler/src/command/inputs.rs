@@ -4,8 +4,8 @@ use super::flags::{MIGRAPHX, name_and_file};
 use super::generate::{Fill, generate};
 use crate::build::SizeOptions;
 use crate::failure::{Explain, Result, alternatives, fail};
-use crate::files::{self, tensor};
 use crate::graph::{Element, ElementType, Tensor};
+use crate::{files, tensor_file};
 use migx_format::{Input, Provenance, Signature};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -96,7 +96,11 @@ impl InputFlags {
         for word in &self.files {
             let (name, path) = files::name_and_file(word, |name| interface.position(name).is_ok());
             let position = interface.position(&name)?;
-            given.add(position, &path, tensor::read(&path, Some(inputs[position].element))?.1)?;
+            given.add(
+                position,
+                &path,
+                tensor_file::read(&path, Some(inputs[position].element))?.1,
+            )?;
         }
 
         let mut fills = vec![(!self.names_files()).then_some(Fill::Random); inputs.len()];
@@ -192,7 +196,7 @@ impl Given<'_> {
         for (number, path) in files {
             let at_number = order.get(number).copied();
             let wanted = inputs.iter().find(|input| Some(input.name.as_str()) == at_number);
-            let (label, tensor) = tensor::read(&path, wanted.map(|input| input.element))?;
+            let (label, tensor) = tensor_file::read(&path, wanted.map(|input| input.element))?;
             let is_known =
                 order.contains(&label.as_str()) || frozen.iter().any(|input| input.name == label);
             let Some(name) = is_known.then_some(label.as_str()).or(at_number) else {
@@ -203,7 +207,7 @@ impl Given<'_> {
                 );
             };
             match self.interface.option(&format!("freeze {name}")) {
-                Some(value) if value == tensor::fingerprint(&tensor) => {}
+                Some(value) if value == tensor_file::fingerprint(&tensor) => {}
                 Some(_) => fail!(
                     "{}: the input {name:?} was frozen with another value; build again with \
                      --freeze and this file",

@@ -4,13 +4,12 @@
 use super::flags::{BuildFlags, SizeFlags};
 use super::inputs::{InputFlags, Interface};
 use super::outputs::{OutputFlags, preview};
-use super::text::Page;
-use crate::build::Source;
+use super::text::{Page, print_warning};
+use crate::build::ConfiguredModel;
 use crate::failure::Result;
 use crate::graph::interpret::{self, PortTensor};
 use crate::graph::{Graph, Tensor};
 use crate::onnx;
-use crate::progress::Progress;
 use migx_format::Provenance;
 use std::path::PathBuf;
 
@@ -33,11 +32,11 @@ pub(super) struct Arguments {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let options = arguments.build.options(&arguments.sizes)?;
-    let source = Source::open(&arguments.model, &options, &Progress::for_terminal())?;
-    let graph = source.import()?;
-    let graph = if arguments.optimized { source.optimize(graph)? } else { graph };
+    let model = ConfiguredModel::open(&arguments.model, &options, &print_warning)?;
+    let graph = model.import()?;
+    let graph = if arguments.optimized { model.optimize(graph)? } else { graph };
     let signature = crate::schedule::signature(&graph);
-    let provenance = Provenance { options: source.recorded_options(), ..Provenance::default() };
+    let provenance = Provenance { options: model.recorded_options(), ..Provenance::default() };
     let interface = Interface { signature: &signature, provenance: &provenance };
     let sizes = options.sizes.left_open_in(&signature);
     let mut page = Page::default();

@@ -1,10 +1,10 @@
 //! `migx-aot key`
 
 use super::flags::ModelFlags;
+use super::progress_bar::ProgressBar;
 use super::text::{print, print_json};
 use crate::build::Recipe;
 use crate::failure::Result;
-use crate::progress::Progress;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -23,10 +23,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
-    let workshop = arguments.flags.workshop.workshop(Progress::for_terminal())?;
+    let environment = arguments.flags.environment.open(ProgressBar::new())?;
     let provenance =
-        Recipe::new(&arguments.model, &arguments.flags.options()?, &workshop)?.provenance;
-    workshop.progress.clear();
+        Recipe::open(&arguments.model, &arguments.flags.options()?, &environment)?.provenance;
+    environment.progress.clear();
     if !arguments.json {
         return print(&format!("{}\n", provenance.key));
     }

@@ -6,11 +6,11 @@
 
 use super::inputs::InputSet;
 use super::session::Purpose;
+use super::text::print_warning;
 use super::verify::{self, Arguments, Reference};
-use crate::build::{Options, Source};
+use crate::build::{ConfiguredModel, Options};
 use crate::failure::Result;
 use crate::onnx::NodeSummary;
-use crate::progress::Progress;
 use std::collections::HashSet;
 use std::fmt;
 
@@ -41,11 +41,11 @@ pub(super) struct Search<'a> {
 impl Search<'_> {
     /// `None` if the whole model agrees with the interpreter.
     pub(super) fn first_wrong_node(&self) -> Result<Option<WrongNode>> {
-        let source =
-            Source::open(&self.reference.path, &self.reference.options, &Progress::for_terminal())?;
-        let nodes = source.model.nodes();
+        let model =
+            ConfiguredModel::open(&self.reference.path, &self.reference.options, &print_warning)?;
+        let nodes = model.onnx.nodes();
         let outputs: Vec<String> =
-            source.model.output_names().into_iter().map(String::from).collect();
+            model.onnx.output_names().into_iter().map(String::from).collect();
         let Some(mut found) = self.mismatch_in(outputs.clone())? else { return Ok(None) };
         // The first `right` nodes give right values, and the first `wrong` nodes do not.
         let (mut right, mut wrong) = (0, nodes.len());

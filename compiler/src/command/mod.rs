@@ -2,6 +2,7 @@
 
 mod build;
 mod cache;
+mod depfile;
 mod doctor;
 mod flags;
 mod generate;
@@ -14,16 +15,17 @@ mod migraphx;
 mod ops;
 mod outputs;
 mod perf;
+mod progress_bar;
 mod run;
+pub(crate) mod script;
 mod session;
 mod text;
 mod tolerance;
 mod tune;
 mod verify;
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use clap::{CommandFactory, Parser};
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 /// Compiles an ONNX model into one bundle of CPU, NVIDIA and AMD code, and runs it
@@ -129,17 +131,6 @@ fn execute(command: &Command) -> Result<()> {
             text::print(&String::from_utf8_lossy(&script))
         }
     }
-}
-
-/// Reads the flags of `build` that a build script may give.
-pub(crate) fn parse_model_flags(words: &[OsString]) -> Result<flags::ModelFlags> {
-    #[derive(Parser)]
-    #[command(name = "migx_aot::build", no_binary_name = true, disable_help_flag = true)]
-    struct Flags {
-        #[command(flatten)]
-        model: flags::ModelFlags,
-    }
-    Flags::try_parse_from(words).map(|flags| flags.model).map_err(Failure::usage)
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use super::inputs::InputFlags;
 use super::text::element_at;
 use crate::failure::{Explain, Result};
-use crate::files::tensor::{self, TensorFormat};
 use crate::graph::Tensor;
+use crate::tensor_file;
 use migx_format::Signature;
 use std::path::PathBuf;
 
@@ -14,8 +14,8 @@ pub(super) struct OutputFlags {
     #[arg(long, short, value_name = "DIR")]
     pub(super) output_dir: Option<PathBuf>,
     /// The format of those files [default: pb, and npy too if an --input is]
-    #[arg(long, value_name = "FORMAT", requires = "output_dir")]
-    output_format: Option<TensorFormat>,
+    #[arg(long, value_name = "FORMAT", requires = "output_dir", value_parser = ["pb", "npy"])]
+    output_format: Option<String>,
 }
 
 impl OutputFlags {
@@ -27,17 +27,17 @@ impl OutputFlags {
         inputs: &InputFlags,
     ) -> Result<()> {
         let Some(root) = &self.output_dir else { return Ok(()) };
-        let formats: &[TensorFormat] = match &self.output_format {
-            Some(format) => std::slice::from_ref(format),
-            None if inputs.names_npy_files() => &[TensorFormat::Pb, TensorFormat::Npy],
-            None => &[TensorFormat::Pb],
+        let endings = match &self.output_format {
+            Some(ending) => vec![ending.as_str()],
+            None if inputs.names_npy_files() => vec!["pb", "npy"],
+            None => vec!["pb"],
         };
         let folder = root.join(number.to_string());
         std::fs::create_dir_all(&folder).writing(&folder)?;
         for (position, (output, value)) in signature.outputs.iter().zip(outputs).enumerate() {
-            for &format in formats {
-                let path = folder.join(format!("output_{position}.{}", format.extension()));
-                tensor::write(&path, format, &output.name, value)?;
+            for ending in &endings {
+                let path = folder.join(format!("output_{position}.{ending}"));
+                tensor_file::write(&path, &output.name, value)?;
             }
         }
         Ok(())
@@ -51,7 +51,7 @@ pub(super) fn preview(signature: &Signature, outputs: &[Tensor]) -> Vec<[String;
             .map(|position| element_at(value, position))
             .collect();
         first.extend((value.count() > MOST_SHOWN).then(|| "...".into()));
-        [output.name.clone(), tensor::type_and_shape(value), first.join(" ")]
+        [output.name.clone(), tensor_file::type_and_shape(value), first.join(" ")]
     };
     signature.outputs.iter().zip(outputs).map(row).collect()
 }

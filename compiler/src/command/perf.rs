@@ -2,9 +2,10 @@
 
 use super::inputs::{InputFlags, InputSet};
 use super::session::{Loaded, Packed, Purpose, SessionFlags};
-use super::text::{Page, milliseconds, print_json};
+use super::text::{Page, milliseconds, print_json, print_warning};
 use crate::failure::{Failure, Result};
-use crate::files::{self, tensor::type_and_shape};
+use crate::files;
+use crate::tensor_file::type_and_shape;
 use migx_format::{Dimension, Signature};
 use migx_loader::{Finish, Tensor, Timing};
 use serde_json::{Value, json};
@@ -127,7 +128,7 @@ fn measure(
     if arguments.session.finish == Finish::Lazy
         && let Err(error) = session.prepare(&[&dimensions(signature, set)])
     {
-        crate::progress::print_warning(&format!("timing generic kernels: {error}"));
+        print_warning(&format!("timing generic kernels: {error}"));
     }
     let mut buffers: Vec<_> = outputs.iter_mut().map(Tensor::as_output).collect();
     let start = Instant::now();

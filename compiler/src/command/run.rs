@@ -3,10 +3,9 @@
 use super::inputs::InputFlags;
 use super::outputs::{OutputFlags, preview};
 use super::session::{Packed, Purpose, SessionFlags, unpack};
-use super::text::{Page, milliseconds, print_json};
+use super::text::{Page, milliseconds, print_json, print_warning};
 use crate::build::ShapeFile;
 use crate::failure::{Failure, Result};
-use crate::progress::print_warning;
 use serde_json::json;
 use std::path::PathBuf;
 use std::time::Instant;

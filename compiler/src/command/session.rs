@@ -3,12 +3,13 @@
 use super::flags::{BuildFlags, ModelFlags};
 use super::inputs::Interface;
 use super::inspect::Inspected;
+use super::progress_bar::ProgressBar;
+use super::text::print_warning;
 use crate::build::{Options, Recipe, SizeOptions, TargetChoice};
-use crate::cache::Level;
+use crate::cache::EntryKind;
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
 use crate::graph::Tensor;
-use crate::progress::{Progress, print_warning};
 use bytes::Bytes;
 use migx_format::Digest;
 use migx_loader::{Bundle, Context, Device, Finish, Session, TensorView};
@@ -155,9 +156,9 @@ impl SessionFlags {
     }
 
     pub(super) fn build(&self, model: &Path, options: Options) -> Result<BundleFile> {
-        let workshop = self.model.workshop.workshop(Progress::for_terminal())?;
-        let file = Recipe::new(model, &options, &workshop)?.build_temporary(&workshop)?;
-        workshop.progress.clear();
+        let environment = self.model.environment.open(ProgressBar::new())?;
+        let file = Recipe::open(model, &options, &environment)?.build_temporary(&environment)?;
+        environment.progress.clear();
         self.built_file(file, options)
     }
 
@@ -209,8 +210,8 @@ impl SessionFlags {
         options.record_shapes = record_shapes;
         options.allow_compiler_process = true;
         options.on_warning = Some(Arc::new(print_warning));
-        let cache = self.model.workshop.local_cache()?;
-        options.cache_dir = cache.map(|cache| cache.store(Level::Finished).folder().into());
+        let cache = self.model.environment.local_cache()?;
+        options.cache_dir = cache.map(|cache| cache.store(EntryKind::Finished).folder().into());
 
         let start = Instant::now();
         let bundle = open()?;

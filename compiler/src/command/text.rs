@@ -2,7 +2,6 @@
 
 use crate::failure::{Explain, Failure, Result};
 use crate::graph::{Element, ElementType, Tensor};
-use crate::progress::printable;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -26,6 +25,19 @@ pub(super) fn print_note(text: &str) {
 
 pub(super) fn print_error(failure: &Failure) {
     print_note(&format!("error: {failure}"));
+}
+
+pub(super) fn print_warning(message: &str) {
+    print_note(&format!("warning: {message}"));
+}
+
+/// Names come from models, and must not be able to drive a terminal.
+fn printable(text: &str) -> String {
+    let spell = |letter: char| match letter.is_control() && !matches!(letter, '\n' | '\t') {
+        true => letter.escape_default().to_string(),
+        false => letter.to_string(),
+    };
+    text.chars().map(spell).collect()
 }
 
 /// Lines of text, in sections with aligned columns.
@@ -119,6 +131,11 @@ pub(super) fn parse_byte_size(text: &str) -> std::result::Result<u64, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2Jé\n"), "a\\u{1b}[2Jé\n");
+    }
 
     #[test]
     fn byte_sizes_take_both_kinds_of_unit() {

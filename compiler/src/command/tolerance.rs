@@ -1,8 +1,8 @@
 //! When two tensors count as equal.
 
 use super::text::element_at;
-use crate::files::tensor::type_and_shape;
 use crate::graph::{Element, ElementType, Tensor};
+use crate::tensor_file::type_and_shape;
 
 /// Values this large are masks, and say nothing about the scale of the rest.
 const MASK_MAGNITUDE: f64 = 1e30;

@@ -4,9 +4,10 @@
 //! time of the whole model, in runs that alternate with those of the build that it would replace.
 
 use super::inputs::{InputFlags, InputSet};
+use super::progress_bar::ProgressBar;
 use super::session::{Loaded, Packed, Purpose, SessionFlags, open_temporary};
-use super::text::{count, milliseconds, print_json, print_note};
-use crate::build::{Recipe, Workshop};
+use super::text::{count, milliseconds, print_json, print_note, print_warning};
+use crate::build::{BuildEnvironment, Recipe};
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
 use crate::progress::Progress;
@@ -50,7 +51,7 @@ struct Contender {
 struct Tuner<'a> {
     flags: &'a SessionFlags,
     recipe: &'a Recipe,
-    workshop: &'a Workshop,
+    environment: &'a BuildEnvironment,
     set: InputSet,
     baseline: Contender,
     trials_at_once: usize,
@@ -63,14 +64,14 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     let output = output.clone().unwrap_or_else(|| flags.file.with_extension("tuning.json"));
     let options = flags.build_options()?;
-    let workshop = flags.model.workshop.workshop(Progress::hidden())?;
-    let recipe = Recipe::new(&flags.file, &options, &workshop)?;
-    let mut read = [recipe.source.files(), inputs.paths()].concat();
+    let environment = flags.model.environment.open(print_warning)?;
+    let recipe = Recipe::open(&flags.file, &options, &environment)?;
+    let mut read = [recipe.model.files(), inputs.paths()].concat();
     read.retain(|file| Some(file) != options.tuning.as_ref());
     files::check_output(&output, &read)?;
 
-    let earlier = recipe.source.settings.tuning.surveying();
-    let bundle = recipe.build_trials(std::slice::from_ref(&earlier), &workshop)?.remove(0);
+    let earlier = recipe.model.settings.tuning.surveying();
+    let bundle = recipe.build_trials(std::slice::from_ref(&earlier), &environment)?.remove(0);
     let survey = earlier.survey();
     if survey.is_empty() {
         fail!(
@@ -83,12 +84,12 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let bytes = file.inspected.bytes().len() as u64;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
     let baseline = Contender::new(flags.load(&file, Purpose::Probe)?, &set)?;
-    let trials_at_once = workshop.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
+    let trials_at_once = environment.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
     let mut tuner =
-        Tuner { flags, recipe: &recipe, workshop: &workshop, set, baseline, trials_at_once };
+        Tuner { flags, recipe: &recipe, environment: &environment, set, baseline, trials_at_once };
 
     let mut changes = tuner.best_changes(&survey, candidates.get())?;
-    let bundle = recipe.build_trials(&[tuner.changed(changes.clone())], &workshop)?.remove(0);
+    let bundle = recipe.build_trials(&[tuner.changed(changes.clone())], &environment)?.remove(0);
     let mut contender = tuner.contender(&bundle)?;
     let [before, mut after] = tuner.race(&mut contender, 4 * ROUNDS)?;
     // Changes that each gain alone may still get in each other's way.
@@ -119,7 +120,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 impl Tuner<'_> {
     /// The tuning of the baseline, with these choices in place of its own.
     fn changed(&self, changes: impl IntoIterator<Item = (String, String)>) -> Tuning {
-        let mut tuning = self.recipe.source.settings.tuning.clone();
+        let mut tuning = self.recipe.model.settings.tuning.clone();
         tuning.choices.extend(changes);
         tuning
     }
@@ -130,21 +131,21 @@ impl Tuner<'_> {
         survey: &Survey,
         candidates: usize,
     ) -> Result<BTreeMap<String, String>> {
-        let earlier = &self.recipe.source.settings.tuning.choices;
+        let earlier = &self.recipe.model.settings.tuning.choices;
         let mut trials = Vec::new();
         for (problem, ranked) in survey {
             let present = earlier.get(problem).unwrap_or(&ranked[0]);
             let others = ranked.iter().filter(|choice| *choice != present).take(candidates);
             trials.extend(others.map(|choice| (problem.clone(), choice.clone())));
         }
-        let progress = Progress::for_terminal();
+        let progress = ProgressBar::new();
         progress.counted_stage("timing candidates", trials.len());
         let mut gains = Vec::new();
         for batch in trials.chunks(self.trials_at_once) {
             let tunings: Vec<_> =
                 batch.iter().map(|change| self.changed([change.clone()])).collect();
             for (change, bundle) in
-                batch.iter().zip(self.recipe.build_trials(&tunings, self.workshop)?)
+                batch.iter().zip(self.recipe.build_trials(&tunings, self.environment)?)
             {
                 gains.push((self.gain(&bundle)?, change.clone()));
                 progress.advance();

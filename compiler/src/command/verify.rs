@@ -2,14 +2,15 @@
 
 use super::inputs::{InputFlags, InputSet, Interface, numbered_files};
 use super::locate::Search;
+use super::progress_bar::ProgressBar;
 use super::session::{BundleFile, Loaded, Packed, Purpose, SessionFlags, unpack};
-use super::text::{Page, count, print_json};
+use super::text::{Page, count, print_json, print_warning};
 use super::tolerance::{Comparison, Tolerance};
-use crate::build::{Options, Source};
+use crate::build::{ConfiguredModel, Options};
 use crate::failure::{Failure, Result, fail};
-use crate::files::{self, tensor};
 use crate::graph::{Element, ElementType, Graph, Tensor};
 use crate::progress::Progress;
+use crate::{files, tensor_file};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
@@ -40,7 +41,7 @@ impl Reference {
     /// The graph as imported, before any pass, and in the model's own precision.
     pub(super) fn graph(&self, outputs: Option<Vec<String>>) -> Result<Graph> {
         let options = Options { outputs, ..self.options.clone() };
-        Source::open(&self.path, &options, &Progress::for_terminal())?.import()
+        ConfiguredModel::open(&self.path, &options, &print_warning)?.import()
     }
 }
 
@@ -165,22 +166,22 @@ impl Arguments {
         let given = self.session.model.build.options(&Default::default())?;
         let options = given.with_recorded(&file.inspected.provenance)?;
         let open = |path: &PathBuf| {
-            let source = Source::open(path, &options, &Progress::for_terminal())?;
-            if source.digest(1)? != file.inspected.provenance.model {
+            let model = ConfiguredModel::open(path, &options, &print_warning)?;
+            if model.digest(1)? != file.inspected.provenance.model {
                 fail!(
                     "the bundle was not built from {}; name its model with --model",
                     path.display()
                 );
             }
-            Ok((path.clone(), source))
+            Ok((path.clone(), model))
         };
         let Some(found) = self.model_paths().iter().map(open).reduce(Result::or) else {
             fail!(
                 "there is nothing to compare with; put output_I.pb files in the --data folder, or add --model FILE.onnx"
             );
         };
-        let (path, source) = found?;
-        let (built, now) = (&file.inspected.provenance.options, source.recorded_options());
+        let (path, model) = found?;
+        let (built, now) = (&file.inspected.provenance.options, model.recorded_options());
         if let Some(name) = frozen_only_in(built, &now) {
             fail!("the interpreter needs the --freeze {name}=FILE that the build had");
         }
@@ -205,7 +206,7 @@ pub(super) fn run(loaded: &mut Loaded, set: &InputSet) -> Result<Vec<Tensor>> {
 }
 
 pub(super) fn interpret_set(graph: &Graph, set: &InputSet) -> Result<Vec<Tensor>> {
-    let progress = Progress::for_terminal();
+    let progress = ProgressBar::new();
     progress.stage("interpreting");
     let inputs =
         set.tensors.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
@@ -253,7 +254,8 @@ fn expected_files(set: &InputSet, interface: Interface) -> Result<Option<Vec<Ten
     }
     let mut expected = vec![None; outputs.len()];
     for (&number, path) in &files {
-        let (name, tensor) = tensor::read(path, outputs.get(number).map(|output| output.element))?;
+        let (name, tensor) =
+            tensor_file::read(path, outputs.get(number).map(|output| output.element))?;
         // Two outputs may have one name.
         let named = (0..outputs.len())
             .find(|&position| outputs[position].name == name && expected[position].is_none());

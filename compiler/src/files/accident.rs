@@ -74,10 +74,9 @@ pub(crate) fn recognize_placeholder(bytes: &[u8]) -> Option<&'static str> {
 }
 
 fn opens_with(bytes: &[u8], lowercase_openings: &[&str]) -> bool {
-    let head = &bytes[..bytes.len().min(256)];
-    let text =
-        head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
-    lowercase_openings.iter().any(|opening| text.starts_with(opening.as_bytes()))
+    let (head, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(256)]);
+    let text = head.trim_start().to_ascii_lowercase();
+    lowercase_openings.iter().any(|opening| text.starts_with(opening))
 }
 
 #[cfg(test)]

@@ -9,7 +9,9 @@ use serde_json::Value;
 /// A file of this version. `command` is the one that writes such files.
 pub(crate) fn parse(bytes: &[u8], command: &str, version: u64) -> Result<Value, String> {
     let other_file = |reason: String| format!("it is not a file of `{command}`: {reason}");
-    let json: Value = serde_json::from_str(&decode_text(bytes)).map_err(|error| {
+    // Windows editors and PowerShell add a byte order mark, and may save as UTF-16.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let json: Value = serde_json::from_str(&text).map_err(|error| {
         other_file(recognize_placeholder(bytes).map_or_else(|| error.to_string(), String::from))
     })?;
     let found = json.get("version").ok_or_else(|| other_file("it has no \"version\"".into()))?;
@@ -27,16 +29,4 @@ pub(crate) fn whole_number(value: &Value, what: &str) -> Result<u64, String> {
     let float = value.as_f64().filter(|float| *float >= 0.0 && float.fract() == 0.0);
     let number = value.as_u64().or(float.map(|float| float as u64));
     number.ok_or_else(|| format!("found {value} for {what}, expected a whole number"))
-}
-
-/// Windows editors and PowerShell add a byte order mark, and may save as UTF-16.
-fn decode_text(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
 }

@@ -3,9 +3,7 @@
 mod accident;
 pub(crate) mod json;
 mod mapping;
-pub(crate) mod npy;
 pub(crate) mod staged;
-pub(crate) mod tensor;
 
 pub(crate) use accident::{recognize, recognize_placeholder};
 pub(crate) use mapping::map;

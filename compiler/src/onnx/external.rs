@@ -30,7 +30,7 @@ fn load(path: &Path) -> io::Result<Bytes> {
 /// Gives every external tensor of the model its bytes, and returns the files by location.
 pub(super) fn attach(
     model: &mut ModelProto,
-    model_path: &Path,
+    model_path: Option<&Path>,
     allow_links: bool,
 ) -> Result<Vec<ExternalFile>, ReadError> {
     let mut tensors = Vec::new();
@@ -39,13 +39,13 @@ pub(super) fn attach(
         collect_nodes(&mut function.node, &mut tensors);
         collect_attributes(&mut function.attribute_proto, &mut tensors);
     }
-    let folder = model_path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let folder = folder.unwrap_or(Path::new("."));
     let mut files = BTreeMap::new();
     for tensor in tensors.into_iter().filter(|tensor| tensor.data_location == EXTERNAL) {
         let location = entry(tensor, "location").unwrap_or_default().to_owned();
         let fault = |reason| ReadError::External { location: location.clone(), reason };
         if !files.contains_key(&location) {
+            let in_memory = || fault("a model in memory must hold all its weights".into());
+            let folder = crate::files::folder_of(model_path.ok_or_else(in_memory)?);
             let file = open(folder, &location, allow_links).map_err(fault)?;
             files.insert(location.clone(), file);
         }
@@ -168,7 +168,7 @@ mod tests {
         };
         let graph = GraphProto { initializer: vec![tensor], ..Default::default() };
         let mut model = ModelProto { graph: Some(graph), ..Default::default() };
-        attach(&mut model, &folder.path().join("model.onnx"), false).unwrap();
+        attach(&mut model, Some(&folder.path().join("model.onnx")), false).unwrap();
         assert_eq!(model.graph.unwrap().initializer[0].raw_data.as_deref(), Some(&b"abcd"[..]));
     }
 }

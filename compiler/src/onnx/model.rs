@@ -58,9 +58,10 @@ pub struct NodeSummary {
 }
 
 impl Model {
-    /// Decodes the contents of the file at `path`. With `allow_links`, external weights may be
-    /// links to files anywhere.
-    pub fn decode(bytes: Bytes, path: &Path, allow_links: bool) -> Result<Self, ReadError> {
+    /// Decodes the contents of `file`; a model that came from none can have no external weights.
+    /// With `allow_links`, those may be links to files anywhere.
+    pub fn decode(bytes: Bytes, file: Option<&Path>, allow_links: bool) -> Result<Self, ReadError> {
+        let path = file.unwrap_or(Path::new("the model"));
         let malformed = |reason: String| ReadError::Malformed { path: path.into(), reason };
         let too_large = |limit: String| ReadError::TooLarge { path: path.into(), limit };
         census::check(&bytes).map_err(|finding| match finding {
@@ -75,7 +76,7 @@ impl Model {
         })?;
         let mut model =
             ModelProto::decode(bytes.clone()).map_err(|error| malformed(error.to_string()))?;
-        let external_files = external::attach(&mut model, path, allow_links)?;
+        let external_files = external::attach(&mut model, file, allow_links)?;
         let ModelProto { graph, opset_import: opsets, functions } = model;
         let graph = graph.ok_or_else(|| malformed("it has no graph".into()))?;
         if opsets.is_empty() {

@@ -1,7 +1,7 @@
 //! Any bytes as a `.npy` file. Whatever is accepted must read the same once written out.
 #![no_main]
 
-#[path = "../../../compiler/src/files/npy.rs"]
+#[path = "../../../compiler/src/tensor_file/npy.rs"]
 mod npy;
 
 use migx_format::ElementType;

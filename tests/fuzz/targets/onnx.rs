@@ -10,17 +10,18 @@ mod graph;
 mod mapping;
 #[path = "../../../compiler/src/onnx/mod.rs"]
 mod onnx;
+#[path = "../../../compiler/src/files/staged.rs"]
+mod staged;
 
 /// What the importer takes from the compiler's module of this name.
 mod files {
-    pub(crate) use crate::{accident::recognize_placeholder, mapping::map};
+    pub(crate) use crate::{accident::recognize_placeholder, mapping::map, staged::folder_of};
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let bytes = bytes::Bytes::copy_from_slice(bytes);
     let _ = onnx::read_tensor(bytes.clone());
-    // No external file lies beneath this path.
-    if let Ok(model) = onnx::Model::decode(bytes, "/dev/null/model.onnx".as_ref(), false) {
+    if let Ok(model) = onnx::Model::decode(bytes, None, false) {
         let _ = onnx::import(&model, &onnx::ImportOptions::default());
     }
 });

@@ -5,6 +5,7 @@ mod building;
 mod caching;
 #[cfg(target_os = "linux")]
 mod crashes;
+mod in_memory;
 mod inspecting;
 #[cfg(unix)]
 mod manual;

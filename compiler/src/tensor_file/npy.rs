@@ -1,5 +1,6 @@
 //! NumPy's `.npy` files, versions 1 to 3, in either byte order and either axis order.
 
+use migx_dense::Layout;
 use migx_format::ElementType::{self, *};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -156,25 +157,10 @@ fn element_type(type_code: &str, wanted: Option<ElementType>) -> Result<ElementT
 }
 
 fn to_row_major(data: &[u8], shape: &[usize], width: usize) -> Vec<u8> {
-    let strides: Vec<usize> = shape
-        .iter()
-        .scan(width, |stride, size| Some(std::mem::replace(stride, *stride * size)))
-        .collect();
-    let mut index = vec![0; shape.len()];
-    let mut offset = 0;
-    let mut bytes = Vec::with_capacity(data.len());
-    while bytes.len() < data.len() {
-        bytes.extend_from_slice(&data[offset..offset + width]);
-        for axis in (0..shape.len()).rev() {
-            if index[axis] + 1 < shape[axis] {
-                index[axis] += 1;
-                offset += strides[axis];
-                break;
-            }
-            offset -= index[axis] * strides[axis];
-            index[axis] = 0;
-        }
-    }
+    let mut column_major = Layout::row_major(&Vec::from_iter(shape.iter().rev().copied()));
+    column_major.strides.reverse();
+    let mut bytes = vec![0; data.len()];
+    migx_dense::copy(shape, width, (data, &column_major), (&mut bytes, &Layout::row_major(shape)));
     bytes
 }
 

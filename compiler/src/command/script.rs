@@ -1,8 +1,10 @@
 //! Building from a Cargo build script.
 
-use super::{Recipe, TargetChoice};
+use super::flags::ModelFlags;
+use super::progress_bar::ProgressBar;
+use crate::build::{Recipe, TargetChoice};
 use crate::failure::{Failure, fail};
-use crate::progress::Progress;
+use clap::Parser;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +20,13 @@ const TOOL_VARIABLES: &[&str] = &[
     "ROCM_PATH",
     "HIP_PATH",
 ];
+
+#[derive(Parser)]
+#[command(name = "migx_aot::build", no_binary_name = true, disable_help_flag = true)]
+struct Arguments {
+    #[command(flatten)]
+    flags: ModelFlags,
+}
 
 /// Starts to describe the build of an ONNX model in a Cargo build script.
 ///
@@ -61,22 +70,24 @@ impl Build {
     /// `MIGX_REMOTE_CACHE` applies. Outside Cargo, there is a cache only if a flag names one.
     pub fn write(&self, bundle: impl AsRef<Path>) -> Result<String, Failure> {
         let out_dir = std::env::var_os("OUT_DIR").map(PathBuf::from);
-        let mut flags = crate::command::parse_model_flags(&self.flags)?;
-        flags.workshop.confine_to(out_dir.as_ref().map(|folder| folder.join("migx-cache")));
+        let mut flags = Arguments::try_parse_from(&self.flags).map_err(Failure::usage)?.flags;
+        flags.environment.confine_to(out_dir.as_ref().map(|folder| folder.join("migx-cache")));
         let mut options = flags.options()?;
         if let Ok(architecture) = std::env::var("CARGO_CFG_TARGET_ARCH") {
             options.targets = TargetChoice::resolve(&options.targets, &architecture)?;
         }
-        let progress =
-            if out_dir.is_some() { Progress::for_build_script() } else { Progress::for_terminal() };
-        let workshop = flags.workshop.workshop(progress)?;
+        let warn_cargo = |message: &str| println!("cargo::warning={}", message.replace('\n', " "));
+        let environment = match out_dir {
+            Some(_) => flags.environment.open(warn_cargo)?,
+            None => flags.environment.open(ProgressBar::new())?,
+        };
         let path = out_dir.as_deref().unwrap_or(Path::new("")).join(bundle);
         crate::on_deep_stack(|| {
-            let recipe = Recipe::new(&self.model, &options, &workshop)?;
+            let recipe = Recipe::open(&self.model, &options, &environment)?;
             if out_dir.is_some() {
-                watch(&recipe.source.files())?;
+                watch(&recipe.model.files())?;
             }
-            Ok(recipe.build(&path, &workshop)?.digest.to_string())
+            Ok(recipe.build(&path, &environment)?.digest.to_string())
         })
     }
 }

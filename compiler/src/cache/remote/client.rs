@@ -2,6 +2,7 @@
 
 use super::address::Variables;
 use super::proxy::proxy_for;
+use crate::cache::{Attempt, CacheError};
 use crate::failure::{Explain, Result};
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -16,18 +17,6 @@ const LEAST_BYTES_PER_SECOND: f64 = 4096.0;
 const MOST_MESSAGE_BYTES: u64 = 64 << 10;
 /// While S3 joins the parts of a large object, it sends only a space now and then.
 const LONGEST_POST: Duration = Duration::from_secs(600);
-
-/// Why a request to the remote cache failed.
-pub(super) enum RemoteError {
-    /// No answer, or one that may be different next time.
-    Unreachable(String),
-    Refused(String),
-    Damaged(&'static str),
-    /// The payload could not be written where it was wanted.
-    Sink(io::Error),
-}
-
-pub(super) type Attempt<T> = std::result::Result<T, RemoteError>;
 
 pub(super) struct Client {
     /// Or why the proxy variables allow no request.
@@ -96,7 +85,7 @@ impl Client {
         let text = read_message(response.into_body().into_reader())?;
         // S3 may fail after it has sent a status of 200.
         match s3_error_code(&text) {
-            Some(code) => Err(RemoteError::Unreachable(format!("it answered {code}"))),
+            Some(code) => Err(CacheError::Unavailable(format!("it answered {code}"))),
             None => Ok(text),
         }
     }
@@ -110,7 +99,7 @@ impl Client {
         start: impl FnOnce(&ureq::Agent) -> RequestBuilder<B>,
     ) -> Attempt<RequestBuilder<B>> {
         let agent =
-            self.agent.as_ref().map_err(|reason| RemoteError::Unreachable(reason.clone()))?;
+            self.agent.as_ref().map_err(|reason| CacheError::Unavailable(reason.clone()))?;
         Ok(match &self.authorization {
             Some(value) => start(agent).header("authorization", value),
             None => start(agent),
@@ -150,13 +139,14 @@ impl<R: Read> Read for Paced<R> {
             self.period_start = Some(Instant::now());
             self.bytes = 0;
         }
-        self.stream.read(buffer).inspect(|count| self.bytes += count)
+        let count = self.stream.read(buffer).inspect(|count| self.bytes += count);
+        count.map_err(|error| io::Error::new(error.kind(), describe(error.into())))
     }
 }
 
 fn read_message(body: impl Read) -> Attempt<String> {
     let mut bytes = Vec::new();
-    body.take(MOST_MESSAGE_BYTES).read_to_end(&mut bytes).map_err(ureq::Error::from)?;
+    body.take(MOST_MESSAGE_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -171,12 +161,12 @@ fn s3_error_code(message: &str) -> Option<String> {
     (code.len() <= 64 && code.chars().all(char::is_alphanumeric)).then_some(code)
 }
 
-fn refusal(status: StatusCode, code: Option<String>) -> RemoteError {
+fn refusal(status: StatusCode, code: Option<String>) -> CacheError {
     let is_about_token = code.as_ref().is_some_and(|code| code.contains("Token"));
     let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
     let answer = format!("it answered {status}{code}");
     let advice = match status.as_u16() {
-        408 | 429 | 500 | 502..=504 => return RemoteError::Unreachable(answer),
+        408 | 429 | 500 | 502..=504 => return CacheError::Unavailable(answer),
         300..=399 => "; redirects are not followed, so give the final URL or region",
         _ if is_about_token => "; renew the credentials",
         401 | 403 => "; check the credentials",
@@ -184,22 +174,26 @@ fn refusal(status: StatusCode, code: Option<String>) -> RemoteError {
         413 => "; raise the server's limit on the size of a request",
         _ => "",
     };
-    RemoteError::Refused(answer + advice)
+    CacheError::Refused(answer + advice)
+}
+
+impl From<ureq::Error> for CacheError {
+    fn from(error: ureq::Error) -> Self {
+        Self::Unavailable(describe(error))
+    }
 }
 
 /// Only errors that cannot hold a URL or a header are quoted.
-impl From<ureq::Error> for RemoteError {
-    fn from(error: ureq::Error) -> Self {
-        Self::Unreachable(match error {
-            ureq::Error::Io(error) => error.to_string(),
-            ureq::Error::Rustls(error) => error.to_string(),
-            ureq::Error::ConnectProxyFailed(reason) => format!("the proxy failed: {reason}"),
-            ureq::Error::Timeout(_) => "it timed out".into(),
-            ureq::Error::HostNotFound => "its host was not found".into(),
-            ureq::Error::ConnectionFailed => "the connection failed".into(),
-            ureq::Error::Http(_) | ureq::Error::BadUri(_) => "the URL or token is malformed".into(),
-            _ => "it does not speak HTTP as expected".into(),
-        })
+fn describe(error: ureq::Error) -> String {
+    match error {
+        ureq::Error::Io(error) => error.to_string(),
+        ureq::Error::Rustls(error) => error.to_string(),
+        ureq::Error::ConnectProxyFailed(reason) => format!("the proxy failed: {reason}"),
+        ureq::Error::Timeout(_) => "it timed out".into(),
+        ureq::Error::HostNotFound => "its host was not found".into(),
+        ureq::Error::ConnectionFailed => "the connection failed".into(),
+        ureq::Error::Http(_) | ureq::Error::BadUri(_) => "the URL or token is malformed".into(),
+        _ => "it does not speak HTTP as expected".into(),
     }
 }
 

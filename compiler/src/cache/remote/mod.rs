@@ -1,10 +1,14 @@
 //! A cache on an HTTP or S3 server.
 
-use super::address::{Address, Method, S3Store, SIGNATURE_LIFETIME};
-use super::client::{Attempt, Client, RemoteError};
-use super::entry::{self, Fault, Sealed};
-use super::{Level, Sink};
+mod address;
+mod client;
+mod proxy;
+
+use super::entry::{self, Sealed};
+use super::{Attempt, CacheError, EntryKind, Sink, Storage};
 use crate::failure::Result;
+use address::{Address, Method, S3Store, SIGNATURE_LIFETIME};
+use client::Client;
 use migx_finish::Key;
 use rusty_s3::S3Action;
 use rusty_s3::actions::CreateMultipartUpload;
@@ -18,66 +22,38 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis
 const LEAST_PART_BYTES: u64 = 64 << 20;
 const MOST_PARTS: u64 = 10_000;
 
-#[derive(Clone)]
-pub(crate) struct RemoteOptions {
-    pub(crate) url: String,
-    pub(crate) read_only: bool,
-    /// The longest wait for a connection or an answer. A transfer that moves may take longer.
-    pub(crate) timeout: Duration,
-}
-
 /// Gives up on a direction at its first failure, so that a dead server delays a build once and
 /// not once for each kernel.
-pub(super) struct RemoteCache {
+pub(crate) struct RemoteCache {
     address: Address,
     client: Client,
     readable: AtomicBool,
     writable: AtomicBool,
 }
 
-impl RemoteCache {
-    pub(super) fn new(options: &RemoteOptions) -> Result<Self> {
-        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let address = Address::parse(&options.url, &variable)?;
-        let server = address.url(Method::Get, "");
-        let client = Client::new(&server, address.authorization(), options.timeout, &variable)?;
-        Ok(Self { address, client, readable: true.into(), writable: (!options.read_only).into() })
+impl Storage for RemoteCache {
+    fn name(&self) -> String {
+        format!("the remote cache {}", self.address.public_name())
     }
 
-    pub(super) fn name(&self) -> String {
-        self.address.public_name()
-    }
-
-    /// Copies an entry's payload out, and says whether there was one.
-    pub(super) fn get(&self, level: Level, key: Key, payload: &mut dyn Sink) -> Attempt<bool> {
-        let url = self.address.url(Method::Get, &object_name(level, key));
+    fn get(&self, kind: EntryKind, key: Key, payload: &mut dyn Sink) -> Attempt<bool> {
+        let url = self.address.url(Method::Get, &object_name(kind, key));
         self.with_retries(&self.readable, || {
-            payload.restart().map_err(RemoteError::Sink)?;
+            payload.restart().map_err(CacheError::Sink)?;
             let Some(mut body) = self.client.get(&url)? else { return Ok(false) };
-            match entry::open(key, &mut body, payload) {
-                Ok(()) => Ok(true),
-                Err(Fault::Damaged(reason)) => Err(RemoteError::Damaged(reason)),
-                Err(Fault::Reading(error)) => Err(ureq::Error::from(error).into()),
-                Err(Fault::Writing(error)) => Err(RemoteError::Sink(error)),
-            }
+            entry::open(key, &mut body, payload).map(|()| true)
         })
     }
 
-    /// Whether the entry is missing, and could be added. It asks with a GET whose body is left
-    /// unread, since a store need not know HEAD.
-    pub(super) fn wants(&self, level: Level, key: Key) -> Attempt<bool> {
-        if !self.writable.load(Relaxed) {
-            return Ok(false);
-        }
-        let url = self.address.url(Method::Get, &object_name(level, key));
-        self.with_retries(&self.readable, || Ok(self.client.get(&url)?.is_none()))
-    }
-
-    pub(super) fn put(&self, level: Level, key: Key, payload: &[u8]) -> Attempt<()> {
-        if !self.writable.load(Relaxed) {
+    fn put(&self, kind: EntryKind, key: Key, payload: &[u8], is_missing: bool) -> Attempt<()> {
+        let name = object_name(kind, key);
+        // A GET whose body is left unread, since a server need not know HEAD.
+        let ask = || Ok(self.client.get(&self.address.url(Method::Get, &name))?.is_none());
+        if !self.writable.load(Relaxed)
+            || !(is_missing || self.with_retries(&self.readable, ask)?)
+        {
             return Ok(());
         }
-        let name = object_name(level, key);
         let entry = Sealed::new(key, payload);
         let length = entry::length_for(payload.len() as u64);
         match &self.address {
@@ -89,6 +65,17 @@ impl RemoteCache {
                 self.write(|| self.client.put(&url, entry.bytes(0..length), length)).map(drop)
             }
         }
+    }
+}
+
+impl RemoteCache {
+    /// `timeout` is the longest wait for a connection or an answer. A transfer may take longer.
+    pub(crate) fn new(url: &str, read_only: bool, timeout: Duration) -> Result<Self> {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let address = Address::parse(url, &variable)?;
+        let server = address.url(Method::Get, "");
+        let client = Client::new(&server, address.authorization(), timeout, &variable)?;
+        Ok(Self { address, client, readable: true.into(), writable: (!read_only).into() })
     }
 
     fn put_in_parts(
@@ -103,7 +90,7 @@ impl RemoteCache {
         let url = bucket.create_multipart_upload(keys, path).sign(SIGNATURE_LIFETIME);
         let upload =
             CreateMultipartUpload::parse_response(self.write(|| self.client.post(&url, ""))?);
-        let upload = upload.map_err(|_| RemoteError::Refused("it started no upload".into()))?;
+        let upload = upload.map_err(|_| CacheError::Refused("it started no upload".into()))?;
         let id = upload.upload_id();
 
         let part_bytes = LEAST_PART_BYTES.max(length.div_ceil(MOST_PARTS));
@@ -140,15 +127,15 @@ impl RemoteCache {
         while enabled.load(Relaxed) {
             let outcome = attempt();
             match (&outcome, pauses.next()) {
-                (Err(RemoteError::Unreachable(_)), Some(pause)) => {
+                (Err(CacheError::Unavailable(_)), Some(pause)) => {
                     std::thread::sleep(pause);
                     continue;
                 }
-                (Err(RemoteError::Unreachable(_)), None) => {
+                (Err(CacheError::Unavailable(_)), None) => {
                     self.readable.store(false, Relaxed);
                     self.writable.store(false, Relaxed);
                 }
-                (Err(RemoteError::Refused(_)), _) => enabled.store(false, Relaxed),
+                (Err(CacheError::Refused(_)), _) => enabled.store(false, Relaxed),
                 _ => {}
             }
             return outcome;
@@ -158,6 +145,6 @@ impl RemoteCache {
 }
 
 /// Flat, because a WebDAV server does not make folders on its own.
-fn object_name(level: Level, key: Key) -> String {
-    format!("{}-{key}", level.folder())
+fn object_name(kind: EntryKind, key: Key) -> String {
+    format!("{}-{key}", kind.folder())
 }

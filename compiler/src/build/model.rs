@@ -4,12 +4,13 @@ use super::bounds::Bounds;
 use super::shape_file::{NamedShape, ShapeFile};
 use super::{Options, SizeOptions, TargetChoice, parallel};
 use crate::failure::{Explain, Result, alternatives, fail};
-use crate::files::{self, tensor};
 use crate::graph::{Graph, Tensor};
 use crate::onnx::{self, ImportOptions, Input, Model, ReadError};
 use crate::progress::Progress;
 use crate::settings::{Precision, Settings};
 use crate::tuning::Tuning;
+use crate::{files, tensor_file};
+use bytes::Bytes;
 use migx_finish::Key;
 use migx_format::{Digest, Provenance};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,8 +20,10 @@ use std::time::SystemTime;
 const PRECISIONS: [(Precision, &str); 3] =
     [(Precision::F16, "fp16"), (Precision::BF16, "bf16"), (Precision::Tf32, "tf32")];
 
-pub(crate) struct Source {
-    pub(crate) model: Model,
+pub(crate) struct ConfiguredModel {
+    pub(crate) onnx: Model,
+    /// For messages.
+    name: String,
     pub(super) targets: Vec<TargetChoice>,
     pub(crate) settings: Settings,
     pub(super) bounds: Bounds,
@@ -28,15 +31,28 @@ pub(crate) struct Source {
     import_options: ImportOptions,
     /// Every option, as the key and the bundle hold it.
     recorded: BTreeMap<String, String>,
-    /// The model first.
     files: Vec<(PathBuf, Stamp)>,
 }
 
 /// A regular file's length and time of change.
 type Stamp = Option<(u64, SystemTime)>;
 
-impl Source {
-    pub(crate) fn open(path: &Path, options: &Options, progress: &Progress) -> Result<Self> {
+impl ConfiguredModel {
+    pub(crate) fn open(path: &Path, options: &Options, progress: &dyn Progress) -> Result<Self> {
+        // A file is stamped before anything is taken from it that a later hash would not see.
+        let own_stamp = stamped(path);
+        let mut model = Self::decode(files::read(path)?, Some(path), options, progress)?;
+        model.files.insert(0, own_stamp);
+        Ok(model)
+    }
+
+    /// `path` is the file that the bytes came from, if any.
+    pub(crate) fn decode(
+        bytes: Bytes,
+        path: Option<&Path>,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         // Taken apart in full, so that a new option cannot be left out of the key.
         let Options {
             targets,
@@ -49,16 +65,15 @@ impl Source {
             allow_external_links,
             outputs,
         } = options;
-        // A file is stamped before anything is taken from it that a later hash would not see.
-        let stamped = |path: &Path| (path.to_owned(), stamp(path));
-        let mut stamps = vec![stamped(path)];
-        let model = open_model(path, *allow_external_links)?;
-        stamps.extend(model.external_files().iter().map(|file| stamped(&file.path)));
-        stamps.extend(shapes_from.iter().chain(tuning).map(|path| stamped(path)));
+        let name = path.map_or("the model".into(), |path| path.display().to_string());
+        let model = decode_onnx(bytes, path, &name, *allow_external_links)?;
+        let weight_files = model.external_files().iter().map(|file| &file.path);
+        let mut stamps: Vec<_> =
+            weight_files.chain(shapes_from).chain(tuning).map(|path| stamped(path)).collect();
 
         let inputs = model.inputs();
-        let warn = |message: String| progress.warn(format!("{}: {message}", path.display()));
-        let bounds = Bounds::new(sizes, &inputs, &warn).explain(|| path.display())?;
+        let warn = |message: String| progress.warn(&format!("{name}: {message}"));
+        let bounds = Bounds::new(sizes, &inputs, &warn).explain(|| &name)?;
         let mut recorded = bounds.recorded.clone();
         let mut record = |name: &str, value: String| recorded.insert(name.to_owned(), value);
 
@@ -83,7 +98,7 @@ impl Source {
             let (name, file) = files::name_and_file(word, |name| model.declares_input(name));
             stamps.push(stamped(&file));
             let value = read_frozen(&name, &file, &model, &inputs)?;
-            if record(&format!("freeze {name}"), tensor::fingerprint(&value)).is_some() {
+            if record(&format!("freeze {name}"), tensor_file::fingerprint(&value)).is_some() {
                 fail!("the input {name:?} is frozen twice");
             }
             constants.insert(name, value);
@@ -110,7 +125,8 @@ impl Source {
             outputs: outputs.clone(),
         };
         Ok(Self {
-            model,
+            onnx: model,
+            name,
             targets,
             settings,
             bounds,
@@ -131,8 +147,8 @@ impl Source {
 
     /// The model file's SHA-256 or, if it has external weights, a hash over those of all its files.
     pub(crate) fn digest(&self, threads: usize) -> Result<Digest> {
-        let external = self.model.external_files().iter().map(|file| &file.bytes);
-        let contents: Vec<_> = [self.model.bytes()].into_iter().chain(external).collect();
+        let external = self.onnx.external_files().iter().map(|file| &file.bytes);
+        let contents: Vec<_> = [self.onnx.bytes()].into_iter().chain(external).collect();
         Ok(match &parallel::map(&contents, threads, |bytes| Ok(Digest::of(bytes)))?[..] {
             [only] => *only,
             several => Digest(Key::of(several.iter().map(|digest| &digest.0[..])).0),
@@ -140,11 +156,11 @@ impl Source {
     }
 
     pub(crate) fn import(&self) -> Result<Graph> {
-        onnx::import(&self.model, &self.import_options).explain(|| self.files[0].0.display())
+        onnx::import(&self.onnx, &self.import_options).explain(|| &self.name)
     }
 
     pub(crate) fn optimize(&self, graph: Graph) -> Result<Graph> {
-        crate::passes::run(graph, &self.settings).explain(|| self.files[0].0.display())
+        crate::passes::run(graph, &self.settings).explain(|| &self.name)
     }
 
     /// Files are mapped, so one that is rewritten after it was hashed would put other weights
@@ -184,14 +200,13 @@ impl Options {
     }
 }
 
-fn open_model(path: &Path, allow_links: bool) -> Result<Model> {
-    let bytes = files::read(path)?;
+fn decode_onnx(bytes: Bytes, path: Option<&Path>, name: &str, allow_links: bool) -> Result<Model> {
     if files::is_bundle(&bytes) {
-        fail!("{} is a bundle already; expected an ONNX model", path.display());
+        fail!("{name} is a bundle already; expected an ONNX model");
     }
     let model = match Model::decode(bytes.clone(), path, allow_links) {
         Err(error @ ReadError::Malformed { .. }) => match files::recognize(&bytes) {
-            Some(found) => fail!("{} is invalid as an ONNX model: {found}", path.display()),
+            Some(found) => fail!("{name} is invalid as an ONNX model: {found}"),
             None => fail!("{error}"),
         },
         other => other.plainly()?,
@@ -211,7 +226,11 @@ fn read_frozen(name: &str, file: &Path, model: &Model, inputs: &[Input]) -> Resu
         fail!("cannot freeze {name:?}, as the model has no such input. {others}");
     }
     let element = inputs.iter().find(|input| input.name == name).and_then(|input| input.element);
-    Ok(tensor::read(file, element)?.1)
+    Ok(tensor_file::read(file, element)?.1)
+}
+
+fn stamped(path: &Path) -> (PathBuf, Stamp) {
+    (path.to_owned(), stamp(path))
 }
 
 fn stamp(path: &Path) -> Stamp {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// The rule for one bundle. Each input also gets an empty rule, so that make rebuilds and does
 /// not stop when a model no longer has that file.
-pub(crate) fn rule(bundle: &Path, inputs: &[PathBuf]) -> Result<String> {
+pub(super) fn rule(bundle: &Path, inputs: &[PathBuf]) -> Result<String> {
     let inputs = inputs.iter().map(|path| escape(path)).collect::<Result<Vec<_>>>()?;
     let mut text = format!("{}: {}\n", escape(bundle)?, inputs.join(" \\\n  "));
     text.extend(inputs.iter().map(|input| format!("{input}:\n")));
