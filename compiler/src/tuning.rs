@@ -109,6 +109,7 @@ mod tests {
     fn other_files_are_refused() {
         for (text, expected) in [
             ("", "not a file of `tune`"),
+            ("// mine\n{}", "not plain JSON: expected value at line 1 column 1, in \"// mine\""),
             ("[]", "not a file of `tune`"),
             ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
             (r#"{"version": 1, "shapes": []}"#, "expected the \"choices\""),

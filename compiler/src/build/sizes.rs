@@ -20,15 +20,12 @@ impl Sizes {
         if maximum > UNBOUNDED {
             return Err(format!("{maximum} is too large for a size"));
         }
+        let range = format!("{minimum}..{maximum}");
         if minimum > maximum {
-            return Err(format!(
-                "the range {minimum}..{maximum} is empty; put the smaller size first"
-            ));
+            return Err(format!("the range {range} is empty; put the smaller size first"));
         }
         if let Some(size) = listed.iter().find(|size| !(minimum..=maximum).contains(size)) {
-            return Err(format!(
-                "the listed size {size} is outside the range {minimum}..{maximum}"
-            ));
+            return Err(format!("the listed size {size} is outside the range {range}"));
         }
         listed.sort_unstable();
         listed.dedup();

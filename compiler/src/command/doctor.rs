@@ -9,7 +9,7 @@ use migx_format::{CpuLevel, Target};
 use migx_loader::DriverReport;
 use serde::Serialize;
 use serde_json::json;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -40,6 +40,10 @@ struct Finding {
 struct PassedOver {
     file: String,
     reason: String,
+}
+
+fn passed_over(others: impl IntoIterator<Item = (PathBuf, String)>) -> Vec<PassedOver> {
+    others.into_iter().map(|(path, reason)| PassedOver { file: name_of(&path), reason }).collect()
 }
 
 #[derive(Serialize)]
@@ -73,10 +77,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let mut page = Page::default();
     let cache = cache.unwrap_or_else(|| "none; set MIGX_CACHE_DIR".into());
     page.section(&format!("migx-aot {COMPILER_IDENTITY}"), [["cache".into(), cache]]);
-    page.section(
-        "CPU",
-        [["runs".into(), levels.join(", ")], ["threads".into(), threads.to_string()]],
-    );
+    let cpu = [["runs".into(), levels.join(", ")], ["threads".into(), threads.to_string()]];
+    page.section("CPU", cpu);
     for (kind, findings) in [("Compiler", compilers), ("Driver", drivers)] {
         for finding in findings {
             page.section(&format!("{kind} for {}", finding.name), finding.rows());
@@ -91,13 +93,9 @@ fn usual_targets(drivers: &[DriverReport]) -> Vec<Target> {
     let mut targets = vec![Target::Cpu(level)];
     for driver in drivers {
         targets.extend(driver.gpus.iter().map(|gpu| gpu.target.clone()));
-        if driver.gpus.is_empty() {
-            targets.push(if driver.name == "cuda" {
-                Target::Cuda(90)
-            } else {
-                Target::Hip("gfx942".into())
-            });
-        }
+        let common =
+            if driver.name == "cuda" { Target::Cuda(90) } else { Target::Hip("gfx942".into()) };
+        targets.extend(driver.gpus.is_empty().then_some(common));
     }
     targets.dedup();
     targets
@@ -115,12 +113,7 @@ fn compiler(target: &Target) -> Finding {
                 finding.files.extend(library.companions().map(name_of));
                 finding.found_through = Some(library.origin().to_string());
                 let others = library.passed_over(&search).into_iter();
-                finding.passed_over.extend(
-                    others.map(|other| PassedOver {
-                        file: name_of(&other.path),
-                        reason: other.reason,
-                    }),
-                );
+                finding.passed_over = passed_over(others.map(|other| (other.path, other.reason)));
             }
         }
     }
@@ -134,16 +127,12 @@ fn driver(report: DriverReport) -> Finding {
         target: gpu.target.to_string(),
         memory_bytes: gpu.memory_bytes,
     });
-    let others = report
-        .passed_over
-        .into_iter()
-        .map(|(path, reason)| PassedOver { file: name_of(&path), reason });
     Finding {
         name: report.name.into(),
         version: report.version,
         files: report.files.iter().map(|path| name_of(path)).collect(),
         found_through: report.origin,
-        passed_over: others.collect(),
+        passed_over: passed_over(report.passed_over),
         devices: gpus.collect(),
         error: report.error.map(|error| error.to_string()),
     }
@@ -160,10 +149,8 @@ impl Finding {
             add("passed over", &format!("{file}: {reason}"));
         }
         for Gpu { device, name, target, memory_bytes } in &self.devices {
-            add(
-                device,
-                &format!("{name}, {}; build with --target {target}", byte_size(*memory_bytes)),
-            );
+            let memory = byte_size(*memory_bytes);
+            add(device, &format!("{name}, {memory}; build with --target {target}"));
         }
         self.error.iter().for_each(|error| add("unavailable", error));
         rows

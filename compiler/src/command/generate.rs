@@ -27,10 +27,14 @@ pub(super) fn generate(
     for (input, tensor) in signature.inputs.iter().zip(&given) {
         for (dimension, &size) in input.shape.iter().zip(tensor.iter().flat_map(Tensor::shape)) {
             let Dimension::Symbol(symbol) = *dimension else { continue };
-            let (symbol, size) = (symbol as usize, size as u64);
+            let symbol = symbol as usize;
+            let size = size as u64;
             if let Some(sizes) = requested[symbol].as_ref().filter(|sizes| !sizes.contains(size)) {
-                let (input, name) = (&input.name, &signature.symbols[symbol].name);
-                fail!("the input {input:?} has {name:?} = {size}, and the flags say {sizes}");
+                let name = &signature.symbols[symbol].name;
+                fail!(
+                    "the input {:?} has {name:?} = {size}, and the flags say {sizes}",
+                    input.name
+                );
             }
             symbols[symbol] = Some(size);
         }
@@ -57,6 +61,18 @@ pub(super) fn generate(
     signature.inputs.iter().zip(given).enumerate().map(complete).collect()
 }
 
+pub(super) fn input_position(signature: &Signature, name: &str) -> Result<usize> {
+    let names = || signature.inputs.iter().map(|input| input.name.as_str());
+    match names().position(|known| known == name) {
+        Some(position) => Ok(position),
+        None if signature.frozen.iter().any(|frozen| frozen.name == name) => {
+            fail!("the input {name:?} was frozen by the build; leave it out, or build again")
+        }
+        None => fail!("there is no input {name:?}. {}", alternatives(name, "inputs", names())),
+    }
+}
+
+/// What the flags say of each symbol.
 fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<Sizes>>> {
     let mut symbols: Vec<Option<Sizes>> = vec![None; signature.symbols.len()];
     // A size may narrow a range that holds it. Nothing else may be said twice in two ways.
@@ -83,10 +99,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
     }
     for option in &options.shapes {
         let name = &option.input;
-        let Some(input) = signature.inputs.iter().find(|input| input.name == *name) else {
-            let names = signature.inputs.iter().map(|input| input.name.as_str());
-            fail!("there is no input {name:?}. {}", alternatives(name, "inputs", names));
-        };
+        let input = &signature.inputs[input_position(signature, name)?];
         let axes =
             option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
         for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
@@ -110,7 +123,8 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
                 Dimension::Symbol(symbol) => {
                     let sizes = &mut symbols[symbol as usize];
                     if sizes.as_ref().is_none_or(|sizes| sizes.contains(batch)) {
-                        (*sizes, is_used) = (Sizes::exactly(batch).ok(), true);
+                        *sizes = Sizes::exactly(batch).ok();
+                        is_used = true;
                     }
                 }
             }

@@ -1,7 +1,7 @@
 //! The tensors that go into a run: from folders, from single files, or generated.
 
 use super::flags::{MIGRAPHX, name_and_file};
-use super::generate::{Fill, generate};
+use super::generate::{Fill, generate, input_position};
 use crate::build::SizeOptions;
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Tensor};
@@ -136,14 +136,7 @@ impl Interface<'_> {
     }
 
     fn position(&self, name: &str) -> Result<usize> {
-        let names = || self.signature.inputs.iter().map(|input| input.name.as_str());
-        match names().position(|known| known == name) {
-            Some(position) => Ok(position),
-            None if self.signature.frozen.iter().any(|frozen| frozen.name == name) => {
-                fail!("the input {name:?} was frozen by the build; leave it out, or build again")
-            }
-            None => fail!("there is no input {name:?}. {}", alternatives(name, "inputs", names())),
-        }
+        input_position(self.signature, name)
     }
 
     /// Rounds a float32 file for a bundle whose edges `--convert-io` has narrowed.
@@ -159,6 +152,7 @@ impl Interface<'_> {
     }
 }
 
+/// The inputs that files have given so far.
 struct Given<'a> {
     interface: Interface<'a>,
     tensors: Vec<Option<Tensor>>,
@@ -169,10 +163,8 @@ impl Given<'_> {
         let Input { name, element, .. } = &self.interface.signature.inputs[position];
         let tensor = self.interface.narrow(tensor, *element);
         if tensor.element() != *element {
-            let (path, found) = (path.display(), tensor.element());
-            fail!(
-                "{path}: the input {name:?} has type {found}, expected {element}; convert it first"
-            );
+            let mismatch = format!("has type {}, expected {element}", tensor.element());
+            fail!("{}: the input {name:?} {mismatch}; convert it first", path.display());
         }
         if self.tensors[position].replace(tensor).is_some() {
             fail!("{}: the input {name:?} is given twice", path.display());
@@ -200,11 +192,8 @@ impl Given<'_> {
             let is_known =
                 order.contains(&label.as_str()) || frozen.iter().any(|input| input.name == label);
             let Some(name) = is_known.then_some(label.as_str()).or(at_number) else {
-                fail!(
-                    "{} is one input too many. {}",
-                    path.display(),
-                    alternatives(&label, "inputs", order)
-                );
+                let others = alternatives(&label, "inputs", order);
+                fail!("{} is one input too many. {others}", path.display());
             };
             match self.interface.option(&format!("freeze {name}")) {
                 Some(value) if value == tensor_file::fingerprint(&tensor) => {}
@@ -226,11 +215,8 @@ pub(super) fn numbered_files(folder: &Path, prefix: &str) -> Result<BTreeMap<usi
     for entry in std::fs::read_dir(folder).reading(folder)? {
         let path = entry.reading(folder)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let Some((number, extension)) =
-            name.strip_prefix(prefix).and_then(|rest| rest.split_once('.'))
-        else {
-            continue;
-        };
+        let parts = name.strip_prefix(prefix).and_then(|rest| rest.split_once('.'));
+        let Some((number, extension)) = parts else { continue };
         match (number.parse(), extension) {
             (Ok(number), "pb") => drop(files.insert(number, path)),
             (Ok(number), "npy") => drop(files.entry(number).or_insert(path)),

@@ -31,22 +31,18 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         fail!("the operator {text:?} is unsupported. {}", alternatives(text, "operators", names));
     }
     if arguments.json {
-        let describe = |operator: &&OperatorSummary| json!({"domain": operator.domain, "name": operator.name, "since": operator.since, "note": operator.note});
-        return print_json(&json!({"operators": chosen.iter().map(describe).collect::<Value>()}));
+        let describe = |OperatorSummary { domain, name, since, note, .. }: &OperatorSummary| json!({"domain": domain, "name": name, "since": since, "note": note});
+        return print_json(
+            &json!({"operators": Value::from_iter(chosen.into_iter().map(describe))}),
+        );
     }
+    let row = |OperatorSummary { name, since, note, .. }: &&OperatorSummary| {
+        [name.to_string(), format!("from opset {since}"), note.to_string()]
+    };
     let mut page = Page::default();
     for group in chosen.chunk_by(|first, second| first.domain == second.domain) {
-        let row = |operator: &&OperatorSummary| {
-            [
-                operator.name.to_string(),
-                format!("from opset {}", operator.since),
-                operator.note.to_string(),
-            ]
-        };
-        page.section(
-            if group[0].domain.is_empty() { "ai.onnx" } else { group[0].domain },
-            group.iter().map(row),
-        );
+        let domain = if group[0].domain.is_empty() { "ai.onnx" } else { group[0].domain };
+        page.section(domain, group.iter().map(row));
     }
     page.print()
 }

@@ -51,11 +51,14 @@ impl Tolerance {
         }
         let values =
             |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
-        let (got, wanted) = (values(found), values(expected));
+        let wanted = values(expected);
         let ordinary = wanted.iter().map(|value| value.abs()).filter(|&size| size < MASK_MAGNITUDE);
         let scale = ordinary.fold(0.0, f64::max);
-        let errors: Vec<f64> =
-            got.iter().zip(&wanted).map(|(&got, &wanted)| error(got, wanted)).collect();
+        let errors: Vec<f64> = values(found)
+            .into_iter()
+            .zip(&wanted)
+            .map(|(found, &wanted)| error(found, wanted))
+            .collect();
         let mean_square =
             errors.iter().map(|error| error * error).sum::<f64>() / errors.len().max(1) as f64;
         let rms_error = mean_square.sqrt() / if scale > 0.0 { scale } else { 1.0 };
@@ -93,11 +96,11 @@ impl Tolerance {
 }
 
 /// Infinite where only one side is a number.
-fn error(got: f64, wanted: f64) -> f64 {
-    if got == wanted || (got.is_nan() && wanted.is_nan()) {
+fn error(found: f64, wanted: f64) -> f64 {
+    if found == wanted || (found.is_nan() && wanted.is_nan()) {
         0.0
-    } else if got.is_finite() && wanted.is_finite() {
-        (got - wanted).abs()
+    } else if found.is_finite() && wanted.is_finite() {
+        (found - wanted).abs()
     } else {
         f64::INFINITY
     }
@@ -115,7 +118,8 @@ fn noise_of(element: ElementType) -> f64 {
 fn index_of(mut position: usize, shape: &[usize]) -> Vec<usize> {
     let mut index = vec![0; shape.len()];
     for (axis, &size) in shape.iter().enumerate().rev() {
-        (index[axis], position) = (position % size, position / size);
+        index[axis] = position % size;
+        position /= size;
     }
     index
 }

@@ -12,7 +12,9 @@ pub(crate) fn parse(bytes: &[u8], command: &str, version: u64) -> Result<Value, 
     // Windows editors and PowerShell add a byte order mark, and may save as UTF-16.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let json: Value = serde_json::from_str(&text).map_err(|error| {
-        other_file(recognize_placeholder(bytes).map_or_else(|| error.to_string(), String::from))
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default().trim();
+        let syntax = || format!("it is not plain JSON: {error}, in {:?}", format!("{line:.60}"));
+        other_file(recognize_placeholder(bytes).map_or_else(syntax, String::from))
     })?;
     let found = json.get("version").ok_or_else(|| other_file("it has no \"version\"".into()))?;
     match whole_number(found, "\"version\"")? {

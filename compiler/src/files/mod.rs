@@ -1,12 +1,12 @@
 //! Reading the files that users name, and writing ours safely.
 
-mod accident;
 pub(crate) mod json;
 mod mapping;
+mod mistaken;
 pub(crate) mod staged;
 
-pub(crate) use accident::{recognize, recognize_placeholder};
 pub(crate) use mapping::map;
+pub(crate) use mistaken::{recognize, recognize_placeholder};
 pub(crate) use staged::{StagedFile, folder_of, write_whole};
 
 use crate::failure::{Explain, Result, fail};
@@ -67,7 +67,8 @@ pub(crate) fn name_and_file(word: &OsStr, is_known: impl Fn(&str) -> bool) -> (S
 /// `build -o *.onnx` would.
 pub(crate) fn check_output(output: &Path, others: &[PathBuf]) -> Result<()> {
     let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let (place, name) = (resolve(output), output.display());
+    let place = resolve(output);
+    let name = output.display();
     if place.is_some() && others.iter().any(|other| resolve(other) == place) {
         fail!("{name} is an input or another output of the command; choose another name");
     }

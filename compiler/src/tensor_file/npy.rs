@@ -8,7 +8,8 @@ pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
 const MOST_AXES: usize = 64;
 
-const TYPE_CODES: [(&str, ElementType); 13] = [
+/// NumPy's own types.
+const TYPE_CODES: [(&str, ElementType); 12] = [
     ("b1", Bool),
     ("u1", U8),
     ("i1", I8),
@@ -21,7 +22,6 @@ const TYPE_CODES: [(&str, ElementType); 13] = [
     ("f2", F16),
     ("f4", F32),
     ("f8", F64),
-    ("f1", F8E5M2),
 ];
 
 /// Little-endian and row-major. As in `ml_dtypes`, types under 8 bits take a byte each.
@@ -75,9 +75,8 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, St
 /// What precedes the bytes of an [`Array`] in a file.
 pub(crate) fn header(element: ElementType, shape: &[usize]) -> Vec<u8> {
     let width = element.bits().div_ceil(8);
-    let type_code = match TYPE_CODES.iter().find(|(code, known)| *known == element && *code != "f1")
-    {
-        Some((code, _)) => format!("{}{code}", if width == 1 { '|' } else { '<' }),
+    let type_code = match code_of(element) {
+        Some(code) => format!("{}{code}", if width == 1 { '|' } else { '<' }),
         None => format!("|V{width}"),
     };
     let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
@@ -130,19 +129,20 @@ fn parse_header(text: &str) -> Result<Header<'_>, String> {
     Ok(Header { type_code, fortran_order, shape })
 }
 
+fn code_of(element: ElementType) -> Option<&'static str> {
+    TYPE_CODES.iter().find(|(_, known)| *known == element).map(|(code, _)| *code)
+}
+
 fn element_type(type_code: &str, wanted: Option<ElementType>) -> Result<ElementType, String> {
     let code = type_code.trim_start_matches(['<', '>', '|', '=']);
     if let Some((_, element)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
         return Ok(*element);
     }
-    let numpy_lacks =
-        |element| TYPE_CODES.iter().all(|&(code, known)| known != element || code == "f1");
+    let bare_bytes = |element: ElementType| format!("V{}", element.bits().div_ceil(8));
     match wanted {
-        Some(wanted)
-            if numpy_lacks(wanted) && code == format!("V{}", wanted.bits().div_ceil(8)) =>
-        {
-            Ok(wanted)
-        }
+        // The one type of `ml_dtypes` that is not saved as bare bytes.
+        _ if code == "f1" => Ok(F8E5M2),
+        Some(wanted) if code_of(wanted).is_none() && code == bare_bytes(wanted) => Ok(wanted),
         _ => {
             let kind = match code.chars().next() {
                 Some('O') => "Python objects",

@@ -2,12 +2,12 @@
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "the rest of the compiler uses them")]
 
-#[path = "../../../compiler/src/files/accident.rs"]
-mod accident;
 #[path = "../../../compiler/src/graph/mod.rs"]
 mod graph;
 #[path = "../../../compiler/src/files/mapping.rs"]
 mod mapping;
+#[path = "../../../compiler/src/files/mistaken.rs"]
+mod mistaken;
 #[path = "../../../compiler/src/onnx/mod.rs"]
 mod onnx;
 #[path = "../../../compiler/src/files/staged.rs"]
@@ -15,7 +15,7 @@ mod staged;
 
 /// What the importer takes from the compiler's module of this name.
 mod files {
-    pub(crate) use crate::{accident::recognize_placeholder, mapping::map, staged::folder_of};
+    pub(crate) use crate::{mapping::map, mistaken::recognize_placeholder, staged::folder_of};
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -62,7 +62,7 @@ impl Address {
             Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
         };
         // These fail only for a URL without a host, which an HTTP one always has.
-        let _ = (base.set_username(""), base.set_password(None));
+        let _ = base.set_username("").and(base.set_password(None));
         Self::Http { base, authorization }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Inspected;
 use crate::command::text::count;
-use migx_format::{Kernel, Program, SectionKind};
+use migx_format::{Digest, Kernel, Program, SectionKind};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What went in differently, and what came out differently.
@@ -15,7 +15,7 @@ pub(super) struct Differences {
 
 pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
     let mut causes = Vec::new();
-    let (old, new) = (&first.provenance, &second.provenance);
+    let [old, new] = [first, second].map(|bundle| &bundle.provenance);
     if old.model != new.model {
         causes.push(format!("the model or its external weights: {} and {}", old.model, new.model));
     }
@@ -36,7 +36,7 @@ pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
     let programs = || first.entry().programs.iter().chain(&second.entry().programs);
     for target in programs().map(|program| &program.target).collect::<BTreeSet<_>>() {
         let found = match (first.program(target), second.program(target)) {
-            (Some(old), Some(new)) => between_programs((first, old), (second, new)),
+            (Some(old), Some(new)) => between_programs(first, old, second, new),
             (Some(_), None) => vec!["only in the first".into()],
             (None, _) => vec!["only in the second".into()],
         };
@@ -63,34 +63,38 @@ fn changed_pairs(kind: &str, old: &[(String, String)], new: &[(String, String)])
         .collect()
 }
 
-type Side<'a> = (&'a Inspected, &'a Program);
-
-fn between_programs(first: Side, second: Side) -> Vec<String> {
-    let (old, new) = (kernels_by_source(first), kernels_by_source(second));
-    let shared: Vec<_> =
-        old.iter().filter_map(|(source, old)| Some((*old, *new.get(source)?))).collect();
+fn between_programs(
+    first: &Inspected,
+    old: &Program,
+    second: &Inspected,
+    new: &Program,
+) -> Vec<String> {
+    let old_kernels = kernels_by_source(first, old);
+    let new_kernels = kernels_by_source(second, new);
+    let in_both =
+        old_kernels.iter().filter_map(|(source, old)| Some((old, new_kernels.get(source)?)));
+    let shared = in_both.clone().count();
     let recompiled =
-        shared.iter().filter(|(old, new)| first.0.code(old.code) != second.0.code(new.code));
-    let sizes =
-        |kernel: &Kernel| kernel.listed.iter().map(|code| code.sizes.clone()).collect::<Vec<_>>();
-    let relisted = shared.iter().filter(|(old, new)| sizes(old) != sizes(new));
-    let mut effects: Vec<String> = [
-        (old.len() - shared.len(), "only in the first"),
-        (new.len() - shared.len(), "only in the second"),
+        in_both.clone().filter(|(old, new)| first.code(old.code) != second.code(new.code));
+    let sizes = |kernel: &Kernel| Vec::from_iter(kernel.listed.iter().map(|it| it.sizes.clone()));
+    let relisted = in_both.filter(|(old, new)| sizes(old) != sizes(new));
+    let mut effects = Vec::new();
+    for (number, what) in [
+        (old_kernels.len() - shared, "only in the first"),
+        (new_kernels.len() - shared, "only in the second"),
         (recompiled.count(), "with the same source and other machine code"),
         (relisted.count(), "with other listed sizes"),
-    ]
-    .into_iter()
-    .filter(|(number, _)| *number > 0)
-    .map(|(number, what)| format!("{} {what}", count(number, "kernel", "kernels")))
-    .collect();
-    if (&first.1.steps, &first.1.expressions) != (&second.1.steps, &second.1.expressions) {
+    ] {
+        effects
+            .extend((number > 0).then(|| format!("{} {what}", count(number, "kernel", "kernels"))));
+    }
+    if old.steps != new.steps || old.expressions != new.expressions {
         effects.push("the steps differ".into());
     }
     effects
 }
 
-fn kernels_by_source<'a>((bundle, program): Side<'a>) -> BTreeMap<migx_format::Digest, &'a Kernel> {
-    let hash = |kernel| migx_format::Digest::of(bundle.source(kernel).as_bytes());
+fn kernels_by_source<'a>(bundle: &Inspected, program: &'a Program) -> BTreeMap<Digest, &'a Kernel> {
+    let hash = |kernel| Digest::of(bundle.source(kernel).as_bytes());
     program.kernels.iter().map(|kernel| (hash(kernel), kernel)).collect()
 }

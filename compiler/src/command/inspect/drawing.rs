@@ -4,19 +4,13 @@ use migx_format::{Argument, Buffer, BufferId, Program, Signature, Step};
 use std::collections::{BTreeSet, HashMap};
 
 pub(super) fn draw(signature: &Signature, program: &Program) -> String {
-    let mut drawing = Drawing {
-        program,
-        text: String::new(),
-        nodes: 0,
-        makers: HashMap::new(),
-        edges: BTreeSet::new(),
-    };
+    let mut drawing = Drawing { buffers: &program.buffers, ..Drawing::default() };
     drawing.text += &format!("digraph {} {{\n", quote(&program.target.to_string()));
     drawing.text += "  node [shape=box, fontname=\"sans-serif\"];\n";
     for (id, buffer) in (0..).zip(&program.buffers) {
         if let Buffer::Input(position) = *buffer {
             let node = drawing.node(&signature.inputs[position as usize].name, "ellipse");
-            drawing.makers.insert(id, node);
+            drawing.writers.insert(id, node);
         }
     }
     drawing.steps(&program.steps);
@@ -31,12 +25,13 @@ pub(super) fn draw(signature: &Signature, program: &Program) -> String {
     drawing.text + &edges + "}\n"
 }
 
+#[derive(Default)]
 struct Drawing<'a> {
-    program: &'a Program,
+    buffers: &'a [Buffer],
     text: String,
     nodes: usize,
     /// The first step to use each live buffer, which is the one that writes it.
-    makers: HashMap<BufferId, usize>,
+    writers: HashMap<BufferId, usize>,
     edges: BTreeSet<(usize, usize)>,
 }
 
@@ -44,9 +39,9 @@ impl Drawing<'_> {
     fn steps(&mut self, steps: &[Step]) {
         for step in steps {
             match step {
-                Step::Allocate { buffer, .. } => drop(self.makers.remove(buffer)),
+                Step::Allocate { buffer, .. } => drop(self.writers.remove(buffer)),
                 Step::Move { from, to } => {
-                    self.makers.extend(self.makers.get(from).map(|&maker| (*to, maker)))
+                    self.writers.extend(self.writers.get(from).map(|&writer| (*to, writer)))
                 }
                 Step::Copy { from, to, .. } => self.step("copy", [*from, *to]),
                 Step::ReadSizes { buffer, .. } => self.step("read sizes", [*buffer]),
@@ -77,12 +72,11 @@ impl Drawing<'_> {
     }
 
     fn connect(&mut self, buffer: BufferId, node: usize) {
-        if matches!(
-            self.program.buffers[buffer as usize],
-            Buffer::Input(_) | Buffer::Output(_) | Buffer::Temporary
-        ) {
-            let maker = *self.makers.entry(buffer).or_insert(node);
-            self.edges.extend((maker != node).then_some((maker, node)));
+        if let Buffer::Input(_) | Buffer::Output(_) | Buffer::Temporary =
+            self.buffers[buffer as usize]
+        {
+            let writer = *self.writers.entry(buffer).or_insert(node);
+            self.edges.extend((writer != node).then_some((writer, node)));
         }
     }
 
@@ -102,8 +96,6 @@ fn buffer_of(argument: &Argument) -> Option<BufferId> {
 }
 
 fn quote(text: &str) -> String {
-    format!(
-        "\"{}\"",
-        text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ")
-    )
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ");
+    format!("\"{escaped}\"")
 }

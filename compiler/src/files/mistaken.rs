@@ -1,4 +1,4 @@
-//! Recognises the files that people pass by accident in place of a model, a bundle or a tensor.
+//! Recognises the files that people pass by mistake in place of a model, a bundle or a tensor.
 
 /// Says what a file is and what to do about it, if its first bytes give it away.
 pub(crate) fn recognize(bytes: &[u8]) -> Option<&'static str> {
@@ -60,7 +60,7 @@ pub(crate) fn recognize(bytes: &[u8]) -> Option<&'static str> {
     })
 }
 
-/// The accidents whose marks are too long to occur in bare weights by chance.
+/// The files whose marks are too long to occur in bare weights by chance.
 pub(crate) fn recognize_placeholder(bytes: &[u8]) -> Option<&'static str> {
     Some(if opens_with(bytes, &["version https://git-lfs"]) {
         "it is a Git LFS pointer; fetch the real file with `git lfs pull`"
@@ -84,7 +84,7 @@ mod tests {
     use super::recognize;
 
     #[test]
-    fn accidents_are_named() {
+    fn mistaken_files_are_named() {
         let cases: &[(&[u8], &str)] = &[
             (b"", "empty"),
             (b"version https://git-lfs.github.com/spec/v1\noid sha256:12\n", "Git LFS"),
