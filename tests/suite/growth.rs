@@ -62,6 +62,21 @@ fn many_dynamic_axes_are_padded_and_flattened() {
 }
 
 #[test]
+fn a_long_chain_of_shuffles_keeps_its_offsets_in_range() {
+    for rounds in [27, 75] {
+        let model = Model::new(18);
+        let mut x = model.input("x", F32, "n,30");
+        for _ in 0..rounds {
+            let groups = model.op("Reshape", [x, model.ints(&[-1, 5, 6])]);
+            let turned = model.node("Transpose", [groups]).with("perm", [0, 2, 1]).output();
+            x = model.op("Reshape", [turned, model.ints(&[-1, 30])]);
+        }
+        model.output(x);
+        model.verify(&[Tensor::random(F32, &[3, 30], 1)]);
+    }
+}
+
+#[test]
 fn a_size_that_is_nested_too_deeply_is_refused() {
     let model = Model::new(18);
     let [mut size, other] =

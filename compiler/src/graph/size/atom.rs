@@ -96,6 +96,8 @@ impl Atom {
         let nonnegative = match &kind {
             AtomKind::Symbol(Symbol::Variable { signed, .. }) => !signed,
             AtomKind::Data(scalar) => scalar.is_checked(),
+            // Proofs seal sizes as they go, so sealing must not start a proof of its own.
+            AtomKind::Maximum(sealed, same) if sealed == same => sealed.has_terms_of_sign(1),
             AtomKind::Maximum(a, b) => a.is_nonnegative() || b.is_nonnegative(),
             AtomKind::FloorDivide(a, b) | AtomKind::Minimum(a, b) | AtomKind::Select(_, a, b) => {
                 a.is_nonnegative() && b.is_nonnegative()

@@ -18,8 +18,12 @@ impl Size {
         self.terms().iter().map(of_term).sum()
     }
 
+    pub(super) fn largest_coefficient(&self) -> u128 {
+        self.terms().iter().map(|term| term.coefficient.unsigned_abs()).max().unwrap_or(0)
+    }
+
     pub fn has_small_coefficients(&self) -> bool {
-        self.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 24)
+        self.largest_coefficient() < 1 << 24
     }
 
     /// Whether an `I64` or `I32` holds it. No dynamic dimension is sure to fit 32 bits.

@@ -261,22 +261,34 @@ impl Size {
         // Multiplying out grows exponentially, so past these limits the operands are sealed.
         const MOST_TERMS: usize = 128;
         const MOST_FACTORS: usize = 48;
-        let (ours, theirs) = (self.terms().len(), other.terms().len());
-        let degree =
-            |size: &Size| size.terms().iter().map(|term| term.factors.len()).max().unwrap_or(0);
+        // Each reshape of a transposed tensor multiplies the coefficients of its indices, though
+        // the terms cancel to an offset within the tensor.
+        const MOST_STRIDE: u128 = 1 << 44;
+        let degree = |size: &Size| size.terms().iter().map(|term| term.factors.len()).max();
+        let is_offset = |size: &Size| !size.is_uniform() && size.terms().len() > 1;
+        let coefficients = [self, other].map(Size::largest_coefficient);
+        let term_counts = [self, other].map(|size| size.terms().len());
         if self.is(1) {
             return other.clone();
         } else if other.is(1) {
             return self.clone();
-        } else if degree(self) + degree(other) > MOST_FACTORS {
+        } else if degree(self).unwrap_or(0) + degree(other).unwrap_or(0) > MOST_FACTORS {
             return self.sealed().times(&other.sealed());
-        } else if ours.min(theirs) > 1 && ours * theirs > MOST_TERMS {
+        } else if !term_counts.contains(&1) && term_counts[0] * term_counts[1] > MOST_TERMS {
             // Indices stay in the open, where strides can be read off and substitution reaches them.
             return match (self.is_uniform(), other.is_uniform()) {
                 (true, false) => self.sealed().times(other),
                 (false, true) => self.times(&other.sealed()),
                 _ => self.sealed().times(&other.sealed()),
             };
+        } else if !coefficients.contains(&1)
+            && coefficients[0].saturating_mul(coefficients[1]) > MOST_STRIDE
+        {
+            match (is_offset(self), is_offset(other)) {
+                (true, _) => return self.sealed().times(other),
+                (_, true) => return self.times(&other.sealed()),
+                _ => {}
+            }
         }
         Self::from_terms(self.terms().iter().flat_map(|a| {
             other.terms().iter().map(|b| {

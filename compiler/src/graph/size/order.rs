@@ -124,11 +124,15 @@ impl Size {
         if key(self) < key(&other) { (self.clone(), other) } else { (other, self.clone()) }
     }
 
+    pub(super) fn has_terms_of_sign(&self, sign: i128) -> bool {
+        self.terms().iter().all(|term| {
+            term.coefficient.signum() == sign && term.factors.iter().all(Atom::is_nonnegative)
+        })
+    }
+
     /// Replaces one atom after another by its worst case, for as long as `effort` lasts.
     fn prove_nonnegative(&self, effort: &mut u32) -> bool {
-        let harmless =
-            |term: &Term| term.coefficient > 0 && term.factors.iter().all(Atom::is_nonnegative);
-        if self.terms().iter().all(harmless) {
+        if self.has_terms_of_sign(1) {
             return true;
         }
         // Composite atoms go first, since their bounds may cancel against the plain ones.
@@ -155,17 +159,13 @@ impl Size {
         let single = Term { coefficient: 1, factors: vec![atom.clone()] };
         let slope = Size::from_terms(self.terms().iter().filter_map(|term| term.over(&single)));
         let base = self - &slope * atom.clone();
-        let all_signs = |sign: i128| {
-            slope.terms().iter().all(|term| {
-                term.coefficient.signum() == sign && term.factors.iter().all(Atom::is_nonnegative)
-            })
-        };
-        let (rising, falling) = (all_signs(1), all_signs(-1));
+        let rising = slope.has_terms_of_sign(1);
+        let falling = slope.has_terms_of_sign(-1);
         let at = |value: Size| &base + &slope * value;
         let linear = slope.atoms().all(|other| other != atom);
         Some(match atom.kind() {
             _ if !linear => return None,
-            AtomKind::Maximum(a, b) if a == b && atom.is_uniform() => {
+            AtomKind::Maximum(a, b) if a == b => {
                 return (rising && atom.is_nonnegative()).then(|| Cases::All(vec![base]));
             }
             AtomKind::Minimum(a, b) if falling => Cases::Any(vec![at(a.clone()), at(b.clone())]),
