@@ -66,9 +66,36 @@ case(
     **{"zero": i64(0), "one": i64(1)},
 )
 case(
+    "causal_attention_of_other_lengths",
+    """Y0 = ms.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, k)
+    Y1, Y2, Y3 = ms.MultiHeadAttention<num_heads=2, unidirectional=1>(
+        q, k, k, , , , past, past)""",
+    [
+        {"q": floats(2, queries, 8), "k": floats(2, keys, 8)}
+        | {"past": floats(2, 2, past, 4)}
+        for queries, keys, past in [(1, 5, 2), (3, 3, 1), (4, 2, 3), (1, 1, 6)]
+    ],
+)
+case(
+    "masks_of_lengths",
+    """Y0 = ms.Attention<num_heads=2>(x, w, b, mask)
+    Y1 = ms.MultiHeadAttention<num_heads=2>(x, x, x, , packed)""",
+    [
+        {"x": floats(len(packed) // 3, 5, 32), "mask": i32(mask), "packed": i32(packed)}
+        for mask, packed in [
+            ([3, 4], [3, 4, 0, 5, 10, 0, 5, 10]),
+            ([3, 5, 1, 2], [5, 2, 0, 5, 10, 0, 5, 10]),
+            ([2, 0, 5, 0, 5], [4, 0, 5, 0, 5]),
+        ]
+    ],
+    w=floats(32, 96) / 6,
+    b=floats(96),
+)
+case(
     "rotary",
     """Y0 = ms.RotaryEmbedding(x, start, cos, sin)
-    Y1 = ms.RotaryEmbedding<interleaved=1, num_heads=1, rotary_embedding_dim=16>(x, at, cos, sin)""",
+    Y1 = ms.RotaryEmbedding<interleaved=1, num_heads=1, rotary_embedding_dim=16>(x, at, cos, sin)
+    Y2 = ms.RotaryEmbedding<num_heads=2, rotary_embedding_dim=6>(x, at, cos, sin)""",
     [{**one, "at": integers(0, 40, *one["x"].shape[:2])} for one in TOKENS],
     start=i64([7]),
     **CACHES,

@@ -88,7 +88,8 @@ def case(
     results = [session.run(names, inputs) for inputs in sets]
     for output, array in zip(graph.output, results[0], strict=True):
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        output.type.tensor_type.elem_type = element
+        shape = [None] * array.ndim
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
 
     folder = Path(sys.argv[1], name)
     for number, (inputs, outputs) in enumerate(zip(sets, results, strict=True)):

@@ -18,7 +18,7 @@ mod text;
 mod uses;
 mod verify;
 
-pub use builder::{Builder, Iteration, MOST_AXES, Operand};
+pub use builder::{Builder, Iteration, MOST_AXES, OpenBlock, OpenLoop, Operand, Varying};
 pub use definition::reshape_groups;
 pub use element::{Element, ElementType};
 pub use function::{Binary, Function, Reduction, Unary};
@@ -67,6 +67,9 @@ pub enum GraphError {
     /// The model or its data breaks the ONNX specification.
     #[error("invalid: {0}")]
     Invalid(String),
+    /// As `Invalid`, and no other shapes would mend it: a wrong type or attribute, for example.
+    #[error("invalid: {0}")]
+    Malformed(String),
     #[error("unsupported: {0}")]
     Unsupported(String),
 }

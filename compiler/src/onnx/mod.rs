@@ -25,6 +25,13 @@ macro_rules! invalid {
     };
 }
 
+/// Returns the error for a model that breaks the specification whatever its shapes are.
+macro_rules! malformed {
+    ($($message:tt)*) => {
+        return Err($crate::graph::GraphError::Malformed(format!($($message)*)))
+    };
+}
+
 /// Returns the error for a sound model that cannot be compiled.
 macro_rules! unsupported {
     ($($message:tt)*) => {
@@ -32,4 +39,4 @@ macro_rules! unsupported {
     };
 }
 
-use {invalid, unsupported};
+use {invalid, malformed, unsupported};

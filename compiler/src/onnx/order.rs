@@ -1,6 +1,6 @@
 //! The order in which to import the nodes of a graph, which files need not keep.
 
-use super::invalid;
+use super::malformed;
 use super::proto::{GraphProto, NodeProto};
 use crate::graph::Result;
 use std::collections::{HashMap, HashSet};
@@ -11,7 +11,7 @@ pub fn needed_nodes<'a>(nodes: &'a [NodeProto], outputs: &[&str]) -> Result<Vec<
     for (position, node) in nodes.iter().enumerate() {
         for name in node.output.iter().filter(|name| !name.is_empty()) {
             if producers.insert(name.as_str(), position).is_some() {
-                invalid!("the value {name:?} is the output of more than one node");
+                malformed!("the value {name:?} is the output of more than one node");
             }
         }
     }
@@ -45,7 +45,7 @@ pub fn needed_nodes<'a>(nodes: &'a [NodeProto], outputs: &[&str]) -> Result<Vec<
                 path.push((Some(source), sources[source].iter()));
             }
             Some((source, Visit::Open)) => {
-                invalid!("the graph has a cycle through the node {:?}", nodes[source].label())
+                malformed!("the graph has a cycle through the node {:?}", nodes[source].label())
             }
             Some((_, Visit::Done)) => {}
             None => {

@@ -216,6 +216,10 @@ impl GraphProto {
 }
 
 impl ValueInfo {
+    pub fn rank(&self) -> Option<usize> {
+        Some(self.tensor()?.shape.as_ref()?.dimensions.len())
+    }
+
     pub fn tensor(&self) -> Option<&TensorTypeProto> {
         self.declared.as_ref()?.tensor.as_ref()
     }

@@ -3,11 +3,11 @@
 use super::*;
 use onnx_protobuf::{AttributeProto, FunctionProto, NodeProto};
 
-fn truth(value: bool) -> Tensor {
+pub fn truth(value: bool) -> Tensor {
     Tensor::new(&[], &[value])
 }
 
-fn branches(model: &Model, condition: Value, each: impl Fn(&Model, bool) -> Value) -> Value {
+pub fn branches(model: &Model, condition: Value, each: impl Fn(&Model, bool) -> Value) -> Value {
     let [then, otherwise] = [true, false].map(|is_taken| {
         let branch = model.subgraph();
         branch.output(each(&branch, is_taken));

@@ -3,6 +3,7 @@
 mod control;
 mod files;
 mod halves;
+mod ranks;
 mod refusals;
 mod traps;
 

@@ -3,8 +3,8 @@
 use super::remap::simplest;
 use super::{Builder, invalid};
 use crate::graph::{
-    Binary, Convolution, Element, ElementType, Function, Operation, Reduction, Result, Size, Unary,
-    Value,
+    Binary, Convolution, Element, ElementType, Function, GraphError, Operation, Reduction, Result,
+    Size, Unary, Value,
 };
 
 impl Builder {
@@ -13,7 +13,8 @@ impl Builder {
         let types: Vec<ElementType> = operands.iter().map(|operand| operand.element()).collect();
         let Some(element) = function.result(&types) else {
             let names: Vec<&str> = types.iter().map(|element| element.name()).collect();
-            return invalid(format!("{function:?} does not take {}", names.join(" and ")));
+            let message = format!("{function:?} does not take {}", names.join(" and "));
+            return Err(GraphError::Malformed(message));
         };
         let shapes: Vec<&[Size]> = operands.iter().map(|operand| operand.shape()).collect();
         let shape = self.broadcast_shape(&shapes);
@@ -175,7 +176,7 @@ fn same_number_type(left: &Value, right: &Value) -> Result<ElementType> {
     let (left, right) = (left.element(), right.element());
     Function::Binary(Binary::Multiply)
         .result(&[left, right])
-        .map_or_else(|| invalid(format!("cannot multiply {left} by {right}")), Ok)
+        .ok_or_else(|| GraphError::Malformed(format!("cannot multiply {left} by {right}")))
 }
 
 fn byte_product_type(left: &Value, right: &Value) -> Result<ElementType> {

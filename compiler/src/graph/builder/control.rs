@@ -1,9 +1,8 @@
 //! Branches and loops.
 
-use super::{Builder, needed};
-use crate::graph::{
-    Block, GraphError, If, Loop, Operation, Result, Size, Symbol, TensorType, Value,
-};
+use super::{Builder, Scope, needed};
+use crate::graph::{Block, GraphError, If, Loop, Operation, Result, Size, Symbol, Value};
+use std::collections::BTreeSet;
 
 /// What one pass through a loop's body gives.
 pub struct Iteration {
@@ -13,13 +12,63 @@ pub struct Iteration {
     pub condition: Size,
 }
 
+/// A block that can still take nodes, through [`Builder::within`].
+#[derive(Default)]
+pub struct OpenBlock(Scope);
+
+impl OpenBlock {
+    pub fn close(self, results: Vec<Value>) -> Block {
+        Block { nodes: needed(self.0.nodes, &results), results }
+    }
+}
+
+/// The dimensions that a loop changes, each as the position of a parameter and an axis.
+pub type Varying = BTreeSet<(usize, usize)>;
+
+/// A loop whose body is being built.
+pub struct OpenLoop {
+    pub counter: Symbol,
+    pub body: OpenBlock,
+    pub parameters: Vec<Value>,
+    initial: Vec<Value>,
+    symbols: Vec<Symbol>,
+}
+
+impl OpenLoop {
+    /// Adds the dimensions in which `next` differs from the parameters. If any is new, this gives
+    /// true, and the body must be built again.
+    pub fn finds_varying(&self, next: &[Value], varying: &mut Varying) -> bool {
+        let known = varying.len();
+        for (position, (parameter, next)) in self.parameters.iter().zip(next).enumerate() {
+            let sizes = parameter.shape().iter().zip(next.shape()).enumerate();
+            let changed = sizes.filter(|(_, (before, after))| before != after);
+            varying.extend(changed.map(|(axis, _)| (position, axis)));
+        }
+        varying.len() > known
+    }
+}
+
 impl Builder {
-    /// Collects the nodes that `body` adds into a block with the results that it returns.
-    pub fn block<E>(&self, body: impl FnOnce() -> Result<Vec<Value>, E>) -> Result<Block, E> {
+    /// Puts the nodes that `build` adds into `block`.
+    pub fn within<T>(&self, block: &mut OpenBlock, build: impl FnOnce() -> T) -> T {
         self.open_block();
-        let results = body();
-        let block = self.close_block(results.as_ref().map_or(Vec::new(), Vec::clone));
-        results.map(|_| block)
+        self.state.borrow_mut().scope = std::mem::take(&mut block.0);
+        let outcome = build();
+        *block = self.leave_block();
+        outcome
+    }
+
+    /// Moves the nodes of `block` into the current one.
+    pub fn inline(&self, block: OpenBlock) {
+        let scope = &mut self.state.borrow_mut().scope;
+        scope.nodes.extend(block.0.nodes);
+        scope.by_structure.extend(block.0.by_structure);
+        scope.control_nodes += block.0.control_nodes;
+    }
+
+    /// How many branches and loops the current block has so far.
+    pub fn control_nodes(&self) -> usize {
+        self.state.borrow().scope.control_nodes
     }
 
     /// Until [`Self::close_block`], new nodes go into a block of their own.
@@ -29,85 +78,130 @@ impl Builder {
     }
 
     pub fn close_block(&self, results: Vec<Value>) -> Block {
+        self.leave_block().close(results)
+    }
+
+    fn leave_block(&self) -> OpenBlock {
         let state = &mut *self.state.borrow_mut();
         let outer = state.outer_scopes.pop().expect("a block is open");
-        Block { nodes: needed(std::mem::replace(&mut state.scope, outer).nodes, &results), results }
+        OpenBlock(std::mem::replace(&mut state.scope, outer))
     }
 
     /// The values of `branch(true)` if `condition` is not zero, else those of `branch(false)`.
     /// If the condition is known, only that branch is built.
-    pub fn branch<E: From<GraphError>>(
+    pub fn branch(
         &self,
         condition: &Size,
-        mut branch: impl FnMut(bool) -> Result<Vec<Value>, E>,
-    ) -> Result<Vec<Value>, E> {
+        mut branch: impl FnMut(bool) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
         if let Some(known) = condition.as_constant() {
             return branch(known != 0);
         }
-        let (origin, first_inner) = (self.origin(), self.state.borrow().counters.variables);
-        let branches = [self.block(|| branch(true))?, self.block(|| branch(false))?];
-        self.set_origin(origin);
-        let is_inner = |size: &Size| {
-            let inner = |symbol: &Symbol| matches!(symbol, Symbol::Variable { id, .. } if *id >= first_inner);
-            size.symbols().iter().any(inner)
+        let mut block = |is_taken| -> Result<Block> {
+            let mut block = OpenBlock::default();
+            let results = self.within(&mut block, || branch(is_taken))?;
+            Ok(block.close(results))
         };
+        self.choose(condition, [block(true)?, block(false)?])
+    }
+
+    /// The results of the first block if `condition` is not zero, else those of the second.
+    pub fn choose(&self, condition: &Size, branches: [Block; 2]) -> Result<Vec<Value>> {
         check_alike("the branches give", &branches[0].results, &branches[1].results)?;
-        let (mut types, mut symbols) = (Vec::new(), Vec::new());
+        let mut types = Vec::new();
+        let mut symbols = Vec::new();
         for (then, otherwise) in branches[0].results.iter().zip(&branches[1].results) {
             let mut tensor = then.tensor_type().clone();
             for (size, other) in tensor.shape.iter_mut().zip(otherwise.shape()) {
-                if size != other || is_inner(size) {
-                    symbols.push(self.variable(false));
-                    *size = symbols[symbols.len() - 1].into();
+                *size = condition.select(&*size, other);
+                // A variable that a branch sets has no value if the other one ran.
+                if size != other && (size.has_variables() || !size.is_nonnegative()) {
+                    let symbol = self.variable(false);
+                    symbols.push(symbol);
+                    *size = symbol.into();
                 }
             }
             types.push(tensor);
         }
+        self.state.borrow_mut().scope.control_nodes += 1;
         let operation = Operation::If(If { condition: condition.clone(), branches, symbols });
-        Ok(self.push(operation, Vec::new(), types)?)
+        self.push(operation, Vec::new(), types)
     }
 
     /// Runs `body(counter, parameters)` for as long as the condition holds, and returns the last
-    /// values and the number of iterations. `body` is called again, with a new symbol in the
-    /// parameters' shapes, for as long as it is seen to change a dimension.
-    pub fn repeat<E: From<GraphError>>(
+    /// values. `body` is called again, with a new symbol in the parameters' shapes, for as long as
+    /// it is seen to change a dimension.
+    pub fn repeat(
         &self,
         condition: &Size,
         initial: &[Value],
-        mut body: impl FnMut(&Size, &[Value]) -> Result<Iteration, E>,
-    ) -> Result<(Vec<Value>, Size), E> {
-        let (origin, counter) = (self.origin(), self.variable(false));
-        let mut types: Vec<TensorType> = initial.iter().map(|x| x.tensor_type().clone()).collect();
-        let mut symbols = Vec::new();
+        mut body: impl FnMut(&Size, &[Value]) -> Result<Iteration>,
+    ) -> Result<Vec<Value>> {
+        let mut varying = Varying::new();
         loop {
-            let parameters = types.iter().map(|tensor| self.parameter(tensor.clone()));
-            let parameters = parameters.collect::<Result<Vec<_>>>()?;
-            let mut next_condition = Size::from(0);
-            let block = self.block(|| -> Result<_, E> {
-                let iteration = body(&counter.into(), &parameters)?;
-                next_condition = iteration.condition;
-                Ok(iteration.values)
-            })?;
-            self.set_origin(origin.clone());
-            check_alike("a loop carries", &parameters, &block.results)?;
-            let known = symbols.len();
-            for (tensor, next) in types.iter_mut().zip(&block.results) {
-                for (size, next) in tensor.shape.iter_mut().zip(next.shape()) {
-                    if size != next && !size.as_symbol().is_some_and(|x| symbols.contains(&x)) {
-                        symbols.push(self.variable(false));
-                        *size = symbols[symbols.len() - 1].into();
-                    }
-                }
-            }
-            if symbols.len() == known {
-                let condition = condition.clone();
-                let body = block;
-                let repeating =
-                    Loop { counter, condition, next_condition, parameters, body, symbols };
-                let results = self.push(Operation::Loop(repeating), initial.to_vec(), types)?;
-                return Ok((results, counter.into()));
+            let mut open = self.open_loop(initial, &varying)?;
+            let next =
+                self.within(&mut open.body, || body(&open.counter.into(), &open.parameters))?;
+            if !open.finds_varying(&next.values, &mut varying) {
+                return self.close_loop(open, condition, next);
             }
         }
+    }
+
+    /// Starts a loop with a parameter for each of `initial`.
+    pub fn open_loop(&self, initial: &[Value], varying: &Varying) -> Result<OpenLoop> {
+        let mut open = OpenLoop {
+            counter: self.variable(false),
+            body: OpenBlock::default(),
+            parameters: Vec::new(),
+            initial: Vec::new(),
+            symbols: Vec::new(),
+        };
+        for (position, value) in initial.iter().enumerate() {
+            self.carry(&mut open, value, |axis| varying.contains(&(position, axis)))?;
+        }
+        Ok(open)
+    }
+
+    /// One more parameter, which starts as `initial` and may change on the axes that vary.
+    pub fn carry(
+        &self,
+        open: &mut OpenLoop,
+        initial: &Value,
+        varies: impl Fn(usize) -> bool,
+    ) -> Result<Value> {
+        let mut tensor = initial.tensor_type().clone();
+        for axis in (0..initial.rank()).filter(|&axis| varies(axis)) {
+            let symbol = self.variable(false);
+            open.symbols.push(symbol);
+            tensor.shape[axis] = symbol.into();
+        }
+        let parameter = self.parameter(tensor)?;
+        open.initial.push(initial.clone());
+        open.parameters.push(parameter.clone());
+        Ok(parameter)
+    }
+
+    /// The last values of a loop that starts if `condition` is not zero.
+    pub fn close_loop(
+        &self,
+        open: OpenLoop,
+        condition: &Size,
+        next: Iteration,
+    ) -> Result<Vec<Value>> {
+        let OpenLoop { counter, body, parameters, initial, symbols } = open;
+        check_alike("a loop carries", &parameters, &next.values)?;
+        let types = parameters.iter().map(|value| value.tensor_type().clone()).collect();
+        let repeating = Loop {
+            counter,
+            condition: condition.clone(),
+            next_condition: next.condition,
+            parameters,
+            body: body.close(next.values),
+            symbols,
+        };
+        self.state.borrow_mut().scope.control_nodes += 1;
+        self.push(Operation::Loop(repeating), initial, types)
     }
 }
 
@@ -118,7 +212,7 @@ fn check_alike(what: &str, first: &[Value], second: &[Value]) -> Result<()> {
     for (first, second) in first.iter().zip(second) {
         let message = || format!("{what} {:?} and {:?}", first.tensor_type(), second.tensor_type());
         if first.element() != second.element() {
-            return super::invalid(message());
+            return Err(GraphError::Malformed(message()));
         } else if first.rank() != second.rank() {
             return Err(GraphError::Unsupported(format!("{}, whose ranks differ", message())));
         }

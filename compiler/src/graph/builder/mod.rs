@@ -9,7 +9,7 @@ mod indexed;
 mod known;
 mod remap;
 
-pub use control::Iteration;
+pub use control::{Iteration, OpenBlock, OpenLoop, Varying};
 pub use indexed::Operand;
 
 use super::interpret::FoldingBudget;
@@ -59,7 +59,9 @@ struct State {
 #[derive(Default)]
 struct Scope {
     nodes: Vec<Node>,
+    /// Requirements are found by their condition alone.
     by_structure: HashMap<u128, Node>,
+    control_nodes: usize,
 }
 
 pub(super) fn invalid<T>(message: impl Into<String>) -> Result<T> {
@@ -157,6 +159,8 @@ impl Builder {
 
     /// Makes runs fail unless `condition` holds, with `values` in place of the message's `{}`.
     pub fn require(&self, condition: Size, message: &str, values: &[&Size]) -> Result<()> {
+        let is_ruled_out = self.is_within_block() && self.holds(&condition.not());
+        let condition = if is_ruled_out { Size::from(0) } else { condition };
         match condition.as_constant() {
             // A branch that always fails does no harm as long as it is not taken.
             Some(0) if !self.is_within_block() => {
@@ -177,6 +181,22 @@ impl Builder {
         }
     }
 
+    /// Records that the current block runs only if `condition` holds.
+    pub fn assume(&self, condition: Size) {
+        let key = fingerprint(&condition);
+        let requirement = Requirement { condition, message: String::new(), values: Vec::new() };
+        let node = self.create(Operation::Require(requirement), Vec::new(), Vec::new(), false);
+        self.state.borrow_mut().scope.by_structure.insert(key, node);
+    }
+
+    /// Whether this very condition has been required or assumed on the way here.
+    pub fn holds(&self, condition: &Size) -> bool {
+        match condition.as_constant() {
+            Some(known) => known != 0,
+            None => self.find(fingerprint(condition)).is_some(),
+        }
+    }
+
     /// Whether new nodes go into a branch or a loop's body.
     pub fn is_within_block(&self) -> bool {
         !self.state.borrow().outer_scopes.is_empty()
@@ -184,12 +204,10 @@ impl Builder {
 
     /// Why the open block fails whenever it runs, if it does.
     pub fn certain_failure(&self) -> Option<String> {
-        self.state.borrow().scope.nodes.iter().find_map(|node| match &node.operation {
-            Operation::Require(Requirement { condition, message, values }) if condition.is(0) => {
-                Some(self.filled_in(message, values.iter()))
-            }
-            _ => None,
-        })
+        let node =
+            self.state.borrow().scope.by_structure.get(&fingerprint(&Size::from(0)))?.clone();
+        let Operation::Require(requirement) = &node.operation else { return None };
+        Some(self.filled_in(&requirement.message, requirement.values.iter()))
     }
 
     fn filled_in<'a>(&self, message: &str, values: impl Iterator<Item = &'a Size>) -> String {

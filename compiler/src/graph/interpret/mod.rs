@@ -149,6 +149,7 @@ fn located(error: GraphError, node: &Node) -> GraphError {
     };
     match error {
         GraphError::Invalid(message) => GraphError::Invalid(locate(message)),
+        GraphError::Malformed(message) => GraphError::Malformed(locate(message)),
         GraphError::Unsupported(message) => GraphError::Unsupported(locate(message)),
     }
 }

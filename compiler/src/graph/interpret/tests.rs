@@ -146,7 +146,7 @@ fn runs_loops_programs_requirements_and_faults() -> Result<()> {
             Statement::Store { result: 0, indices: vec![(&index).into()], value: total.into() };
         vec![Statement::For(index.clone(), vec![add, store])]
     })?;
-    let (grown, _) = builder.repeat(&1.into(), &sums, |counter, values| -> Result<_> {
+    let grown = builder.repeat(&1.into(), &sums, |counter, values| -> Result<_> {
         let values = vec![builder.concat(&[values[0].clone(), input.clone()], 0)?];
         Ok(Iteration { values, condition: counter.less(1) })
     })?;

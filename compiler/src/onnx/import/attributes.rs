@@ -3,7 +3,7 @@
 use super::Call;
 use crate::graph::{ElementType, GraphError, Result, Tensor};
 use crate::onnx::proto::{AttributeProto, GraphProto};
-use crate::onnx::{invalid, tensors};
+use crate::onnx::{malformed, tensors};
 use bytes::Bytes;
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ impl<'a> Call<'a> {
         let (kind, expected) = T::KIND;
         match T::read(attribute)? {
             Some(value) if attribute.kind == kind || attribute.kind == 0 => Ok(Some(value)),
-            _ => invalid!("the attribute {name} must be {expected}"),
+            _ => malformed!("the attribute {name} must be {expected}"),
         }
     }
 
@@ -45,7 +45,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn required<T: Attribute<'a>>(&self, name: &'static str) -> Result<T> {
-        let missing = || GraphError::Invalid(format!("the attribute {name} is missing"));
+        let missing = || GraphError::Malformed(format!("the attribute {name} is missing"));
         self.attribute(name)?.ok_or_else(missing)
     }
 
@@ -60,7 +60,7 @@ impl<'a> Call<'a> {
             default.map_or_else(|| self.required(name), |one| self.attribute_or(name, one))?;
         match i32::try_from(count) {
             Ok(count @ 1..) => Ok(count as usize),
-            _ => invalid!("the attribute {name} must be from 1 to {}, but is {count}", i32::MAX),
+            _ => malformed!("the attribute {name} must be from 1 to {}, but is {count}", i32::MAX),
         }
     }
 
@@ -71,7 +71,7 @@ impl<'a> Call<'a> {
             Some(&(_, choice)) => Ok(choice),
             None => {
                 let known: Vec<&str> = choices.iter().map(|(known, _)| *known).collect();
-                invalid!("the attribute {name} is {text:?}, but must be one of {known:?}")
+                malformed!("the attribute {name} is {text:?}, but must be one of {known:?}")
             }
         }
     }
@@ -127,6 +127,6 @@ pub struct Sparse(pub Tensor);
 fn text(bytes: &Bytes) -> Result<&str> {
     match std::str::from_utf8(bytes) {
         Ok(text) => Ok(text),
-        Err(_) => invalid!("a string attribute is not UTF-8"),
+        Err(_) => malformed!("a string attribute is not UTF-8"),
     }
 }

@@ -1,12 +1,12 @@
 //! One node, as its operator sees it.
 
 use super::attributes::Attributes;
-use super::{Item, Scope};
-use crate::graph::{Builder, Element, ElementType, GraphError, Result, Value};
-use crate::onnx::operators::Quantized;
+use super::{Item, Question, Scope};
+use crate::graph::{Builder, Element, ElementType, GraphError, Result, Size, Value};
+use crate::onnx::operators::{LoopFindings, Quantized};
 use crate::onnx::proto::{GraphProto, NodeProto, plain_domain};
-use crate::onnx::{invalid, unsupported};
-use std::cell::{Cell, RefCell};
+use crate::onnx::{invalid, malformed, unsupported};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::HashMap;
 
 /// The inputs and attributes of a node, and through `Deref` the builder to lower it with.
@@ -71,6 +71,11 @@ impl<'a> Call<'a> {
         self.node.output.get(output).is_some_and(|name| !name.is_empty())
     }
 
+    /// The rank that the model declares for the first output, if that leaves its graph.
+    pub fn declared_rank(&self) -> Option<usize> {
+        self.scope.declared_rank(self.node.output.first()?)
+    }
+
     pub fn item(&self, position: usize) -> Item {
         self.inputs.get(position).map_or(Item::Absent, |(item, read)| {
             read.set(true);
@@ -86,7 +91,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn input(&self, position: usize) -> Result<Value> {
-        let missing = || GraphError::Invalid(format!("input {position} is missing"));
+        let missing = || GraphError::Malformed(format!("input {position} is missing"));
         self.optional(position)?.ok_or_else(missing)
     }
 
@@ -103,7 +108,7 @@ impl<'a> Call<'a> {
     ) -> Result<Value> {
         let value = self.input(position)?;
         if !fits(value.element()) {
-            invalid!("input {position} must hold {kind}, but is {}", value.element());
+            malformed!("input {position} must hold {kind}, but is {}", value.element());
         }
         Ok(value)
     }
@@ -146,13 +151,28 @@ impl<'a> Call<'a> {
 
     /// Imports a graph that is an attribute of this node into the builder's current block.
     pub fn subgraph(&self, graph: &GraphProto, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        self.import(self.scope.inner(), graph, inputs)
+    }
+
+    /// As [`Self::subgraph`], for a graph that stands in for the node. Ranks that are open at its
+    /// end stay open.
+    pub fn inlined(&self, graph: &GraphProto) -> Result<Vec<Item>> {
+        self.import(self.scope.inlined(), graph, Vec::new())
+    }
+
+    fn import<'b>(
+        &self,
+        scope: Scope<'b>,
+        graph: &'b GraphProto,
+        inputs: Vec<Item>,
+    ) -> Result<Vec<Item>> {
         let (declared, given) = (graph.input.len(), inputs.len());
         if declared < given {
-            invalid!("its graph takes {declared} inputs, but is given {given}");
+            malformed!("its graph takes {declared} inputs, but is given {given}");
         }
         let inputs = graph.input.iter().map(|input| input.name.as_str()).zip(inputs).collect();
         let origin = self.origin();
-        let results = self.scope.inner().graph(graph, inputs, &graph.output_names())?;
+        let results = scope.graph(graph, inputs, &graph.output_names())?;
         self.set_origin(origin);
         if results.iter().any(|item| matches!(item, Item::Refused)) {
             unsupported!("a node of its graph");
@@ -160,29 +180,26 @@ impl<'a> Call<'a> {
         Ok(results)
     }
 
-    /// Runs `trial` to learn from it. Its nodes are not kept.
-    pub fn trial<T>(&self, trial: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut outcome = None;
-        self.block(|| {
-            outcome = Some(trial()?);
-            Ok::<_, GraphError>(Vec::new())
-        })?;
-        Ok(outcome.expect("the trial ran"))
+    /// Whether `condition` holds, if the build can tell.
+    pub fn known_truth(&self, condition: &Size) -> Option<bool> {
+        let required = [true, false].into_iter().zip([condition.clone(), condition.not()]);
+        let mut required = required.filter(|(_, condition)| self.holds(condition));
+        let bounded = || self.scope.importer.bounds.truth(condition);
+        required.next().map(|(answer, _)| answer).or_else(bounded)
     }
 
-    /// Runs `lower` in the open block. If that block turns out to fail on every run, this gives the
-    /// reason instead, and forgets what was refused in it: those nodes saw shapes that do not fit.
-    pub fn unless_doomed<T>(
-        &self,
-        lower: impl FnOnce() -> Result<T>,
-    ) -> std::result::Result<Result<T>, String> {
-        let (refusals, origin) = (&self.scope.importer.refusals, self.origin());
-        let earlier = refusals.borrow().len();
-        let outcome = lower();
-        let Some(reason) = self.certain_failure() else { return Ok(outcome) };
-        refusals.borrow_mut().truncate(earlier);
-        self.set_origin(origin);
-        Err(reason)
+    /// The answer to a question that may decide a rank. If only a run can tell, this fails, and
+    /// the node is imported again for each answer.
+    pub fn decide(&self, question: Question) -> Result<bool> {
+        self.known_truth(&question.condition).ok_or_else(|| self.scope.importer.ask(question))
+    }
+
+    /// What earlier imports of this node have found out about a loop that starts with `initial`.
+    /// Without it, each level of nested loops would double the work.
+    pub fn loop_findings(&self, initial: &[Value]) -> RefMut<'_, LoopFindings> {
+        let ranks = initial.iter().map(Value::rank).collect();
+        let key = (std::ptr::from_ref(self.node), self.scope.prefix.clone(), ranks);
+        RefMut::map(self.scope.importer.loops.borrow_mut(), |all| all.entry(key).or_default())
     }
 
     /// What DequantizeLinear has made values from, so that products can use the integers.

@@ -4,7 +4,7 @@ use super::Call;
 use crate::graph::{
     Element, ElementType, Function, Result, Scalar, ScalarKind, Size, Tensor, Value,
 };
-use crate::onnx::invalid;
+use crate::onnx::malformed;
 use std::collections::HashMap;
 
 impl Call<'_> {
@@ -17,7 +17,7 @@ impl Call<'_> {
     ) -> Result<Value> {
         let element = operands[0].element();
         if let Some(other) = operands.iter().find(|operand| operand.element() != element) {
-            invalid!("its inputs must have one type, but are {element} and {}", other.element());
+            malformed!("its inputs must have one type, but are {element} and {}", other.element());
         }
         self.formula_to(element, operands, body)
     }

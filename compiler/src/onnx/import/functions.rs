@@ -9,7 +9,11 @@ use std::collections::HashMap;
 /// Domain, name and overload.
 type Key<'a> = (&'a str, &'a str, &'a str);
 
-pub struct Functions<'a>(HashMap<Key<'a>, &'a FunctionProto>);
+pub struct Functions<'a> {
+    by_key: HashMap<Key<'a>, &'a FunctionProto>,
+    /// The model's nodes, once its calls are expanded.
+    pub node_count: usize,
+}
 
 impl<'a> Functions<'a> {
     /// Refuses recursion, and a model that is too large once its calls are expanded.
@@ -17,14 +21,14 @@ impl<'a> Functions<'a> {
         let key = |function: &'a FunctionProto| {
             (plain_domain(&function.domain), function.name.as_str(), function.overload.as_str())
         };
-        let functions =
-            Self(model.functions.iter().map(|function| (key(function), function)).collect());
-        functions.count(&model.graph.node, 0, &mut HashMap::new())?;
+        let by_key = model.functions.iter().map(|function| (key(function), function)).collect();
+        let mut functions = Self { by_key, node_count: 0 };
+        functions.node_count = functions.count(&model.graph.node, 0, &mut HashMap::new())?;
         Ok(functions)
     }
 
     pub fn called_by(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
-        self.0.get(&key_of(node)).copied()
+        self.by_key.get(&key_of(node)).copied()
     }
 
     /// The nodes that `nodes` expand to. `counts` has `None` for the functions being counted.

@@ -1,7 +1,7 @@
 //! What a name in an ONNX graph can stand for.
 
 use crate::graph::{Result, Value};
-use crate::onnx::invalid;
+use crate::onnx::malformed;
 use crate::onnx::operators::Sequence;
 
 #[derive(Clone)]
@@ -19,7 +19,7 @@ impl Item {
     pub fn tensor(self) -> Result<Value> {
         match self {
             Self::Tensor(value) => Ok(value),
-            other => invalid!("expected a tensor, but found {}", other.kind()),
+            other => malformed!("expected a tensor, but found {}", other.kind()),
         }
     }
 

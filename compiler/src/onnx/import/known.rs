@@ -1,7 +1,7 @@
 //! Inputs that decide shapes, and so must be known at build time or read back as sizes.
 
-use super::Call;
-use crate::graph::{GraphError, Operation, Result, Size, Value};
+use super::{Call, Importer};
+use crate::graph::{GraphError, MOST_AXES, Operation, Result, Size, Value};
 use crate::onnx::unsupported;
 use std::collections::{BTreeSet, HashSet};
 
@@ -15,13 +15,20 @@ fn check_length(list: &Value, what: &str) -> Result<()> {
 }
 
 impl Call<'_> {
-    /// The elements of an integer input, which may be known only at run time.
-    pub fn size_list(&self, position: usize) -> Result<Vec<Size>> {
-        let value = self.integers(position)?;
+    /// The elements of an integer input, which may be known only at run time. `length` serves if
+    /// the input's own is dynamic.
+    pub fn size_list(&self, position: usize, length: Option<usize>) -> Result<Vec<Size>> {
+        let mut value = self.integers(position)?;
         if value.static_shape().is_none() {
-            return Err(
-                self.needed_at_build_time(&format!("the length of input {position}"), &value)
-            );
+            // A list that was cut from a longer one, as in `offsets[i:i + 1]`, is meant to be whole.
+            let longest = || (0..=MOST_AXES).find(|&longest| value.count().at_most(longest));
+            let Some(length) = length.or_else(longest) else {
+                let what = format!("the length of input {position}");
+                return Err(self.scope.importer.needed_at_build_time(&what, &value));
+            };
+            let message = format!("input {position} must have {length} elements, but has {{}}");
+            self.require(value.count().equal(length), &message, &[&value.count()])?;
+            value = self.reshape(&value, &[length.into()])?;
         }
         check_length(&value, "a list of sizes")?;
         self.sizes(&value)
@@ -41,7 +48,7 @@ impl Call<'_> {
         check_length(&value, what)?;
         match self.constant_value(&value)? {
             Some(tensor) => Ok(tensor.numbers().map(|number| number.to_i64()).collect()),
-            None => Err(self.needed_at_build_time(what, &value)),
+            None => Err(self.scope.importer.needed_at_build_time(what, &value)),
         }
     }
 
@@ -49,26 +56,6 @@ impl Call<'_> {
     pub fn known_number(&self, value: &Value) -> Result<Option<f64>> {
         let tensor = if value.count().is(1) { self.constant_value(value)? } else { None };
         Ok(tensor.map(|tensor| tensor.get(0).to_f64()))
-    }
-
-    /// The error for a `value` that is not constant, with the inputs that would make it so.
-    pub fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
-        let (mut pending, mut seen, mut flags) =
-            (vec![value.clone()], HashSet::new(), BTreeSet::new());
-        while let Some(value) = pending.pop() {
-            if let (Operation::Parameter, Some(name)) =
-                (value.operation(), self.scope.importer.input_names.get(&value))
-            {
-                flags.insert(format!("--freeze {name}=FILE"));
-            } else if !value.is_constant() && seen.insert(value.node().id) {
-                pending.extend(value.node().reads());
-            }
-        }
-        let remedy = match flags.is_empty() {
-            true => "fix the model's dynamic dimensions with --dim".to_owned(),
-            false => format!("pass {}", Vec::from_iter(flags).join(" ")),
-        };
-        GraphError::Unsupported(format!("{what} must be known at build time; {remedy}"))
     }
 
     /// A size that must be fixed; `what` names it.
@@ -80,5 +67,27 @@ impl Call<'_> {
                 self.describe(size)
             ),
         }
+    }
+}
+
+impl Importer<'_> {
+    /// The error for a `value` that is not constant, with the inputs that would make it so.
+    pub fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
+        let (mut pending, mut seen, mut flags) =
+            (vec![value.clone()], HashSet::new(), BTreeSet::new());
+        while let Some(value) = pending.pop() {
+            if let (Operation::Parameter, Some(name)) =
+                (value.operation(), self.input_names.get(&value))
+            {
+                flags.insert(format!("--freeze {name}=FILE"));
+            } else if !value.is_constant() && seen.insert(value.node().id) {
+                pending.extend(value.node().reads());
+            }
+        }
+        let remedy = match flags.is_empty() {
+            true => "fix the model's dynamic dimensions with --dim".to_owned(),
+            false => format!("pass {}", Vec::from_iter(flags).join(" ")),
+        };
+        GraphError::Unsupported(format!("{what} must be known at build time; {remedy}"))
     }
 }

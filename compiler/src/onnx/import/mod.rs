@@ -1,7 +1,10 @@
 //! The walk over a model's graphs and functions.
 
 mod attributes;
+mod bounds;
 mod call;
+mod float_sizes;
+mod fork;
 mod formula;
 mod functions;
 mod item;
@@ -13,12 +16,15 @@ mod sizes;
 
 pub(super) use attributes::Sparse;
 pub(super) use call::Call;
+pub(super) use fork::{Fallback, Question};
 pub(super) use item::Item;
 pub use refusal::ImportError;
 
-use super::operators::Quantized;
+use super::operators::{LoopFindings, Quantized};
+use super::proto::NodeProto;
 use super::{Dimension, Model};
-use crate::graph::{Builder, Graph, Tensor, Value};
+use crate::graph::{Builder, Graph, GraphError, Tensor, Value};
+use bounds::Bounds;
 use functions::Functions;
 use refusal::Refusal;
 use scope::Scope;
@@ -28,6 +34,8 @@ use std::ops::RangeInclusive;
 
 /// Nodes, counting a function's once for each call.
 pub const MOST_NODES: usize = 1 << 21;
+/// On average. SequenceMap alone may import its body 1,024 times.
+const MOST_IMPORTS_OF_A_NODE: usize = 2048;
 /// Function calls and graphs within each other.
 pub const MOST_NESTING: usize = 48;
 
@@ -50,8 +58,25 @@ struct Importer<'a> {
     input_names: HashMap<Value, String>,
     dequantized: RefCell<HashMap<Value, Quantized>>,
     refusals: RefCell<Vec<Refusal>>,
-    /// A loop's body may be imported more than once, so the work is counted as it is done, too.
-    imported_nodes: Cell<usize>,
+    bounds: Bounds,
+    likely_bounds: Bounds,
+    /// What the node being imported could not decide.
+    question: Cell<Option<Question>>,
+    loops: RefCell<HashMap<LoopKey, LoopFindings>>,
+    /// How many more nodes may be imported. Loops and open ranks import a node more than once.
+    budget: Cell<usize>,
+}
+
+/// A node, the function calls that lead to it, and the ranks of what it carries.
+type LoopKey = (*const NodeProto, String, Vec<usize>);
+
+impl Importer<'_> {
+    /// The error with which a node gives up until its question is answered.
+    fn ask(&self, question: Question) -> GraphError {
+        let error = GraphError::Unsupported(format!("{} decides a rank", question.subject));
+        self.question.set(Some(question));
+        error
+    }
 }
 
 /// Fails with every node that cannot be compiled, not only the first.
@@ -62,11 +87,15 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
     let names = inputs.ports.iter().map(|port| (port.value.clone(), port.name.clone()));
     let importer = Importer {
         builder: &builder,
+        budget: Cell::new((functions.node_count * MOST_IMPORTS_OF_A_NODE).min(2 * MOST_NODES)),
         functions,
         input_names: names.collect(),
         dequantized: RefCell::default(),
         refusals: RefCell::new(inputs.refusals),
-        imported_nodes: Cell::new(0),
+        likely_bounds: inputs.bounds.likely(&inputs.ports),
+        bounds: inputs.bounds,
+        question: Cell::default(),
+        loops: RefCell::default(),
     };
     let names = match &options.outputs {
         Some(names) => names.iter().map(String::as_str).collect(),
@@ -78,7 +107,7 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
     let mut outputs = Vec::new();
     match items {
         Ok(items) if items.is_empty() => {
-            let cause = crate::graph::GraphError::Invalid("it has no outputs".into());
+            let cause = GraphError::Invalid("it has no outputs".into());
             refusals.push(Refusal::new("the model", cause));
         }
         Ok(items) => {

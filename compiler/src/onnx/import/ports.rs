@@ -1,6 +1,6 @@
 //! The model's inputs and outputs.
 
-use super::{ImportOptions, Item, Refusal};
+use super::{Bounds, ImportOptions, Item, Refusal};
 use crate::graph::{Builder, ElementType, Port, Result, Size, Tensor, TensorType};
 use crate::onnx::operators::{packed, unpacked};
 use crate::onnx::proto::ValueInfo;
@@ -14,6 +14,7 @@ pub struct Inputs<'a> {
     pub ports: Vec<Port>,
     pub frozen: Vec<FrozenInput>,
     pub refusals: Vec<Refusal>,
+    pub bounds: Bounds,
     symbols: HashMap<String, Size>,
 }
 
@@ -82,18 +83,20 @@ impl Inputs<'_> {
     }
 
     fn size(&mut self, builder: &Builder, dimension: &Dimension, options: &ImportOptions) -> Size {
-        let fixed = |size: u64| Size::from(i64::try_from(size).unwrap_or(i64::MAX));
+        let signed = |size: u64| i64::try_from(size).unwrap_or(i64::MAX);
         let name = match dimension {
-            Dimension::Fixed(size) => return fixed(*size),
+            Dimension::Fixed(size) => return signed(*size).into(),
             Dimension::Named(name) => name,
         };
         let range = options.ranges.get(name).cloned().unwrap_or(0..=i64::MAX as u64);
         let (minimum, maximum) = range.into_inner();
         if minimum == maximum {
-            return fixed(minimum);
+            return signed(minimum).into();
         }
         let symbol = || builder.symbol(Symbol { name: name.clone(), minimum, maximum });
-        self.symbols.entry(name.clone()).or_insert_with(symbol).clone()
+        let size = self.symbols.entry(name.clone()).or_insert_with(symbol).clone();
+        self.bounds.0.insert(size.clone(), signed(minimum)..=signed(maximum));
+        size
     }
 }
 

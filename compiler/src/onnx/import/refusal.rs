@@ -1,7 +1,7 @@
 //! Saying what cannot be compiled.
 
 use crate::graph::GraphError;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::{Display, Formatter, Result};
 
 /// Everything in a model that stands in the way.
@@ -26,6 +26,16 @@ impl Refusal {
     pub fn of_node(node: &str, operator: String, cause: GraphError) -> Self {
         Self { subject: operator, node: Some(node.to_owned()), cause }
     }
+
+    /// Whether this is a node that other shapes might have suited.
+    pub fn is_misfit(&self) -> bool {
+        self.node.is_some() && matches!(self.cause, GraphError::Invalid(_))
+    }
+
+    /// The refusal as the message of a failed run.
+    pub fn reason(&self) -> String {
+        format!("{} (at {})", self.cause, self.node.as_ref().unwrap_or(&self.subject))
+    }
 }
 
 impl From<Refusal> for ImportError {
@@ -41,8 +51,12 @@ impl Display for ImportError {
     /// fault in each layer does not hide its other faults.
     fn fmt(&self, formatter: &mut Formatter<'_>) -> Result {
         let (mut lines, mut places) = (Vec::<(String, Vec<String>)>::new(), HashMap::new());
+        let mut seen = HashSet::new();
         for Refusal { subject, node, cause } in &self.refusals {
             let text = format!("{subject}: {cause}");
+            if !seen.insert((text.clone(), node)) {
+                continue;
+            }
             let place = *places.entry(text.clone()).or_insert(lines.len());
             if place == lines.len() {
                 lines.push((text, Vec::new()));

@@ -1,25 +1,32 @@
 //! Importing the nodes of one graph or function body.
 
 use super::attributes::Attributes;
-use super::{Call, Importer, Item, MOST_NESTING, MOST_NODES, Refusal};
+use super::fork::Body;
+use super::{Call, Importer, Item, MOST_NESTING, Question, Refusal};
 use crate::graph::{GraphError, Result, Tensor};
 use crate::onnx::operators::{self, Operator};
-use crate::onnx::proto::{FunctionProto, GraphProto, NodeProto, OperatorSetId, plain_domain};
-use crate::onnx::{Model, invalid, order, tensors, unsupported};
+use crate::onnx::proto::{
+    FunctionProto, GraphProto, NodeProto, OperatorSetId, ValueInfo, plain_domain,
+};
+use crate::onnx::{Model, malformed, order, tensors, unsupported};
 use std::collections::{HashMap, HashSet};
 
 pub struct Scope<'a> {
     pub(super) importer: &'a Importer<'a>,
     /// The graph around this one, whose values it may read. A function's body has none.
     outer: Option<&'a Scope<'a>>,
-    items: HashMap<&'a str, Item>,
+    pub(super) items: HashMap<&'a str, Item>,
+    /// The outputs of the graph, as it declares them.
+    declared: &'a [ValueInfo],
     /// A function's own opsets come before those of its caller.
     opsets: Vec<&'a [OperatorSetId]>,
     /// The attributes of the function call that this scope is within.
     arguments: Attributes<'a>,
     /// Goes before the names of nodes, to tell the calls of a function apart.
-    prefix: String,
+    pub(super) prefix: String,
     depth: usize,
+    /// Whether the nodes stand in for one node of the graph around them.
+    pub(super) is_inlined: bool,
 }
 
 enum Callee<'a> {
@@ -33,10 +40,12 @@ impl<'a> Scope<'a> {
             importer,
             outer: None,
             items: HashMap::new(),
+            declared: &[],
             opsets: vec![&model.opsets],
             arguments: Attributes::default(),
             prefix: String::new(),
             depth: 0,
+            is_inlined: false,
         }
     }
 
@@ -46,11 +55,18 @@ impl<'a> Scope<'a> {
             importer: self.importer,
             outer: Some(self),
             items: HashMap::new(),
+            declared: &[],
             opsets: self.opsets.clone(),
             arguments: self.arguments.clone(),
             prefix: self.prefix.clone(),
             depth: self.depth + 1,
+            is_inlined: false,
         }
+    }
+
+    /// A scope for a branch or a function that stands in for one of this scope's nodes.
+    pub(super) fn inlined(&self) -> Scope<'_> {
+        Scope { is_inlined: true, ..self.inner() }
     }
 
     /// The values of `outputs`. Refused nodes are recorded, and give [`Item::Refused`].
@@ -61,6 +77,7 @@ impl<'a> Scope<'a> {
         outputs: &[&str],
     ) -> Result<Vec<Item>> {
         self.items = inputs;
+        self.declared = &graph.output;
         let nodes = order::needed_nodes(&graph.node, outputs)?;
         let read = nodes.iter().flat_map(|node| order::reads(node)).chain(outputs.iter().copied());
         let read: HashSet<&str> = read.collect();
@@ -88,27 +105,49 @@ impl<'a> Scope<'a> {
     }
 
     fn body(mut self, nodes: &[&'a NodeProto], outputs: &[&str]) -> Result<Vec<Item>> {
-        let Importer { refusals, imported_nodes, .. } = self.importer;
-        imported_nodes.set(imported_nodes.get() + nodes.len());
         if self.depth > MOST_NESTING {
             unsupported!("functions and graphs are nested more than {MOST_NESTING} deep");
-        } else if imported_nodes.get() > 2 * MOST_NODES {
-            unsupported!("more than {MOST_NODES} nodes, once loops and functions are expanded");
+        } else if self.importer.budget.get() < nodes.len() {
+            unsupported!("loops, functions and open ranks expand the model to too many nodes");
         }
-        for node in nodes {
-            let (name, earlier) =
-                (format!("{}{}", self.prefix, node.label()), refusals.borrow().len());
-            let mut results = self.node(node, &name).unwrap_or_else(|cause| {
-                // A fault within the node's own graphs has been put down to the node inside.
-                if refusals.borrow().len() == earlier {
-                    refusals.borrow_mut().push(Refusal::of_node(&name, self.describe(node), cause));
-                }
-                Vec::new()
-            });
-            results.resize(node.output.len(), Item::Refused);
-            self.items.extend(node.output.iter().map(String::as_str).zip(results));
-        }
+        let body = Body::new(self.importer.builder, nodes, outputs);
+        self.import_body(&body).map_err(|question| self.importer.ask(question))?;
         outputs.iter().map(|name| self.find(name)).collect()
+    }
+
+    /// Imports a node or refuses it, unless it has a question.
+    pub(super) fn import(&mut self, node: &'a NodeProto) -> Option<Question> {
+        let Importer { refusals, question, budget, .. } = self.importer;
+        budget.set(budget.get().saturating_sub(1));
+        let earlier = refusals.borrow().len();
+        let results = self.node(node, &self.name(node));
+        if let Some(question) = question.take() {
+            return Some(question);
+        }
+        let mut results = results.unwrap_or_else(|cause| {
+            // A fault within the node's own graphs has been put down to the node inside.
+            if refusals.borrow().len() == earlier {
+                self.refuse(node, cause);
+            }
+            Vec::new()
+        });
+        results.resize(node.output.len(), Item::Refused);
+        self.items.extend(node.output.iter().map(String::as_str).zip(results));
+        None
+    }
+
+    /// The rank that the graph declares for a value, if that is one of its outputs.
+    pub(super) fn declared_rank(&self, name: &str) -> Option<usize> {
+        self.declared.iter().find(|output| output.name == name)?.rank()
+    }
+
+    pub(super) fn name(&self, node: &NodeProto) -> String {
+        format!("{}{}", self.prefix, node.label())
+    }
+
+    pub(super) fn refuse(&self, node: &NodeProto, cause: GraphError) {
+        let refusal = Refusal::of_node(&self.name(node), self.describe(node), cause);
+        self.importer.refusals.borrow_mut().push(refusal);
     }
 
     fn find(&self, name: &str) -> Result<Item> {
@@ -116,7 +155,7 @@ impl<'a> Scope<'a> {
             _ if name.is_empty() => Ok(Item::Absent),
             (Some(item), _) => Ok(item.clone()),
             (None, Some(outer)) => outer.find(name),
-            (None, None) => invalid!("no node, input or initializer gives the value {name:?}"),
+            (None, None) => malformed!("no node, input or initializer gives the value {name:?}"),
         }
     }
 
@@ -156,17 +195,13 @@ impl<'a> Scope<'a> {
         let mut nodes: Vec<&NodeProto> = node.graphs().flat_map(|graph| &graph.node).collect();
         if let Callee::Function(function) = callee {
             inner.opsets.insert(0, &function.opset_import);
-            inner.prefix = format!("{}{}/", self.prefix, node.label());
+            inner.prefix = format!("{}/", self.name(node));
             nodes.extend(&function.node);
         }
         for node in nodes.into_iter().filter(|_| self.depth <= MOST_NESTING) {
             match inner.callee(node) {
                 Ok(callee) => inner.check_inner_operators(node, callee),
-                Err(cause) => {
-                    let name = format!("{}{}", inner.prefix, node.label());
-                    let refusal = Refusal::of_node(&name, inner.describe(node), cause);
-                    self.importer.refusals.borrow_mut().push(refusal);
-                }
+                Err(cause) => inner.refuse(node, cause),
             }
         }
     }
@@ -179,14 +214,14 @@ impl<'a> Scope<'a> {
         attributes: Attributes<'a>,
     ) -> Result<Vec<Item>> {
         if inputs.len() > function.input.len() {
-            invalid!(
+            malformed!(
                 "the function takes {} inputs, but is given {}",
                 function.input.len(),
                 inputs.len()
             );
         }
         inputs.resize(function.input.len(), Item::Absent);
-        let mut scope = self.inner();
+        let mut scope = self.inlined();
         scope.outer = None;
         scope.items = function.input.iter().map(String::as_str).zip(inputs).collect();
         scope.opsets.insert(0, &function.opset_import);
@@ -202,7 +237,7 @@ impl<'a> Scope<'a> {
         }
         let domain = plain_domain(&node.domain);
         let operator = operators::find(domain, &node.op_type)?;
-        let missing = || GraphError::Invalid("the model names no opset for its domain".into());
+        let missing = || GraphError::Malformed("the model names no opset for its domain".into());
         let opset = self.opset(domain).ok_or_else(missing)?;
         operator.check_opset(domain, opset)?;
         Ok(Callee::Operator(operator, opset))

@@ -3,6 +3,7 @@
 use super::packed_sequence::{ItemShape, Packed};
 use super::prelude::*;
 use super::sequence::Sequence;
+use crate::graph::{Builder, GraphError};
 use crate::onnx::import::Item;
 
 /// How a list of items is laid out as a list of tensors.
@@ -11,7 +12,8 @@ pub struct Layout(Vec<Slot>);
 
 #[derive(Clone, PartialEq)]
 enum Slot {
-    Tensor,
+    /// With its rank.
+    Tensor(usize),
     /// Its data, then its table.
     Sequence(ItemShape),
     Absent,
@@ -21,7 +23,7 @@ impl Layout {
     pub fn of(items: &[Item]) -> Result<Self> {
         let slots = items.iter().map(|item| {
             Ok(match item {
-                Item::Tensor(_) => Slot::Tensor,
+                Item::Tensor(value) => Slot::Tensor(value.rank()),
                 Item::Sequence(Sequence::List(_, values)) => Slot::Sequence(ItemShape::of(values)?),
                 Item::Sequence(Sequence::Packed(packed)) => Slot::Sequence(packed.shape.clone()),
                 Item::Absent | Item::Refused => Slot::Absent,
@@ -30,35 +32,39 @@ impl Layout {
         slots.collect::<Result<_>>().map(Self)
     }
 
-    pub fn has_sequences(&self) -> bool {
-        self.0.iter().any(|slot| matches!(slot, Slot::Sequence(_)))
+    /// The layout for the items of two blocks, or `None` if their ranks differ.
+    pub fn common(first: &[Item], second: &[Item]) -> Result<Option<Self>> {
+        match (Self::of(first), Self::of(second)) {
+            (Ok(first), Ok(second)) => first.joined(&second),
+            _ => Ok(None),
+        }
     }
 
-    /// Makes this layout fit the items of `other` too, which come from another block. Of the sizes
-    /// that are set at run time, only those that both name are sure to exist outside that block.
-    pub fn widen(&mut self, other: &Self) -> Result<()> {
+    /// A layout that also fits the items of `other`, which come from another block. It is `None` if
+    /// a rank differs, or an optional is empty in only one. Of the sizes that are set at run time,
+    /// only those that both name are sure to exist outside that block.
+    pub fn joined(&self, other: &Self) -> Result<Option<Self>> {
         if self.0.len() != other.0.len() {
-            invalid!(
+            malformed!(
                 "its graphs give {} and {} values where they must agree",
                 self.0.len(),
                 other.0.len()
             );
         }
-        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
-            match (ours, theirs) {
-                (Slot::Sequence(ours), Slot::Sequence(theirs)) => {
-                    let is_shared = ![&*ours, theirs].contains(&&ItemShape::Unknown);
-                    *ours =
-                        ours.joined(theirs)?.filtered(|size| is_shared || !size.has_variables());
-                }
-                (ours, theirs) if ours == theirs => {}
-                (Slot::Absent, _) | (_, Slot::Absent) => {
-                    unsupported!("an optional that is empty only on some runs")
-                }
-                _ => invalid!("a value is a tensor in one place and a sequence in another"),
+        let slots = self.0.iter().zip(&other.0).map(|pair| match pair {
+            (Slot::Sequence(ours), Slot::Sequence(theirs)) => {
+                let is_shared = ![ours, theirs].contains(&&ItemShape::Unknown);
+                let is_kept = |size: &Size| is_shared || !size.has_variables();
+                Ok(ours.joined(theirs).ok().map(|shape| Slot::Sequence(shape.filtered(is_kept))))
             }
-        }
-        Ok(())
+            (Slot::Sequence(_), Slot::Tensor(_)) | (Slot::Tensor(_), Slot::Sequence(_)) => {
+                Err(GraphError::Malformed(
+                    "a value is a tensor in one place and a sequence in another".into(),
+                ))
+            }
+            (ours, theirs) => Ok((ours == theirs).then(|| ours.clone())),
+        });
+        Ok(slots.collect::<Result<Option<_>>>()?.map(Self))
     }
 
     /// Keeps only the ranks of the sequences' items.
@@ -70,13 +76,13 @@ impl Layout {
         }
     }
 
-    pub fn flatten(call: &Call, items: &[Item]) -> Result<Vec<Value>> {
+    pub fn flatten(builder: &Builder, items: &[Item]) -> Result<Vec<Value>> {
         let mut values = Vec::new();
         for item in items {
             match item {
                 Item::Tensor(value) => values.push(value.clone()),
                 Item::Sequence(sequence) => {
-                    let Packed { data, table, .. } = sequence.packed(call)?;
+                    let Packed { data, table, .. } = sequence.packed(builder)?;
                     values.extend([data, table]);
                 }
                 Item::Absent | Item::Refused => {}
@@ -90,7 +96,7 @@ impl Layout {
         let mut values = values.iter().cloned();
         let mut next = || values.next().expect("the values were flattened from this layout");
         let items = self.0.iter().map(|slot| match slot {
-            Slot::Tensor => Item::Tensor(next()),
+            Slot::Tensor(_) => Item::Tensor(next()),
             Slot::Sequence(shape) => Item::Sequence(Sequence::Packed(Packed {
                 data: next(),
                 table: next(),

@@ -108,7 +108,7 @@ pub fn counted_loop(
             let iterate = |step: &Size, values: &[Value]| -> Result<_> {
                 Ok(Iteration { values: body(step, values)?, condition: (step + 1).less(count) })
             };
-            Ok(call.repeat(&Size::from(0).less(count), &values, iterate)?.0)
+            call.repeat(&Size::from(0).less(count), &values, iterate)
         }
     }
 }

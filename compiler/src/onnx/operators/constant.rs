@@ -48,7 +48,7 @@ fn constant(call: &Call) -> Result<Value> {
 fn constant_of_shape(call: &Call) -> Result<Value> {
     let value =
         call.attribute("value")?.map_or_else(|| call.float(F32, 0.0), |value| call.constant(value));
-    call.broadcast(&call.single(&value)?, &call.shape_input(0)?)
+    call.broadcast(&call.single(&value)?, &call.shape_input(0, call.declared_rank())?)
 }
 
 fn eye_like(call: &Call) -> Result<Value> {
@@ -97,7 +97,7 @@ fn range(call: &Call) -> Result<Value> {
         ((limit.cast(F64) - start.cast(F64)) / step.cast(F64)).unary(Unary::Ceiling)
     })?;
     // A count that follows from shapes need not be read from the device.
-    let count = call.truncated_sizes(&count)?.map_or_else(|| call.cast(&count, I64), Ok)?;
+    let count = call.range_length(&count)?.map_or_else(|| call.cast(&count, I64), Ok)?;
     let positions = call.positions(&call.sizes(&count)?[0].maximum(0), 0, 1)?;
     call.formula_to(element, [&start, &step, &positions], |[start, step, position]| {
         position.cast(start.element()) * step + start

@@ -1,18 +1,16 @@
 //! If, Loop and Scan.
 
-use super::axes::{normalize_axis, sizes};
-use super::carried::Layout;
-use super::code::with_entry;
+use super::axes::normalize_axis;
 use super::items;
+use super::iteration::{Pass, Repetition};
 use super::prelude::*;
-use crate::graph::{AtomKind, GraphError, Iteration, Symbol};
-use crate::onnx::import::Item;
+use crate::graph::{AtomKind, Symbol};
+use crate::onnx::import::{Fallback, Item, Question};
 use crate::onnx::proto::GraphProto;
 
 pub const OPERATORS: &[Operator] = &[
-    items("If", 1, branch)
-        .note("Both branches must give the same ranks, unless the condition is known."),
-    items("Loop", 1, repeat).note("A carried value may change its dimensions, but not its rank."),
+    items("If", 1, branch),
+    items("Loop", 1, repeat).note("A carried value may change its rank in the first 8 iterations."),
     many("Scan", 8, scan).note("At opset 8, without `sequence_lens`."),
 ];
 
@@ -23,157 +21,20 @@ fn test(call: &Call, condition: &Value) -> Result<Size> {
 }
 
 fn branch(call: &Call) -> Result<Vec<Item>> {
-    let (then, otherwise) =
-        (call.required::<&GraphProto>("then_branch")?, call.required("else_branch")?);
-    let lower = |is_taken: bool| call.subgraph(if is_taken { then } else { otherwise }, Vec::new());
+    let then: &GraphProto = call.required("then_branch")?;
+    let otherwise: &GraphProto = call.required("else_branch")?;
+    if then.output.len() != otherwise.output.len() {
+        malformed!("its branches give {} and {} values", then.output.len(), otherwise.output.len());
+    }
     let condition = test(call, &call.input(0)?)?;
-    if let Some(known) = condition.as_constant() {
-        return lower(known != 0);
-    }
-    let (mut layout, mut ranks, mut doomed) = (None::<Layout>, Vec::new(), None);
-    let values = call.branch(&condition, |is_taken| {
-        let items = call.unless_doomed(|| lower(is_taken)).map_err(|reason| {
-            doomed = Some((is_taken, reason.clone()));
-            GraphError::Invalid(reason)
-        })??;
-        let own = Layout::of(&items)?;
-        layout.get_or_insert(own.clone()).widen(&own)?;
-        let values = Layout::flatten(call, &items)?;
-        ranks.push(values.iter().map(Value::rank).collect::<Vec<_>>());
-        Ok::<_, GraphError>(values)
-    });
-    // Fixed shapes may suit one branch only, which does no harm as long as that one is taken.
-    if let Some((is_taken, reason)) = doomed {
-        let is_avoided = if is_taken { condition.not() } else { condition };
-        call.require(is_avoided, &format!("{reason}, in the branch that was taken"), &[])?;
-        return lower(!is_taken);
-    }
-    if matches!(&ranks[..], [first, second] if first.len() == second.len() && first != second) {
-        // PyTorch's `squeeze(axis)` of a dynamic dimension, which its callers expect to be 1.
-        if let Some(AtomKind::Equal(size, one)) = condition.as_atom()
-            && one.is(1)
-            && !size
-                .symbols()
-                .iter()
-                .any(|symbol| matches!(symbol, Symbol::Variable { signed: true, .. }))
-        {
-            let message = "the model was built for a dimension of 1, which decides a rank, but it is {}; \
-                           build with that dimension fixed";
-            call.require(condition.clone(), message, &[size])?;
-            return lower(true);
-        }
-        return Err(call.needed_at_build_time("a condition that decides a rank", &call.input(0)?));
-    }
-    let values = values?;
-    Ok(layout.map(|layout| layout.restore(&values)).unwrap_or_default())
-}
-
-/// What one pass through the body of an ONNX loop gives.
-struct Pass {
-    /// Whether the body asks for another.
-    goes_on: Size,
-    carried: Vec<Item>,
-    /// These are stacked over all passes.
-    outputs: Vec<Value>,
-}
-
-/// Runs `body` if the loop `starts`, and again while it asks to, `limit` times at most. Returns the
-/// carried items and then the stacked outputs.
-fn iterate(
-    call: &Call,
-    starts: &Size,
-    limit: Option<&Size>,
-    initial: &[Item],
-    has_outputs: bool,
-    body: impl Fn(&Size, Vec<Item>) -> Result<Pass>,
-) -> Result<Vec<Item>> {
-    let is_allowed = |counter: &Size| limit.map_or(1.into(), |limit| counter.less(limit));
-    let goes_on = &(starts * is_allowed(&0.into()));
-    let (mut layout, first) = (Layout::of(initial)?, Layout::flatten(call, initial)?);
-    // Trials find what the body puts into sequences, the types of its outputs, and whether the
-    // number of passes is known beforehand.
-    let (mut stacks, mut count) = (Vec::new(), None);
-    while has_outputs || layout.has_sequences() {
-        let mut wider = layout.clone();
-        call.trial(|| {
-            call.repeat(goes_on, &first, |counter, values| {
-                let Pass { goes_on, carried, outputs } = body(counter, layout.restore(values))?;
-                count = limit.filter(|_| starts.is(1) && goes_on.is(1));
-                wider = layout.clone();
-                wider.widen(&Layout::of(&carried)?)?;
-                stacks = outputs.iter().map(|output| empty_stack(output, counter, count)).collect();
-                Ok::<_, GraphError>(Iteration {
-                    values: Layout::flatten(call, &carried)?,
-                    condition: 0.into(),
-                })
-            })
-        })?;
-        if std::mem::replace(&mut layout, wider) == layout {
-            break;
-        }
-    }
-
-    let empty = stacks.iter().map(|stack| call.filled(stack.element, &stack.shape, 0.0));
-    let start = [first.clone(), empty.collect::<Result<_>>()?].concat();
-    let mut always_goes_on = false;
-    let (values, passes) = call.repeat(goes_on, &start, |counter, values| {
-        let Pass { goes_on, carried, outputs } = body(counter, layout.restore(values))?;
-        layout.clone().widen(&Layout::of(&carried)?)?;
-        let mut next = Layout::flatten(call, &carried)?;
-        for ((stack, output), empty) in values[first.len()..].iter().zip(&outputs).zip(&stacks) {
-            let is_sized = count == Some(&empty.shape[0]) && !empty.shape[0].is(0);
-            let stack =
-                if is_sized { stack.clone() } else { with_room(call, stack, counter, output)? };
-            next.push(with_entry(call, &stack, counter, output)?);
-        }
-        always_goes_on = goes_on.is(1);
-        Ok(Iteration { values: next, condition: goes_on * is_allowed(&(counter + 1)) })
-    })?;
-    // Only the body's last form tells: earlier ones take the carried shapes for fixed.
-    if limit.is_none() && starts.is(1) && always_goes_on {
-        invalid!("it never ends, as it has no trip count and its condition is always true");
-    }
-    let passes = count.unwrap_or(&passes);
-    let filled = values[first.len()..]
-        .iter()
-        .map(|stack| call.narrow(stack, 0, 0.into(), passes.clone()).map(Item::Tensor));
-    layout.restore(&values).into_iter().map(Ok).chain(filled).collect()
-}
-
-/// The stack for an output: of its final size if that is known before the loop, else of none.
-fn empty_stack(output: &Value, counter: &Size, count: Option<&Size>) -> TensorType {
-    // The counter is the first symbol that a loop makes.
-    let id =
-        |symbol: Symbol| if let Symbol::Variable { id, .. } = symbol { Some(id) } else { None };
-    let is_outer = |size: &Size| {
-        size.symbols().into_iter().all(|symbol| id(symbol) < counter.as_symbol().and_then(id))
-    };
-    let length = count.filter(|_| output.shape().iter().all(is_outer)).cloned().unwrap_or(0.into());
-    // The body checks that its sizes are not negative, but it may never run.
-    let shape =
-        output.shape().iter().map(|size| if is_outer(size) { size.maximum(0) } else { 0.into() });
-    TensorType::new(output.element(), [length].into_iter().chain(shape).collect::<Vec<_>>())
-}
-
-/// The stack, grown if it has no entry at `position`. Doubling keeps the copying linear.
-fn with_room(call: &Call, stack: &Value, position: &Size, output: &Value) -> Result<Value> {
-    if stack.rank() != output.rank() + 1 {
-        unsupported!("an output whose rank changes");
-    }
-    for (old, new) in stack.shape()[1..].iter().zip(output.shape()) {
-        let message = "an output of a loop must keep its shape, but a dimension of {} became {}";
-        call.require(position.equal(0).or(old.equal(new)), message, &[old, new])?;
-    }
-    let grown = call.branch(&position.less(&stack.shape()[0]), |has_room| -> Result<_> {
-        let shape = [&sizes![position * 2 + 4], output.shape()].concat();
-        let (origin, zero) = (vec![Size::from(0); shape.len()], call.float(stack.element(), 0.0));
-        Ok(vec![if has_room {
-            stack.clone()
-        } else {
-            super::slice::padded(call, stack, &origin, &shape, &zero)?
-        }])
-    });
-    Ok(grown?.remove(0))
+    // PyTorch's `squeeze(axis)` of a dynamic dimension, which its callers expect to be 1.
+    let is_read = |symbol: &Symbol| matches!(symbol, Symbol::Variable { signed: true, .. });
+    let is_squeeze = matches!(condition.as_atom(), Some(AtomKind::Equal(size, one))
+        if one.is(1) && !size.symbols().iter().any(is_read));
+    let fallback =
+        if is_squeeze { Fallback::Usual(true) } else { Fallback::Freeze(call.input(0)?) };
+    let is_taken = call.decide(Question { condition, subject: "a condition", fallback })?;
+    call.inlined(if is_taken { then } else { otherwise })
 }
 
 fn repeat(call: &Call) -> Result<Vec<Item>> {
@@ -187,12 +48,10 @@ fn repeat(call: &Call) -> Result<Vec<Item>> {
     let starts = condition.as_ref().map_or(Ok(1.into()), |condition| test(call, condition))?;
     // With a limit and no condition, the body's own condition is ignored.
     let heeds_condition = condition.is_some() || limit.is_none();
-    let has_outputs = body.output.len() > 1 + initial.len();
-    iterate(call, &starts, limit.as_ref(), &initial, has_outputs, |counter, carried| {
+    let pass = |counter: &Size, carried: Vec<Item>| {
         // Some exporters declare these two as vectors, and their bodies rely on it.
         let declared = |position: usize, value: Value| {
-            let shape = body.input.get(position).and_then(|input| input.tensor()?.shape.as_ref());
-            let rank = shape.map_or(0, |shape| shape.dimensions.len());
+            let rank = body.input.get(position).and_then(|input| input.rank()).unwrap_or(0);
             call.reshape(&value, &vec![Size::from(1); rank]).map(Item::Tensor)
         };
         let inputs =
@@ -206,7 +65,8 @@ fn repeat(call: &Call) -> Result<Vec<Item>> {
         let condition = carried.remove(0);
         let goes_on = if heeds_condition { test(call, &condition.tensor()?)? } else { 1.into() };
         Ok(Pass { goes_on, carried, outputs })
-    })
+    };
+    Repetition { call, limit, body: &pass }.run(&starts, initial.clone())
 }
 
 fn scan(call: &Call) -> Result<Vec<Value>> {
@@ -223,7 +83,7 @@ fn scan(call: &Call) -> Result<Vec<Value>> {
     inputs
         .iter()
         .try_for_each(|input| call.require_equal(batch, &input.shape()[0], "the batch sizes"))?;
-    let results = iterate(call, &1.into(), Some(batch), &[], true, |counter, carried| {
+    let pass = |counter: &Size, carried| {
         let own =
             inputs.iter().map(|input| call.pick(input, 0, counter)).collect::<Result<Vec<_>>>()?;
         Ok(Pass {
@@ -231,7 +91,9 @@ fn scan(call: &Call) -> Result<Vec<Value>> {
             carried,
             outputs: scan_over(call, &own, scanned, "directions")?,
         })
-    })?;
+    };
+    let results =
+        Repetition { call, limit: Some(batch.clone()), body: &pass }.run(&1.into(), Vec::new())?;
     results.into_iter().map(Item::tensor).collect()
 }
 
@@ -268,21 +130,16 @@ fn scan_over(
         .try_for_each(|one| call.require_equal(count, &one.shape()[0], "the scanned lengths"))?;
 
     let initial: Vec<Item> = inputs[..states].iter().cloned().map(Item::Tensor).collect();
-    let results = iterate(
-        call,
-        &1.into(),
-        Some(count),
-        &initial,
-        body.output.len() > states,
-        |counter, carried| {
-            let steps = series.iter().map(|one| call.pick(one, 0, counter).map(Item::Tensor));
-            let mut carried = call
-                .subgraph(body, carried.into_iter().map(Ok).chain(steps).collect::<Result<_>>()?)?;
-            let outputs =
-                carried.split_off(states).into_iter().map(Item::tensor).collect::<Result<_>>()?;
-            Ok(Pass { goes_on: 1.into(), carried, outputs })
-        },
-    )?;
+    let pass = |counter: &Size, carried: Vec<Item>| {
+        let steps = series.iter().map(|one| call.pick(one, 0, counter).map(Item::Tensor));
+        let mut carried =
+            call.subgraph(body, carried.into_iter().map(Ok).chain(steps).collect::<Result<_>>()?)?;
+        let outputs =
+            carried.split_off(states).into_iter().map(Item::tensor).collect::<Result<_>>()?;
+        Ok(Pass { goes_on: 1.into(), carried, outputs })
+    };
+    let results =
+        Repetition { call, limit: Some(count.clone()), body: &pass }.run(&1.into(), initial)?;
     let results = results.into_iter().enumerate().map(|(position, result)| {
         let result = result.tensor()?;
         let Some(position) = position.checked_sub(states) else { return Ok(result) };

@@ -2,7 +2,7 @@
 
 use super::axes::sizes;
 use super::prelude::*;
-use super::window::{self, AutoPad, Window, over_covering_windows};
+use super::window::{self, AutoPad, Overhang, Window, over_covering_windows};
 use crate::graph::Convolution;
 
 pub const OPERATORS: &[Operator] = &[
@@ -39,7 +39,7 @@ fn weight_windows(call: &Call, input: &Value, weights: &Value) -> Result<Vec<Win
 impl Geometry {
     pub fn of(call: &Call, input: &Value, weights: &Value) -> Result<Self> {
         let mut windows = weight_windows(call, input, weights)?;
-        let space = window::slide(call, &mut windows, &input.shape()[2..])?;
+        let space = window::slide(call, &mut windows, &input.shape()[2..], Overhang::Dropped)?;
         Ok(Self { windows, space, groups: call.count("group", Some(1))? })
     }
 
@@ -132,13 +132,14 @@ fn transposed_space(call: &Call, windows: &mut [Window], steps: &[Size]) -> Resu
 }
 
 fn columns_to_image(call: &Call) -> Result<Value> {
-    let (columns, space, taps) = (call.numbers(0)?, call.shape_input(1)?, call.shape_input(2)?);
+    let (columns, space, taps) =
+        (call.numbers(0)?, call.shape_input(1, None)?, call.shape_input(2, None)?);
     if space.len() != taps.len() {
         invalid!("the image has {} axes, and the block {}", space.len(), taps.len());
     }
     let [batch, depth, count] = &call.dimensions(&columns, "its input")?;
     let mut windows = window::windows(call, &taps)?;
-    let steps = window::slide(call, &mut windows, &space)?;
+    let steps = window::slide(call, &mut windows, &space, Overhang::Dropped)?;
     call.require_equal(count, &Size::product(&steps), "the numbers of columns and of blocks")?;
     let tap_count = Size::product(&taps);
     let channels = call.divide_evenly(depth, &tap_count, "the length of a column")?;

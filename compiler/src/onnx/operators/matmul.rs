@@ -42,7 +42,11 @@ fn product(call: &Call, left: &Value, right: &Value) -> Result<Value> {
 }
 
 pub fn gemm(call: &Call) -> Result<Value> {
-    let (left, right) = (call.numbers(0)?, call.numbers(1)?);
+    let (mut left, right) = (call.numbers(0)?, call.numbers(1)?);
+    // ONNX Runtime takes a vector, which is what `squeeze()` leaves of a batch of one.
+    if left.rank() == 1 && !call.flag("transA")? {
+        left = call.unsqueezed(&left, 0)?;
+    }
     call.dimensions::<2>(&left, "A")?;
     call.dimensions::<2>(&right, "B")?;
     let (left, right) =

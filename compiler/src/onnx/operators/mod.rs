@@ -17,6 +17,7 @@ mod cumulative;
 mod einsum;
 mod gather;
 mod integer_product;
+mod iteration;
 mod linear_attention;
 mod listing;
 mod loss;
@@ -48,6 +49,8 @@ mod suppression;
 mod taps;
 mod window;
 
+pub(super) use carried::Layout;
+pub(super) use iteration::LoopFindings;
 pub use listing::{OperatorSummary, operators, operators_markdown};
 pub(super) use narrow::{packed, unpacked};
 pub(super) use quantize::Quantized;
@@ -69,7 +72,7 @@ mod prelude {
         Binary, Element, Reduction, Result, Scalar, Size, Statement, TensorType, Unary, Value,
     };
     pub(super) use crate::onnx::import::Call;
-    pub(super) use crate::onnx::{invalid, unsupported};
+    pub(super) use crate::onnx::{invalid, malformed, unsupported};
 }
 
 struct Domain {

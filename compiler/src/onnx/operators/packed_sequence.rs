@@ -3,6 +3,7 @@
 use super::axes::{normalize_axis, replaced, sizes};
 use super::cumulative::running;
 use super::prelude::*;
+use crate::graph::Builder;
 
 /// Every table is this wide, so that an empty sequence need not know its items' rank.
 const MOST_AXES: usize = 8;
@@ -55,13 +56,13 @@ impl ItemShape {
 }
 
 /// One row of a table.
-fn row(call: &Call, shape: &[Size]) -> Result<Value> {
+fn row(builder: &Builder, shape: &[Size]) -> Result<Value> {
     if shape.len() > MOST_AXES {
         unsupported!("a sequence of dynamic length whose tensors have more than {MOST_AXES} axes");
     }
     let mut entries = shape.to_vec();
     entries.resize(MOST_AXES, 1.into());
-    Ok(call.sizes_tensor(&[1, MOST_AXES], entries))
+    Ok(builder.sizes_tensor(&[1, MOST_AXES], entries))
 }
 
 /// For each position below `total`, the piece that it is in and its place within that piece.
@@ -80,16 +81,18 @@ fn locate(call: &Call, lengths: &Value, total: &Size) -> Result<(Value, Value)> 
 }
 
 impl Packed {
-    pub fn of(call: &Call, element: ElementType, values: &[Value]) -> Result<Self> {
-        let mut data = vec![call.filled(element, &sizes![0], 0.0)?];
-        let mut rows = vec![call.filled(I64, &sizes![0, MOST_AXES], 0.0)?];
+    pub fn of(builder: &Builder, element: ElementType, values: &[Value]) -> Result<Self> {
+        let empty =
+            |element, shape: &[Size]| builder.broadcast(&builder.integer(element, 0), shape);
+        let mut data = vec![empty(element, &sizes![0])?];
+        let mut rows = vec![empty(I64, &sizes![0, MOST_AXES])?];
         for value in values {
-            data.push(call.flat(value)?);
-            rows.push(row(call, value.shape())?);
+            data.push(builder.reshape(value, &[value.count()])?);
+            rows.push(row(builder, value.shape())?);
         }
         Ok(Self {
-            data: call.concat(&data, 0)?,
-            table: call.concat(&rows, 0)?,
+            data: builder.concat(&data, 0)?,
+            table: builder.concat(&rows, 0)?,
             shape: ItemShape::of(values)?,
         })
     }

@@ -1,7 +1,7 @@
 //! Pools over windows and over whole images.
 
 use super::prelude::*;
-use super::window::{self, Window, over_taps};
+use super::window::{self, Overhang, Window, over_taps};
 
 pub const OPERATORS: &[Operator] = &[
     one("AveragePool", 1, |call| average_pool(call, &call.floats(0)?)),
@@ -33,19 +33,24 @@ fn global(call: &Call) -> Result<(Value, Vec<usize>)> {
 /// The windows, and the shape of the result.
 fn geometry(call: &Call, input: &Value) -> Result<(Vec<Window>, Vec<Size>)> {
     let mut windows = window::pool_windows(call, input)?;
-    let steps = window::slide(call, &mut windows, &input.shape()[2..])?;
+    let steps = window::slide(call, &mut windows, &input.shape()[2..], Overhang::Kept)?;
     Ok((windows, [&input.shape()[..2], &steps].concat()))
 }
 
 pub fn average_pool(call: &Call, input: &Value) -> Result<Value> {
     let ((windows, shape), space) = (geometry(call, input)?, &input.shape()[2..]);
     let counts_padding = call.flag("count_include_pad")?;
+    // Before opset 19, ONNX Runtime counts all of a window that is longer than its input.
+    let counts_all = counts_padding && call.opset < 19 && !call.flag("ceil_mode")?;
     call.map(input.element(), &shape, &[input], |at, operands| {
         let total = over_taps(call, &windows, &at[2..], space, Reduction::Sum, |positions| {
             operands[0].at([&at[..2], positions].concat())
         });
         // What `ceil_mode` adds beyond the padding never counts.
         let counts = windows.iter().zip(&at[2..]).zip(space).map(|((window, step), extent)| {
+            if counts_all {
+                return window.taps.clone();
+            }
             let (lowest, end) = match counts_padding {
                 true => (-&window.before, extent + &window.after),
                 false => (Size::from(0), extent.clone()),

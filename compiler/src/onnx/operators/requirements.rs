@@ -32,7 +32,7 @@ impl Call<'_> {
         what: &str,
     ) -> Result<()> {
         if value.element() != element {
-            invalid!("{what} must be {element}, but is {}", value.element());
+            malformed!("{what} must be {element}, but is {}", value.element());
         }
         Ok(())
     }
@@ -43,9 +43,9 @@ impl Call<'_> {
         Ok(if size.has_variables() { size.maximum(0) } else { size.clone() })
     }
 
-    /// The dimensions that an input holds.
-    pub(super) fn shape_input(&self, position: usize) -> Result<Vec<Size>> {
-        let sizes = self.size_list(position)?;
+    /// The dimensions that an input holds. `length` serves if the input's own is dynamic.
+    pub(super) fn shape_input(&self, position: usize, length: Option<usize>) -> Result<Vec<Size>> {
+        let sizes = self.size_list(position, length)?;
         if sizes.len() > crate::graph::MOST_AXES {
             unsupported!("{} axes; the limit is {}", sizes.len(), crate::graph::MOST_AXES);
         }

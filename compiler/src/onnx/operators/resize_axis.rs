@@ -46,7 +46,7 @@ pub fn axes(call: &Call, input: &Value, transform: Transform, is_early: bool) ->
         None => (given(1)?, given(2)?),
     };
     let resized = match (given(3)?, scales) {
-        (Some(_), _) => to_sizes(call, &extents, &call.shape_input(3)?)?,
+        (Some(_), _) => to_sizes(call, &extents, &call.shape_input(3, Some(extents.len()))?)?,
         (None, Some(scales)) => by_scales(call, &extents, &scales)?,
         (None, None) => invalid!("it needs scales or sizes"),
     };

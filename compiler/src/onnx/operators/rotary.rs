@@ -30,6 +30,16 @@ pub fn embed(call: &Call, input: &Value, angles: [Value; 2]) -> Result<Value> {
     };
     let by_head = split_heads(call, input, &heads)?;
     let width = if width > 0 { width.into() } else { by_head.shape()[3].clone() };
+    // Of angles for whole heads, the first ones serve.
+    let is_for_heads = half * 2 == by_head.shape()[3] && width.at_most(half * 2);
+    let half = &if is_for_heads { width.floor_divide(2) } else { half.clone() };
+    let used = |angles: &Value| match angles.shape() {
+        [_, _, all] if is_for_heads && half.at_most(all) => {
+            call.narrow(angles, 2, 0.into(), half.clone())
+        }
+        _ => Ok(angles.clone()),
+    };
+    let angles = [used(&angles[0])?, used(&angles[1])?];
     call.require_equal(&width, &(half * 2), "the rotated width and twice that of the cosines")?;
     let rotated = rotate(call, &by_head, &angles, call.flag("interleaved")?)?;
     if input.rank() == 3 { merge_heads(call, &rotated) } else { Ok(rotated) }

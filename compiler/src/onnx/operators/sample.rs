@@ -89,7 +89,7 @@ pub fn grid_sample(call: &Call) -> Result<Value> {
 }
 
 fn affine_grid(call: &Call) -> Result<Value> {
-    let (theta, size) = (call.floats(0)?, call.shape_input(1)?);
+    let (theta, size) = (call.floats(0)?, call.shape_input(1, None)?);
     let ([batch, _, space @ ..], 4..=5) = (&size[..], size.len()) else {
         invalid!("its size needs 4 or 5 numbers")
     };

@@ -176,7 +176,10 @@ fn max_unpool(call: &Call) -> Result<Value> {
             .apply(call, |indices, at| vec![call.checked_index(&indices.at(at), &count)])?;
     let filled = call.reshape(&filled, &shape)?;
     // The indices count in the inferred shape, which a larger output holds in its corner.
-    let Some(outer) = call.given(2, Call::shape_input)? else { return Ok(filled) };
+    if call.optional(2)?.is_none() {
+        return Ok(filled);
+    }
+    let outer = call.shape_input(2, Some(filled.rank()))?;
     if outer.len() != shape.len() {
         invalid!("its output shape has {} axes, and its input {}", outer.len(), shape.len());
     }

@@ -6,6 +6,7 @@ use super::code::counted_loop;
 use super::items;
 use super::packed_sequence::Packed;
 use super::prelude::*;
+use crate::graph::{Builder, OpenBlock, Operation};
 use crate::onnx::import::Item;
 use crate::onnx::proto::GraphProto;
 
@@ -64,9 +65,9 @@ impl Sequence {
         }
     }
 
-    pub(super) fn packed(&self, call: &Call) -> Result<Packed> {
+    pub(super) fn packed(&self, builder: &Builder) -> Result<Packed> {
         match self {
-            Self::List(element, values) => Packed::of(call, *element, values),
+            Self::List(element, values) => Packed::of(builder, *element, values),
             Self::Packed(packed) => Ok(packed.clone()),
         }
     }
@@ -168,7 +169,12 @@ fn split(call: &Call) -> Result<Vec<Item>> {
     let mut shape: Vec<Option<Size>> = value.shape().iter().cloned().map(Some).collect();
     let lengths = match lengths {
         Some(lengths) if lengths.rank() > 0 => {
-            shape[axis] = None;
+            // PyTorch's `repeat_interleave` cuts by a list of ones.
+            let repeated =
+                matches!(lengths.operation(), Operation::Broadcast).then(|| lengths.operand(0));
+            let repeated = repeated.filter(|one| one.count().is(1));
+            let known = repeated.map(|one| call.known_sizes(one)).transpose()?.flatten();
+            shape[axis] = known.map(|known| known[0].clone());
             call.flat(&call.cast(&lengths, I64)?)?
         }
         _ => {
@@ -201,6 +207,8 @@ fn split(call: &Call) -> Result<Vec<Item>> {
         )?));
     }
     if let Some(length) = &shape[axis] {
+        let total = call.dimension(length, "the length of a piece")? * lengths.count();
+        call.require_equal(&total, extent, "the sum of the pieces and the dimension")?;
         let mut cut = replaced(value.shape(), axis, length);
         cut.insert(axis, lengths.count());
         return given(Sequence::Packed(Packed::unstacked(
@@ -237,15 +245,14 @@ fn map(call: &Call) -> Result<Vec<Item>> {
             .map(|output| collected(output).map(Item::Sequence))
             .collect();
     }
-    let samples = call.trial(|| apply(&0.into()))?;
+    let samples = call.within(&mut OpenBlock::default(), || apply(&0.into()))?;
     let empty =
         samples.iter().map(|sample| Item::Sequence(Sequence::List(sample.element(), Vec::new())));
     let empty: Vec<Item> = empty.collect();
     let filled = samples
         .iter()
         .map(|sample| Item::Sequence(Sequence::List(sample.element(), vec![sample.clone()])));
-    let mut layout = Layout::of(&empty)?;
-    layout.widen(&Layout::of(&filled.collect::<Vec<_>>())?)?;
+    let mut layout = Layout::of(&filled.collect::<Vec<_>>())?;
     layout.forget_sizes();
     let values = counted_loop(call, &length, Layout::flatten(call, &empty)?, |step, values| {
         let appended =

@@ -1,9 +1,10 @@
 //! Operators that read a shape, or lay the same elements out in another one.
 
-use super::axes::{normalize_axes, normalize_axis, sizes};
+use super::axes::{normalize_axes, normalize_axis, sizes, spliced};
 use super::items;
 use super::prelude::*;
 use crate::graph::{AtomKind, MOST_AXES, Symbol};
+use crate::onnx::import::{Fallback, Question};
 
 pub const OPERATORS: &[Operator] = &[
     one("Concat", 4, concat),
@@ -33,8 +34,8 @@ fn shape(call: &Call) -> Result<Value> {
     Ok(call.sizes_tensor(&[sizes.len()], sizes))
 }
 
-/// Whether a requested dimension may turn out to be one of the special values -1 and 0. One that
-/// is computed from other dimensions is taken as it is: if it is 0, then the tensor is empty.
+/// Whether a requested dimension comes from data or from a choice, and so may be meant as -1 or 0.
+/// If one that is computed from other dimensions is 0, then the tensor is empty.
 fn may_be_special(size: &Size) -> bool {
     let is_read = |symbol: &Symbol| matches!(symbol, Symbol::Variable { signed: true, .. });
     let is_choice = matches!(size.as_atom(), Some(AtomKind::Select(..)));
@@ -42,22 +43,40 @@ fn may_be_special(size: &Size) -> bool {
 }
 
 fn reshape(call: &Call) -> Result<Value> {
-    let (value, mut shape) = (call.input(0)?, call.size_list(1)?);
+    let (value, mut shape) = (call.input(0)?, call.size_list(1, call.declared_rank())?);
     if shape.len() > MOST_AXES {
         unsupported!("{} axes; the limit is {MOST_AXES}", shape.len());
     } else if shape.iter().filter(|size| size.is(-1)).count() > 1 {
         invalid!("the shape {} has more than one -1", call.describe_shape(&shape));
     }
     let copies_zeros = !call.flag("allowzero")?;
+    let has_fixed_minus_one = shape.iter().any(|size| size.is(-1));
     let mut is_inferred = Vec::new();
     for (axis, size) in shape.iter_mut().enumerate() {
         let is_special = size.as_constant().is_some() || may_be_special(size);
-        is_inferred.push(if is_special { size.equal(-1) } else { 0.into() });
+        let is_plain =
+            (has_fixed_minus_one && !size.is(-1)) || call.known_truth(&size.less(0)) == Some(false);
+        is_inferred.push(if is_plain { 0.into() } else { size.equal(-1) });
         match value.shape().get(axis) {
             Some(old) if copies_zeros && is_special => *size = size.equal(0).select(old, &*size),
             None if copies_zeros && size.is(0) => invalid!("axis {axis} has no dimension to copy"),
             _ => {}
         }
+    }
+    // If the others fix the one dimension that may be -1, then that is it either way, and in a
+    // form that later nodes can compare.
+    let doubtful = (0..shape.len()).filter(|&axis| !is_inferred[axis].is(0));
+    if let [axis] = doubtful.collect::<Vec<_>>()[..]
+        && shape[axis].as_constant().is_none()
+        && !may_be_special(&shape[axis])
+        && let others = Size::product(&spliced(&shape, axis, &[]))
+        && let rest = value.count().floor_divide(&others)
+        && &rest * &others == value.count()
+        && !others.is(0)
+    {
+        let asked = is_inferred[axis].select(&rest, &shape[axis]);
+        call.require_equal(&asked, &rest, "a requested dimension and the one that is left")?;
+        is_inferred[axis] = 1.into();
     }
     let given = shape.iter().zip(&is_inferred).map(|(size, inferred)| inferred.select(1, size));
     let given = Size::product(&given.collect::<Vec<_>>());
@@ -83,16 +102,24 @@ fn squeeze(call: &Call) -> Result<Value> {
     if let Some(axes) = call.axes(1)?.filter(|axes| !axes.is_empty()) {
         return call.squeezed(&value, &normalize_axes(&axes, value.rank())?);
     }
-    // The rank is fixed at build time, so a dynamic dimension is taken to stay.
-    for size in value.shape().iter().filter(|size| size.as_constant().is_none()) {
-        let message = "Squeeze without axes was built to keep a dynamic dimension, which is now 1; \
-                       build with that dimension fixed";
-        call.require(size.equal(1).not(), message, &[])?;
+    // Each dimension that is left open doubles the cases.
+    const MOST_OPEN_DIMENSIONS: usize = 4;
+    let mut ones: Vec<usize> =
+        (0..value.rank()).filter(|&axis| value.shape()[axis].is(1)).collect();
+    let dynamic = value.shape().iter().enumerate().filter(|(_, size)| size.as_constant().is_none());
+    for (earlier, (axis, size)) in dynamic.enumerate() {
+        let condition = size.equal(1);
+        if earlier >= MOST_OPEN_DIMENSIONS && call.known_truth(&condition).is_none() {
+            let message = "Squeeze without axes was built to keep a dynamic dimension, which is \
+                           now 1; build with that dimension fixed";
+            call.require(condition.not(), message, &[])?;
+        }
+        let fallback = Fallback::Usual(size.at_most(1));
+        if call.decide(Question { condition, subject: "Squeeze without axes", fallback })? {
+            ones.push(axis);
+        }
     }
-    call.reshape(
-        &value,
-        &value.shape().iter().filter(|size| !size.is(1)).cloned().collect::<Vec<_>>(),
-    )
+    call.squeezed(&value, &ones)
 }
 
 fn unsqueeze(call: &Call) -> Result<Value> {
@@ -127,7 +154,7 @@ fn concat(call: &Call) -> Result<Value> {
 }
 
 fn expand(call: &Call) -> Result<Value> {
-    let (value, requested) = (call.input(0)?, call.shape_input(1)?);
+    let (value, requested) = (call.input(0)?, call.shape_input(1, None)?);
     let shape = call.broadcast_shape(&[value.shape(), &requested]);
     // The requested shape has to fit the result, just as the input does.
     call.filled(Bool, &requested, 0.0).and_then(|request| call.broadcast(&request, &shape))?;
@@ -135,7 +162,8 @@ fn expand(call: &Call) -> Result<Value> {
 }
 
 fn tile(call: &Call) -> Result<Value> {
-    let (mut value, repeats) = (call.input(0)?, call.shape_input(1)?);
+    let mut value = call.input(0)?;
+    let repeats = call.shape_input(1, Some(value.rank()))?;
     if repeats.len() != value.rank() {
         invalid!("it has {} repeats for {} axes", repeats.len(), value.rank());
     }

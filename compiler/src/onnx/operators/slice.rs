@@ -12,11 +12,20 @@ pub const OPERATORS: &[Operator] = &[
     one("Trilu", 14, trilu),
 ];
 
-/// Sizes that are an attribute in early opsets, and an input in later ones.
-fn size_list(call: &Call, name: &'static str, position: usize) -> Result<Option<Vec<Size>>> {
-    let attribute = call.attribute::<Vec<i64>>(name)?;
-    let attribute = attribute.map(|list| list.into_iter().map(Size::from).collect());
-    Ok(call.given(position, Call::size_list)?.or(attribute))
+/// Sizes that are an attribute in early opsets, and an input in later ones. `length` serves if the
+/// input's own is dynamic.
+fn size_list(
+    call: &Call,
+    name: &'static str,
+    position: usize,
+    length: Option<usize>,
+) -> Result<Option<Vec<Size>>> {
+    match call.optional(position)? {
+        Some(_) => call.size_list(position, length).map(Some),
+        None => Ok(call
+            .attribute::<Vec<i64>>(name)?
+            .map(|list| list.into_iter().map(Size::from).collect())),
+    }
 }
 
 /// A start or an end, counted from the front and brought into `lowest..=extent + lowest`.
@@ -43,13 +52,19 @@ fn bound(call: &Call, given: &Size, extent: &Size, lowest: i64) -> Result<Size> 
 
 fn slice(call: &Call) -> Result<Value> {
     let value = call.input(0)?;
-    let (Some(starts), Some(ends)) = (size_list(call, "starts", 1)?, size_list(call, "ends", 2)?)
+    // All its lists have one length, which is 1 if there is only one axis to cut.
+    let lists = (1..5).filter_map(|position| call.optional(position).ok().flatten());
+    let length = lists.filter_map(|list| list.count().as_usize()).next();
+    let length = length.or((value.rank() == 1).then_some(1));
+    let (Some(starts), Some(ends)) =
+        (size_list(call, "starts", 1, length)?, size_list(call, "ends", 2, length)?)
     else {
         invalid!("it needs starts and ends");
     };
     let axes = call.axes(3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let axes = normalize_axes(&axes, value.rank())?;
-    let given_steps = call.given(4, Call::size_list)?.unwrap_or_else(|| vec![1.into(); axes.len()]);
+    let given_steps =
+        size_list(call, "steps", 4, length)?.unwrap_or_else(|| vec![1.into(); axes.len()]);
     if [starts.len(), ends.len(), given_steps.len()] != [axes.len(); 3] {
         invalid!("its starts, ends, axes and steps differ in length");
     }
@@ -83,6 +98,13 @@ fn slice(call: &Call) -> Result<Value> {
         {
             shape[axis] = extent.minimum(count);
         }
+        // Wherever `x[i:i + 2]` starts, it has two elements at most.
+        if let Some(width @ 1..) = (&ends[entry] - &starts[entry]).as_constant()
+            && step.is(1)
+            && starts[entry].as_constant().is_none()
+        {
+            shape[axis] = shape[axis].minimum(width);
+        }
         steps[axis] = if shape[axis].at_most(1) { 1.into() } else { step };
     }
     call.slice(&value, firsts, steps, &shape)
@@ -92,7 +114,9 @@ fn split(call: &Call) -> Result<Vec<Value>> {
     let value = call.input(0)?;
     let (axis, count) = (call.axis(0, value.rank())?, call.output_count());
     let extent = &value.shape()[axis];
-    let lengths = match size_list(call, "split", 1)?.filter(|lengths| !lengths.is_empty()) {
+    let lengths = match size_list(call, "split", 1, Some(count))?
+        .filter(|lengths| !lengths.is_empty())
+    {
         Some(lengths) => lengths,
         None if call.opset < 18 => vec![call.divide_evenly(extent, count, "the dimension")?; count],
         None => {
@@ -137,7 +161,6 @@ fn pad(call: &Call) -> Result<Value> {
     let mut value = call.input(0)?;
     let borders = [("constant", Constant), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)];
     let border = call.choice("mode", &borders)?;
-    let Some(pads) = size_list(call, "pads", 1)? else { invalid!("it has no pads") };
     let filler = match call.optional(2)?.filter(|filler| !filler.count().is(0)) {
         Some(filler) => call.single(&filler)?,
         None => call.float(value.element(), call.attribute_or("value", 0.0)?),
@@ -145,6 +168,9 @@ fn pad(call: &Call) -> Result<Value> {
     call.require_type(&filler, value.element(), "the constant value")?;
     let axes = call.axes(3)?.unwrap_or_else(|| (0..value.rank() as i64).collect());
     let axes = normalize_axes(&axes, value.rank())?;
+    let Some(pads) = size_list(call, "pads", 1, Some(2 * axes.len()))? else {
+        invalid!("it has no pads")
+    };
     if pads.len() != 2 * axes.len() {
         invalid!("it has {} pads for {} axes", pads.len(), axes.len());
     }
@@ -219,7 +245,7 @@ pub fn padded(
 }
 
 fn center_crop_pad(call: &Call) -> Result<Value> {
-    let (value, sizes) = (call.input(0)?, call.shape_input(1)?);
+    let (value, sizes) = (call.input(0)?, call.shape_input(1, None)?);
     let axes =
         call.attribute("axes")?.unwrap_or_else(|| (0..value.rank() as i64).collect::<Vec<_>>());
     if axes.len() != sizes.len() {

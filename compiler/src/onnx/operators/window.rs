@@ -89,8 +89,21 @@ pub fn pool_windows(call: &Call, input: &Value) -> Result<Vec<Window>> {
     windows(call, &taps.into_iter().map(Size::from).collect::<Vec<_>>())
 }
 
+/// What becomes of a window that is longer than its padded input.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overhang {
+    Dropped,
+    /// It takes one step if it is longer by less than its stride, as a pool does in ONNX Runtime.
+    Kept,
+}
+
 /// Applies `auto_pad` and `ceil_mode`, and returns the steps that each window takes over `space`.
-pub fn slide(call: &Call, windows: &mut [Window], space: &[Size]) -> Result<Vec<Size>> {
+pub fn slide(
+    call: &Call,
+    windows: &mut [Window],
+    space: &[Size],
+    overhang: Overhang,
+) -> Result<Vec<Size>> {
     let (mode, rounds_up) = (auto_pad(call)?, call.flag("ceil_mode")?);
     let steps = windows.iter_mut().zip(space).map(|(window, extent)| {
         match mode {
@@ -109,6 +122,13 @@ pub fn slide(call: &Call, windows: &mut [Window], space: &[Size]) -> Result<Vec<
             // A last window that would start in the padding after the input is dropped.
             let rounded = slack.ceiling_divide(window.stride) + 1;
             steps = &rounded - window.position(&(&rounded - 1), 0).less(extent).not();
+        } else if overhang == Overhang::Kept
+            && !(window.span() - 1).at_most(&window.before + &window.after)
+            && call.known_truth(&slack.less(0)) != Some(false)
+            && window.stride > 1
+        {
+            let toward_zero = slack.ceiling_divide(window.stride) + 1;
+            steps = steps.maximum(toward_zero.minimum(extent.minimum(1)));
         }
         let message = "a dimension of {} is too small for a window of {}";
         call.require(steps.less(0).not(), message, &[extent, &window.span()])?;

@@ -68,11 +68,18 @@ fn attend(
         scores = masked(call, &scores, &allowed_keys(call, &scores, &mask)?, penalty)?;
     }
     if call.flag("unidirectional")? {
-        scores = Reach::CAUSAL.apply(
-            call,
-            &scores,
-            &call.size_value(&(&key.shape()[2] - new_keys), I64)?,
-        )?;
+        // With more new keys than queries, ONNX Runtime's providers agree only for one query,
+        // which sees them all.
+        let [_, _, queries, keys] = &call.dimensions(&scores, "the scores")?;
+        let is_single = queries.equal(1) * queries.less(new_keys);
+        let is_defined = queries.less_or_equal(1).or(new_keys.less_or_equal(queries));
+        if is_defined.is(0) && !call.is_within_block() {
+            unsupported!("unidirectional, with several queries and more new keys than queries");
+        }
+        let message = "unidirectional attention of {} queries to {} new keys is unsupported";
+        call.require(is_defined, message, &[queries, new_keys])?;
+        let past = is_single.select(keys - 1, keys - new_keys);
+        scores = Reach::CAUSAL.apply(call, &scores, &call.size_value(&past, I64)?)?;
     }
     Ok((merge_heads(call, &mixed(call, &call.softmax(&scores, &[3])?, value)?)?, scores))
 }
@@ -82,13 +89,18 @@ fn allowed_keys(call: &Call, scores: &Value, mask: &Value) -> Result<Value> {
     let (batch, mask) = (&scores.shape()[0], call.cast(mask, I64)?);
     let is_set = |mask: &Value| call.binary(Binary::Less, &call.integer(I64, 0), mask);
     match mask.shape() {
-        [length] if *length == batch * 2 => {
-            let [ends, starts] = [0, 1].map(|half| {
-                is_within(call, scores, &call.narrow(&mask, 0, batch * half, batch.clone())?)
-            });
-            call.binary(Binary::Less, &starts?, &ends?)
+        [length] if length.is(1) || length == batch => is_within(call, scores, &mask),
+        [length] => {
+            // The longest form goes on with where the sequences would lie if they were packed.
+            let has_starts = length.equal(batch * 2);
+            let fits = has_starts.or(length.equal(batch)).or(length.equal(batch * 3 + 2));
+            call.require(fits, "a mask of {} does not fit a batch of {}", &[length, batch])?;
+            let part = |first: Size| call.narrow(&mask, 0, first, batch.clone());
+            let starts =
+                call.multiply(&part(batch * &has_starts)?, &call.size_value(&has_starts, I64)?)?;
+            let is_before_end = is_within(call, scores, &part(0.into())?)?;
+            call.binary(Binary::Less, &is_within(call, scores, &starts)?, &is_before_end)
         }
-        [_] => is_within(call, scores, &mask),
         [entries, keys] => is_set(&call.reshape(&mask, &sizes![entries, 1, 1, keys])?),
         [_, _, _] => is_set(&call.unsqueezed(&mask, 1)?),
         shape => unsupported!("a mask of the shape {}", call.describe_shape(shape)),
@@ -185,6 +197,20 @@ fn rotary_embedding(call: &Call) -> Result<Value> {
             &call.single(&positions)?,
         )?;
     }
-    let angles = |cache| rotary::rows_at(call, &call.floats(cache)?, &positions);
+    let pairs = call.attribute_or("rotary_embedding_dim", 0i64)? / 2;
+    let angles = |position| {
+        let mut cache = call.floats(position)?;
+        // ONNX Runtime reads a wider cache, such as one for whole heads, as rows of `pairs`.
+        if let [rows, width] = &cache.shape().to_vec()[..]
+            && pairs > 0
+            && !width.at_most(pairs)
+        {
+            let message = "a cache of {} columns is too narrow for the rotary_embedding_dim";
+            call.require(Size::from(pairs).less_or_equal(width), message, &[width])?;
+            let used = call.narrow(&call.flat(&cache)?, 0, 0.into(), rows * pairs)?;
+            cache = call.reshape(&used, &sizes![rows, pairs])?;
+        }
+        rotary::rows_at(call, &cache, &positions)
+    };
     rotary::embed(call, &input, [angles(2)?, angles(3)?])
 }

@@ -1,0 +1,188 @@
+//! What Loop and Scan share: carrying items from pass to pass, and stacking outputs.
+
+use super::axes::sizes;
+use super::carried::Layout;
+use super::code::with_entry;
+use super::prelude::*;
+use crate::graph::{Iteration, OpenLoop, Symbol, Varying};
+use crate::onnx::import::{Fallback, Item, Question};
+
+/// Passes that change a rank are written out before the loop.
+const MOST_PEELED_PASSES: usize = 8;
+
+/// What one pass through the body of an ONNX loop gives, or all of them together.
+pub struct Pass {
+    /// Whether the body asks for another.
+    pub goes_on: Size,
+    pub carried: Vec<Item>,
+    /// These are stacked over all passes.
+    pub outputs: Vec<Value>,
+}
+
+/// What importing a loop's body has shown about the items that it carries.
+#[derive(Clone, Default)]
+pub struct LoopFindings {
+    varying: Varying,
+    /// With what the body puts into sequences.
+    layout: Option<Layout>,
+}
+
+/// A loop that runs `body(counter, carried)` while that asks for more, `limit` times at most.
+pub struct Repetition<'a> {
+    pub call: &'a Call<'a>,
+    pub limit: Option<Size>,
+    pub body: &'a dyn Fn(&Size, Vec<Item>) -> Result<Pass>,
+}
+
+impl Repetition<'_> {
+    /// The last carried items, and then the stacked outputs.
+    pub fn run(&self, starts: &Size, initial: Vec<Item>) -> Result<Vec<Item>> {
+        let Pass { mut carried, outputs, .. } = self.run_from(0, starts, initial)?;
+        carried.extend(outputs.into_iter().map(Item::Tensor));
+        Ok(carried)
+    }
+
+    fn allows(&self, counter: Size) -> Size {
+        self.limit.as_ref().map_or(1.into(), |limit| counter.less(limit))
+    }
+
+    /// The passes after the first `done`. The body is imported until it shows nothing new.
+    fn run_from(&self, done: usize, starts: &Size, initial: Vec<Item>) -> Result<Pass> {
+        let call = self.call;
+        let first = Layout::flatten(call, &initial)?;
+        let LoopFindings { mut varying, layout: earlier } = call.loop_findings(&first).clone();
+        let mut layout = Layout::of(&initial)?;
+        if let Some(Ok(Some(wider))) = earlier.map(|earlier| layout.joined(&earlier)) {
+            layout = wider;
+        }
+        loop {
+            let mut open = call.open_loop(&first, &varying)?;
+            let counter = Size::from(open.counter) + done;
+            let carried = layout.restore(&open.parameters);
+            let pass = call.within(&mut open.body, || (self.body)(&counter, carried))?;
+            let Some(wider) = layout.joined(&Layout::of(&pass.carried)?)? else {
+                return self.peel(done, starts, initial, &pass.outputs, open.counter);
+            };
+            let next = call.within(&mut open.body, || Layout::flatten(call, &pass.carried))?;
+            if !open.finds_varying(&next, &mut varying) && wider == layout {
+                *call.loop_findings(&first) = LoopFindings { varying, layout: Some(wider) };
+                return self.close(done, starts, open, next, pass, &layout);
+            }
+            layout = wider;
+        }
+    }
+
+    /// Adds a stack for each output, and ends the loop.
+    fn close(
+        &self,
+        done: usize,
+        starts: &Size,
+        mut open: OpenLoop,
+        mut next: Vec<Value>,
+        pass: Pass,
+        layout: &Layout,
+    ) -> Result<Pass> {
+        let call = self.call;
+        let never_stops = starts.is(1) && pass.goes_on.is(1);
+        if never_stops && self.limit.is_none() {
+            invalid!("it never ends, as it has no trip count and its condition is always true");
+        }
+        let count = self.limit.as_ref().filter(|_| never_stops).map(|all| (all - done).maximum(0));
+        let counter = Size::from(open.counter);
+        let carried_count = next.len();
+        for output in &pass.outputs {
+            let empty = empty_stack(call, output, open.counter, count.as_ref())?;
+            let is_sized = !empty.shape()[0].is(0);
+            let varies = |axis: usize| axis == 0 || empty.shape()[axis] != output.shape()[axis - 1];
+            let stack = call.carry(&mut open, &empty, |axis| !is_sized && varies(axis))?;
+            next.push(call.within(&mut open.body, || {
+                let stack =
+                    if is_sized { stack } else { with_room(call, &stack, &counter, output)? };
+                with_entry(call, &stack, &counter, output)
+            })?);
+        }
+        let condition = pass.goes_on * self.allows(&counter + done + 1);
+        let runs = starts * self.allows(done.into());
+        let values = call.close_loop(open, &runs, Iteration { values: next, condition })?;
+        let count = count.unwrap_or(counter);
+        let filled = |stack| call.narrow(stack, 0, 0.into(), count.clone());
+        let outputs = values[carried_count..].iter().map(filled).collect::<Result<_>>()?;
+        Ok(Pass { goes_on: 0.into(), carried: layout.restore(&values), outputs })
+    }
+
+    /// Writes out a pass that changes a rank, as when a sum starts as a scalar zero. `samples` are
+    /// the outputs of the loop with `counter` that showed this.
+    fn peel(
+        &self,
+        done: usize,
+        starts: &Size,
+        initial: Vec<Item>,
+        samples: &[Value],
+        counter: Symbol,
+    ) -> Result<Pass> {
+        let call = self.call;
+        let runs = call.decide(Question {
+            condition: starts * self.allows(done.into()),
+            subject: "the number of iterations",
+            fallback: Fallback::Usual(true),
+        })?;
+        if !runs {
+            let empty = samples.iter().map(|sample| empty_stack(call, sample, counter, None));
+            let outputs = empty.collect::<Result<_>>()?;
+            return Ok(Pass { goes_on: 0.into(), carried: initial, outputs });
+        } else if done == MOST_PEELED_PASSES {
+            unsupported!("a carried value whose rank changes after {MOST_PEELED_PASSES} passes");
+        }
+        let first = (self.body)(&done.into(), initial)?;
+        let mut rest = self.run_from(done + 1, &first.goes_on, first.carried)?;
+        for (output, stack) in first.outputs.iter().zip(&mut rest.outputs) {
+            if stack.rank() != output.rank() + 1 {
+                unsupported!("an output whose rank changes");
+            }
+            require_same_shape(call, stack, &stack.shape()[0], output)?;
+            let later = call.reshape(stack, &[&stack.shape()[..1], output.shape()].concat())?;
+            *stack = call.concat(&[call.unsqueezed(output, 0)?, later], 0)?;
+        }
+        Ok(rest)
+    }
+}
+
+/// The stack for an output: of its final size if that is known before the loop, else of none.
+fn empty_stack(
+    call: &Call,
+    output: &Value,
+    counter: Symbol,
+    count: Option<&Size>,
+) -> Result<Value> {
+    // The counter is the first symbol that a loop makes.
+    let is_outer = |size: &Size| size.symbols().into_iter().all(|symbol| symbol < counter);
+    let length = count.filter(|_| output.shape().iter().all(is_outer)).cloned().unwrap_or(0.into());
+    // The body checks that its sizes are not negative, but it may never run.
+    let shape =
+        output.shape().iter().map(|size| if is_outer(size) { size.maximum(0) } else { 0.into() });
+    call.filled(output.element(), &[length].into_iter().chain(shape).collect::<Vec<_>>(), 0.0)
+}
+
+/// Requires `output` to have the shape of the `count` entries of a stack.
+fn require_same_shape(call: &Call, stack: &Value, count: &Size, output: &Value) -> Result<()> {
+    let message = "an output of a loop must keep its shape, but has the dimensions {} and {}";
+    let mut pairs = stack.shape()[1..].iter().zip(output.shape());
+    pairs.try_for_each(|(old, new)| {
+        call.require(count.equal(0).or(old.equal(new)), message, &[old, new])
+    })
+}
+
+/// The stack, grown if it has no entry at `position`. Doubling keeps the copying linear.
+fn with_room(call: &Call, stack: &Value, position: &Size, output: &Value) -> Result<Value> {
+    require_same_shape(call, stack, position, output)?;
+    let grown = call.branch(&position.less(&stack.shape()[0]), |has_room| -> Result<_> {
+        let shape = [&sizes![position * 2 + 4], output.shape()].concat();
+        let (origin, zero) = (vec![Size::from(0); shape.len()], call.float(stack.element(), 0.0));
+        Ok(vec![if has_room {
+            stack.clone()
+        } else {
+            super::slice::padded(call, stack, &origin, &shape, &zero)?
+        }])
+    });
+    Ok(grown?.remove(0))
+}
