@@ -4,6 +4,7 @@ mod built;
 mod command;
 mod compare;
 mod device;
+mod dump;
 mod folder;
 mod model;
 pub mod networks;
@@ -14,6 +15,7 @@ pub use built::{Built, BuiltKernel, Ran, load_outputs, load_tensors, save_inputs
 pub use command::{CommandExt, Outcome, migx_aot, run};
 pub use compare::{Tolerance, assert_close, difference};
 pub use device::{DEVICE_VARIABLE, Device};
+pub use dump::Dump;
 pub use folder::Folder;
 pub use model::{Attribute, Model, Node, Value};
 pub use tensor::{Element, Tensor, onnx_type};

@@ -1,10 +1,12 @@
-//! How many kernels a graph becomes, and that they still give the interpreter's answer.
+//! Which dispatches a graph becomes, and that they still give the interpreter's answer.
 
 use migx_tests::prelude::*;
 
-/// Builds for the CPU, where no template needs a second kernel, and counts the launches.
-fn launches(model: &Model, inputs: &[Tensor]) -> u64 {
-    model.build_for(&Device::cpu(), &[]).verify(&[inputs]).counter("launches")[0]
+/// The kinds of the dispatches in the CPU's schedule.
+fn dispatches(model: &Model, inputs: &[Tensor]) -> Vec<String> {
+    let dump = model.dump_for(&Device::cpu(), &[]);
+    dump.built.verify(&[inputs]);
+    dump.dispatches()
 }
 
 fn mean(model: &Model, x: Value) -> Value {
@@ -39,7 +41,7 @@ fn a_norm_or_softmax_is_one_kernel_however_it_is_spelled() {
     for spelling in spellings {
         let model = Model::new(18);
         model.output(spelling(&model, model.input("x", F32, "batch,sequence,48")));
-        assert_eq!(launches(&model, &[Tensor::random(F32, &[2, 5, 48], 1)]), 1, "{model}");
+        assert_eq!(dispatches(&model, &[Tensor::random(F32, &[2, 5, 48], 1)]), ["fill"], "{model}");
     }
 }
 
@@ -54,7 +56,7 @@ fn remaps_and_shape_arithmetic_launch_nothing() {
         .with("perm", [0, 2, 1, 3])
         .output();
     model.output(model.op("Relu", [model.op("Flatten", [heads])]));
-    assert_eq!(launches(&model, &[Tensor::random(F32, &[2, 5, 12], 1)]), 1);
+    assert_eq!(dispatches(&model, &[Tensor::random(F32, &[2, 5, 12], 1)]), ["fill"]);
 }
 
 #[test]
@@ -65,7 +67,7 @@ fn a_product_takes_its_bias_activation_and_residual_across_reshapes() {
     let dense = model.op("Gemm", [rows, model.weight(&[16, 16]), model.weight(&[16])]);
     let activated = model.op("Gelu", [model.op("Reshape", [dense, model.ints(&[-1, 7, 16])])]);
     model.output(model.op("Add", [activated, x]));
-    assert_eq!(launches(&model, &[Tensor::random(F32, &[3, 7, 16], 1)]), 1);
+    assert_eq!(dispatches(&model, &[Tensor::random(F32, &[3, 7, 16], 1)]), ["matmul"]);
 }
 
 #[test]
@@ -73,7 +75,7 @@ fn an_epilogue_does_not_mix_a_product_with_its_transpose() {
     let model = Model::new(18);
     let product = model.op("MatMul", [model.input("x", F32, "16,16"), model.weight(&[16, 16])]);
     model.output(model.op("Sub", [product, model.op("Transpose", [product])]));
-    assert_eq!(launches(&model, &[Tensor::random(F32, &[16, 16], 1)]), 2);
+    assert_eq!(dispatches(&model, &[Tensor::random(F32, &[16, 16], 1)]), ["matmul", "fill"]);
 }
 
 #[test]
@@ -123,14 +125,15 @@ fn a_group_norm_keeps_the_layout_of_its_image() {
     let next = model.op("Conv", [model.op("Relu", [restored]), model.weight(&[8, 16, 1, 1])]);
     model.output(model.op("GlobalMaxPool", [next]));
     let inputs = [Tensor::random(F32, &[2, 16, 9, 7], 1)];
-    // The input's copy, two convolutions, three kernels for each statistic, the norm and the pool.
-    assert_eq!(launches(&model, &inputs), 1 + 2 + 2 * 3 + 1 + 2);
+    // Three fills for each statistic and one for the norm, and two for the pool. None transposes.
+    let expected = [&["convolution"][..], &["fill"; 2 * 3 + 1], &["convolution"], &["fill"; 2]];
+    assert_eq!(dispatches(&model, &inputs), expected.concat());
     let Some(gpu) = Device::gpu("gfx942") else { return };
     model.build_for(&gpu, &[]).verify(&[inputs]);
 }
 
 #[test]
-fn deformable_attention_sums_its_samples_with_the_channels_as_lanes() {
+fn deformable_attention_sums_its_samples_with_the_channels_innermost() {
     let model = Model::new(18);
     let weights = model.input("weights", F32, "2,1,queries,16");
     let levels = ["fine", "coarse"].map(|name| {
@@ -145,10 +148,13 @@ fn deformable_attention_sums_its_samples_with_the_channels_as_lanes() {
     let shapes = [[2, 1, 5, 16], [2, 20, 7, 6], [2, 5, 8, 2], [2, 20, 3, 6], [2, 5, 8, 2]];
     let inputs: Vec<_> =
         shapes.iter().zip(1..).map(|(shape, seed)| Tensor::random(F32, shape, seed)).collect();
-    let built = model.build_for(&Device::cpu(), &[]);
+    let dump = model.dump_for(&Device::cpu(), &[]);
     // The sums, the convolution and the output's copy.
-    assert_eq!(built.verify(&[&inputs]).counter("launches"), [3]);
-    assert!(built.kernels().iter().all(|kernel| !kernel.source.contains("KERNEL_NAME rows")));
+    assert_eq!(dump.dispatches(), ["fill", "convolution", "fill"]);
+    assert!(dump.schedule().lines().nth(1).unwrap().contains("in the order [0, 2, 3, 1]"));
+    assert_eq!(dump.built.verify(&[&inputs]).counter("launches"), [3]);
+    let report = migx_aot().arg("inspect").arg(&dump.built.bundle).arg("--json").outcome().json();
+    assert!(report["programs"][0]["launches"][0]["label"].as_str().unwrap().starts_with("map "));
     let Some(gpu) = Device::gpu("gfx942") else { return };
     model.build_for(&gpu, &[]).verify(&[inputs]);
 }

@@ -13,14 +13,18 @@ mod gpu_templates;
 mod growth;
 mod hopper;
 mod math;
+mod methods;
 mod module_order;
 mod mutations;
+mod narrowing;
 mod networks;
 mod onnx;
 mod random;
 #[path = "../released/mod.rs"]
 mod released;
 mod rewrites;
+mod schedules;
+mod sharing;
 mod stored;
 mod table;
 mod toolchains;

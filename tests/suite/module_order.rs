@@ -4,7 +4,7 @@ use migx_tests::tools;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// A module may import those before it. Modules that share an item may import each other.
+/// A module may import those before it.
 const ORDER: &[&str] = &[
     "failure",
     "progress",
@@ -14,8 +14,9 @@ const ORDER: &[&str] = &[
     "settings",
     "onnx",
     "passes",
+    "schedule",
     "emit",
-    "schedule backend",
+    "backend",
     "tensor_file",
     "cache",
     "build",
@@ -27,7 +28,7 @@ const ORDER: &[&str] = &[
 const IN_ROOT: &[&str] = &["on_deep_stack"];
 
 fn place(module: &str) -> usize {
-    let found = ORDER.iter().position(|item| item.split(' ').any(|name| name == module));
+    let found = ORDER.iter().position(|name| *name == module);
     found.unwrap_or_else(|| panic!("`{module}` has no place in the order of modules"))
 }
 

@@ -99,7 +99,7 @@ fn lookups(rows: usize) -> Vec<Tensor> {
 }
 
 /// A loop around a branch, and an output whose size depends on data.
-fn control_flow() -> Model {
+pub fn control_flow() -> Model {
     let model = Model::new(18);
     let (x, times) = (model.input("x", F32, "length"), model.input("times", I64, ""));
     let body = model.subgraph();

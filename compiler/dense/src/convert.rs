@@ -105,14 +105,23 @@ pub fn write_integers(element: ElementType, from: &[i64], bytes: &mut [u8]) {
     }
 }
 
-/// Whether any of these float32 numbers is finite, and would be infinite as a float16.
-pub fn overflows_half(bytes: &[u8]) -> bool {
-    let overflows = |x: &[u8; 4]| (65520.0..f32::INFINITY).contains(&f32::from_le_bytes(*x).abs());
-    bytes.as_chunks().0.iter().fold(false, |any, x| any | overflows(x))
+/// What a narrower type would have to hold of some float32 numbers.
+#[derive(Clone, Copy)]
+pub struct Magnitudes {
+    /// Of those that are finite.
+    pub largest: f32,
+    /// Whether they are whole and half numbers, and not all the same.
+    pub is_grid: bool,
 }
 
-/// The largest absolute value of these float32 numbers, or NaN if there is one.
-pub fn largest_magnitude(bytes: &[u8]) -> f32 {
-    let magnitudes = bytes.as_chunks().0.iter().map(|x| f32::from_le_bytes(*x).abs().to_bits());
-    f32::from_bits(magnitudes.fold(0, u32::max))
+impl Magnitudes {
+    pub fn of(bytes: &[u8]) -> Self {
+        let words = bytes.as_chunks().0;
+        // Magnitudes order as their bits do, and integers vectorise.
+        let magnitudes = words.iter().map(|x| u32::from_le_bytes(*x) & 0x7fff_ffff);
+        let finite = magnitudes.map(|bits| if bits < f32::INFINITY.to_bits() { bits } else { 0 });
+        let is_grid = words.iter().all(|x| (2.0 * f32::from_le_bytes(*x)).fract() == 0.0)
+            && words.iter().any(|x| *x != words[0]);
+        Self { largest: f32::from_bits(finite.fold(0, u32::max)), is_grid }
+    }
 }

@@ -9,9 +9,6 @@ mod layout;
 mod product;
 
 pub use arithmetic::{Arithmetic, map, select};
-pub use convert::{
-    convert, largest_magnitude, overflows_half, read_floats, read_integers, write_floats,
-    write_integers,
-};
+pub use convert::{Magnitudes, convert, read_floats, read_integers, write_floats, write_integers};
 pub use layout::{Layout, copy, copy_range};
 pub use product::{Numbers, Window};

@@ -1,12 +1,8 @@
 // Attention with an online softmax, so that the scores never leave the nearest cache.
 //
-// A task has up to TASK_ROWS queries that share their keys and values: those of SHARERS heads,
+// A task has queries that share their keys and values: those of SHARERS heads,
 // one head after the other. It packs KEY_BLOCK keys and values at a time into panels, and takes
 // each tile of queries through scores, softmax and weighted sum.
-
-#define PADDED_COLUMNS ((COLUMNS + LEAST_PANEL - 1) / LEAST_PANEL * LEAST_PANEL)
-// A row of scores has room for whole vectors of padding after any key.
-#define SCORES_STRIDE (KEY_BLOCK + LEAST_PANEL)
 
 typedef i32 lane_numbers __attribute__((vector_size(4 * LANES)));
 #ifdef __clang__
@@ -123,6 +119,7 @@ typedef struct {
     // Of the scores so far: the largest, and the sum of their powers once that is subtracted.
     float largest, total;
 } Row;
+_Static_assert(sizeof(Row) <= ROW_BYTES, "rows must fit their part of the scratch memory");
 
 // Turns a tile's scores into powers, and brings its earlier sums to the same scale. Each stage
 // takes all rows, whose chains of dependent instructions then overlap.
@@ -183,10 +180,9 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
     const u64 start = block * SHARERS * QUERIES / BLOCKS;
     const index queries = (block + 1) * SHARERS * QUERIES / BLOCKS - start;
     const Split split = split_rows(queries);
-    Row *rows = take(&scratch, TASK_ROWS * sizeof(Row));
-    float *sums = take(&scratch, TASK_ROWS * PADDED_COLUMNS * sizeof(float));
-    float *scores = take(&scratch, TILE_ROWS * SCORES_STRIDE * sizeof(float));
-    float *keys = take(&scratch, KEY_BLOCK * DEPTH * sizeof(float)), *values = scratch;
+    Row *rows = part_at(scratch, ROWS_AT);
+    float *sums = part_at(scratch, SUMS_AT), *scores = part_at(scratch, SCORES_AT);
+    float *keys = part_at(scratch, KEYS_AT), *values = part_at(scratch, VALUES_AT);
     ROLLED for (index at = 0; at < queries; at++) {
         index head = SHARERS > 1 ? (start + at) / QUERIES : 0;
         rows[at] = (Row){batch + head, start + at - head * QUERIES, -INFINITY_F32, 0.0f};

@@ -6,7 +6,7 @@
 // PIXELS outputs share each load of the weights, of which this many vectors are taken at once.
 #define VECTORS 2
 
-#ifdef INTEGERS
+#if INTEGERS
 
 #if LEFT_IS_SIGNED
 typedef i8 Channel;
@@ -89,9 +89,9 @@ INLINE void sum_pixels(const void *const *pixels, const word *weights, word *res
 }
 
 INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
-    word *sums = take(&scratch, PIXELS * COLUMNS * sizeof(word));
-    const void **pixels = take(&scratch, TAPS * PIXELS * sizeof(void *));
-    const word *weights = weight_words(ARGUMENTS, scratch);
+    word *sums = part_at(scratch, SUMS_AT);
+    const void **pixels = part_at(scratch, POINTERS_AT);
+    const word *weights = weight_words(ARGUMENTS, part_at(scratch, WEIGHTS_AT));
     const index end = least((task + 1) * TASK_ROWS, ROWS);
     ROLLED for (index first = task * TASK_ROWS; first < end; first += PIXELS) {
         ROLLED for (int pixel = 0; pixel < PIXELS; pixel++)

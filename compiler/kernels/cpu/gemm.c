@@ -6,6 +6,26 @@
 
 #define IS_ONE_CHUNK (CHUNK_SEGMENTS >= SEGMENTS && CHUNK_STEPS >= RUN)
 
+_Static_assert(sizeof(Origin) <= ORIGIN_BYTES, "origins must fit their part of the scratch memory");
+
+// A file in right/ supplies `stored_chunk` and `stage_step`.
+INLINE const word *right_chunk(PARAMETERS, const Task *task, index first, index steps,
+                               word *staged) {
+#if !IS_STAGED
+    return stored_chunk(ARGUMENTS, task->batch, task->column, first, task->width);
+#else
+    // A width that the compiler can see keeps the common case free of inner loops.
+    Task whole = *task;
+    whole.count = whole.width = PANEL;
+    ROLLED for (index step = 0; step < steps; step += STAGED_STEPS) {
+        if (task->count == PANEL)
+            stage_step(ARGUMENTS, &whole, first + step, staged + step * PANEL);
+        else stage_step(ARGUMENTS, task, first + step, staged + step * task->width);
+    }
+    return staged;
+#endif
+}
+
 // `first` is the next chunk's first step, or zero if the next task comes first.
 INLINE void fetch_next_chunk(PARAMETERS, Tile *tile, const Task *task, index first) {
     const char *next = stored_chunk(ARGUMENTS, task->next_batch, task->next_column, 0, 0);
@@ -24,10 +44,9 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     const Split split = split_rows(ROWS);
     const Task task = find_task(ARGUMENTS, number, split.tiles);
     const index column = task.batch * BATCH_COLUMNS + task.column;
-    word *sums = take(&scratch, BLOCK_TILES * TILE_ROWS * PANEL * sizeof(word));
-    Origin *origins = take(&scratch, BLOCK_TILES * TILE_ROWS * sizeof(Origin));
-    const word **rows = take(&scratch, CHUNK_SEGMENTS * TILE_ROWS * sizeof(word *));
-    word *staged = scratch;
+    word *sums = part_at(scratch, SUMS_AT), *staged = part_at(scratch, STAGED_AT);
+    Origin *origins = part_at(scratch, ORIGINS_AT);
+    const word **rows = part_at(scratch, POINTERS_AT);
 
     ROLLED for (index at = 0; at < task.tiles; at++) {
         index first = first_row(split, task.first_tile + at);
@@ -62,7 +81,7 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
                     prepare_row(ARGUMENTS, first + row, column, task.width);
             }
             tile.sums = sums + (IS_ONE_CHUNK ? 0 : at * TILE_ROWS * PANEL);
-#ifdef FIRST_SUMS
+#if HAS_FIRST_SUMS
             if (done == 0) {
                 tile.resumes = 1;
                 for (int row = 0; row < TILE_ROWS; row++)

@@ -2,14 +2,10 @@
 //
 // Each sum is one chain of multiply-adds in the order of the inner index. So no choice of tiles,
 // chunks or threads changes a result.
-//
-// Defined before: LEAST_HEIGHT, the fewest rows worth their own loop; FETCHES_AHEAD, if the
-// right operand comes from afar; and HAS_NARROW_PANELS, if some width is no multiple of PANEL.
 
-#define TILE_ROWS 6
-// Panels are this wide, or else a multiple of LEAST_PANEL.
-#define PANEL 64
-#define LEAST_PANEL 16
+_Static_assert(TILE_ROWS == 6, "there is a function for each height");
+
+// Panels are PANEL wide, or else a multiple of LEAST_PANEL.
 // A strip is the part of a panel that the registers hold.
 #if defined(__AVX512F__) || defined(__aarch64__)
 #define STRIP_VECTORS 4

@@ -20,7 +20,7 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-#ifdef INTEGERS
+#if INTEGERS
 typedef u32 word;
 #else
 typedef float word;
@@ -56,12 +56,7 @@ INLINE vector broadcast(word value) { return value - (vector){0}; }
 
 INLINE void prefetch(const void *address) { __builtin_prefetch(address); }
 
-// Takes the next part of a thread's scratch memory, in whole cache lines.
-INLINE void *take(void **scratch, index bytes) {
-    char *part = *scratch;
-    *scratch = part + round_up(bytes, 64);
-    return part;
-}
+INLINE void *part_at(void *scratch, index offset) { return (char *)scratch + offset; }
 
 #ifdef __AVX512F__
 #define DOT_BYTES "vpdpbusd %2, %1, %0"
@@ -81,9 +76,9 @@ INLINE vector multiply_add(vector left, vector right, vector sum) {
             : "v"(left), "v"(right));
 #elif INTEGERS == 2
     __asm__("pmaddwd %2, %1; paddd %1, %0" : "+x"(sum), "+x"(left) : "x"(right));
-#elif !defined(INTEGERS) && defined(__FMA__)
+#elif !INTEGERS && defined(__FMA__)
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
-#elif !defined(INTEGERS) && defined(__aarch64__)
+#elif !INTEGERS && defined(__aarch64__)
     __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(left), "w"(right));
 #else
     sum += left * right;

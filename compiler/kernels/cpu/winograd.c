@@ -6,9 +6,6 @@
 
 #define SPAN (SIDE + 2)
 #define POINTS (SPAN * SPAN)
-// One more cache line keeps the points out of each other's cache sets.
-#define INPUT_PLANE (BLOCK_TILES * TILE_ROWS * CHANNELS + 16)
-#define SUMS_PLANE ((BLOCK_TILES + 1) * TILE_ROWS * PANEL + 16)
 
 INLINE vector add_scaled(vector sum, float factor, vector term) {
     return multiply_add(broadcast(factor), term, sum);
@@ -91,9 +88,8 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     if (task.tiles == 0) return;
     const index first = first_row(split, task.first_tile);
     const index patches = first_row(split, task.first_tile + task.tiles) - first;
-    float *inputs = take(&scratch, POINTS * INPUT_PLANE * sizeof(float));
-    float *sums = take(&scratch, POINTS * SUMS_PLANE * sizeof(float));
-    float *restored = scratch;
+    float *inputs = part_at(scratch, INPUTS_AT), *sums = part_at(scratch, SUMS_AT);
+    float *restored = part_at(scratch, RESTORED_AT);
 
     ROLLED for (index patch = 0; patch < patches; patch++) {
         const Origin origin = locate(ARGUMENTS, 0, first + patch);

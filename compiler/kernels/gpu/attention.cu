@@ -19,6 +19,8 @@ typedef Padded<BLOCK_COLUMNS / CHUNK_LENGTH> ValueLayout;
 typedef Transfer<KeyLayout, BLOCK_ROWS> QueryTransfer;
 typedef Transfer<KeyLayout, BLOCK_KEYS> KeyTransfer;
 typedef Transfer<ValueLayout, BLOCK_KEYS> ValueTransfer;
+constexpr int OPERANDS_SIZE = QueryTransfer::SIZE + KeyTransfer::SIZE + ValueTransfer::SIZE;
+static_assert(OPERANDS_SIZE * sizeof(Chunk) <= SHARED_BYTES, "the operands must fit");
 
 struct Scores {
     Sums tiles[ROW_TILES][KEY_TILES];

@@ -1,20 +1,21 @@
 // Attention for one query row at a time, as in decoding, with the operands of attention.cu.
 //
-// A team of TEAM lanes takes one key after another, KEYS_AT_ONCE of them in flight. Each team
+// A set of KEY_THREADS threads takes one key after another, KEYS_AT_ONCE of them in flight. Each set
 // ends with a summary of its keys, and the block merges those. A long row is shared among SPLITS
 // blocks, whose summaries are merged in the same way.
 
-constexpr int TEAMS = THREADS / TEAM;
-constexpr int KEY_CHUNKS = DIVIDE_UP(DEPTH / CHUNK_LENGTH, TEAM);
-constexpr int VALUE_CHUNKS = DIVIDE_UP(WIDTH / CHUNK_LENGTH, TEAM);
+constexpr int SETS = THREADS / KEY_THREADS;
+constexpr int KEY_CHUNKS = DIVIDE_UP(DEPTH / CHUNK_LENGTH, KEY_THREADS);
+constexpr int VALUE_CHUNKS = DIVIDE_UP(WIDTH / CHUNK_LENGTH, KEY_THREADS);
 
 struct alignas(16) Summary {
     float sums[WIDTH], largest, total;
 };
+static_assert(sizeof(Summary) <= SUMMARY_FLOATS * sizeof(float), "a summary must fit");
 
 // A lane's `part`-th chunk of a row of `length`.
 INLINE Chunk load_own(const Operand *row, int length, int part) {
-    int column = (part * TEAM + unsigned(thread_index()) % TEAM) * CHUNK_LENGTH;
+    int column = (part * KEY_THREADS + unsigned(thread_index()) % KEY_THREADS) * CHUNK_LENGTH;
     return column < length ? load_chunk(row + column) : Chunk{};
 }
 
@@ -23,7 +24,7 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
     const Operand *query = (const Operand *)QUERY + query_offset(ARGUMENTS, batch, row);
     const Operand *keys = (const Operand *)KEY + key_offset(ARGUMENTS, batch, 0);
     const Operand *values = (const Operand *)VALUE + value_offset(ARGUMENTS, batch, 0);
-    int team = unsigned(thread_index()) / TEAM, member = unsigned(thread_index()) % TEAM;
+    int set = unsigned(thread_index()) / KEY_THREADS, member = unsigned(thread_index()) % KEY_THREADS;
 
     Chunk own_query[KEY_CHUNKS];
 #pragma unroll
@@ -31,12 +32,12 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
     float largest = -INFINITY_F32, total = 0, sums[VALUE_CHUNKS * CHUNK_LENGTH] = {};
 
 #pragma unroll 1
-    for (; first < end; first += TEAMS * KEYS_AT_ONCE) {
+    for (; first < end; first += SETS * KEYS_AT_ONCE) {
         float scores[KEYS_AT_ONCE], next_largest = largest;
         Chunk own_keys[KEYS_AT_ONCE][KEY_CHUNKS], own_values[KEYS_AT_ONCE][VALUE_CHUNKS];
 #pragma unroll
         for (int i = 0; i < KEYS_AT_ONCE; i++) {
-            index key = first + i * TEAMS + team;
+            index key = first + i * SETS + set;
 #pragma unroll
             for (int part = 0; part < KEY_CHUNKS; part++) {
                 own_keys[i][part] = load_own(keys + key * KEY_PITCH, key < end ? DEPTH : 0, part);
@@ -49,14 +50,14 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
         }
 #pragma unroll
         for (int i = 0; i < KEYS_AT_ONCE; i++) {
-            index key = first + i * TEAMS + team;
+            index key = first + i * SETS + set;
             float product = 0;
 #pragma unroll
             for (int part = 0; part < KEY_CHUNKS; part++) {
                 product = add_products(product, own_query[part], own_keys[i][part]);
             }
 #pragma unroll
-            for (int mask = 1; mask < TEAM; mask *= 2) product += shuffle_xor(product, mask);
+            for (int mask = 1; mask < KEY_THREADS; mask *= 2) product += shuffle_xor(product, mask);
             float value = score(ARGUMENTS, batch, row, SMALLER(key, end - 1), product);
             scores[i] = key < end ? value : -INFINITY_F32;
             next_largest = larger_score(next_largest, scores[i]);
@@ -81,7 +82,7 @@ INLINE void summarize(PARAMETERS, Summary &summary, index batch, index row, inde
 
 #pragma unroll
     for (int n = 0; n < VALUE_CHUNKS * CHUNK_LENGTH; n++) {
-        int column = (n / CHUNK_LENGTH * TEAM + member) * CHUNK_LENGTH + n % CHUNK_LENGTH;
+        int column = (n / CHUNK_LENGTH * KEY_THREADS + member) * CHUNK_LENGTH + n % CHUNK_LENGTH;
         if (column < WIDTH) summary.sums[column] = sums[n];
     }
     if (member == 0) {
@@ -112,7 +113,7 @@ template <int COUNT> INLINE Merged merge(const Summary *summaries, int column) {
 
 extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETERS) {
     static_assert(COLUMNS <= THREADS, "a thread finishes one column");
-    SHARED Summary summaries[LARGER(TEAMS, SPLITS)];
+    SHARED Summary summaries[LARGER(SETS, SPLITS)];
     unsigned number = block_index_x() / SPLITS, split = block_index_x() % SPLITS;
     index batch = number / unsigned(ROWS), row = number % unsigned(ROWS);
     index share = DIVIDE_UP(KEYS, SPLITS), first = share * split;
@@ -120,10 +121,10 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
 
     wait_for_previous_kernel();
     release_next_kernel();
-    summarize(ARGUMENTS, summaries[thread_index() / TEAM], batch, row, first,
+    summarize(ARGUMENTS, summaries[thread_index() / KEY_THREADS], batch, row, first,
               SMALLER(first + share, index(KEYS)));
     barrier();
-    Merged merged = merge<TEAMS>(summaries, column);
+    Merged merged = merge<SETS>(summaries, column);
 
 #if SPLITS > 1
     SHARED unsigned flag;

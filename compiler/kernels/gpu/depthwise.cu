@@ -1,4 +1,4 @@
-// A convolution in which each channel has its own window, on the image of matmul.cu.
+// A convolution in which each channel has its own window, on the image of windows.h.
 //
 // Each of POINTS threads computes one chunk of channels for PIXELS neighbours on the last axis,
 // where the result has LINE places and the windows are STRIDE apart. WEIGHTS is [taps, CHANNELS].
@@ -11,7 +11,7 @@ INLINE void add_line(PARAMETERS, float (&sums)[PIXELS][CHUNK_LENGTH], const Oper
                      int start, const Operand *weights) {
     constexpr int window[] = {WINDOW}, dilations[] = {DILATIONS};
     constexpr int TAPS_AT_ONCE = window[LAST] <= 7 ? window[LAST] : 4;
-    const index image[] = {IMAGE_0, IMAGE_1, IMAGE_2}, pitches[] = {PITCH_0, PITCH_1, PITCH_2};
+    const index image[] = {IMAGE}, pitches[] = {PITCHES};
 #pragma unroll TAPS_AT_ONCE
     for (int tap = 0; tap < window[LAST]; tap++) {
         Chunk weight = load_chunk(weights + tap * CHANNELS);
@@ -33,7 +33,7 @@ INLINE void add_line(PARAMETERS, float (&sums)[PIXELS][CHUNK_LENGTH], const Oper
 INLINE void add_window(PARAMETERS, float (&sums)[PIXELS][CHUNK_LENGTH], index row, int channel) {
     constexpr unsigned window[] = {WINDOW, 1}, dilations[] = {DILATIONS};
     constexpr int LINES = (AXES > 1 ? window[0] : 1) * (AXES > 2 ? window[1] : 1);
-    const index image[] = {IMAGE_0, IMAGE_1, IMAGE_2}, pitches[] = {PITCH_0, PITCH_1, PITCH_2};
+    const index image[] = {IMAGE}, pitches[] = {PITCHES};
     const index starts[] = {window_start_0(ARGUMENTS, row), window_start_1(ARGUMENTS, row),
                             window_start_2(ARGUMENTS, row)};
     index corner = left_offset(ARGUMENTS, 0, row) + channel - starts[LAST] * pitches[LAST];
@@ -70,7 +70,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 #pragma unroll
     for (int pixel = 0; pixel < PIXELS; pixel++) {
 #pragma unroll
-        for (int i = 0; i < CHUNK_LENGTH; i += EPILOGUE_LANES) {
+        for (int i = 0; i < CHUNK_LENGTH; i += EPILOGUE_COLUMNS) {
             if (first + pixel >= LINE || channel + i >= COLUMNS) continue;
             finish_and_store(ARGUMENTS, 0, line * LINE + first + pixel, channel + i,
                              &sums[pixel][i]);

@@ -1,13 +1,13 @@
 // A product with at most MOST_ROWS rows, which takes as long as reading its right operand does.
 // The operands are those of matmul.cu.
 //
-// A team of TEAM threads, within a warp or of whole warps, shares the depth of one column. Each
+// COLUMN_THREADS threads, within a warp or of whole warps, share the depth of one column. Each
 // thread has PIECES_AT_ONCE loads in flight, the first of them before the previous kernel ends.
 //
 // With CODE_BITS, the right operand is unsigned codes, which are read PIECE_WORDS at a time. Each
 // GROUP_LENGTH of them have a generated scale_of(column, group) and zero_point_of(column, group).
 
-#ifdef CODE_BITS
+#if CODE_BITS
 
 constexpr int CODES_PER_WORD = 32 / CODE_BITS, PIECE_LENGTH = PIECE_WORDS * CODES_PER_WORD;
 
@@ -61,18 +61,18 @@ INLINE Sum add_piece(Sum sum, const Operand *left, const Piece &piece) {
 
 #endif
 
-constexpr int TEAMS = THREADS / TEAM, TEAM_WARPS = DIVIDE_UP(TEAM, LANES);
+constexpr int BLOCK_COLUMNS = THREADS / COLUMN_THREADS, COLUMN_WARPS = DIVIDE_UP(COLUMN_THREADS, LANES);
 
-// Gives every member the sums of its team.
-INLINE void sum_over_team(Sum (&sums)[MOST_ROWS]) {
+// Gives every thread of a column its sums.
+INLINE void sum_over_column(Sum (&sums)[MOST_ROWS]) {
 #pragma unroll
     for (int row = 0; row < MOST_ROWS; row++) {
 #pragma unroll
-        for (int mask = 1; mask < SMALLER(TEAM, LANES); mask *= 2) {
+        for (int mask = 1; mask < SMALLER(COLUMN_THREADS, LANES); mask *= 2) {
             sums[row] += shuffle_xor(sums[row], mask);
         }
     }
-#if TEAM > LANES
+#if COLUMN_THREADS > LANES
     SHARED Sum parts[THREADS / LANES][MOST_ROWS];
 #pragma unroll
     for (int row = 0; row < MOST_ROWS; row++) {
@@ -83,20 +83,20 @@ INLINE void sum_over_team(Sum (&sums)[MOST_ROWS]) {
     for (int row = 0; row < MOST_ROWS; row++) {
         sums[row] = 0;
 #pragma unroll
-        for (int i = 0; i < TEAM_WARPS; i++) {
-            sums[row] += parts[warp_index() / TEAM_WARPS * TEAM_WARPS + i][row];
+        for (int i = 0; i < COLUMN_WARPS; i++) {
+            sums[row] += parts[warp_index() / COLUMN_WARPS * COLUMN_WARPS + i][row];
         }
     }
 #endif
 }
 
 extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
-    static_assert(MOST_ROWS <= TEAM, "a member finishes one row");
-    unsigned across = DIVIDE_UP(COLUMNS, TEAMS);
+    static_assert(MOST_ROWS <= COLUMN_THREADS, "a member finishes one row");
+    unsigned across = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
     unsigned batch = IS_BATCHED ? block_index_x() / across : 0;
-    int member = unsigned(thread_index()) % TEAM;
+    int member = unsigned(thread_index()) % COLUMN_THREADS;
     index own_column =
-        index(block_index_x() - batch * across) * TEAMS + unsigned(thread_index()) / TEAM;
+        index(block_index_x() - batch * across) * BLOCK_COLUMNS + unsigned(thread_index()) / COLUMN_THREADS;
     // Past an edge, threads repeat the last column or piece, so that no load is conditional.
     index column = SMALLER(own_column, index(COLUMNS - 1)), count = DEPTH / PIECE_LENGTH;
 
@@ -104,7 +104,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     auto load_pieces = [&](index first) {
 #pragma unroll
         for (int i = 0; i < PIECES_AT_ONCE; i++) {
-            index piece = SMALLER(first + i * TEAM + member, count - 1);
+            index piece = SMALLER(first + i * COLUMN_THREADS + member, count - 1);
             pieces[i] = load_piece(ARGUMENTS, batch, column, piece);
         }
     };
@@ -115,7 +115,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 
     Sum sums[MOST_ROWS] = {};
 #pragma unroll 1
-    for (index first = 0; first < count; first += TEAM * PIECES_AT_ONCE) {
+    for (index first = 0; first < count; first += COLUMN_THREADS * PIECES_AT_ONCE) {
         if (first > 0) load_pieces(first);
 #pragma unroll
         for (int row = 0; row < MOST_ROWS; row++) {
@@ -123,14 +123,14 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
             index offset = left_offset(ARGUMENTS, batch, row);
 #pragma unroll
             for (int i = 0; i < PIECES_AT_ONCE; i++) {
-                index piece = first + i * TEAM + member;
+                index piece = first + i * COLUMN_THREADS + member;
                 index depth = SMALLER(piece, count - 1) * PIECE_LENGTH;
                 Sum sum = add_piece(sums[row], (const Operand *)LEFT + offset + depth, pieces[i]);
                 if (piece < count) sums[row] = sum;
             }
         }
     }
-    sum_over_team(sums);
+    sum_over_column(sums);
 
     Sum result = sums[0];
 #pragma unroll

@@ -6,9 +6,7 @@
 // hold DEPTH_CHUNKS of every row.
 //
 // Generated: left_offset(batch, row) and right_offset(batch, column).
-//
-// A convolution defines AXES. Its depth runs over the taps of WINDOW, and CHANNELS within each.
-// A window begins at window_start_N(row) on axis N, and the image is zero outside of IMAGE.
+// With HAS_WINDOWS, the left rows are those of windows.h.
 
 typedef Swizzled<DEPTH_CHUNKS> Layout;
 typedef Transfer<Layout, BLOCK_ROWS> LeftTransfer;
@@ -23,6 +21,7 @@ constexpr int MOST_STEPS_AT_ONCE = STEPS;
 constexpr int MOST_STEPS_AT_ONCE = STEP_CHUNKS == 1 ? 1 : 4;
 #endif
 constexpr int STAGE_SIZE = LeftTransfer::SIZE + RightTransfer::SIZE;
+static_assert(STAGES * STAGE_SIZE * sizeof(Chunk) <= SHARED_BYTES, "the stages must fit");
 
 struct Block {
     index batch, first_row, first_column;
@@ -52,7 +51,7 @@ INLINE Block own_block(PARAMETERS) {
 struct Sources {
     int rows, columns;
     const Operand *left[LeftTransfer::SLOTS], *right[RightTransfer::SLOTS];
-#ifdef AXES
+#if HAS_WINDOWS
     int window_start[LeftTransfer::SLOTS][3];
 #endif
     LeftTransfer left_transfer;
@@ -66,7 +65,7 @@ INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
         index row = block.first_row + LeftTransfer::row(slot);
         sources.left[slot] = (const Operand *)LEFT + left_offset(ARGUMENTS, block.batch, row);
-#ifdef AXES
+#if HAS_WINDOWS
         sources.window_start[slot][0] = window_start_0(ARGUMENTS, row);
         sources.window_start[slot][1] = window_start_1(ARGUMENTS, row);
         sources.window_start[slot][2] = window_start_2(ARGUMENTS, row);
@@ -89,9 +88,9 @@ INLINE bool is_within_depth(PARAMETERS, index depth) {
 
 INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) {
     index depth = own_depth(slice), offset = depth;
-#ifdef AXES
+#if HAS_WINDOWS
     constexpr unsigned window[] = {WINDOW}, dilations[] = {DILATIONS};
-    const index image[] = {IMAGE_0, IMAGE_1, IMAGE_2}, pitches[] = {PITCH_0, PITCH_1, PITCH_2};
+    const index image[] = {IMAGE}, pitches[] = {PITCHES};
     unsigned tap = unsigned(depth) / CHANNELS, reach[AXES];
     offset = unsigned(depth) % CHANNELS;
 #pragma unroll
@@ -105,7 +104,7 @@ INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) 
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
         bool is_inside =
             LeftTransfer::is_among(slot, sources.rows) & is_within_depth(ARGUMENTS, depth);
-#ifdef AXES
+#if HAS_WINDOWS
 #pragma unroll
         for (int axis = 0; axis < AXES; axis++) {
             is_inside &= sources.window_start[slot][axis] + reach[axis] < unsigned(image[axis]);

@@ -1,16 +1,15 @@
 // What all templates share. Their operands move in chunks of 16 bytes.
 //
-// Defined: one of FORMAT_F16, FORMAT_BF16, FORMAT_F32, FORMAT_TF32 and FORMAT_INTEGER, the last
-// with LEFT_IS_SIGNED and RIGHT_IS_SIGNED.
-// Generated: the two halves of the epilogue, for EPILOGUE_LANES adjacent columns.
+// If no FORMAT_ is set, the operands are float32.
+// Generated: the two halves of the epilogue, for EPILOGUE_COLUMNS adjacent columns.
 // finish(batch, row, column, sums, results) loads and computes, and store(batch, row, column,
 // results) writes.
 
-#if defined(FORMAT_F16) || defined(FORMAT_BF16)
-#define FORMAT_NARROW
+#define FORMAT_NARROW (FORMAT_F16 || FORMAT_BF16)
+#if FORMAT_NARROW
 typedef unsigned short Operand;
 typedef float Sum;
-#elif defined(FORMAT_INTEGER)
+#elif FORMAT_INTEGER
 typedef unsigned char Operand;
 typedef int Sum;
 #else
@@ -36,7 +35,7 @@ INLINE int shuffle_xor(int value, int mask) { return shuffle_xor(unsigned(value)
 
 INLINE Chunk load_chunk(const Operand *from) { return *(const Chunk *)from; }
 
-#ifdef FORMAT_INTEGER
+#if FORMAT_INTEGER
 
 INLINE Sum sum_from_bits(unsigned bits) { return bits; }
 
@@ -57,9 +56,9 @@ INLINE Sum add_product(Sum sum, const Chunk &left, const Chunk &right, int posit
 INLINE Sum sum_from_bits(unsigned bits) { return f32_from_bits(bits); }
 
 INLINE float element_of(const Chunk &chunk, int position) {
-#if defined(FORMAT_F16)
+#if FORMAT_F16
     return half_to_float(Operand(chunk.at[position / 2] >> position % 2 * 16));
-#elif defined(FORMAT_BF16)
+#elif FORMAT_BF16
     unsigned pair = chunk.at[position / 2];
     return f32_from_bits(position % 2 ? pair & 0xffff0000u : pair << 16);
 #else
@@ -82,18 +81,18 @@ INLINE Sum add_products(Sum sum, const Chunk &left, const Chunk &right) {
 }
 
 INLINE void finish_and_store(PARAMETERS, index batch, index row, index column, const Sum *sums) {
-    RESULT results[EPILOGUE_LANES];
+    Result results[EPILOGUE_COLUMNS];
     finish(ARGUMENTS, batch, row, column, sums, results);
     store(ARGUMENTS, batch, row, column, results);
 }
 
-#ifdef FORMAT_NARROW
+#if FORMAT_NARROW
 INLINE unsigned narrow_pair(float low, float high) {
-#if defined(__CUDA_ARCH__) && defined(FORMAT_F16)
+#if defined(__CUDA_ARCH__) && FORMAT_F16
     return ptx_floats_to_halves(low, high);
 #elif defined(__CUDA_ARCH__)
     return ptx_floats_to_bfloats(low, high);
-#elif defined(FORMAT_F16)
+#elif FORMAT_F16
     return float_to_half(low) | unsigned(float_to_half(high)) << 16;
 #else
     return float_to_bfloat(low) | unsigned(float_to_bfloat(high)) << 16;

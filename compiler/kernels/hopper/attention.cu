@@ -11,7 +11,7 @@ constexpr int KEY_SLICES = (KEY_DEPTH + SLICE - 1) / SLICE;
 constexpr int VALUE_SLICES = (VALUE_DEPTH + SLICE - 1) / SLICE;
 constexpr int QUERY_SLICE_BYTES = QUERY_BLOCK * SLICE_BYTES;
 constexpr int KEY_SLICE_BYTES = KEY_BLOCK * SLICE_BYTES;
-constexpr int STAGE_BYTES = (KEY_SLICES + VALUE_SLICES) * KEY_SLICE_BYTES;
+static_assert(QUERY_BYTES + STAGES * STAGE_BYTES + Ring::BYTES + BARRIER_BYTES <= SHARED_BYTES, "all must fit");
 constexpr int MASK_WORDS = KEY_BLOCK / 32;
 
 // A thread has two rows, 8 apart, and two adjacent columns of every 8.
@@ -26,7 +26,7 @@ struct SharedMemory {
     unsigned queries = ptx_dynamic_shared();
 
     METHOD unsigned keys(unsigned stage) const {
-        return queries + KEY_SLICES * QUERY_SLICE_BYTES + stage * STAGE_BYTES;
+        return queries + QUERY_BYTES + stage * STAGE_BYTES;
     }
     METHOD unsigned values(unsigned stage) const {
         return keys(stage) + KEY_SLICES * KEY_SLICE_BYTES;
@@ -41,7 +41,7 @@ struct Maps {
 
 INLINE void copy_queries(PARAMETERS, Maps maps, SharedMemory shared, int batch, int first) {
     int start = query_start(ARGUMENTS, batch);
-    ptx_arrive_expecting(shared.query_barrier(), KEY_SLICES * QUERY_SLICE_BYTES);
+    ptx_arrive_expecting(shared.query_barrier(), QUERY_BYTES);
 #pragma unroll
     for (int slice = 0; slice < KEY_SLICES; slice++) {
         ptx_copy_tile<1>(shared.queries + slice * QUERY_SLICE_BYTES, maps.query,
@@ -69,7 +69,7 @@ INLINE void multiply_keys(Scores &scores, unsigned queries, unsigned keys) {
     ptx_begin_products();
 #pragma unroll
     for (int depth = 0; depth < KEY_DEPTH; depth += STEP) {
-        int slice = depth / SLICE, within = depth % SLICE * 2;
+        int slice = depth / SLICE, within = depth % SLICE * OPERAND_BYTES;
         ptx_product(scores, advance(left, slice * QUERY_SLICE_BYTES + within),
                     advance(right, slice * KEY_SLICE_BYTES + within), depth > 0);
     }
@@ -179,7 +179,7 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
                       int query, int lane) {
     float scale = ptx_reciprocal(total);
     bool is_zeroed = (ZEROES_MASKED_ROWS && !(total > 0)) || KEYS == 0;
-    index stored_row = output_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
+    index stored_row = result_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
 #pragma unroll
     for (int strip = 0; strip * STRIP < VALUE_DEPTH; strip++) {
         float values[RUN];

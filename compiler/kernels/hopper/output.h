@@ -3,8 +3,8 @@
 // A thread holds a run of 8 adjacent columns, and the four threads of a quad hold a strip of 32.
 
 constexpr int RUN = 8;
-constexpr int STRIP = 32;
-constexpr int OUTPUT_BYTES = WIDE_OUTPUT ? 4 : 2;
+static_assert(STRIP == 4 * RUN, "a quad holds a strip");
+constexpr int OUTPUT_BYTES = WIDE_OUTPUT ? 4 : OPERAND_BYTES;
 constexpr int RUN_WORDS = RUN * OUTPUT_BYTES / 4;
 // How many elements the widest store holds.
 constexpr int VECTOR = 16 / OUTPUT_BYTES;

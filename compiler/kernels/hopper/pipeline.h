@@ -1,11 +1,10 @@
 // Operands on their way through shared memory, from the copy engine to the tensor cores.
 //
-// A tile there is rows of one slice: 64 elements in 128 bytes, swizzled in groups of 8 rows.
+// A tile there is rows of one slice, 128 bytes, swizzled in groups of 8 rows.
 
-constexpr int SLICE = 64;
-constexpr int SLICE_BYTES = 128;
+constexpr int SLICE = SLICE_BYTES / OPERAND_BYTES;
 // One instruction covers this much of the depth, for the 64 rows of a warpgroup.
-constexpr int STEP = 16;
+constexpr int STEP = 32 / OPERAND_BYTES;
 constexpr int GROUP_THREADS = 128;
 constexpr int BARRIER_BYTES = 8;
 

@@ -4,6 +4,8 @@
 // Warpgroups, the consumers, multiply the slices and finish the tiles. A block stays for many
 // tiles, and the ring runs on from one to the next.
 
+#define IS_CONVOLUTION (HAS_X && HAS_Y)
+
 // With two or more consumers, the producer is a whole warpgroup, which can give its registers away.
 constexpr int THREADS = CONSUMERS * GROUP_THREADS + (CONSUMER_REGISTERS ? GROUP_THREADS : LANES);
 
@@ -19,21 +21,21 @@ struct Feeder {
         row = tile.row;
         // A block that shares the right operand fetches its part for all.
         strip = tile.column / STRIP + rank % CLUSTER_ROWS * (STRIPS / CLUSTER_ROWS);
-#if CONVOLUTION
-        unsigned line = (unsigned)row / (unsigned)RESULTS_X;
-        x = (row - line * (int)RESULTS_X) * STRIDE_X - PADDING_X;
-        y = line % (unsigned)RESULTS_Y * STRIDE_Y - PADDING_Y;
-        image = line / (unsigned)RESULTS_Y;
+#if IS_CONVOLUTION
+        unsigned line = (unsigned)row / (unsigned)OUTPUT_X;
+        x = (row - line * (int)OUTPUT_X) * STRIDE_X - PADDING_X;
+        y = line % (unsigned)OUTPUT_Y * STRIDE_Y - PADDING_Y;
+        image = line / (unsigned)OUTPUT_Y;
 #endif
     }
 
     METHOD void copy_left(Ring ring, unsigned slice) const {
         unsigned to = shared.left(ring.stage);
         int channel = slice % TAP_SLICES * SLICE;
-#if CONVOLUTION
+#if IS_CONVOLUTION
         unsigned tap = slice / TAP_SLICES;
         ptx_copy_pixels(to, left, ring.full(), {channel, x, y, image},
-                        tap % WINDOW_WIDTH * DILATION_X, tap / WINDOW_WIDTH * DILATION_Y);
+                        tap % TAPS_X * DILATION_X, tap / TAPS_X * DILATION_Y);
 #else
         ptx_copy_tile<1>(to, left, ring.full(), {channel, row});
 #endif
@@ -109,7 +111,7 @@ INLINE void multiply_slice(Sums &sums, u64 left, u64 right, Ring ring, bool adds
     ptx_begin_products();
 #pragma unroll
     for (int step = 0; step < SLICE / STEP; step++) {
-        unsigned offset = ring.stage * STAGE_BYTES + step * STEP * 2;
+        unsigned offset = ring.stage * STAGE_BYTES + step * STEP * OPERAND_BYTES;
 #pragma unroll
         for (int block = 0; block < ROW_BLOCKS; block++) {
             ptx_product(sums[block], advance(left, offset + block * 64 * SLICE_BYTES),
@@ -120,30 +122,30 @@ INLINE void multiply_slice(Sums &sums, u64 left, u64 right, Ring ring, bool adds
 }
 
 INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, int block_warp) {
-    int team = TEAMS == 1 ? 0 : block_warp / TEAM_WARPS, warp = block_warp % TEAM_WARPS;
+    int turn = TURNS == 1 ? 0 : block_warp / TILE_WARPS, warp = block_warp % TILE_WARPS;
     int lane = thread_index() % LANES, slices = schedule.slices();
     u64 left = describe_tile(shared.left(0) + warp / 4 * ROW_BLOCKS * 64 * SLICE_BYTES);
     u64 right = describe_tile(shared.right(0));
     Ring ring = shared.ring();
-    ring.skip(team * slices);
-    // The first team's first turn needs no signal.
-    unsigned turn_parity = team == 0;
+    ring.skip(turn * slices);
+    // The very first turn needs no signal.
+    unsigned turn_parity = turn == 0;
 
     wait_for_previous_kernel();
 #pragma unroll 1
-    for (unsigned patch = schedule.first() + team * schedule.stride(); patch < schedule.end();
-         patch += TEAMS * schedule.stride()) {
-        // The epilogue's loads start while a team waits for its turn. A team that has no such
+    for (unsigned patch = schedule.first() + turn * schedule.stride(); patch < schedule.end();
+         patch += TURNS * schedule.stride()) {
+        // The epilogue's loads start while a warp waits for its turn. A warp that has no such
         // wait lets its first slice arrive before them.
         Epilogue epilogue;
-        if (TEAMS > 1) {
+        if (TURNS > 1) {
             epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
-            ptx_wait_for_phase(shared.turn(team), turn_parity);
+            ptx_wait_for_phase(shared.turn_barrier(turn), turn_parity);
             turn_parity ^= 1;
         }
         Sums sums;
         multiply_slice(sums, left, right, ring, false);
-        if (TEAMS == 1) epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
+        if (TURNS == 1) epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
 #pragma unroll 1
         for (int slice = 1; slice < slices; slice++) {
             Ring previous = ring;
@@ -152,11 +154,11 @@ INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, i
             ptx_wait_for_products<1>();
             free_stage(previous, lane);
         }
-        if (TEAMS > 1 && lane == 0) ptx_arrive(shared.turn((team + 1) % TEAMS));
+        if (TURNS > 1 && lane == 0) ptx_arrive(shared.turn_barrier((turn + 1) % TURNS));
         ptx_wait_for_products<0>();
         pin(sums);
         free_stage(ring, lane);
-        ring.skip(1 + (TEAMS - 1) * slices);
+        ring.skip(1 + (TURNS - 1) * slices);
 
         epilogue.end(ARGUMENTS, sums, shared);
         if (SPLIT > 1) break;
@@ -174,8 +176,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         ptx_prefetch_map(&LEFT);
     }
     if (warp == 0 && ptx_elect()) {
-        shared.ring().start(TEAM_WARPS * CLUSTER_ROWS);
-        for (int team = 0; team < TEAMS; team++) ptx_barrier_init(shared.turn(team), TEAM_WARPS);
+        shared.ring().start(TILE_WARPS * CLUSTER_ROWS);
+        for (int turn = 0; turn < TURNS; turn++) ptx_barrier_init(shared.turn_barrier(turn), TILE_WARPS);
         if (SPLIT > 1) ptx_barrier_init(shared.partial_barrier(), 1);
         ptx_publish_barriers();
     }

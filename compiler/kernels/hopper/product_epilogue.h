@@ -34,7 +34,7 @@ INLINE void spread_bias(float (&run)[RUN], float of_lane, int lane) {
 }
 
 INLINE void load_residual(PARAMETERS, unsigned (&words)[4], int row, int column) {
-#ifdef RESIDUAL
+#if HAS_RESIDUAL
     row = WHOLE_ROWS ? row : least<int>(row, ROWS - 1);
     column = WHOLE_COLUMNS ? column : least<int>(column, COLUMNS - RUN);
     ptx_load_global(words, RESIDUAL + residual_offset(ARGUMENTS, row, column));
@@ -133,7 +133,7 @@ struct WholeEpilogue {
 // and adds them in the order of the depth, so the result does not depend on timing.
 struct SplitEpilogue {
     static constexpr int PIECES = TILE_ROWS / 8 * STRIPS / SPLIT;  // In one block's share.
-    static constexpr int WARP_PIECES = (PIECES + TEAM_WARPS - 1) / TEAM_WARPS;
+    static constexpr int WARP_PIECES = (PIECES + TILE_WARPS - 1) / TILE_WARPS;
     static constexpr int PIECE_BYTES = 8 * STRIP * 4;
 
     Tile tile;
@@ -141,9 +141,9 @@ struct SplitEpilogue {
     float biases[WARP_PIECES];
     unsigned residuals[WARP_PIECES][4];
 
-    METHOD int piece(int turn) const { return turn * TEAM_WARPS + warp; }
+    METHOD int piece(int turn) const { return turn * TILE_WARPS + warp; }
     METHOD bool has_piece(int turn) const {
-        return PIECES % TEAM_WARPS == 0 || piece(turn) < PIECES;
+        return PIECES % TILE_WARPS == 0 || piece(turn) < PIECES;
     }
     METHOD int row(int piece) const {
         return tile.row + (piece / STRIPS * SPLIT + rank) * 8 + lane / 4;

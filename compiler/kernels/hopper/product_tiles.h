@@ -1,20 +1,20 @@
 // How a product of ROWS x COLUMNS is cut into tiles, and who computes which.
 //
-// A team of TEAM_GROUPS warpgroups computes a tile; each warpgroup has ROW_BLOCKS blocks of 64
-// rows. The TEAMS of a block take turns at the tensor cores, so that one's epilogue overlaps
-// another's products. The blocks of a cluster do one of two things: CLUSTER_ROWS of them share the
-// right operand, or SPLIT of them share one tile's depth.
+// TILE_GROUPS warpgroups compute a tile together, each ROW_BLOCKS blocks of 64 rows. A block has
+// TURNS such sets, which take turns at the tensor cores, so that one's epilogue overlaps another's
+// products. The blocks of a cluster do one of two things: CLUSTER_ROWS of them share the right
+// operand, or SPLIT of them share one tile's depth.
 
-constexpr int TILE_ROWS = 64 * ROW_BLOCKS * TEAM_GROUPS;
+constexpr int TILE_ROWS = 64 * ROW_BLOCKS * TILE_GROUPS;
 constexpr int STRIPS = TILE_COLUMNS / STRIP;
 constexpr int CLUSTER = CLUSTER_ROWS * SPLIT;
-constexpr int CONSUMERS = TEAMS * TEAM_GROUPS;
-constexpr int TEAM_WARPS = 4 * TEAM_GROUPS;
+constexpr int CONSUMERS = TURNS * TILE_GROUPS;
+constexpr int TILE_WARPS = 4 * TILE_GROUPS;
 
 constexpr int LEFT_BYTES = TILE_ROWS * SLICE_BYTES;
-constexpr int RIGHT_BYTES = TILE_COLUMNS * SLICE_BYTES;
-constexpr int STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
-constexpr int PARTIAL_BYTES = SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : 0;
+constexpr int RIGHT_BYTES = STAGE_BYTES - LEFT_BYTES;
+constexpr int ALL_BARRIER_BYTES = Ring::BYTES + (1 + TURNS) * BARRIER_BYTES;
+static_assert(STAGES * STAGE_BYTES + PARTIAL_BYTES + ALL_BARRIER_BYTES <= SHARED_BYTES, "all must fit");
 
 // The depth is the TAPS of a window, or one tap, each with its CHANNELS in whole slices.
 constexpr int TAP_SLICES = (CHANNELS + SLICE - 1) / SLICE;
@@ -28,7 +28,7 @@ struct SharedMemory {
     METHOD unsigned partial_sums() const { return left(STAGES); }
     METHOD Ring ring() const { return {partial_sums() + PARTIAL_BYTES}; }
     METHOD unsigned partial_barrier() const { return ring().barriers + Ring::BYTES; }
-    METHOD unsigned turn(int team) const { return partial_barrier() + (1 + team) * BARRIER_BYTES; }
+    METHOD unsigned turn_barrier(int turn) const { return partial_barrier() + (1 + turn) * BARRIER_BYTES; }
 };
 
 struct Tile {

@@ -1,37 +1,66 @@
-//! What differs between targets: preludes, and templates for the contractions.
+//! From a schedule to a program for one chip, with the source of its kernels.
+//!
+//! A chip is a list of methods, which compute contractions with the templates in `kernels/`.
+//! Everything else, and what no method serves, runs in generated loops.
 
+mod arrangement;
+mod chip;
 mod cpu;
-pub mod generic;
-pub mod gpu;
+mod epilogue;
+mod expressions;
+mod generic;
+mod gpu;
 mod hopper;
+mod lifetime;
+mod lowering;
+mod matrix;
+mod method;
+mod sharing;
+mod signature;
+mod steps;
 
-use crate::graph::GraphError;
-use crate::schedule::{Contraction, Lowering, Result};
+pub use lowering::{LowerError, Lowered};
+pub use signature::signature;
+
+use crate::graph::Graph;
+use crate::schedule::Schedule;
+use crate::tuning::Tuning;
+use chip::Chip;
+use lowering::{Lowering, Result, Variant, WeightSink};
+use method::{Entry, variants};
 use migx_format::Target;
 
-pub trait Backend {
-    /// The source files that start every kernel, ahead of the shared types and mathematics.
-    fn preludes(&self) -> Vec<&'static str>;
-
-    /// `None` on a CPU.
-    fn gpu(&self) -> Option<Gpu>;
-
-    /// Adds the launches that compute a contraction and its epilogue. Returns `false` to decline,
-    /// and the contraction then runs as plain loops.
-    fn contract(&self, lowering: &Lowering, contraction: &Contraction) -> Result<bool>;
+/// The methods of a chip. The first that serves a dispatch gets it, for the sizes of its guard.
+fn methods(chip: Chip) -> Vec<Entry> {
+    let Chip::Gpu(gpu) = chip else {
+        return vec![
+            variants::<cpu::Attention>,
+            variants::<cpu::Depthwise>,
+            variants::<cpu::Winograd>,
+            variants::<cpu::Gemm>,
+        ];
+    };
+    let for_special_shapes: [Entry; _] = [
+        variants::<gpu::RowAttention<true>>,
+        variants::<gpu::RowAttention<false>>,
+        variants::<gpu::Depthwise>,
+        variants::<gpu::FewRows>,
+    ];
+    let hopper: [Entry; _] = [variants::<hopper::Attention>, variants::<hopper::Product>];
+    let portable: [Entry; _] = [variants::<gpu::TiledAttention>, variants::<gpu::TiledProduct>];
+    [&for_special_shapes[..], if gpu.is_hopper { &hopper } else { &[] }, &portable].concat()
 }
 
-/// What generic kernels need to know about a GPU.
-#[derive(Clone, Copy)]
-pub struct Gpu {
-    /// The threads that run in step, and can shuffle values among themselves.
-    pub lanes: usize,
-    pub has_dependent_launch: bool,
-}
-
-pub fn for_target(target: &Target) -> Result<Box<dyn Backend>, GraphError> {
-    match target {
-        Target::Cpu(level) => Ok(Box::new(cpu::Cpu(*level))),
-        _ => Ok(Box::new(gpu::Chip::of(target)?)),
-    }
+pub fn lower(
+    graph: &Graph,
+    schedule: &Schedule,
+    target: &Target,
+    tuning: &Tuning,
+    weights: WeightSink,
+) -> Result<Lowered> {
+    let chip = Chip::of(target)?;
+    let mut weights = |bytes: &[u8]| weights(bytes);
+    let mut lowering = Lowering::new(graph, schedule, target, chip, tuning, &mut weights);
+    let steps = steps::lower_body(&mut lowering, &methods(chip), &schedule.body)?;
+    Ok(lowering.finish(graph, steps))
 }

@@ -4,9 +4,10 @@ use super::compile::{Compiler, Piece};
 use super::layout::{extensions, file_stem, folder_name};
 use super::notes::{Notes, ProgramNotes};
 use super::{BuildEnvironment, Recipe, listed};
+use crate::backend::{self, LowerError, Lowered};
 use crate::failure::{Explain, Result};
 use crate::graph::{ElementType, Graph, Node, Operation};
-use crate::schedule::{self, LowerError, Lowered};
+use crate::schedule::schedule;
 use crate::settings::Settings;
 use migx_finish::{Code, Toolchain};
 use migx_format::{Digest, Entry, Kernel, ListedCode, Program, Writer};
@@ -39,15 +40,17 @@ pub(super) fn assemble(
     progress.stage("optimising");
     let graph = model.optimize(graph)?;
     dump(environment, "optimized.txt", || graph.to_string())?;
-    let signature = schedule::signature(&graph);
+    let signature = backend::signature(&graph);
     let shapes = model.bounds.listed_shapes(&signature, &model.recorded_shapes, progress)?;
 
     let mut writer = Writer::new(BufWriter::new(file)).writing(path)?;
     let mut drafts = Vec::new();
     for toolchain in toolchains_for(recipe, &graph) {
         progress.stage(&format!("scheduling for {}", toolchain.target()));
-        let lowered = lower(settings, &graph, toolchain, &mut writer, path)?;
+        let lowered = lower(settings, &graph, toolchain, &mut writer, path, environment)?;
         dump_sources(environment, &lowered)?;
+        let tilings = || format!("{:#}\n", serde_json::json!(settings.tuning.survey()));
+        dump(environment, &format!("{}/tilings.json", folder_name(toolchain.target())), tilings)?;
         let macros: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
         let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes);
         drafts.push(Draft { lowered, toolchain, listed });
@@ -95,12 +98,16 @@ fn lower(
     toolchain: &Toolchain,
     writer: &mut Writer<impl Write + Seek>,
     path: &Path,
+    environment: &BuildEnvironment,
 ) -> Result<Lowered> {
     let target = toolchain.target();
+    let cannot_build = || format!("cannot build for {target}");
+    let schedule = schedule(graph, settings.precision, !target.is_cpu()).explain(cannot_build)?;
+    dump(environment, &format!("{}/schedule.txt", folder_name(target)), || schedule.to_string())?;
     let mut store = |bytes: &[u8]| writer.add_weight(bytes);
-    let mut lowered = match schedule::lower(graph, target, settings, &mut store) {
+    let mut lowered = match backend::lower(graph, &schedule, target, &settings.tuning, &mut store) {
         Err(LowerError::Weights(error)) => return Err(error).writing(path),
-        other => other.explain(|| format!("cannot build for {target}"))?,
+        other => other.explain(cannot_build)?,
     };
     lowered.program.options = migx_finish::default_options(target);
     lowered.program.least_driver = toolchain.least_driver();

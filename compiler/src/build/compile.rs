@@ -2,8 +2,8 @@
 
 use super::{BuildEnvironment, parallel};
 use crate::cache::EntryKind;
+use crate::emit::KernelSource;
 use crate::failure::{Explain, Result};
-use crate::schedule::KernelSource;
 use migx_finish::{Code, Job, Toolchain};
 use migx_format::Kernel;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

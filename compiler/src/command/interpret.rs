@@ -35,7 +35,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let model = ConfiguredModel::open(&arguments.model, &options, &print_warning)?;
     let graph = model.import()?;
     let graph = if arguments.optimized { model.optimize(graph)? } else { graph };
-    let signature = crate::schedule::signature(&graph);
+    let signature = crate::backend::signature(&graph);
     let provenance = Provenance { options: model.recorded_options(), ..Provenance::default() };
     let interface = Interface { signature: &signature, provenance: &provenance };
     let sizes = options.sizes.left_open_in(&signature);

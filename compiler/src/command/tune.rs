@@ -75,9 +75,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let survey = earlier.survey();
     if survey.is_empty() {
         fail!(
-            "this build has nothing to tune. Tuning chooses the tiles of float16 and bfloat16 \
-             kernels for cuda:sm_90 at fixed sizes: give --device cuda, --fp16 or --bf16, and --dim \
-             or --shape"
+            "this build has nothing to tune. Tuning chooses the tiles of products, convolutions and \
+             attention at fixed sizes: give --dim or --shape"
         );
     }
     let file = flags.built_file(bundle, options)?;

@@ -26,7 +26,8 @@ pub fn scalar_type(element: ElementType) -> &'static str {
 }
 
 pub fn literal(number: Number) -> String {
-    let (element, value) = (number.element(), number.to_f64());
+    let element = number.element();
+    let value = number.to_f64();
     match element {
         ElementType::F32 if value.is_finite() => format!("({:?}f)", value as f32),
         ElementType::F64 if value.is_finite() => format!("({value:?})"),
@@ -114,7 +115,8 @@ fn cast(from: ElementType, to: ElementType, x: &str) -> String {
 }
 
 pub(super) fn binary(binary: Binary, element: ElementType, x: &str, y: &str) -> String {
-    let (wrapping, bits) = (unsigned(element), element.bits());
+    let wrapping = unsigned(element);
+    let bits = element.bits();
     let operator = match binary {
         Binary::Add => "+",
         Binary::Subtract => "-",

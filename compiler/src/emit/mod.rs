@@ -1,15 +1,19 @@
-//! Scalar expressions to source text, in C that is also CUDA and HIP C++.
-//!
-//! Here a `Load` names one of the kernel's buffer parameters, and has one index: the offset.
+//! The source text of kernels, in C that is also CUDA and HIP C++.
 
+pub mod constant;
 mod function;
-mod lanes;
+mod kernel;
 mod parameters;
 mod size;
 mod statement;
+mod template;
+mod vector;
 mod writer;
 
-pub use function::{literal, scalar_type, stored_type};
-pub use lanes::{Lanes, Store};
-pub use parameters::{BufferParameter, Parameters};
+pub use function::{literal, scalar_type};
+pub use kernel::{Kernel, KernelSource};
+pub use parameters::{Parameters, TensorMap};
+pub use template::{Parameter, Template, Written};
+pub(crate) use template::{source, template};
+pub use vector::{Store, Vector};
 pub use writer::Writer;

@@ -1,17 +1,20 @@
 //! A kernel's parameters, which grow as its code is written.
 
-use super::stored_type;
+use super::function::stored_type;
 use crate::graph::{ElementType, Size};
-use migx_format::{BufferId, SizeMacro};
-use std::fmt::Write;
+use crate::schedule::{Bindings, Buffer};
+use migx_format::{SizeMacro, TensorWindow};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// In calling order: tensor maps, buffers, the status word if there are faults, sizes, faults.
-#[derive(Default)]
+/// In calling order: tensor maps, buffers, the status word if there are faults, sizes, faults,
+/// and the constants of a shared kernel.
+#[derive(Clone, Default)]
 pub struct Parameters {
     pub on_gpu: bool,
-    pub tensor_maps: Vec<&'static str>,
-    pub buffers: Vec<BufferParameter>,
+    pub tensor_maps: Vec<(String, TensorMap)>,
+    pub bindings: Bindings,
+    written_slots: BTreeSet<usize>,
     pub sizes: Vec<Size>,
     /// The messages that the kernel can fail with. It takes the number of each.
     pub faults: Vec<Arc<str>>,
@@ -21,116 +24,102 @@ pub struct Parameters {
     pub loads_weights_early: bool,
 }
 
-pub struct BufferParameter {
-    pub buffer: BufferId,
-    pub element: ElementType,
-    pub is_written: bool,
-    /// Whether no kernel of the program writes it.
-    pub is_fixed: bool,
+/// The description of a CUDA tensor map; see [`migx_format::TensorMap`].
+#[derive(Clone)]
+pub struct TensorMap {
+    pub buffer: Buffer,
+    pub byte_offset: Size,
+    pub shape: Vec<Size>,
+    pub byte_strides: Vec<Size>,
+    pub element_strides: Vec<u32>,
+    pub swizzle_bytes: u32,
+    pub window: TensorWindow,
+}
+
+struct Declaration {
+    kind: String,
+    qualifier: &'static str,
+    name: String,
 }
 
 impl Parameters {
-    /// The position of a buffer among the buffers, adding it if it is new.
-    pub fn buffer(&mut self, parameter: BufferParameter) -> usize {
-        let key = |other: &BufferParameter| (other.buffer, other.element);
-        let slot = position_or_end(&self.buffers, |other| key(other) == key(&parameter));
-        match self.buffers.get_mut(slot) {
-            Some(existing) => existing.is_written |= parameter.is_written,
-            None => self.buffers.push(parameter),
-        }
+    pub fn written_slot(&mut self, buffer: &Buffer) -> usize {
+        let slot = self.bindings.slot(buffer);
+        self.written_slots.insert(slot);
         slot
     }
 
+    pub(super) fn element(&self, slot: usize) -> ElementType {
+        self.bindings.buffers[slot].element
+    }
+
     /// The `i64` macro for a size that the loader computes.
-    pub fn size(&mut self, size: &Size) -> String {
-        let slot = position_or_end(&self.sizes, |other| other == size);
-        if slot == self.sizes.len() {
-            self.sizes.push(size.clone());
-        }
-        format!("SIZE_{slot}")
+    pub(super) fn size(&mut self, size: &Size) -> String {
+        format!("SIZE_{}", position_in(&mut self.sizes, size))
     }
 
     pub(super) fn fault(&mut self, message: &Arc<str>) -> String {
-        let slot = position_or_end(&self.faults, |other| other == message);
-        if slot == self.faults.len() {
-            self.faults.push(message.clone());
-        }
-        format!("fault_{slot}")
+        format!("fault_{}", position_in(&mut self.faults, message))
     }
 
     /// The macros that finishing may define: sizes that follow from the shapes of the inputs.
-    pub fn size_macros(&self) -> Vec<SizeMacro> {
-        let first =
-            self.tensor_maps.len() + self.buffers.len() + usize::from(!self.faults.is_empty());
-        let sizes = self.sizes.iter().enumerate().filter(|(_, size)| !size.has_variables());
-        sizes
-            .map(|(slot, _)| SizeMacro {
-                name: format!("SIZE_{slot}"),
-                argument: (first + slot) as u32,
-            })
-            .collect()
+    pub(super) fn size_macros(&self) -> Vec<SizeMacro> {
+        let pointers = self.bindings.buffers.len() + usize::from(!self.faults.is_empty());
+        let first = self.tensor_maps.len() + pointers;
+        let slots = (0..self.sizes.len()).filter(|&slot| !self.sizes[slot].has_variables());
+        let named =
+            |slot| SizeMacro { name: format!("SIZE_{slot}"), argument: (first + slot) as u32 };
+        slots.map(named).collect()
     }
 
-    /// Defines the macros through which templates take and pass on the parameters. `fits` is 1
-    /// if every buffer is small enough for 32-bit offsets.
-    pub fn header(&mut self, fits: &Size) -> String {
+    /// Defines the macros through which templates take and pass on the parameters.
+    pub(super) fn macros(&self, constants: usize) -> String {
         let mut text = format!("#define ON_GPU {}\n", u8::from(self.on_gpu));
-        let may_be_narrow = self.on_gpu && !self.needs_wide_index && !fits.has_variables();
-        match fits.as_constant() {
-            None if may_be_narrow => {
-                let fits = self.size(fits);
-                writeln!(text, "#if defined({fits}) && {fits}\n#define NARROW_INDEX 1\n#endif")
-            }
-            Some(1) if may_be_narrow => writeln!(text, "#define NARROW_INDEX 1"),
-            _ => Ok(()),
-        }
-        .expect("strings grow");
         for slot in 0..self.sizes.len() {
             text += &format!("#ifndef SIZE_{slot}\n#define SIZE_{slot} size_{slot}\n#endif\n");
         }
-        let mut declared: Vec<(String, &str, String)> = Vec::new();
-        for (slot, buffer) in self.buffers.iter().enumerate() {
-            let constant = if buffer.is_written { "" } else { "const " };
-            // A GPU compiler moves restricted loads across the wait for the previous kernel.
-            let is_alone =
-                self.buffers.iter().filter(|other| other.buffer == buffer.buffer).count() == 1;
-            let restrict =
-                is_alone && (!self.on_gpu || buffer.is_fixed && !self.loads_weights_early);
-            let pointer = format!("{constant}{} *", stored_type(buffer.element));
-            declared.push((
-                pointer,
-                if restrict { "__restrict__ " } else { "" },
-                format!("buffer_{slot}"),
-            ));
-        }
-        if !self.faults.is_empty() {
-            declared.push(("volatile i32 *".into(), "", "status".into()));
-        }
-        let sizes = (0..self.sizes.len()).map(|slot| format!("size_{slot}"));
-        let faults = (0..self.faults.len()).map(|slot| format!("fault_{slot}"));
-        declared.extend(sizes.chain(faults).map(|name| ("i64 ".into(), "", name)));
-        let mut list = |name: &str, item: &dyn Fn(usize, &str, &str, &str) -> String| {
-            let items = declared.iter().enumerate();
-            let items: Vec<_> = items
-                .map(|(slot, (kind, qualifier, name))| item(slot, kind, qualifier, name))
-                .collect();
+        let declarations = self.declarations(constants);
+        let mut list = |name: &str, item: fn((usize, &Declaration)) -> String| {
+            let items = Vec::from_iter(declarations.iter().enumerate().map(item));
             text += &format!("#define {name} {}\n", items.join(", "));
         };
-        list("PARAMETERS", &|_, kind, qualifier, name| format!("{kind}{qualifier}{name}"));
-        list("ARGUMENTS", &|_, _, _, name| name.into());
-        if self.on_gpu {
-            let maps = self.tensor_maps.iter();
-            let maps: String =
-                maps.map(|name| format!(" const __grid_constant__ TensorMap {name},")).collect();
-            text += &format!("#define TENSOR_MAPS{maps}\n");
-        } else {
-            list("FROM_SLOTS", &|slot, kind, _, _| format!("({})slots[{slot}]", kind.trim_end()));
+        list("PARAMETERS", |(_, it)| format!("{}{}{}", it.kind, it.qualifier, it.name));
+        list("ARGUMENTS", |(_, it)| it.name.clone());
+        if !self.on_gpu {
+            list("FROM_SLOTS", |(slot, it)| format!("({})slots[{slot}]", it.kind.trim_end()));
+            return text;
         }
-        text
+        let maps = self.tensor_maps.iter();
+        let maps = maps.map(|(name, _)| format!(" const __grid_constant__ TensorMap {name},"));
+        text + &format!("#define TENSOR_MAPS{}\n", String::from_iter(maps))
+    }
+
+    fn declarations(&self, constants: usize) -> Vec<Declaration> {
+        let buffers = self.bindings.buffers.iter().enumerate().map(|(slot, buffer)| {
+            let constant = if self.written_slots.contains(&slot) { "" } else { "const " };
+            // A GPU compiler moves restricted loads across the wait for the previous kernel.
+            let is_restricted = !self.on_gpu || buffer.is_weight() && !self.loads_weights_early;
+            Declaration {
+                kind: format!("{constant}{} *", stored_type(buffer.element)),
+                qualifier: if is_restricted { "__restrict__ " } else { "" },
+                name: format!("buffer_{slot}"),
+            }
+        });
+        let plain = |kind: &str, name| Declaration { kind: kind.into(), qualifier: "", name };
+        let status = (!self.faults.is_empty()).then(|| plain("volatile i32 *", "status".into()));
+        let counts =
+            [("size", self.sizes.len()), ("fault", self.faults.len()), ("constant", constants)];
+        let numbers = counts.into_iter().flat_map(|(name, count)| {
+            (0..count).map(move |slot| plain("i64 ", format!("{name}_{slot}")))
+        });
+        buffers.chain(status).chain(numbers).collect()
     }
 }
 
-/// The position of the matching item, or the one that a new item would get.
-fn position_or_end<T>(items: &[T], matches: impl Fn(&T) -> bool) -> usize {
-    items.iter().position(matches).unwrap_or(items.len())
+/// The position of an item, which is added if it is new.
+fn position_in<T: Clone + PartialEq>(items: &mut Vec<T>, item: &T) -> usize {
+    items.iter().position(|other| other == item).unwrap_or_else(|| {
+        items.push(item.clone());
+        items.len() - 1
+    })
 }

@@ -1,6 +1,6 @@
 //! Index arithmetic as source text. Whatever the loader can compute becomes a size parameter.
 
-use super::Writer;
+use super::{Writer, constant};
 use crate::graph::{Atom, AtomKind, ElementType, Index, ScalarKind, Size, Term};
 
 /// Past this, a constant may overflow 32-bit index arithmetic.
@@ -9,6 +9,16 @@ const LARGE: i128 = 1 << 30;
 impl Writer<'_> {
     /// Evaluates a size, and returns an `index` expression that needs no parentheses.
     pub fn size(&mut self, size: &Size) -> String {
+        self.sum(size, |start| start.to_string())
+    }
+
+    /// The same for an offset, whose start may be all that tells two kernels apart.
+    pub fn offset(&mut self, size: &Size) -> String {
+        self.sum(size, constant::index)
+    }
+
+    /// `write_start` gives the text of the number in the term that is the same for all elements.
+    fn sum(&mut self, size: &Size, write_start: fn(i64) -> String) -> String {
         // Terms with the same per-element factors share one parameter.
         let mut groups: Vec<(Vec<Atom>, Vec<Term>)> = Vec::new();
         for term in size.terms() {
@@ -23,7 +33,9 @@ impl Writer<'_> {
         for (varying, terms) in groups {
             let mut factors: Vec<String> = varying.iter().map(|atom| self.atom(atom)).collect();
             let coefficient = Size::from_terms(terms);
-            if !coefficient.is(1) || factors.is_empty() {
+            if factors.is_empty() {
+                factors.push(self.parameters.index_size_with(&coefficient, write_start));
+            } else if !coefficient.is(1) {
                 factors.push(self.parameters.index_size(&coefficient));
             }
             products.push(factors.join(" * "));
@@ -43,7 +55,7 @@ impl Writer<'_> {
         let is_plain =
             size.terms().iter().all(|term| term.factors.len() < 2 && term.coefficient.abs() < 256);
         self.parameters.needs_wide_index |= element == ElementType::I64 && !is_plain;
-        self.size(size)
+        self.offset(size)
     }
 
     /// Evaluates the parts of a size that follow from indices alone, and not from `inner` ones.
@@ -89,16 +101,20 @@ impl super::Parameters {
     /// A size that the loader can compute, as an `index` expression. A constant factor stays in
     /// the text, where it tells the compiler about alignment and lets kernels share parameters.
     pub fn index_size(&mut self, size: &Size) -> String {
+        self.index_size_with(size, |number| number.to_string())
+    }
+
+    fn index_size_with(&mut self, size: &Size, write: fn(i64) -> String) -> String {
         let is_large = size.terms().iter().any(|term| term.coefficient.abs() >= LARGE);
         self.needs_wide_index |= is_large || size.has_variables();
         match size.as_constant() {
             Some(i64::MIN) => return format!("({} - 1)", i64::MIN + 1),
-            Some(value @ ..0) => return format!("({value})"),
-            Some(value) => return value.to_string(),
+            Some(value @ ..0) => return format!("({})", write(value)),
+            Some(value) => return write(value),
             None => {}
         }
         let content = size.content();
         let name = format!("((index){})", self.size(&size.floor_divide(content)));
-        if content == 1 { name } else { format!("({content} * {name})") }
+        if content == 1 { name } else { format!("({} * {name})", write(content)) }
     }
 }

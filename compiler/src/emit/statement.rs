@@ -46,14 +46,10 @@ impl Writer<'_> {
                 }),
                 Statement::If { condition, then, otherwise } => {
                     let condition = self.snapshot(condition);
-                    for (opening, side) in
-                        [(format!("if ({condition})"), then), ("else".into(), otherwise)]
-                    {
-                        self.block(opening, |this| {
-                            this.keep_branch();
-                            this.statements(side);
-                        });
-                    }
+                    self.branch(&condition, [then, otherwise], |this, side| {
+                        this.keep_branch();
+                        this.statements(side);
+                    });
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Writes the statements that evaluate scalars, each once within its scope.
 
-use super::Parameters;
 use super::function::{self, decoded, literal, scalar_type};
+use super::{Parameters, constant};
 use crate::graph::{Atom, Index, Local, Reduction, Scalar, ScalarKind, Size};
 use std::collections::{HashMap, HashSet};
 
@@ -13,8 +13,8 @@ pub struct Writer<'a> {
     pub(super) locals: HashMap<Local, String>,
     /// For a program: the buffer parameter and the shape of each result.
     pub(super) results: Vec<(usize, Vec<Size>)>,
-    /// The index of the loop over lanes that is being written.
-    pub(super) lane: Option<Index>,
+    /// The index of the loop over a vector that is being written.
+    pub(super) vector_index: Option<Index>,
 }
 
 #[derive(Default)]
@@ -25,15 +25,14 @@ struct Scope {
 
 impl<'a> Writer<'a> {
     pub fn new(parameters: &'a mut Parameters) -> Self {
-        let (text, scopes) = (String::new(), vec![Scope::default()]);
         Self {
             parameters,
-            text,
-            scopes,
+            text: String::new(),
+            scopes: vec![Scope::default()],
             names: 0,
             locals: HashMap::new(),
             results: Vec::new(),
-            lane: None,
+            vector_index: None,
         }
     }
 
@@ -55,6 +54,18 @@ impl<'a> Writer<'a> {
         self.scopes.pop();
         self.line("}");
         result
+    }
+
+    /// Writes `if (condition)` and `else`, each with the `body` of its side.
+    pub(super) fn branch<T>(
+        &mut self,
+        condition: &str,
+        sides: [T; 2],
+        body: impl Fn(&mut Self, T),
+    ) {
+        let [then, otherwise] = sides;
+        self.block(format!("if ({condition})"), |this| body(this, then));
+        self.block("else", |this| body(this, otherwise));
     }
 
     /// A loop over the whole extent of `index`.
@@ -124,7 +135,7 @@ impl<'a> Writer<'a> {
         }
         let kind = scalar_type(scalar.element());
         let name = match scalar.kind() {
-            ScalarKind::Constant(number) => return literal(*number),
+            ScalarKind::Constant(number) => return constant::scalar(*number),
             ScalarKind::Local(local) => return self.locals[local].clone(),
             ScalarKind::Size(size) => {
                 let value = self.size_value(size, scalar.element());
@@ -142,19 +153,16 @@ impl<'a> Writer<'a> {
                 self.declare(kind, function::application(*function, element, &names))
             }
             ScalarKind::Guard { condition, then, otherwise } => {
-                let (condition, name) = (self.scalar(condition), self.fresh_name());
+                let condition = self.scalar(condition);
+                let name = self.fresh_name();
                 self.line(format!("{kind} {name};"));
-                for (opening, side) in
-                    [(format!("if ({condition})"), then), ("else".into(), otherwise)]
-                {
-                    self.block(opening, |this| {
-                        if !this.is_safe_to_mask(side) {
-                            this.keep_branch();
-                        }
-                        let value = this.scalar(side);
-                        this.line(format!("{name} = {value};"));
-                    });
-                }
+                self.branch(&condition, [then, otherwise], |this, side| {
+                    if !this.is_safe_to_mask(side) {
+                        this.keep_branch();
+                    }
+                    let value = this.scalar(side);
+                    this.line(format!("{name} = {value};"));
+                });
                 name
             }
             ScalarKind::Reduce { reduction, index, body } => {
@@ -167,7 +175,8 @@ impl<'a> Writer<'a> {
                 total
             }
             ScalarKind::Checked { value, extent, fault } => {
-                let (value, extent) = (self.scalar(value), self.size(extent));
+                let value = self.scalar(value);
+                let extent = self.size(extent);
                 let is_inside = self.declare("i32", format!("(u64){value} < (u64){extent}"));
                 let fault = self.parameters.fault(&fault.0);
                 self.line(format!("if (!{is_inside}) *status = (i32){fault};"));
@@ -179,7 +188,8 @@ impl<'a> Writer<'a> {
     }
 
     fn load(&mut self, slot: usize, offset: &Size) -> String {
-        let (element, offset) = (self.parameters.buffers[slot].element, self.size(offset));
+        let element = self.parameters.element(slot);
+        let offset = self.offset(offset);
         self.declare(scalar_type(element), decoded(element, &format!("buffer_{slot}[{offset}]")))
     }
 

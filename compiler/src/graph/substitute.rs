@@ -1,12 +1,16 @@
 //! Rebuilding expressions with other indices and loads: the mechanism of fusion and folding.
 
-use super::{Atom, AtomKind, Index, Scalar, ScalarKind, Size, Statement};
+use super::{Atom, AtomKind, ElementType, Index, Scalar, ScalarKind, Size, Statement};
 use std::collections::HashMap;
 
 /// Supplies what an operation's definition refers to.
 pub trait Operands {
     /// One element of an operand.
     fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar;
+    /// One element of a result.
+    fn load_result(&mut self, result: usize, element: ElementType, indices: Vec<Size>) -> Scalar {
+        Scalar::load_result(result, element, indices)
+    }
     /// A loop variable that is used nowhere else.
     fn index(&mut self, extent: Size) -> Index;
 }
@@ -122,7 +126,11 @@ impl<'a> Substitution<'a> {
                 }
             }
             ScalarKind::LoadResult { result, indices } => {
-                Scalar::load_result(*result, scalar.element(), self.sizes(indices))
+                let indices = self.sizes(indices);
+                match &mut self.operands {
+                    Some(operands) => operands.load_result(*result, scalar.element(), indices),
+                    None => Scalar::load_result(*result, scalar.element(), indices),
+                }
             }
             ScalarKind::Apply(function, operands) => {
                 Scalar::apply(*function, operands.iter().map(|x| self.scalar(x)).collect())

@@ -47,6 +47,16 @@ impl Tensor {
         &self.data
     }
 
+    /// The bytes of the elements in a type that is theirs, or another type of float.
+    pub fn bytes_as(&self, element: ElementType) -> Bytes {
+        if element == self.element {
+            return self.data.clone();
+        }
+        let mut bytes = vec![0; self.count() * element.width()];
+        migx_dense::convert((self.element, &self.data), (element, &mut bytes));
+        bytes.into()
+    }
+
     pub fn count(&self) -> usize {
         self.data.len() / self.element.width()
     }

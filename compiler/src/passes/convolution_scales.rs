@@ -73,7 +73,7 @@ fn stays_in_range(
     let constants = constants.collect::<Result<Vec<_>>>()?;
     let filters = weights.data().chunks(weights.data().len() / weights.shape()[0]);
     Ok(filters.enumerate().all(|(channel, filter)| {
-        let original = f64::from(migx_dense::largest_magnitude(filter));
+        let original = f64::from(migx_dense::Magnitudes::of(filter).largest);
         // Training leaves some filters so small that they are stored as zeros anyway.
         let is_lost = original < least / 512.0;
         let mut scaled = original;

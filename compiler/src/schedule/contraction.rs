@@ -1,133 +1,174 @@
-//! A matrix product, convolution or attention, as a backend's template sees it.
+//! A matrix product, convolution or attention, with the work that is fused into it.
 
-use super::view::{permuted, unpermuted};
-use super::{Buffer, Kernel, Lowering};
-use crate::emit::{Lanes, Store, scalar_type};
-use crate::graph::{Element, ElementType, Index, Node, Operation, Scalar, Size, Value};
+use super::{Bindings, Definition, Fill, Format, permuted, unpermuted};
+use crate::graph::{
+    Attention, Dequantize, Element, ElementType, Index, Node, Operands, Operation, Scalar, Size,
+    Value,
+};
 
-/// The result is a row-major matrix. Its columns are the last axis, or a convolution's channels,
-/// and its rows are all other axes. Elementwise work that follows is part of the job.
+/// The sums are a row-major matrix. Its columns are the last axis, or a convolution's channels,
+/// and its rows are all other axes.
 pub struct Contraction {
     pub node: Node,
+    pub operands: Vec<Operand>,
+    /// `None` for the types that only plain loops multiply.
+    pub format: Option<Format>,
     pub rows: Size,
     pub columns: Size,
-    /// Where the epilogue stores, at `row * columns + column`.
-    pub output: Buffer,
-    /// The axes of the node's result in memory, outermost first.
-    order: Vec<usize>,
-    /// The value that is stored, and the order of its axes.
-    stored: (Value, Vec<usize>),
+    /// The axes of the sums in memory, outermost first.
+    pub order: Vec<usize>,
+    /// The elementwise work that follows. It stores at `row * columns + column`.
+    pub epilogue: Fill,
 }
 
-/// What happens to one element of the product.
-pub struct Epilogue {
-    /// Stands for the element; bind it before evaluating `store.value`.
-    pub accumulator: Scalar,
-    pub store: Store,
+pub struct Operand {
+    pub value: Value,
+    /// A plain load if the value lies in a buffer. Anything more is a prologue.
+    pub definition: Definition,
+    pub quantized: Option<Box<Quantized>>,
+}
+
+/// The parts of weights that can be multiplied without expanding them first.
+pub struct Quantized {
+    pub format: Dequantize,
+    pub codes: Operand,
+    pub scales: Operand,
+    pub zero_points: Operand,
+}
+
+/// One spatial axis of a convolution.
+#[derive(Clone)]
+pub struct WindowAxis {
+    pub input: Size,
+    pub output: Size,
+    /// Before the input.
+    pub padding: Size,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
 }
 
 impl Contraction {
-    pub(super) fn new(
-        lowering: &Lowering,
-        product: &Value,
-        stored: &Value,
-        output: Buffer,
-    ) -> Self {
-        let order = lowering.plan.product_order(product);
-        let mut shape = permuted(product.shape(), &order);
-        let columns = shape.pop().expect("a product has axes");
-        let stored = (stored.clone(), lowering.plan.order(stored));
-        Self {
-            node: product.node().clone(),
-            rows: Size::product(&shape),
-            columns,
-            output,
-            order,
-            stored,
+    pub fn kind(&self) -> &'static str {
+        match self.node.operation {
+            Operation::Convolution(_) => "convolution",
+            Operation::Attention(_) => "attention",
+            _ => "matmul",
         }
     }
 
-    /// The type of the sums: `F32` for halves too.
-    pub fn accumulator_type(&self) -> ElementType {
+    pub fn shape(&self) -> &[Size] {
+        &self.node.types[0].shape
+    }
+
+    /// `F32` for halves too.
+    pub fn sum_type(&self) -> ElementType {
         self.node.types[0].element.computed()
     }
 
-    /// The row of the result's element at `at`, whose column is ignored. Only for attention may
-    /// this differ from the row-major position.
-    pub fn row(&self, at: &[Size]) -> Size {
-        let outer = &self.order[..self.order.len() - 1];
-        Size::flatten(&permuted(at, outer), &permuted(&self.node.types[0].shape, outer))
+    pub fn attention(&self) -> Option<&Attention> {
+        let Operation::Attention(attention) = &self.node.operation else { return None };
+        Some(attention)
     }
 
-    /// The epilogue at one place. `accumulator` is a [`Kernel::placeholder`], or any expression.
-    pub fn epilogue_at(
-        &self,
-        kernel: &mut Kernel,
-        row: &Size,
-        column: &Size,
-        accumulator: Scalar,
-    ) -> Epilogue {
-        let (value, order) = &self.stored;
-        let (shape, offset) = (permuted(value.shape(), order), row * &self.columns + column);
+    /// The groups and the spatial axes, if this is a convolution whose weights have a fixed shape.
+    pub fn window(&self) -> Option<(usize, Vec<WindowAxis>)> {
+        let Operation::Convolution(convolution) = &self.node.operation else { return None };
+        let weights = self.operands[1].value.static_shape()?;
+        let axes = (0..weights.len() - 2).map(|axis| WindowAxis {
+            input: self.operands[0].shape()[axis + 2].clone(),
+            output: self.shape()[axis + 2].clone(),
+            padding: convolution.padding[axis].clone(),
+            taps: weights[axis + 2],
+            stride: convolution.strides[axis],
+            dilation: convolution.dilations[axis],
+        });
+        Some((convolution.groups, axes.collect()))
+    }
+
+    /// For attention: the row of the sums for a query of a batch, which counts row-major over all
+    /// leading axes.
+    pub fn row_of_query(&self, batch: &Size, query: &Size) -> Size {
+        let outer = &self.order[..self.order.len() - 1];
+        let mut at = batch.unflatten(&self.shape()[..outer.len() - 1]);
+        at.push(query.clone());
+        Size::flatten(&permuted(&at, outer), &permuted(self.shape(), outer))
+    }
+
+    /// What is stored for the `sum` at one place.
+    pub fn result_at(&self, bindings: &mut Bindings, place: [&Size; 2], sum: &Scalar) -> Scalar {
+        let [row, column] = place;
+        let Fill { definition, order, .. } = &self.epilogue;
+        let shape = permuted(&definition.shape(), order);
         // Rows and columns are split apart where possible, which needs no proof of their ranges.
         let split = (0..=shape.len()).find(|&axis| Size::product(&shape[axis..]) == self.columns);
         let at = match split {
             Some(axis) => {
                 [row.unflatten(&shape[..axis]), column.unflatten(&shape[axis..])].concat()
             }
-            None => offset.unflatten(&shape),
+            None => (row * &self.columns + column).unflatten(&shape),
         };
-        kernel.elements.clear();
-        kernel.accumulator = Some((self.node.result(0), accumulator.clone()));
-        let result = kernel.element(value, &unpermuted(&at, order));
-        Epilogue { accumulator, store: kernel.store(&self.output, offset, result) }
+        definition.with_sums(bindings, &unpermuted(&at, order), &|_, _| sum.clone())
     }
 
-    /// Generates `void name(PARAMETERS, index row, index column, const ACCUMULATOR *values)`,
-    /// which finishes and stores `lanes` adjacent columns. All must exist, and the first must be
-    /// a multiple of `lanes`.
-    pub fn epilogue(&self, kernel: &mut Kernel, name: &str, lanes: usize) {
-        let (row, group) =
-            (kernel.index(&self.rows), kernel.index(self.columns.floor_divide(lanes)));
-        let (first, lanes) = (kernel.index(&self.columns), Lanes::full(kernel.index(lanes)));
-        let column = Size::from(&group) * lanes.capacity() + &lanes.index;
-        let accumulator = kernel.placeholder(self.accumulator_type(), &[&lanes.index]);
-        let Epilogue { accumulator, store } =
-            self.epilogue_at(kernel, &(&row).into(), &column, accumulator);
-        let values = format!("const {} *values", scalar_type(accumulator.element()));
-        kernel.procedure("void", name, &[&row, &first], &[&values], |writer| {
-            let first = crate::emit::Writer::index_name(&first);
-            if lanes.capacity() == 1 {
-                writer.set_index(&group, first);
-                writer.bind(&accumulator, "values[0]");
-                writer.store(&store);
-            } else {
-                writer.set_index(&group, format!("divide_sizes({first}, {})", lanes.capacity()));
-                writer.bind(&accumulator, lanes.of("values"));
-                writer.store_across(&lanes, &store);
-            }
-        });
+    /// For attention: the scores `[batch.., query, key]`, whose sums are the dot products.
+    pub fn scores(&self) -> Definition {
+        let attention = self.attention().expect("only attention has scores");
+        let mut shape = self.operands[0].shape().to_vec();
+        let last = shape.len() - 1;
+        shape[last] = self.operands[1].shape()[last - 1].clone();
+        Definition::new(&shape, |bindings, at| {
+            let product = Scalar::load_result(0, self.sum_type(), at.to_vec());
+            attention.score_at(product, at.to_vec(), &mut Reader(bindings, &self.operands))
+        })
     }
 
-    /// For attention: the score at `at`, which is `[batch.., query, key]`, of a dot product.
-    pub fn score_at(&self, kernel: &mut Kernel, at: Vec<Size>, product: Scalar) -> Scalar {
-        let Operation::Attention(attention) = &self.node.operation else {
-            unreachable!("only attention scores")
+    /// The whole dispatch as one expression, with loops for the sums.
+    pub fn as_loops(&self) -> Fill {
+        let sums = |bindings: &mut Bindings, at: Vec<Size>| {
+            self.node.element(&at, &mut Reader(bindings, &self.operands))
         };
-        attention.score_at(product, at, &mut kernel.operands(&self.node))
+        let Fill { definition, buffer, order } = &self.epilogue;
+        let element =
+            |bindings: &mut Bindings, at: &[Size]| definition.with_sums(bindings, at, &sums);
+        let definition = Definition::new(&definition.shape(), element);
+        Fill { definition, buffer: buffer.clone(), order: order.clone() }
+    }
+}
+
+impl Operand {
+    pub fn shape(&self) -> &[Size] {
+        self.value.shape()
+    }
+}
+
+impl WindowAxis {
+    /// An axis that an image does not have.
+    pub fn unit() -> Self {
+        let one = Size::from(1);
+        Self { input: one.clone(), output: one, padding: 0.into(), taps: 1, stride: 1, dilation: 1 }
     }
 
-    /// For attention: generates `float name(PARAMETERS, index batch, index query, index key,
-    /// float product)`. The batch counts over all leading axes, row-major.
-    pub fn score(&self, kernel: &mut Kernel, name: &str) {
-        let (query, key) = (self.node.operands[0].shape(), self.node.operands[1].shape());
-        let axis = query.len() - 2;
-        let indices: [Index; 3] = [&Size::product(&query[..axis]), &query[axis], &key[axis]]
-            .map(|extent| kernel.index(extent));
-        let [batch, query_at, key_at] = indices.each_ref().map(Size::from);
-        let product = kernel.placeholder(self.accumulator_type(), &indices.each_ref());
-        let at = [batch.unflatten(&query[..axis]), vec![query_at, key_at]].concat();
-        let score = self.score_at(kernel, at, product.clone());
-        kernel.function(name, &indices.each_ref(), &[&product], &score);
+    /// From the first tap of the first window to past the last tap of the last.
+    pub fn reach(&self) -> Size {
+        ((&self.output - 1) * self.stride + (self.taps - 1) * self.dilation + 1).maximum(0)
+    }
+
+    /// Whether a window may reach outside the input.
+    pub fn overhangs(&self) -> bool {
+        !(self.padding.is(0) && self.reach().at_most(&self.input))
+    }
+}
+
+/// Serves an operation's definition with the elements of a dispatch's operands.
+struct Reader<'a>(&'a mut Bindings, &'a [Operand]);
+
+impl Operands for Reader<'_> {
+    fn load(&mut self, operand: usize, at: Vec<Size>) -> Scalar {
+        self.1[operand].definition.at(self.0, &at)
+    }
+
+    fn index(&mut self, extent: Size) -> Index {
+        self.0.index(extent)
     }
 }

@@ -1,65 +1,91 @@
 //! Buffers, and where a tensor's elements lie in them.
 
-use crate::graph::{ElementType, Index, Size, Substitution};
-use migx_format::BufferId;
+use crate::graph::{ElementType, Index, Size, Substitution, Value};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Buffer {
-    pub id: BufferId,
+    pub id: u32,
+    pub role: Role,
     pub element: ElementType,
     /// The number of elements.
     pub count: Size,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Input(u32),
+    Output(u32),
+    Temporary,
+    /// Row-major. It is computed and stored only if a kernel reads it in that form.
+    Constant(Value),
+    /// Bytes that a back end has stored in the bundle.
+    Packed(migx_format::Span),
+    /// This many `U32` counters that are zero before each launch, which must leave them so.
+    Counters(usize),
 }
 
 /// A tensor whose elements can be read straight from a buffer.
 #[derive(Clone, Debug)]
 pub struct View {
     pub buffer: Buffer,
-    /// One for each axis.
-    indices: Vec<Index>,
-    offset: Size,
+    pub axes: Vec<Index>,
+    /// In elements, and in terms of the axes.
+    pub offset: Size,
+}
+
+impl Buffer {
+    /// Whether no kernel of the program writes it.
+    pub fn is_weight(&self) -> bool {
+        matches!(self.role, Role::Constant(_) | Role::Packed(_))
+    }
 }
 
 impl View {
-    /// `offset` is written in terms of [`Self::axes`] of the same shape.
-    pub(super) fn new(buffer: Buffer, shape: &[Size], offset: Size) -> Self {
-        Self { buffer, indices: Self::axes(shape).0, offset }
+    pub fn new(buffer: Buffer, shape: &[Size], offset: impl FnOnce(&[Size]) -> Size) -> Self {
+        let axes: Vec<Index> =
+            (0..).zip(shape).map(|(id, size)| Index::new(id, size.clone())).collect();
+        Self { buffer, offset: offset(&positions(&axes)), axes }
     }
 
     /// A tensor that fills the buffer, with its axes in `order`, outermost first.
     pub fn dense(buffer: Buffer, shape: &[Size], order: &[usize]) -> Self {
-        let offset = Size::flatten(&permuted(&Self::axes(shape).1, order), &permuted(shape, order));
-        Self::new(buffer, shape, offset)
+        Self::new(buffer, shape, |at| Size::flatten(&permuted(at, order), &permuted(shape, order)))
     }
 
-    /// The same buffer as a row-major tensor of `shape`.
     pub fn row_major(buffer: Buffer, shape: &[Size]) -> Self {
-        Self::dense(buffer, shape, &(0..shape.len()).collect::<Vec<_>>())
+        Self::dense(buffer, shape, &row_major(shape.len()))
     }
 
-    pub(super) fn axes(shape: &[Size]) -> (Vec<Index>, Vec<Size>) {
-        let indices = shape.iter().zip(0..).map(|(size, axis)| Index::new(axis, size.clone()));
-        indices.map(|index| (index.clone(), Size::from(&index))).unzip()
+    pub fn shape(&self) -> Vec<Size> {
+        self.axes.iter().map(|axis| axis.extent().clone()).collect()
     }
 
-    /// The offset, in elements, of the element at `at`.
-    pub fn offset(&self, at: &[Size]) -> Size {
-        Substitution::of_indices(&self.indices, at).size(&self.offset)
+    pub fn offset_at(&self, at: &[Size]) -> Size {
+        Substitution::of_indices(&self.axes, at).size(&self.offset)
     }
 
     /// The distance between neighbours on an axis, if it is the same everywhere. It is zero on
     /// an axis of size 1.
     pub fn stride(&self, axis: usize) -> Option<Size> {
-        let (_, stride) = self.offset.linear_in(&self.indices[axis])?;
+        let (_, stride) = self.offset.linear_in(&self.axes[axis])?;
         stride.is_uniform().then_some(stride)
     }
 
     /// Whether this is all of the buffer, with the axes in `order`.
     pub fn is_dense(&self, order: &[usize]) -> bool {
-        let shape: Vec<Size> = self.indices.iter().map(|index| index.extent().clone()).collect();
+        let shape = permuted(&self.shape(), order);
         Size::product(&shape) == self.buffer.count
-            && Self::dense(self.buffer.clone(), &shape, order).offset == self.offset
+            && Size::flatten(&permuted(&positions(&self.axes), order), &shape) == self.offset
     }
+}
+
+/// The indices as sizes.
+pub fn positions(indices: &[Index]) -> Vec<Size> {
+    indices.iter().map(Size::from).collect()
+}
+
+pub fn row_major(rank: usize) -> Vec<usize> {
+    (0..rank).collect()
 }
 
 /// The order of an image's axes that has the channels innermost.
@@ -67,12 +93,12 @@ pub fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-pub(super) fn permuted(sizes: &[Size], order: &[usize]) -> Vec<Size> {
+pub fn permuted(sizes: &[Size], order: &[usize]) -> Vec<Size> {
     order.iter().map(|&axis| sizes[axis].clone()).collect()
 }
 
 /// The inverse of [`permuted`].
-pub(super) fn unpermuted(sizes: &[Size], order: &[usize]) -> Vec<Size> {
+pub fn unpermuted(sizes: &[Size], order: &[usize]) -> Vec<Size> {
     let mut result = sizes.to_vec();
     order.iter().zip(sizes).for_each(|(&axis, size)| result[axis] = size.clone());
     result

@@ -53,7 +53,7 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
     }
 }
 
-#ifndef FORMAT_INTEGER
+#if !FORMAT_INTEGER
 
 // `sums` is a row of tiles, and `step` counts through all of them.
 INLINE Left left_from_sums(const Sums *sums, int step) {

@@ -26,20 +26,20 @@ template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
     return load_left<Layout>(tile, step);
 }
 
-#if defined(FORMAT_TF32) && defined(__gfx942__)
+#if FORMAT_TF32 && defined(__gfx942__)
 typedef float Factor __attribute__((ext_vector_type(2)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x8_xf32
-#elif defined(FORMAT_TF32)
+#elif FORMAT_TF32
 // Later chips, which may finish these sources, have only the full precision.
 typedef float Factor;
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x4f32
-#elif defined(__gfx950__) && defined(FORMAT_F16)
+#elif defined(__gfx950__) && FORMAT_F16
 typedef _Float16 Factor __attribute__((ext_vector_type(8)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x32_f16
 #elif defined(__gfx950__)
 typedef __bf16 Factor __attribute__((ext_vector_type(8)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x32_bf16
-#elif defined(FORMAT_F16)
+#elif FORMAT_F16
 typedef _Float16 Factor __attribute__((ext_vector_type(4)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x16f16
 #else
@@ -59,7 +59,7 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
 
 // A step takes a lane's own columns from one tile, or from two if they are narrow.
 INLINE Left left_from_sums(const Sums *sums, int step) {
-#ifdef FORMAT_TF32
+#if FORMAT_TF32
     return __builtin_bit_cast(Left, sums[step].at[0]);
 #else
     Left left;

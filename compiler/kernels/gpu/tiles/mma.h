@@ -7,11 +7,11 @@ constexpr int FIRST_ROW_MASK = 1, LAST_ROW_MASK = 2;
 // Operands take few enough registers to load those of the next step during this one.
 #define LOADS_AHEAD
 
-#if defined(FORMAT_F16)
+#if FORMAT_F16
 #define MMA ptx_mma_f16
-#elif defined(FORMAT_BF16)
+#elif FORMAT_BF16
 #define MMA ptx_mma_bf16
-#elif defined(FORMAT_TF32)
+#elif FORMAT_TF32
 #define MMA ptx_mma_tf32
 #elif LEFT_IS_SIGNED && RIGHT_IS_SIGNED
 #define MMA ptx_mma_i8_i8
@@ -36,7 +36,7 @@ INLINE int own_column(int c) { return c / 2 * 8 + lane_index() % 4 * 2 + c % 2; 
 
 // The instruction would cut off the low bits, which biases a sum.
 INLINE Chunk rounded(Chunk words) {
-#ifdef FORMAT_TF32
+#if FORMAT_TF32
 #pragma unroll
     for (int i = 0; i < 4; i++) words.at[i] = ptx_float_to_tf32(f32_from_bits(words.at[i]));
 #endif
@@ -69,7 +69,7 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
     }
 }
 
-#if defined(FORMAT_NARROW)
+#if FORMAT_NARROW
 
 INLINE Left left_from_sums(const Sums *sums, int step) {
     Left left;
@@ -89,7 +89,7 @@ template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, i
     return right;
 }
 
-#elif defined(FORMAT_TF32)
+#elif FORMAT_TF32
 
 // A lane's two places in the depth are the adjacent columns whose sums it already holds.
 INLINE Left left_from_sums(const Sums *sums, int step) {

@@ -1,7 +1,4 @@
 // How the warps of a block share its sums, and how the sums reach the epilogue.
-//
-// Defined: BLOCK_ROWS, BLOCK_COLUMNS, WARPS_DOWN, WARPS_ACROSS; PASS_ROWS, the rows that fit in
-// shared memory; EPILOGUE_ROWS, the rows to finish at once.
 
 constexpr int ROW_TILES = BLOCK_ROWS / TILE / WARPS_DOWN;
 constexpr int COLUMN_TILES = BLOCK_COLUMNS / TILE / WARPS_ACROSS;
@@ -21,6 +18,7 @@ INLINE int part_inside(index extent, index first, int count) {
 
 // The padding spreads the rows that are written together over the banks.
 constexpr int RESULT_PITCH = BLOCK_COLUMNS + (RUN == 2 ? 8 : 4);
+static_assert(PASS_ROWS * RESULT_PITCH * sizeof(Sum) <= SHARED_BYTES, "a pass must fit");
 
 INLINE void stage_tile(const Sums &sums, Sum *corner) {
 #pragma unroll
@@ -38,10 +36,10 @@ INLINE void stage_tile(const Sums &sums, Sum *corner) {
 // Finishes COUNT rows that are APART from each other, with all their loads in flight together.
 template <int COUNT, int APART>
 INLINE void finish_rows(PARAMETERS, index batch, index row, index column, const Sum *staged) {
-    RESULT results[COUNT][EPILOGUE_LANES];
+    Result results[COUNT][EPILOGUE_COLUMNS];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        auto sums = *(const Packet<Sum, EPILOGUE_LANES> *)(staged + i * APART * RESULT_PITCH);
+        auto sums = *(const Packet<Sum, EPILOGUE_COLUMNS> *)(staged + i * APART * RESULT_PITCH);
         finish(ARGUMENTS, batch, row + i * APART, column, sums.at, results[i]);
     }
 #pragma unroll
@@ -53,14 +51,14 @@ INLINE void finish_rows(PARAMETERS, index batch, index row, index column, const 
 INLINE void store_results(PARAMETERS, const WarpSums &sums, index batch, index first_row,
                           index first_column, int rows, int columns) {
     constexpr int PASS_TILES = PASS_ROWS / TILE / WARPS_DOWN;
-    constexpr int THREADS_ACROSS = BLOCK_COLUMNS / EPILOGUE_LANES;
+    constexpr int THREADS_ACROSS = BLOCK_COLUMNS / EPILOGUE_COLUMNS;
     constexpr int THREADS_DOWN = THREADS / THREADS_ACROSS;
     static_assert(THREADS_DOWN > 0, "too few threads for a row");
     constexpr int AT_ONCE = SMALLER(EPILOGUE_ROWS, DIVIDE_UP(PASS_ROWS, THREADS_DOWN));
 
     Sum *staged = (Sum *)shared_chunks;
     int top = unsigned(thread_index()) / THREADS_ACROSS;
-    int column = unsigned(thread_index()) % THREADS_ACROSS * EPILOGUE_LANES;
+    int column = unsigned(thread_index()) % THREADS_ACROSS * EPILOGUE_COLUMNS;
 #pragma unroll 1
     for (int pass = 0; pass < BLOCK_ROWS / PASS_ROWS; pass++) {
         barrier();

@@ -3,8 +3,6 @@
 // An operand is a stack of tiles of 16 rows. A layout gives the chunks of a row (ROW_CHUNKS), those
 // that a tile takes (SIZE), and the place of a chunk in its tile. Both layouts keep every access
 // in tiles/ free of bank conflicts.
-//
-// Defined: THREADS.
 
 constexpr int TILE = 16;
 

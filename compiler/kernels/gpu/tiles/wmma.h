@@ -50,7 +50,7 @@ template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
 }
 
 INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
-#ifdef FORMAT_F16
+#if FORMAT_F16
     typedef _Float16 Factor __attribute__((ext_vector_type(OWN_CHUNKS * 8)));
 #define MULTIPLY WMMA(f16)
 #else

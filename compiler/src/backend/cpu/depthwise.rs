@@ -1,64 +1,91 @@
-//! Launching `depthwise.c`, for convolutions with one input channel in each group.
+//! Convolutions with one input channel in each group.
 
-use super::VECTOR;
-use super::convolution::{Axis, Window, filters_last};
-use super::operands::Arithmetic;
-use super::packing::{Matrices, converted};
-use crate::graph::{Element, ElementType};
-use crate::schedule::{Contraction, Lowering, Result, Variant, channels_last};
+use super::convolution::{Geometry, Window};
+use super::operands::{Arithmetic, Vectors};
+use super::{POINTER_BYTES, Scratch, WORD_BYTES};
+use crate::backend::arrangement::Arrangement;
+use crate::backend::matrix::dense;
+use crate::backend::method::{Band, Method, tiling};
+use crate::backend::{Lowering, Result, Variant, epilogue};
+use crate::emit::template;
+use crate::graph::{Element, Size};
+use crate::schedule::{Buffer, Contraction, channels_last};
 
-const DEPTHWISE: &str = include_str!("../../../kernels/cpu/depthwise.c");
-
-/// The outputs that are computed together.
-const PIXELS: usize = 4;
 /// The multiplications in one task.
 const TASK_COST: usize = 1 << 17;
 
-pub fn lower(
-    lowering: &Lowering,
-    job: &Contraction,
-    arithmetic: Arithmetic,
-    axes: Vec<Axis>,
-    channels: usize,
-) -> Result<()> {
-    let (input, weights) = (&job.node.operands[0], &job.node.operands[1]);
-    let (element, order) = (input.element().computed(), filters_last(weights));
-    let right = if weights.is_constant() {
-        let weights = Matrices::of(weights)?.transposed(&order);
-        let bytes = weights.padded(&weights.shape);
-        match element {
-            ElementType::F32 => {
-                lowering.weight(element, &converted(weights.element, &bytes, element))?
-            }
-            _ => lowering.weight(weights.element, &bytes)?,
-        }
-    } else {
-        lowering.dense(weights, &order, weights.element().computed())?.buffer
-    };
-    let buffer = lowering.dense(input, &channels_last(input.rank()), element)?.buffer;
-    let padding = Arithmetic { left: element, flips_sign: false }.zeros(lowering, channels)?;
-    let taps: usize = axes.iter().map(|axis| axis.taps).product();
-
-    let mut kernel = lowering.kernel("depthwise");
-    if element.is_integer() {
-        // The instruction for four bytes would need operands of opposite signs.
-        kernel.define("INTEGERS", arithmetic.in_word().min(2));
-        kernel.define("LEFT_IS_SIGNED", u8::from(element.is_signed()));
+template! {
+    struct MainLoop for "cpu/depthwise.c" {
+        pixels: usize,
+        task_rows: usize,
+        rows: Size,
+        columns: usize,
+        right: Buffer,
+        sums_at: Size,
+        pointers_at: Size,
+        /// Integer weights, as a word each.
+        weights_at: Size,
     }
-    let task_rows = TASK_COST.div_ceil(taps * channels).next_multiple_of(PIXELS);
-    kernel.define("PIXELS", PIXELS);
-    kernel.define("TASK_ROWS", task_rows);
-    kernel.define("COLUMNS", channels);
-    kernel.size("ROWS", &job.rows);
-    kernel.input("RIGHT", &right);
-    kernel.header(VECTOR);
-    job.epilogue(&mut kernel, "epilogue", 1);
-    Window { buffer, axes, pixel_stride: channels, group_stride: 0, padding }.define(&mut kernel);
-    kernel.include(DEPTHWISE);
+}
 
-    // The sums, the address of each tap, and integer weights as words.
-    let staged = if element.is_integer() { 4 * taps * channels } else { 0 };
-    let scratch_bytes = (PIXELS * (4 * channels + 8 * taps) + staged + 128).into();
-    let variant = Variant::new(kernel, job.rows.ceiling_divide(task_rows), 1);
-    lowering.launch(vec![Variant { scratch_bytes, ..variant }])
+tiling! {
+    pub struct Tiling {
+        /// The outputs that are computed together.
+        pixels,
+    }
+}
+
+pub struct Depthwise(Geometry);
+
+impl Method for Depthwise {
+    const NAME: &str = "depthwise";
+    type Tiling = Tiling;
+
+    fn prepare(_: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        let suits = |it: &Geometry| it.channels == 1 && it.filters == 1 && it.groups > 1;
+        Ok(Geometry::of(contraction).filter(suits).map(Self))
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        [4, 2, 6].map(|pixels| Tiling { pixels }).into()
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Geometry { groups: channels, ref axes, .. } = self.0;
+        let [input, weights] = &contraction.operands[..] else { unreachable!() };
+        let element = input.value.element().computed();
+        let stored = weights.value.element().computed();
+        let right = Arrangement::transposed(weights.shape(), &self.0.filters_last(), stored)
+            .apply(lowering, weights, &1.into())?;
+        let image = dense(lowering, input, &channels_last(axes.len() + 2), element)?.buffer;
+        let padding = Arithmetic::reading(element).zeros(lowering, channels)?;
+
+        let pixels = band.tiling.pixels;
+        let taps: usize = axes.iter().map(|axis| axis.taps).product();
+        let task_rows = TASK_COST.div_ceil(taps * channels).next_multiple_of(pixels);
+        let mut kernel = lowering.chip.kernel("depthwise");
+        // The instruction for four bytes would need operands of opposite signs.
+        let integers = Arithmetic::of(lowering.chip, contraction).vectors().integers.min(2);
+        kernel.add(Vectors { integers, left_is_signed: element.is_signed() });
+        epilogue::generate_scalar(&mut kernel, contraction);
+        kernel.add(Window::new(image, axes, channels, padding));
+        let mut scratch = Scratch::new();
+        kernel.add(MainLoop {
+            pixels,
+            task_rows,
+            rows: contraction.rows.clone(),
+            columns: channels,
+            right,
+            sums_at: scratch.take(pixels * channels * WORD_BYTES),
+            pointers_at: scratch.take(pixels * taps * POINTER_BYTES),
+            weights_at: scratch.take(if integers > 0 { taps * channels * WORD_BYTES } else { 0 }),
+        });
+        let tasks = contraction.rows.ceiling_divide(task_rows);
+        Ok(Variant::new(kernel, tasks, 1).with_scratch(scratch.bytes))
+    }
 }

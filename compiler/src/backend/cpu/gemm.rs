@@ -1,15 +1,17 @@
-//! Launching `gemm.c`, for matrix products and convolutions alike.
+//! Matrix products and convolutions as tiles of rows times panels of columns.
 
+use super::convolution::{self, Window};
 use super::operands::Arithmetic;
 use super::packing::Right;
-use super::tasks::{Tasks, Tiles};
-use super::{PANEL, TILE_ROWS};
-use crate::graph::Size;
-use crate::schedule::{Contraction, Kernel, Lowering, Result, Variant};
-use migx_format::{CpuLevel, Target};
-
-const RIGHT: &str = include_str!("../../../kernels/cpu/right.h");
-const GEMM: &str = include_str!("../../../kernels/cpu/gemm.c");
+use super::tasks::Tasks;
+use super::{PANEL, POINTER_BYTES, Scratch, TILE_ROWS, WORD_BYTES, matmul};
+use crate::backend::chip::Chip;
+use crate::backend::method::{Band, Method, tiling};
+use crate::backend::{Lowering, Result, Variant};
+use crate::emit::template;
+use crate::graph::{Operation, Size};
+use crate::schedule::{Buffer, Contraction, View};
+use migx_format::CpuLevel;
 
 /// With no more rows than this, the right operand takes longer to read than to multiply.
 const FEW_ROWS: usize = 3 * TILE_ROWS;
@@ -19,80 +21,144 @@ const SHORT_CHUNK: usize = 96;
 const LONG_CHUNK: usize = 384;
 /// A right operand of up to this many words stays in the second-level cache as a whole.
 const CACHED_WORDS: usize = 1 << 16;
+/// Room for the `Origin` of either kind of left operand.
+const ORIGIN_BYTES: usize = 32;
 
-pub struct Gemm<'a> {
-    pub kind: &'static str,
+template! {
+    pub struct Rows for "cpu/rows.h" { left: View }
+}
+
+template! {
+    struct MainLoop for "cpu/gemm.c" {
+        /// In words.
+        run: Size,
+        segments: usize,
+        chunk_segments: Size,
+        chunk_steps: Size,
+        /// How far the results of one batch are from those of the next.
+        batch_rows: Size,
+        batch_columns: Size,
+        /// Whether each chunk of the right operand is unpacked into scratch memory.
+        is_staged: bool,
+        first_sums: Option<Buffer>,
+        origin_bytes: usize,
+        sums_at: Size,
+        origins_at: Size,
+        pointers_at: Size,
+        staged_at: Size,
+    }
+}
+
+tiling! {
+    pub struct Tiling {
+        /// The most words of the inner index at a time.
+        chunk,
+        /// The most tiles in a task.
+        tiles,
+    }
+}
+
+pub enum Left {
+    Rows(Rows),
+    /// Its batches are groups, which follow each other's columns in the result and not their rows.
+    Windows(Box<Window>),
+}
+
+pub struct Gemm {
+    pub chip: Chip,
     pub arithmetic: Arithmetic,
-    /// Matrices of a batch follow each other's rows in the result, groups each other's columns.
     pub batches: Size,
-    pub are_groups: bool,
     pub rows: Size,
     pub columns: Size,
     /// The inner index is this many runs, each of this many elements with their padding.
     pub segments: usize,
     pub run: Size,
-    pub right: Right<'a>,
-    /// Adds the `locate` and `source` of the left operand.
-    pub left: &'a dyn Fn(&mut Kernel),
+    pub left: Left,
+    pub right: Right,
 }
 
-impl Gemm<'_> {
-    pub fn launch(&self, lowering: &Lowering, job: &Contraction) -> Result<()> {
-        let mut kernel = lowering.kernel(self.kind);
-        self.arithmetic.define(&mut kernel);
+impl Method for Gemm {
+    const NAME: &str = "gemm";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        match contraction.node.operation {
+            Operation::MatMul => matmul::prepare(lowering, contraction).map(Some),
+            _ => convolution::prepare(lowering, contraction),
+        }
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        // A chunk and the next must fit the second-level cache, which is larger under AVX-512.
+        let has_large_cache = matches!(self.chip, Chip::Cpu(CpuLevel::X86V4 | CpuLevel::X86V4Vnni));
+        let likeliest = match self.rows.at_most(FEW_ROWS) {
+            true => SHORT_CHUNK,
+            false if has_large_cache && !self.right.is_staged() => 2 * LONG_CHUNK,
+            false => LONG_CHUNK,
+        };
+        let chunks = [SHORT_CHUNK, 2 * SHORT_CHUNK, LONG_CHUNK, 2 * LONG_CHUNK];
+        let all = [16, 8, 32].map(|tiles| chunks.map(|chunk| Tiling { chunk, tiles }));
+        let mut all = all.concat();
+        all.sort_by_key(|it| usize::from(it.chunk != likeliest) + usize::from(it.tiles != 16));
+        all
+    }
+
+    fn emit(
+        &self,
+        _: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Tiling { chunk, tiles } = band.tiling;
         let run = self.run.floor_divide(self.arithmetic.in_word());
         let is_cached = (&run * self.segments * &self.columns).less_or_equal(CACHED_WORDS);
-        let block_tiles = [5, 16];
-        let tasks = Tasks {
-            batches: &self.batches,
-            rows: &self.rows,
-            columns: &self.columns,
-            block_tiles,
-            group_tiles: is_cached.select(1, 48),
-        };
         // Short tiles need their own loops, unless the rows are few only when there are none.
         let has_few = self.rows.less_or_equal(FEW_ROWS);
         let has_many =
             has_few.is(0) || (FEW_ROWS + 1..=4096).any(|factor| self.rows.is_multiple_of(factor));
-        let least_height = if has_many { TILE_ROWS - 1 } else { 1 };
-        let tasks = tasks.include(&mut kernel, job, Tiles { least_height, fetches_ahead: true });
-
-        let is_staged = self.right.is_staged(self.arithmetic);
-        // A chunk and the next must fit the second-level cache, which is larger under AVX-512.
-        let long = match lowering.target {
-            Target::Cpu(CpuLevel::X86V4 | CpuLevel::X86V4Vnni) if !is_staged => 2 * LONG_CHUNK,
-            _ => LONG_CHUNK,
-        };
-        let short = if has_many { long } else { SHORT_CHUNK };
-        let [(short_segments, short_steps), (segments, steps)] =
-            [short, long].map(|most| match run.as_usize() {
+        let chunk_for_few = if has_many || has_few.is(1) { chunk } else { SHORT_CHUNK };
+        let [(few_segments, few_steps), (segments, steps)] =
+            [chunk_for_few, chunk].map(|most| match run.as_usize() {
                 Some(run @ 1..) if run <= most => (even_part(self.segments, most / run), run),
                 Some(run @ 1..) => (1, even_part(run.div_ceil(16), most / 16) * 16),
                 _ => (1, most),
             });
-        kernel.size("RUN", &run);
-        kernel.define("SEGMENTS", self.segments);
-        kernel.size("CHUNK_SEGMENTS", &has_few.select(short_segments, segments));
-        kernel.size("CHUNK_STEPS", &has_few.select(short_steps, steps));
-        let zero = Size::from(0);
-        kernel.size("BATCH_ROWS", if self.are_groups { &zero } else { &self.rows });
-        kernel.size("BATCH_COLUMNS", if self.are_groups { &self.columns } else { &zero });
-        (self.left)(&mut kernel);
-        self.right.define(
-            &mut kernel,
-            self.arithmetic,
-            [&self.batches, &(&self.run * self.segments)],
-        );
-        kernel.include(RIGHT);
-        kernel.include(GEMM);
 
-        // The sums and an origin for each row, the pointers of a tile, and the staged chunk.
-        let staged = if is_staged { long * PANEL * 4 } else { 0 };
-        let bytes = block_tiles[1] * TILE_ROWS * (PANEL * 4 + 32) + segments * TILE_ROWS * 8;
-        lowering.launch(vec![Variant {
-            scratch_bytes: (bytes + staged + 128).into(),
-            ..Variant::new(kernel, tasks, 1)
-        }])
+        let mut kernel = self.chip.kernel(contraction.kind());
+        kernel.add(self.arithmetic.vectors());
+        let tasks = Tasks {
+            batches: &self.batches,
+            rows: &self.rows,
+            columns: &self.columns,
+            least_height: if has_many { TILE_ROWS - 1 } else { 1 },
+            block_tiles: [5, tiles],
+            group_tiles: is_cached.select(1, 48),
+        };
+        let tasks = tasks.add_to(&mut kernel, contraction);
+        match &self.left {
+            Left::Rows(rows) => kernel.add(rows.clone()),
+            Left::Windows(window) => kernel.add(Window::clone(window)),
+        }
+        let first_sums = self.right.add_to(&mut kernel);
+        let are_groups = matches!(self.left, Left::Windows(_));
+        let is_staged = self.right.is_staged();
+        let mut scratch = Scratch::new();
+        kernel.add(MainLoop {
+            run,
+            segments: self.segments,
+            chunk_segments: has_few.select(few_segments, segments),
+            chunk_steps: has_few.select(few_steps, steps),
+            batch_rows: &self.rows * usize::from(!are_groups),
+            batch_columns: &self.columns * usize::from(are_groups),
+            is_staged,
+            first_sums,
+            origin_bytes: ORIGIN_BYTES,
+            sums_at: scratch.take(tiles * TILE_ROWS * PANEL * WORD_BYTES),
+            origins_at: scratch.take(tiles * TILE_ROWS * ORIGIN_BYTES),
+            pointers_at: scratch.take(segments.max(few_segments) * TILE_ROWS * POINTER_BYTES),
+            staged_at: scratch.take(usize::from(is_staged) * chunk * PANEL * WORD_BYTES),
+        });
+        Ok(Variant::new(kernel, tasks, 1).with_scratch(scratch.bytes))
     }
 }
 

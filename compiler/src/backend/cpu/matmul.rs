@@ -1,83 +1,61 @@
-//! Matrix products.
+//! The operands of a matrix product.
 
-use super::gemm::Gemm;
-use super::operands::{Arithmetic, padded_copy, with_runs};
-use super::packing::{Matrices, Right, quantized};
-use crate::graph::{Element, Size, Value};
-use crate::schedule::{Contraction, Kernel, Lowering, Result, View};
+use super::gemm::{Gemm, Left, Rows};
+use super::operands::{Arithmetic, with_runs};
+use super::packing::{Matrices, Right};
+use crate::backend::arrangement::Dimension;
+use crate::backend::matrix::MatrixAxes;
+use crate::backend::{Lowering, Result};
+use crate::graph::{Element, Size};
+use crate::schedule::{Contraction, Operand, View};
 
-const ROWS: &str = include_str!("../../../kernels/cpu/rows.h");
+pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Gemm> {
+    let [left, right] = &contraction.operands[..] else { unreachable!("a product has two") };
+    let arithmetic = Arithmetic::of(lowering.chip, contraction);
+    let axes = MatrixAxes::of_left(contraction);
+    let [batches, rows] = axes.counts(left.shape());
+    let depth = &left.shape()[axes.depth];
+    let run = depth.ceiling_divide(arithmetic.run_multiple()) * arithmetic.run_multiple();
+    let left = axes.rows_of(&left_view(lowering, left, arithmetic, &run)?);
 
-pub fn lower(lowering: &Lowering, job: &Contraction, arithmetic: Arithmetic) -> Result<()> {
-    let (left, right) = (&job.node.operands[0], &job.node.operands[1]);
-    // Under one right operand, all batches are rows of one product.
-    let (batch, rest) = left.shape().split_at(right.rank() - 2);
-    let (depth, rows) = rest.split_last().expect("a product has axes");
-    let run = arithmetic.padded(depth);
-    let view = left_view(lowering, left, arithmetic, &run)?;
-    let define_left = |kernel: &mut Kernel| {
-        let (matrix, row) = (kernel.index(Size::product(batch)), kernel.index(Size::product(rows)));
-        let at = [
-            Size::from(&matrix).unflatten(batch),
-            Size::from(&row).unflatten(rows),
-            vec![0.into()],
-        ];
-        kernel.size_function("left_offset", &[&matrix, &row], &view.offset(&at.concat()));
-        kernel.input("LEFT", &view.buffer);
-        kernel.include(ROWS);
-    };
-
-    let (right_view, right_offset);
-    let right = if let Some(packed) = quantized(lowering, right)? {
-        packed
-    } else if right.is_constant() && !right.count().is(0) {
-        matrices(right)?.pack(lowering, arithmetic)?
+    let right = if let Some(codes) = Right::of_codes(lowering, right)? {
+        codes
+    } else if right.value.is_constant() && !right.value.count().is(0) {
+        Matrices::of(&right.value)?.with_one_batch_axis().pack(lowering, contraction)?
     } else {
-        right_view = with_runs(lowering, right, right.element().computed())?;
-        right_offset = |matrix: &Size, inner: &Size| {
-            let at = [matrix.unflatten(batch), vec![inner.clone(), 0.into()]].concat();
-            inner.less(depth).select(right_view.offset(&at), -1)
-        };
-        Right::Rows(right_view.buffer.clone(), &right_offset)
+        let view = with_runs(lowering, right, right.value.element().computed())?;
+        Right::Rows(View::new(view.buffer.clone(), &[batches.clone(), run.clone()], |place| {
+            let mut at = place[0].unflatten(&right.shape()[..axes.batch.len()]);
+            at.extend([place[1].clone(), 0.into()]);
+            place[1].less(depth).select(view.offset_at(&at), -1)
+        }))
     };
-    let gemm = Gemm {
-        kind: "matmul",
+    Ok(Gemm {
+        chip: lowering.chip,
         arithmetic,
-        batches: Size::product(batch),
-        are_groups: false,
-        rows: Size::product(rows),
-        columns: job.columns.clone(),
+        batches,
+        rows,
+        columns: contraction.columns.clone(),
         segments: 1,
         run,
+        left: Left::Rows(Rows { left }),
         right,
-        left: &define_left,
-    };
-    gemm.launch(lowering, job)
+    })
 }
 
+/// The left operand in the kernel's type, with each row padded to `run`.
 fn left_view(
-    lowering: &Lowering,
-    left: &Value,
+    lowering: &mut Lowering,
+    left: &Operand,
     arithmetic: Arithmetic,
     run: &Size,
 ) -> Result<View> {
-    let (mut shape, last) = (left.shape().to_vec(), left.rank() - 1);
-    if left.element().computed() == arithmetic.left && shape[last] == *run {
+    let shape = left.shape();
+    if left.value.element().computed() == arithmetic.left && shape.last() == Some(run) {
         return with_runs(lowering, left, arithmetic.left);
     }
-    let depth = std::mem::replace(&mut shape[last], run.clone());
-    let source = |at: &[Size]| (at.to_vec(), at[last].less(&depth));
-    Ok(View::row_major(padded_copy(lowering, left, arithmetic, (&shape, &[]), source)?, &shape))
-}
-
-/// A constant with exactly one batch axis.
-fn matrices(right: &Value) -> Result<Matrices> {
-    let mut matrices = Matrices::of(right)?;
-    if let [batch @ .., depth, columns] = &matrices.shape[..]
-        && batch.len() > 1
-    {
-        let shape = vec![batch.iter().product(), *depth, *columns];
-        matrices = Matrices::dense(matrices.element, shape, matrices.padded(&matrices.shape));
-    }
-    Ok(if right.rank() == 2 { matrices.split_first(1) } else { matrices })
+    let mut dimensions = Vec::from_iter((0..shape.len()).map(|it| Dimension::over(shape, [it])));
+    dimensions[shape.len() - 1].extent = run.clone();
+    let arrangement = arithmetic.arrangement(shape.len(), dimensions);
+    Ok(View::row_major(arrangement.copy(lowering, left, &1.into())?, &arrangement.shape()))
 }

@@ -1,4 +1,4 @@
-//! Products, convolutions and attention on CPUs. The templates are in `kernels/cpu`.
+//! The methods of CPUs. Their templates are in `kernels/cpu`.
 
 mod attention;
 mod convolution;
@@ -10,48 +10,34 @@ mod packing;
 mod tasks;
 mod winograd;
 
-use super::{Backend, Gpu};
-use crate::graph::Operation;
-use crate::schedule::{Contraction, Lowering, Result};
-use migx_format::CpuLevel;
+pub use attention::Attention;
+pub use depthwise::Depthwise;
+pub use gemm::Gemm;
+pub use winograd::Winograd;
 
-const VECTOR: &str = include_str!("../../../kernels/cpu/vector.h");
+use crate::graph::Size;
 
 /// The rows and columns of one tile, and the multiple that a narrower panel is padded to.
-/// `tile.h` has the same numbers.
 const TILE_ROWS: usize = 6;
 const PANEL: usize = 64;
 const LEAST_PANEL: usize = 16;
+/// Sums are words of this size, as are floats and the integers that one instruction multiplies.
+const WORD_BYTES: usize = 4;
+const POINTER_BYTES: usize = 8;
 
-pub struct Cpu(pub CpuLevel);
-
-impl Backend for Cpu {
-    fn preludes(&self) -> Vec<&'static str> {
-        Vec::new()
-    }
-
-    fn gpu(&self) -> Option<Gpu> {
-        None
-    }
-
-    fn contract(&self, lowering: &Lowering, job: &Contraction) -> Result<bool> {
-        let Some(arithmetic) = operands::Arithmetic::of(self.0, &job.node) else {
-            return Ok(false);
-        };
-        match &job.node.operation {
-            Operation::MatMul => matmul::lower(lowering, job, arithmetic).map(|()| true),
-            Operation::Convolution(settings) => {
-                convolution::lower(lowering, job, settings, arithmetic)
-            }
-            Operation::Attention(settings) => {
-                attention::lower(lowering, job, settings).map(|()| true)
-            }
-            _ => Ok(false),
-        }
-    }
+/// Lays out a thread's scratch memory. A template is told where each part starts.
+struct Scratch {
+    bytes: Size,
 }
 
-/// The axes of a tensor in their own order.
-fn row_major(rank: usize) -> Vec<usize> {
-    (0..rank).collect()
+impl Scratch {
+    fn new() -> Self {
+        Self { bytes: 0.into() }
+    }
+
+    /// The offset of a new part, which takes whole cache lines.
+    fn take(&mut self, bytes: impl Into<Size>) -> Size {
+        let end = &self.bytes + bytes.into().ceiling_divide(64) * 64;
+        std::mem::replace(&mut self.bytes, end)
+    }
 }

@@ -1,96 +1,133 @@
-//! The right operand of a product, and packing a constant one into the panels of `right.h`.
+//! The right operand of a product, and packing a constant one into panels.
 
-use super::operands::{Arithmetic, BYTES_IN_WORD};
-use super::{LEAST_PANEL, PANEL};
-use crate::graph::{Dequantize, Element, ElementType, Operation, Size, Value, interpret};
-use crate::schedule::{Buffer, Kernel, Lowering, Result};
+use super::operands::Arithmetic;
+use super::{LEAST_PANEL, PANEL, WORD_BYTES};
+use crate::backend::{Lowering, Result};
+use crate::emit::{Kernel, template};
+use crate::graph::{Element, ElementType, Tensor, Value, interpret};
+use crate::schedule::{Buffer, Contraction, Operand, Quantized, View};
 use bytes::Bytes;
 use migx_dense::{Layout, Numbers};
 
-pub enum Right<'a> {
-    Panels(Panels),
-    Quantized(Quantized),
-    /// Known only at run time. The function takes a batch and a place on the padded inner index,
-    /// and gives the offset of that row of adjacent elements, or -1 for padding.
-    Rows(Buffer, &'a dyn Fn(&Size, &Size) -> Size),
+template! {
+    pub struct Stored for "cpu/right/stored.h" {
+        right: Buffer,
+        /// A column has this many steps of this many bits, with `packed_steps` side by side.
+        stored_steps: usize,
+        stored_bits: usize,
+        packed_steps: usize,
+    }
 }
 
-pub struct Panels {
-    buffer: Buffer,
-    /// The padded length of the inner index.
-    depth: usize,
-    /// For each batch and column, the correction for a flipped sign.
-    first_sums: Option<Buffer>,
+template! {
+    struct Widening for "cpu/right/widening.h" { right_is_signed: bool, right_is_half: bool }
 }
 
-pub struct Quantized {
-    format: Dequantize,
-    depth: usize,
-    codes: Buffer,
-    scales: Buffer,
-    /// The one zero point, if they are all the same.
-    zero_points: Result<f32, Buffer>,
+template! {
+    pub struct Codes for "cpu/right/codes.h" {
+        block_size: usize,
+        scales: Buffer,
+        /// Unless all are `zero_point`.
+        zero_points: Option<Buffer>,
+        zero_point: f32,
+        zero_points_are_bfloat: bool,
+    }
+}
+
+template! {
+    struct Unpacked for "cpu/right/rows.h" { right: View }
+}
+
+pub enum Right {
+    /// With the correction for a flipped sign, for each batch and column.
+    Panels(Stored, Option<Buffer>),
+    Codes(Stored, Codes),
+    /// Known only at run time. For a batch and a place on the padded inner index, the view has
+    /// the offset of that row of adjacent elements, or -1 for padding.
+    Rows(View),
 }
 
 /// A constant as `[batch, inner.., column]`, in any layout.
 pub struct Matrices {
-    pub element: ElementType,
+    element: ElementType,
     pub shape: Vec<usize>,
-    pub layout: Layout,
-    pub data: Bytes,
+    layout: Layout,
+    data: Bytes,
 }
 
-impl Right<'_> {
-    /// Whether each chunk is unpacked into scratch memory.
-    pub fn is_staged(&self, arithmetic: Arithmetic) -> bool {
-        !matches!(self, Self::Panels(panels) if panels.buffer.element.width() == arithmetic.left.width())
+impl Right {
+    /// Packs weights that are codes of a few bits, if the operand is that.
+    pub fn of_codes(lowering: &mut Lowering, operand: &Operand) -> Result<Option<Self>> {
+        use ElementType::{BF16, F32, U32};
+        let Some(Quantized { format, codes, scales, zero_points }) = operand.quantized.as_deref()
+        else {
+            return Ok(None);
+        };
+        let parts = [codes, scales, zero_points].map(|part| &part.value);
+        if !parts.iter().all(|part| part.is_constant())
+            || !(format.block_size * format.bits).is_multiple_of(32)
+        {
+            return Ok(None);
+        }
+        let [codes, scales, zero_points] = parts.map(interpret::constant);
+        let codes = codes?;
+        let [columns, blocks, _] = codes.shape()[..] else { unreachable!("codes have three axes") };
+        let mut store = |element: ElementType, data: Bytes| {
+            let shape = vec![1, columns, data.len() / element.width() / columns];
+            let panels = Matrices::dense(element, shape, data).transposed(&[0, 2, 1]).panels(1);
+            lowering.weight(element, &panels)
+        };
+        let zeros = zero_points?.bytes_as(F32);
+        let zeros = Tensor::new(F32, vec![zeros.len() / 4], zeros);
+        let is_uniform = zeros.data().chunks(4).all(|zero| zero == &zeros.data()[..4]);
+        // Whole zero points, the usual kind, are exact in half the space.
+        let narrow = Tensor::new(BF16, zeros.shape().to_vec(), zeros.bytes_as(BF16));
+        let zeros = if narrow.bytes_as(F32) == zeros.data() { narrow } else { zeros };
+        let unpacking = Codes {
+            block_size: format.block_size,
+            scales: store(F32, scales?.bytes_as(F32))?,
+            zero_points: (!is_uniform)
+                .then(|| store(zeros.element(), zeros.data().clone()))
+                .transpose()?,
+            zero_point: zeros
+                .numbers()
+                .next()
+                .filter(|_| is_uniform)
+                .map_or(0.0, |it| it.to_f64() as f32),
+            zero_points_are_bfloat: zeros.element() == BF16,
+        };
+        let stored = Stored {
+            right: store(U32, codes.data().clone())?,
+            stored_steps: blocks * format.block_size,
+            stored_bits: format.bits,
+            packed_steps: 32 / format.bits,
+        };
+        Ok(Some(Self::Codes(stored, unpacking)))
     }
 
-    pub fn define(
-        &self,
-        kernel: &mut Kernel,
-        arithmetic: Arithmetic,
-        [batches, depth]: [&Size; 2],
-    ) {
+    /// Whether each chunk is unpacked into scratch memory.
+    pub fn is_staged(&self) -> bool {
+        !matches!(self, Self::Panels(stored, _) if stored.stored_bits == 32)
+    }
+
+    /// Adds the functions that read the operand. Returns what the sums start from, if not zero.
+    pub fn add_to(&self, kernel: &mut Kernel) -> Option<Buffer> {
         match self {
-            Self::Panels(Panels { buffer, depth, first_sums }) => {
-                kernel.input("RIGHT", buffer);
-                kernel.define("STORED_BITS", buffer.element.bits() * arithmetic.in_word());
-                kernel.define("STORED_STEPS", depth / arithmetic.in_word());
-                let together = if arithmetic.is_integer() { BYTES_IN_WORD } else { 1 };
-                kernel.define("PACKED_STEPS", together / arithmetic.in_word());
-                kernel.define("RIGHT_IS_SIGNED", u8::from(buffer.element.is_signed()));
-                kernel.define("RIGHT_IS_HALF", u8::from(buffer.element == ElementType::F16));
-                if let Some(first_sums) = first_sums {
-                    kernel.input("FIRST_SUMS", first_sums);
-                }
+            Self::Panels(stored, first_sums) => {
+                kernel.add(stored.clone());
+                kernel.add(Widening {
+                    right_is_signed: stored.right.element.is_signed(),
+                    right_is_half: stored.right.element == ElementType::F16,
+                });
+                return first_sums.clone();
             }
-            Self::Quantized(Quantized { format, depth, codes, scales, zero_points }) => {
-                kernel.input("RIGHT", codes);
-                kernel.input("SCALES", scales);
-                kernel.define("STORED_BITS", format.bits);
-                kernel.define("STORED_STEPS", depth);
-                kernel.define("PACKED_STEPS", 32 / format.bits);
-                kernel.define("BLOCK_SIZE", format.block_size);
-                let zero_point = match zero_points {
-                    Ok(only) => format!("f32_from_bits({}u)", only.to_bits()),
-                    Err(buffer) => {
-                        kernel.input("ZERO_POINTS", buffer);
-                        let widen = if buffer.element.is_half() { "bfloat_to_float" } else { "" };
-                        format!("{widen}(ZERO_POINTS[at])")
-                    }
-                };
-                kernel.define("ZERO_POINT(at)", zero_point);
+            Self::Codes(stored, codes) => {
+                kernel.add(stored.clone());
+                kernel.add(codes.clone());
             }
-            Self::Rows(buffer, offset) => {
-                kernel.input("RIGHT", buffer);
-                kernel.define("RIGHT_IN_ROWS", 1);
-                kernel.define("STORED_BITS", 0);
-                let (batch, inner) = (kernel.index(batches), kernel.index(depth));
-                let offset = offset(&(&batch).into(), &(&inner).into());
-                kernel.size_function("right_offset", &[&batch, &inner], &offset);
-            }
+            Self::Rows(view) => kernel.add(Unpacked { right: view.clone() }),
         }
+        None
     }
 }
 
@@ -121,6 +158,17 @@ impl Matrices {
         self
     }
 
+    pub fn with_one_batch_axis(self) -> Self {
+        match self.shape[..] {
+            [_, _] => self.split_first(1),
+            [ref batch @ .., depth, columns] if batch.len() > 1 => {
+                let shape = vec![batch.iter().product(), depth, columns];
+                Self::dense(self.element, shape, self.padded(&self.shape))
+            }
+            _ => self,
+        }
+    }
+
     /// A row-major copy, padded with zeros up to `shape`.
     pub fn padded(&self, shape: &[usize]) -> Vec<u8> {
         let width = self.element.width();
@@ -131,104 +179,73 @@ impl Matrices {
     }
 
     /// The panels of each batch, with `together` elements of the last axis in each column.
-    fn panels(&self, together: usize) -> Vec<u8> {
-        let (mut shape, mut from) = (self.shape.clone(), self.layout.clone());
+    pub fn panels(&self, together: usize) -> Vec<u8> {
+        let mut shape = self.shape.clone();
+        let mut from = self.layout.clone();
         let axis = shape.len() - if together > 1 { 2 } else { 1 };
-        let (columns, width) = (shape[axis], self.element.width());
+        let columns = shape[axis];
         let depth = shape[1..axis].iter().product::<usize>() * together;
         let batch_stride = columns.next_multiple_of(LEAST_PANEL) * depth;
-        let mut bytes = vec![0; shape[0] * batch_stride * width];
+        let mut bytes = vec![0; shape[0] * batch_stride * self.element.width()];
         for column in (0..columns).step_by(PANEL) {
             let count = PANEL.min(columns - column);
             shape[axis] = count.next_multiple_of(LEAST_PANEL);
             let mut to = Layout { offset: (column * depth) as isize, ..Layout::row_major(&shape) };
-            (to.strides[0], shape[axis]) = (batch_stride as isize, count);
+            to.strides[0] = batch_stride as isize;
+            shape[axis] = count;
             from.offset = self.layout.offset + column as isize * from.strides[axis];
-            migx_dense::copy(&shape, width, (&self.data, &from), (&mut bytes, &to));
+            migx_dense::copy(&shape, self.element.width(), (&self.data, &from), (&mut bytes, &to));
         }
         bytes
     }
 
-    pub fn float_panels(&self) -> Vec<u8> {
-        self.panels(1)
-    }
-
-    /// Stores the panels. The last inner axis is a run, which for bytes is padded to whole words.
-    pub fn pack(&self, lowering: &Lowering, arithmetic: Arithmetic) -> Result<Right<'static>> {
-        let (run, mut shape) = (self.shape.len() - 2, self.shape.clone());
-        if !arithmetic.is_integer() {
-            let (mut element, mut bytes) = (self.element, self.panels(1));
-            if let (ElementType::F32, Some(narrow)) =
-                (element, lowering.settings.precision.narrow())
-                && !migx_dense::overflows_half(&bytes)
-            {
-                (element, bytes) = (narrow, converted(element, &bytes, narrow));
+    /// Stores the panels, in the type that the schedule gives the contraction.
+    pub fn pack(&self, lowering: &mut Lowering, contraction: &Contraction) -> Result<Right> {
+        let arithmetic = Arithmetic::of(lowering.chip, contraction);
+        let element = contraction.format.map_or(self.element, |format| format.element(1));
+        let run = self.shape.len() - 2;
+        let mut shape = self.shape.clone();
+        shape[run] = shape[run].next_multiple_of(arithmetic.run_multiple());
+        let depth: usize = shape[1..=run].iter().product();
+        let columns = shape[run + 1];
+        let mut first_sums = None;
+        let panels = if arithmetic.is_integer() {
+            let bytes = self.padded(&shape);
+            if arithmetic.flips_sign {
+                let sums = corrections(arithmetic, element, &bytes, [depth, columns]);
+                first_sums = Some(lowering.weight(ElementType::I32, &sums)?);
             }
-            let (buffer, depth) =
-                (lowering.weight(element, &bytes)?, shape[1..=run].iter().product());
-            return Ok(Right::Panels(Panels { buffer, depth, first_sums: None }));
-        }
-        shape[run] = shape[run].next_multiple_of(BYTES_IN_WORD);
-        let (depth, columns) = (shape[1..=run].iter().product::<usize>(), shape[run + 1]);
-        let bytes = self.padded(&shape);
-        let first_sums = arithmetic.flips_sign.then(|| {
-            let shift = if arithmetic.left.is_signed() { 128.0 } else { -128.0 };
-            let (shifts, mut sums) =
-                (Numbers::Floats(vec![shift; depth]), vec![0; shape[0] * columns * 4]);
-            for (matrix, sums) in bytes.chunks(depth * columns).zip(sums.chunks_mut(columns * 4)) {
-                let matrix = Numbers::read(self.element, matrix);
-                shifts.matmul(&matrix, [1, depth, columns]).write(ElementType::I32, sums);
-            }
-            lowering.weight(ElementType::I32, &sums)
-        });
-        let words = vec![shape[0], depth / BYTES_IN_WORD, BYTES_IN_WORD, columns];
-        let words = Self::dense(self.element, words, bytes).transposed(&[0, 1, 3, 2]);
-        let buffer = lowering.weight(self.element, &words.panels(BYTES_IN_WORD))?;
-        Ok(Right::Panels(Panels { buffer, depth, first_sums: first_sums.transpose()? }))
+            let words = vec![shape[0], depth / WORD_BYTES, WORD_BYTES, columns];
+            Self::dense(element, words, bytes).transposed(&[0, 1, 3, 2]).panels(WORD_BYTES).into()
+        } else {
+            let panels = self.panels(1);
+            let count = panels.len() / self.element.width();
+            Tensor::new(self.element, vec![count], panels).bytes_as(element)
+        };
+        let stored = Stored {
+            right: lowering.weight(element, &panels)?,
+            stored_steps: depth / arithmetic.in_word(),
+            stored_bits: element.bits() * arithmetic.in_word(),
+            packed_steps: arithmetic.run_multiple() / arithmetic.in_word(),
+        };
+        Ok(Right::Panels(stored, first_sums))
     }
 }
 
-pub fn converted(from: ElementType, bytes: &[u8], to: ElementType) -> Vec<u8> {
-    let mut result = vec![0; bytes.len() / from.width() * to.width()];
-    migx_dense::convert((from, bytes), (to, &mut result));
-    result
-}
-
-/// Packs weights that are codes of a few bits, if the value is that.
-pub fn quantized(lowering: &Lowering, value: &Value) -> Result<Option<Right<'static>>> {
-    use ElementType::{BF16, F32, U32};
-    let Operation::Dequantize(format) = value.operation() else { return Ok(None) };
-    let operands = &value.node().operands;
-    if !operands.iter().all(Value::is_constant)
-        || !(format.block_size * format.bits).is_multiple_of(32)
+/// For each column of row-major matrices, what undoes the flipped sign of the left operand.
+fn corrections(
+    arithmetic: Arithmetic,
+    element: ElementType,
+    matrices: &[u8],
+    [depth, columns]: [usize; 2],
+) -> Vec<u8> {
+    let shift = if arithmetic.left.is_signed() { 128.0 } else { -128.0 };
+    let shifts = Numbers::Floats(vec![shift; depth]);
+    let mut all = vec![0; matrices.len() / depth * WORD_BYTES];
+    for (matrix, sums) in matrices.chunks(depth * columns).zip(all.chunks_mut(columns * WORD_BYTES))
     {
-        return Ok(None);
+        let matrix = Numbers::read(element, matrix);
+        shifts.matmul(&matrix, [1, depth, columns]).write(ElementType::I32, sums);
     }
-    let codes = interpret::constant(&operands[0])?;
-    let (columns, blocks) = (codes.shape()[0], codes.shape()[1]);
-    let panels = |element: ElementType, data: Bytes| {
-        let shape = vec![1, columns, data.len() / element.width() / columns];
-        Matrices::dense(element, shape, data).transposed(&[0, 2, 1]).panels(1)
-    };
-    let floats = |value: &Value| -> Result<Vec<u8>> {
-        Ok(converted(value.element(), interpret::constant(value)?.data(), F32))
-    };
-    let zeros = floats(&operands[2])?;
-    let zero_points = match zeros.first_chunk::<4>() {
-        Some(&first) if zeros[4..] == zeros[..zeros.len() - 4] => Ok(f32::from_le_bytes(first)),
-        _ => {
-            // Whole zero points, the usual kind, are exact in half the space.
-            let narrow = converted(F32, &zeros, BF16);
-            let is_exact = converted(BF16, &narrow, F32) == zeros;
-            let (element, bytes) = if is_exact { (BF16, narrow) } else { (F32, zeros) };
-            Err(lowering.weight(element, &panels(element, bytes.into()))?)
-        }
-    };
-    Ok(Some(Right::Quantized(Quantized {
-        format: format.clone(),
-        depth: blocks * format.block_size,
-        codes: lowering.weight(U32, &panels(U32, codes.data().clone()))?,
-        scales: lowering.weight(F32, &panels(F32, floats(&operands[1])?.into()))?,
-        zero_points,
-    })))
+    all
 }

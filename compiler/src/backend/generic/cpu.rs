@@ -1,43 +1,41 @@
 //! Generic kernels for CPUs. The innermost loops are plain, for the C compiler to vectorise.
 
-use super::loops::{Loops, cost, likely_extent, substituted};
+use super::loops::{Loops, cost, likely_extent};
 use super::{count, set_indices};
-use crate::emit::{Lanes, Writer, literal, scalar_type};
+use crate::backend::Variant;
+use crate::emit::{Kernel, Vector, Writer, literal, scalar_type};
 use crate::graph::{Index, Scalar, ScalarKind, Size, Substitution};
-use crate::schedule::{Kernel, Variant};
 
 /// The operations in one task: enough to hide the cost of handing it out.
 const TASK_COST: usize = 1 << 14;
 /// Running totals of a row's reduction. Their number fixes the order of sums on every processor.
 const TOTALS: usize = 64;
-/// Lanes whose intermediate values are kept in arrays on the stack.
-const STAGED_LANES: usize = 64;
+/// The width of a vector whose intermediate values are kept in arrays on the stack.
+const STAGED_WIDTH: usize = 64;
 
-pub(super) fn map<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
+pub(super) fn map(mut kernel: Kernel, loops: &Loops) -> Variant {
     let is_staged = |scalar: &&Scalar| {
         matches!(scalar.kind(), ScalarKind::Reduce { .. } | ScalarKind::Guard { .. })
     };
-    let for_task = (TASK_COST / cost(&loops.store.value)).max(1).next_multiple_of(STAGED_LANES);
-    let capacity =
-        if loops.store.value.walk().iter().any(is_staged) { STAGED_LANES } else { for_task };
+    let for_task = (TASK_COST / cost(&loops.store.value)).max(1).next_multiple_of(STAGED_WIDTH);
+    let width =
+        if loops.store.value.walk().iter().any(is_staged) { STAGED_WIDTH } else { for_task };
     let extent = loops.inner.extent();
-    let (run, lane) = (
-        kernel.index(extent.ceiling_divide(capacity)),
-        kernel.index(extent.as_usize().map_or(capacity, |known| known.min(capacity))),
-    );
-    let first = Size::from(&run) * capacity;
-    let store = substituted(&loops.store, std::slice::from_ref(&loops.inner), &[&first + &lane]);
+    let run = kernel.index(extent.ceiling_divide(width));
+    let element = kernel.index(extent.as_usize().map_or(width, |known| known.min(width)));
+    let first = Size::from(&run) * width;
+    let store = loops.store_at(&first + &element);
     let domain: Vec<Index> = loops.outer.iter().chain([&run]).cloned().collect();
-    let run_cost =
-        cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(capacity));
+    let run_cost = cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(width));
     points(kernel, &domain, run_cost.into(), |writer| {
-        let count = writer.size(&(extent - first).minimum(capacity));
-        writer.store_across(&Lanes { index: lane, count }, &store);
+        let count = writer.size(&(extent - first).minimum(width));
+        writer.store_across(&Vector { index: element, count }, &store);
     })
 }
 
-pub(super) fn rows<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
-    let (mut reductions, mut row_cost) = (Vec::new(), loops.inner.extent().clone());
+pub(super) fn rows(mut kernel: Kernel, loops: &Loops) -> Variant {
+    let mut reductions = Vec::new();
+    let mut row_cost = loops.inner.extent().clone();
     for scalar in &loops.row_reductions {
         let ScalarKind::Reduce { index, .. } = scalar.kind() else { unreachable!() };
         // The last run is short, so the runs are counted without telling the simplifier how.
@@ -46,41 +44,41 @@ pub(super) fn rows<'k>(mut kernel: Kernel<'k>, loops: &Loops) -> Variant<'k> {
         row_cost = row_cost + index.extent() * element_cost;
     }
     points(kernel, &loops.outer, row_cost, |writer| {
-        for (scalar, run, lane) in reductions {
-            reduce_row(writer, scalar, &run, lane);
+        for (scalar, run, element) in reductions {
+            reduce_row(writer, scalar, &run, element);
         }
         writer.hoist(&[&loops.store.value], &[&loops.inner]);
         writer.repeat(&loops.inner, |writer| writer.store(&loops.store));
     })
 }
 
-fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, lane: Index) {
+fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, element: Index) {
     let ScalarKind::Reduce { reduction, index, body } = scalar.kind() else { unreachable!() };
     writer.hoist(&[body], &[index]);
-    let position = Size::from(run) * TOTALS + &lane;
+    let position = Size::from(run) * TOTALS + &element;
     let body = Substitution::of_indices(std::slice::from_ref(index), &[position]).scalar(body);
-    let (all, identity) = (Lanes::full(lane.clone()), literal(reduction.identity(body.element())));
-    let totals = writer.lane_array(&all, scalar_type(body.element()), Some(&identity));
-    let add = |writer: &mut Writer, lanes: &Lanes| {
-        writer.across(lanes, &[&body], |writer, value| {
-            writer.accumulate(*reduction, &body, &lanes.of(&totals), &value[0])
+    let all = Vector::full(element.clone());
+    let identity = literal(reduction.identity(body.element()));
+    let totals = writer.array(&all, scalar_type(body.element()), Some(&identity));
+    let add = |writer: &mut Writer, vector: &Vector| {
+        writer.across(vector, &body, |writer, value| {
+            writer.accumulate(*reduction, &body, &vector.of(&totals), value)
         });
     };
-    let (whole_runs, rest) =
-        (index.extent().floor_divide(TOTALS), index.extent().remainder(TOTALS));
-    let whole_runs = writer.size(&whole_runs);
+    let whole_runs = writer.size(&index.extent().floor_divide(TOTALS));
+    let rest = index.extent().remainder(TOTALS);
     writer.repeat_between(run, "0", &whole_runs, "1", |writer| add(writer, &all));
     if !rest.is(0) {
         writer.block("", |writer| {
             writer.set_index(run, &whole_runs);
             let count = writer.size(&rest);
-            add(writer, &Lanes { index: lane.clone(), count });
+            add(writer, &Vector { index: element.clone(), count });
         });
     }
     for step in (0..TOTALS.ilog2()).rev().map(|power| 1 << power) {
-        let partner = format!("{totals}[{} + {step}]", Writer::index_name(&lane));
-        let half = Lanes { index: lane.clone(), count: step.to_string() };
-        writer.each_lane(&half, |writer| {
+        let partner = format!("{totals}[{} + {step}]", Writer::index_name(&element));
+        let half = Vector { index: element.clone(), count: step.to_string() };
+        writer.each_element(&half, |writer| {
             writer.accumulate(*reduction, &body, &half.of(&totals), &partner)
         });
     }
@@ -89,18 +87,18 @@ fn reduce_row(writer: &mut Writer, scalar: &Scalar, run: &Index, lane: Index) {
 }
 
 /// Runs `point` for each point of `domain`, in tasks of about the same cost.
-pub(super) fn points<'k>(
-    mut kernel: Kernel<'k>,
+pub(super) fn points(
+    mut kernel: Kernel,
     domain: &[Index],
     point_cost: Size,
     point: impl FnOnce(&mut Writer),
-) -> Variant<'k> {
+) -> Variant {
     let total = count(domain);
     let for_task = Size::from(TASK_COST).floor_divide(point_cost.maximum(16)).maximum(1);
     let (unit, mut outer): (Vec<Index>, Vec<Index>) =
         domain.iter().cloned().partition(|index| index.extent().is(1));
     let inner = outer.pop().unwrap_or_else(|| kernel.index(1));
-    kernel.procedure("void", "run_task", &[], &["i64 task", "void *scratch"], |writer| {
+    kernel.procedure("void run_task", &[], &["i64 task", "void *scratch"], |writer| {
         let [total, for_task, extent] =
             [&total, &for_task, inner.extent()].map(|size| writer.size(size));
         writer.line(format!("const index first = task * {for_task};"));

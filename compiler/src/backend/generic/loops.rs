@@ -1,8 +1,8 @@
 //! The loop structure of a generic kernel, whatever the target.
 
-use crate::emit::Store;
+use crate::emit::{Kernel, Store};
 use crate::graph::{AtomKind, Index, Scalar, ScalarKind, Size, Substitution, Symbol};
-use crate::schedule::Kernel;
+use crate::schedule::{Fill, permuted, positions, unpermuted};
 use std::collections::HashSet;
 
 pub(super) struct Loops {
@@ -14,11 +14,16 @@ pub(super) struct Loops {
     pub row_reductions: Vec<Scalar>,
 }
 
-/// Shorter reductions run serially within each lane.
+/// Shorter reductions run serially for each result.
 const LEAST_SHARED_REDUCTION: usize = 16;
 
 impl Loops {
-    pub fn new(kernel: &mut Kernel, mut domain: Vec<Index>, mut store: Store) -> Self {
+    pub fn new(kernel: &mut Kernel, fill: &Fill) -> Self {
+        let Fill { definition, buffer, order } = fill;
+        let shape = permuted(&definition.shape(), order);
+        let mut domain = kernel.bindings().indices(&shape);
+        let element = definition.at(kernel.bindings(), &unpermuted(&positions(&domain), order));
+        let mut store = kernel.store(buffer, Size::flatten(&positions(&domain), &shape), element);
         domain.retain(|index| !index.extent().is(1));
         for index in reduced_indices(&store.value.walk()) {
             if index.extent().is_uniform() {
@@ -37,21 +42,22 @@ impl Loops {
             let extents: Vec<Size> = row.iter().map(|index| index.extent().clone()).collect();
             store = substituted(&store, &row, &Size::from(&inner).unflatten(&extents));
             join_axes(kernel, &mut domain, &mut store);
-            return Self {
-                outer: domain,
-                inner,
-                row_reductions: row_reductions(&store.value),
-                store,
-            };
+            let row_reductions = row_reductions(&store.value);
+            return Self { outer: domain, inner, store, row_reductions };
         }
         split_innermost(kernel, &mut domain, &mut store);
         join_axes(kernel, &mut domain, &mut store);
         let inner = domain.pop().unwrap_or_else(|| kernel.index(1));
         Self { outer: domain, inner, store, row_reductions: Vec::new() }
     }
+
+    /// The store at one position of the inner loop.
+    pub fn store_at(&self, position: Size) -> Store {
+        substituted(&self.store, std::slice::from_ref(&self.inner), &[position])
+    }
 }
 
-pub(super) fn substituted(store: &Store, indices: &[Index], values: &[Size]) -> Store {
+fn substituted(store: &Store, indices: &[Index], values: &[Size]) -> Store {
     let mut substitution = Substitution::of_indices(indices, values);
     Store {
         slot: store.slot,
@@ -91,7 +97,7 @@ fn row_reductions(value: &Scalar) -> Vec<Scalar> {
     found
 }
 
-/// Whether lanes should share the reduction, rather than each do that of its own result.
+/// Whether neighbours should share the reduction, rather than each do that of its own result.
 fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
     let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
     let offsets = offsets(body);
@@ -120,7 +126,7 @@ fn offsets(scalar: &Scalar) -> Vec<&Size> {
     loads.flat_map(|load| load.kind().sizes()).collect()
 }
 
-/// Splits the innermost axis where a reshape divides it, so that lanes need no division.
+/// Splits the innermost axis where a reshape divides it, so that a vector needs no division.
 fn split_innermost(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
     while let Some(inner) = domain.last().cloned() {
         let atoms = offsets(&store.value).into_iter().flat_map(Size::atoms);
@@ -144,7 +150,7 @@ fn split_innermost(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Sto
 /// Makes one axis of two neighbours wherever they only appear as `outer * extent + inner`.
 fn join_axes(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
     for axis in (1..domain.len()).rev() {
-        let (outer, inner) = (&domain[axis - 1], &domain[axis]);
+        let [outer, inner] = [&domain[axis - 1], &domain[axis]];
         let sizes = store.value.walk().into_iter().flat_map(|scalar| scalar.kind().sizes());
         if sizes.chain([&store.offset]).all(|size| walks_both_as_one(size, outer, inner)) {
             let joined = kernel.index(outer.extent() * inner.extent());
@@ -155,7 +161,7 @@ fn join_axes(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
 }
 
 fn walks_both_as_one(size: &Size, outer: &Index, inner: &Index) -> bool {
-    // Sizes within data are checked where the walk reaches them.
+    // Sizes within data are checked where the walk reaches them, so any symbol can stand for it.
     let size = size.map_atoms(|atom| match atom.kind() {
         AtomKind::Data(_) => Symbol::Input(u32::MAX).into(),
         _ => atom.clone().into(),

@@ -1,54 +1,44 @@
-//! Generated kernels for everything that has no template: maps, row reductions and programs.
+//! Generated kernels for everything that has no template: maps, row reductions and statements.
 
 mod cpu;
 mod gpu;
+mod gpu_rows;
 mod loops;
 
-use super::{Backend, Gpu};
-use crate::emit::{Store, Writer};
+use super::Variant;
+use super::chip::Chip;
+use crate::emit::Writer;
 use crate::graph::{Index, Size, Statement};
-use crate::schedule::{Kernel, Variant};
+use crate::schedule::{Fill, Statements};
 use loops::Loops;
 
-/// A kernel that does `store` at each point of `domain`, whose last axis is innermost in memory.
-pub fn map<'k>(
-    backend: &dyn Backend,
-    mut kernel: Kernel<'k>,
-    domain: Vec<Index>,
-    store: Store,
-) -> Variant<'k> {
-    let loops = Loops::new(&mut kernel, domain, store);
-    if !loops.row_reductions.is_empty() {
-        kernel.set_kind("rows");
+/// One kernel that does the fills. On a CPU there is only one.
+pub fn fills(chip: Chip, kind: &'static str, fills: &[Fill]) -> Variant {
+    let mut kernel = chip.kernel(kind);
+    let all = Vec::from_iter(fills.iter().map(|fill| Loops::new(&mut kernel, fill)));
+    let has_rows = !all[0].row_reductions.is_empty();
+    if has_rows {
+        kernel.kind = "rows";
     }
-    match (backend.gpu(), loops.row_reductions.is_empty()) {
-        (None, true) => cpu::map(kernel, &loops),
-        (None, false) => cpu::rows(kernel, &loops),
-        (Some(gpu), true) => gpu::maps(gpu, kernel, &[loops]),
-        (Some(gpu), false) => gpu::rows(gpu, kernel, &loops),
+    match chip {
+        Chip::Cpu(_) if has_rows => cpu::rows(kernel, &all[0]),
+        Chip::Cpu(_) => cpu::map(kernel, &all[0]),
+        Chip::Gpu(gpu) if has_rows => gpu_rows::rows(gpu, kernel, &all[0]),
+        Chip::Gpu(_) => gpu::maps(kernel, &all),
     }
 }
 
-/// One kernel for several maps that have no reductions, and do not read each other.
-pub fn maps<'k>(gpu: Gpu, mut kernel: Kernel<'k>, maps: Vec<(Vec<Index>, Store)>) -> Variant<'k> {
-    let loops = maps.into_iter().map(|(domain, store)| Loops::new(&mut kernel, domain, store));
-    let loops: Vec<Loops> = loops.collect();
-    gpu::maps(gpu, kernel, &loops)
-}
-
-/// A kernel that runs `body` at each point of `domain`. `results` gives the buffer parameter and
-/// the shape of each result.
-pub fn program<'k>(
-    backend: &dyn Backend,
-    kernel: Kernel<'k>,
-    domain: &[Index],
-    body: &[Statement],
-    results: Vec<(usize, Vec<Size>)>,
-) -> Variant<'k> {
+pub fn statements(chip: Chip, statements: &Statements) -> Variant {
+    let Statements { bindings, domain, body, results } = statements;
+    let mut kernel = chip.kernel("program");
+    *kernel.bindings() = bindings.clone();
+    let results = results.iter();
+    let results = results.map(|(it, shape)| (kernel.parameters.written_slot(it), shape.clone()));
+    let results = results.collect();
     let point = |writer: &mut Writer| writer.program(body, results);
-    match backend.gpu() {
-        None => cpu::points(kernel, domain, statement_cost(body).into(), point),
-        Some(gpu) => gpu::points(gpu, kernel, domain, point),
+    match chip {
+        Chip::Cpu(_) => cpu::points(kernel, domain, statement_cost(body).into(), point),
+        Chip::Gpu(_) => gpu::points(kernel, domain, point),
     }
 }
 

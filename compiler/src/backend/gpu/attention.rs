@@ -1,174 +1,191 @@
-//! Attention, on tiles and for one row at a time.
+//! Attention on tiles, and the operands that all of a GPU's methods for attention share.
 
-use super::chip::{Family, Unit};
-use super::format::CHUNK_BYTES;
-use super::matrix::{Axes, Matrix};
-use super::tiling::{Block, TILE};
-use super::{Job, epilogue, source};
-use crate::graph::{ElementType, Operation, Size};
-use crate::schedule::{Kernel, Result, Variant};
+use super::multiplier::Unit;
+use super::tiling::{BlockTile, TILE};
+use super::{CHUNK_BYTES, Multiplier};
+use crate::backend::chip::Family;
+use crate::backend::matrix::MatrixAxes;
+use crate::backend::method::{Band, Method, tiling};
+use crate::backend::{Lowering, Result, Variant, epilogue};
+use crate::emit::{Kernel, template};
+use crate::graph::Size;
+use crate::schedule::{Contraction, View};
 
 const MOST_HEAD_SIZE: usize = 256;
-/// Up to this many queries, each reads the keys by itself.
-const MOST_SINGLE_ROWS: usize = 2;
-const ROW_THREADS: usize = 256;
-/// Blocks share a row of more keys than this, if there are few rows in all batches.
-const MOST_UNSPLIT_KEYS: usize = 512;
-const MOST_SPLIT_ROWS: usize = 64;
-const SPLITS: usize = 8;
 
-/// For each of the batches, `query` [rows, depth], `key` [keys, depth] and `value` [keys, width].
-/// Each has a pitch.
-pub struct Heads<'j, 'l> {
-    pub job: Job<'j, 'l>,
-    pub batches: Size,
-    pub rows: Size,
-    pub keys: Size,
-    /// In whole chunks, as is `width`.
-    pub depth: usize,
-    pub width: usize,
-    pub query: Matrix,
-    pub key: Matrix,
-    pub value: Matrix,
+template! {
+    /// For each of the batches, `query` [rows, depth], `key` [keys, depth] and `value` [keys, width].
+    pub struct Heads for "gpu/heads.h" {
+        rows: Size,
+        keys: Size,
+        /// In whole chunks, as is `width`.
+        depth: usize,
+        width: usize,
+        /// The width without its padding.
+        columns: Size,
+        query: View,
+        key: View,
+        value: View,
+        /// The distances between their rows.
+        query_pitch: Size,
+        key_pitch: Size,
+        value_pitch: Size,
+        zeroes_masked_rows: bool,
+    }
 }
 
-impl<'j, 'l> Heads<'j, 'l> {
-    /// Copies the operands that templates cannot read where they are. Returns `None`, having done
-    /// nothing, for heads whose size is dynamic or too large.
-    pub fn prepare(job: Job<'j, 'l>) -> Result<Option<Self>> {
-        let operands = &job.contraction.node.operands;
-        let (row_axis, element) = (operands[0].rank() - 2, job.format.element(0));
+template! {
+    struct MainLoop for "gpu/attention.cu" { block_keys: usize }
+}
+
+impl Heads {
+    /// Copies the operands that templates cannot read where they are. Gives `None`, having done
+    /// nothing, if this is no attention, or its heads have a size that is dynamic or too large.
+    pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        let Some(attention) = contraction.attention() else { return Ok(None) };
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        let operands = &contraction.operands;
+        let axes = MatrixAxes::of_left(contraction);
         let head_size = |operand: usize| {
-            let size = operands[operand].shape()[row_axis + 1].as_usize();
+            let size = operands[operand].shape()[axes.depth].as_usize();
             let size = size.filter(|size| (1..=MOST_HEAD_SIZE).contains(size))?;
-            Some(size.next_multiple_of(job.format.chunk()))
+            Some(size.next_multiple_of(multiplier.chunk()))
         };
         let Some((depth, width)) = head_size(0).zip(head_size(2)) else { return Ok(None) };
-        let axes =
-            Axes { batch: (0..row_axis).collect(), row: vec![row_axis], depth: row_axis + 1 };
-        let matrix = |operand: usize| {
-            let value = &operands[operand];
-            match Matrix::in_place(job, value, element, &axes)? {
-                Some(matrix) if matrix.pitch().is_some() => Ok(matrix),
+        let [query, key, value] = [0, 1, 2].map(|position| -> Result<(View, Size)> {
+            let operand = &operands[position];
+            let view = match multiplier.in_place(operand, 0, &axes) {
+                Some(view) if view.stride(1).is_some() => view,
                 _ => {
-                    let (constant, walks) =
-                        (job.lowering.constant(value)?, axes.walks(value.shape()));
-                    Matrix::arranged(job, (value, constant.as_ref()), element, walks, &1.into())
+                    let dimensions = axes.dimensions(operand.shape());
+                    multiplier.arranged(lowering, operand, 0, dimensions, &1.into())?
                 }
-            }
-        };
-        let (query, key, value) = (matrix(0)?, matrix(1)?, matrix(2)?);
-        let batches = Size::product(&operands[0].shape()[..row_axis]);
-        let [rows, keys] = [0, 1].map(|operand| operands[operand].shape()[row_axis].clone());
-        Ok(Some(Self { job, batches, rows, keys, depth, width, query, key, value }))
-    }
-
-    /// The variants for decoding, if there may be so few rows.
-    pub fn one_row_variants(&self) -> Vec<Variant<'j>> {
-        let has_few_rows = self.rows.less_or_equal(MOST_SINGLE_ROWS);
-        // In an encoder, so few rows also mean so few keys, and any kernel is quick.
-        if self.rows == self.keys && self.rows.as_usize().is_none() {
-            return Vec::new();
-        }
-        let is_long = Size::from(MOST_UNSPLIT_KEYS).less(&self.keys)
-            * (&self.batches * &self.rows).less_or_equal(MOST_SPLIT_ROWS);
-        let guards = [(&has_few_rows * is_long, SPLITS), (has_few_rows, 1)].into_iter();
-        let possible = guards.filter(|(guard, _)| !guard.is(0));
-        possible.map(|(guard, splits)| self.one_row_variant(guard, splits)).collect()
-    }
-
-    fn one_row_variant(&self, guard: Size, splits: usize) -> Variant<'j> {
-        let job = self.job;
-        let chunks = self.depth.max(self.width) / job.format.chunk();
-        let team = chunks.next_power_of_two().clamp(4, 32);
-        let blocks = &self.batches * &self.rows * splits;
-        let mut kernel = job.kernel("attention_row", ROW_THREADS);
-        kernel.define("TEAM", team);
-        kernel.define("KEYS_AT_ONCE", 4 / chunks.div_ceil(team));
-        kernel.define("SPLITS", splits);
-        self.bind(&mut kernel, 1);
-        if splits > 1 {
-            // A summary has two more numbers, and is whole chunks.
-            let floats = &blocks * (self.width + 4) * &guard;
-            kernel.output("PARTS", &job.lowering.scratch(ElementType::F32, floats));
-            kernel.output("COUNTERS", &job.lowering.counters(MOST_SPLIT_ROWS));
-            kernel.include(source!("last_block.h"));
-        }
-        kernel.include(source!("attention_row.cu"));
-        job.variant(kernel, guard, blocks, ROW_THREADS)
-    }
-
-    /// Variants of which one takes any size.
-    pub fn tile_variants(&self) -> Vec<Variant<'j>> {
-        if self.rows.at_most(MOST_SINGLE_ROWS) && self.rows.as_usize().is_some() {
-            return Vec::new();
-        }
-        let (job, (block, block_keys)) = (self.job, self.tiling());
-        let threads = block.warps() * job.chip.lanes();
-        let mut kernel = job.kernel("attention", threads);
-        kernel.define("BLOCK_KEYS", block_keys);
-        let shared_bytes = block.bind(job, &mut kernel, self.shared_bytes(&block, block_keys));
-        self.bind(&mut kernel, 8);
-        kernel.include(source!("attention.cu"));
-        let across = job.contraction.columns.ceiling_divide(block.columns);
-        let blocks = &self.batches * self.rows.ceiling_divide(block.rows) * across;
-        let variant = job.variant(kernel, 1.into(), blocks, threads);
-        vec![Variant { scratch_bytes: shared_bytes.into(), ..variant }]
-    }
-
-    /// The block, and the keys that it takes at a time. Wide heads are shared among blocks, each
-    /// of which computes the scores again, so that their sums fit in registers.
-    fn tiling(&self) -> (Block, usize) {
-        let (chip, format) = (self.job.chip, self.job.format);
-        let unit = chip.unit(format);
-        let most_columns = if (chip.family, unit) == (Family::Rdna, Unit::Fma) { 64 } else { 128 };
-        let columns = self.width.div_ceil(self.width.div_ceil(most_columns)).next_multiple_of(TILE);
-        let is_wide = self.depth.max(columns) > 64;
-        let most_keys = match unit {
-            Unit::Mma | Unit::Mfma if format.width() == 2 && self.depth <= 128 => 64,
-            Unit::Fma | Unit::Wmma if is_wide => 16,
-            _ => 32,
-        };
-        let least_keys = (unit.step_chunks() * format.chunk()).max(TILE);
-        let shapes = [(4, most_keys), (4, least_keys), (2, least_keys)].map(|(warps, keys)| {
-            (Block { rows: warps * TILE, columns, warps_down: warps, warps_across: 1 }, keys)
+            };
+            let pitch = view.stride(1).expect("a copy has a pitch");
+            Ok((view, pitch))
         });
-        let fits = |(block, keys): &_| self.shared_bytes(block, *keys) <= chip.shared_bytes;
-        shapes.into_iter().find(fits).expect("the smallest block takes the largest head")
+        let [(query, query_pitch), (key, key_pitch), (value, value_pitch)] = [query?, key?, value?];
+        Ok(Some(Self {
+            rows: query.axes[1].extent().clone(),
+            keys: key.axes[1].extent().clone(),
+            depth,
+            width,
+            columns: contraction.columns.clone(),
+            query,
+            key,
+            value,
+            query_pitch,
+            key_pitch,
+            value_pitch,
+            zeroes_masked_rows: attention.zeroes_masked_rows,
+        }))
     }
 
-    /// The size of the three `Padded` operands in `attention.cu`.
-    fn shared_bytes(&self, block: &Block, keys: usize) -> usize {
-        let (chunk, step) =
-            (self.job.format.chunk(), self.job.chip.unit(self.job.format).step_chunks());
+    pub fn batches(&self) -> &Size {
+        self.query.axes[0].extent()
+    }
+
+    /// Starts a kernel whose epilogue takes up to `most_columns` adjacent columns.
+    pub(super) fn kernel(
+        &self,
+        mut kernel: Kernel,
+        multiplier: Multiplier,
+        contraction: &Contraction,
+        threads: usize,
+        most_columns: usize,
+    ) -> Kernel {
+        epilogue::generate_score(&mut kernel, &contraction.scores(), None);
+        let shape = [self.batches(), &self.rows, &self.columns];
+        let place =
+            |[batch, row, column]: [Size; 3]| [contraction.row_of_query(&batch, &row), column];
+        let epilogue =
+            epilogue::generate_vector(&mut kernel, contraction, shape, most_columns, place);
+        kernel.add(multiplier.common(threads, epilogue));
+        kernel.add(self.clone());
+        kernel
+    }
+}
+
+tiling! {
+    pub struct Tiling {
+        /// In a block, each with a tile of queries.
+        warps,
+        /// Those that a block takes at a time.
+        keys,
+    }
+}
+
+pub struct TiledAttention {
+    multiplier: Multiplier,
+    heads: Heads,
+}
+
+impl TiledAttention {
+    /// Wide heads are shared among blocks, each of which computes the scores again, so that their
+    /// sums fit in registers.
+    fn tile(&self, warps: usize) -> BlockTile {
+        let has_few_registers =
+            self.multiplier.gpu.family == Family::Rdna && self.multiplier.unit() == Unit::Fma;
+        let parts = self.heads.width.div_ceil(if has_few_registers { 64 } else { 128 });
+        let columns = self.heads.width.div_ceil(parts).next_multiple_of(TILE);
+        BlockTile { rows: warps * TILE, columns, warps_down: warps, warps_across: 1 }
+    }
+
+    /// The size of the three `Padded` operands. The template checks it.
+    fn shared_bytes(&self, Tiling { warps, keys }: Tiling) -> usize {
+        let chunk = self.multiplier.chunk();
+        let step = self.multiplier.unit().step_chunks();
         let stack =
             |rows: usize, chunks: usize| rows / TILE * (TILE * (chunks + 1) + 2) * CHUNK_BYTES;
-        let depth_chunks = (self.depth / chunk).next_multiple_of(step.max(2));
-        stack(block.rows + keys, depth_chunks) + stack(keys, block.columns / chunk)
+        let depth_chunks = (self.heads.depth / chunk).next_multiple_of(step.max(2));
+        let tile = self.tile(warps);
+        stack(tile.rows + keys, depth_chunks) + stack(keys, tile.columns / chunk)
+    }
+}
+
+impl Method for TiledAttention {
+    const NAME: &str = "attention";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        Ok(Heads::prepare(lowering, contraction)?.map(|heads| Self { multiplier, heads }))
     }
 
-    /// Defines what both templates take.
-    fn bind(&self, kernel: &mut Kernel, most_lanes: usize) {
-        let contraction = self.job.contraction;
-        let Operation::Attention(attention) = &contraction.node.operation else { unreachable!() };
-        kernel.define("ZEROES_MASKED_ROWS", u8::from(attention.zeroes_masked_rows));
-        kernel.define("DEPTH", self.depth);
-        kernel.define("WIDTH", self.width);
-        kernel.size("ROWS", &self.rows);
-        kernel.size("KEYS", &self.keys);
-        kernel.size("COLUMNS", &contraction.columns);
-        for (name, matrix) in [("query", &self.query), ("key", &self.key), ("value", &self.value)] {
-            matrix.bind(kernel, name);
-            let pitch = matrix.pitch().expect("others were copied");
-            kernel.size(&format!("{}_PITCH", name.to_uppercase()), &pitch);
+    fn tilings(&self) -> Vec<Tiling> {
+        let Self { multiplier, heads } = self;
+        let most_keys = match multiplier.unit() {
+            Unit::Mma | Unit::Mfma if multiplier.element_bytes() == 2 && heads.depth <= 128 => 64,
+            Unit::Fma | Unit::Wmma if heads.depth.max(self.tile(1).columns) > 64 => 16,
+            _ => 32,
+        };
+        let least_keys = (multiplier.unit().step_chunks() * multiplier.chunk()).max(TILE);
+        let mut all = Vec::new();
+        for (warps, keys) in [(4, most_keys), (4, least_keys), (2, least_keys), (2, most_keys)] {
+            let tiling = Tiling { warps, keys };
+            // The smallest block takes the largest head.
+            if self.shared_bytes(tiling) <= multiplier.gpu.shared_bytes && !all.contains(&tiling) {
+                all.push(tiling);
+            }
         }
-        contraction.score(kernel, "score");
-        let result = &contraction.node.types[0].shape;
-        let shape = [&self.batches, &self.rows, &contraction.columns];
-        epilogue::generate(self.job, kernel, shape, most_lanes, |[batch, row, column]| {
-            let at = [batch.unflatten(&result[..result.len() - 2]), vec![row, column.clone()]];
-            [contraction.row(&at.concat()), column]
-        });
-        kernel.include(source!("softmax.h"));
+        all
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Self { multiplier, heads } = self;
+        let tile = self.tile(band.tiling.warps);
+        let threads = tile.warps() * multiplier.gpu.warp_size();
+        let kernel = lowering.chip.kernel("attention");
+        let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 8);
+        let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.shared_bytes(band.tiling));
+        kernel.add(MainLoop { block_keys: band.tiling.keys });
+        let across = heads.columns.ceiling_divide(tile.columns);
+        let blocks = heads.batches() * heads.rows.ceiling_divide(tile.rows) * across;
+        Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))
     }
 }

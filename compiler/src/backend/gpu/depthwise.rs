@@ -1,63 +1,111 @@
 //! Convolutions in which each channel has a window of its own.
 
-use super::arrangement::{Arrangement, Axis};
-use super::format::Format;
-use super::product::overflows_half;
+use super::Multiplier;
 use super::windows::{MOST_AXES, Windows};
-use super::{Job, epilogue, source};
-use crate::graph::{Operation, Size};
-use crate::schedule::{Result, Variant};
+use crate::backend::arrangement::{Arrangement, Dimension};
+use crate::backend::method::{Band, Method, tiling};
+use crate::backend::{Lowering, Result, Variant, epilogue};
+use crate::emit::template;
+use crate::graph::Size;
+use crate::schedule::{Buffer, Contraction, Format, View};
 
 const THREADS: usize = 128;
-/// Neighbours on the last axis share most of their loads.
 const MOST_PIXELS: usize = 4;
 
-pub(super) fn suits(job: Job) -> bool {
-    let node = &job.contraction.node;
-    let Operation::Convolution(convolution) = &node.operation else { return false };
-    let is_depthwise = |shape: Vec<usize>| {
-        shape[..2] == [convolution.groups, 1] && shape.len() <= MOST_AXES + 2 && !shape.contains(&0)
-    };
-    convolution.groups >= job.format.chunk() / 2
-        && !matches!(job.format, Format::Integer(_))
-        && node.operands[1].static_shape().is_some_and(is_depthwise)
+template! {
+    struct MainLoop for "gpu/depthwise.cu" {
+        pixels: usize,
+        stride: usize,
+        points: Size,
+        line: Size,
+        columns: Size,
+        weights: Buffer,
+        left: View,
+    }
 }
 
-pub(super) fn variant<'j>(mut job: Job<'j, '_>) -> Result<Variant<'j>> {
-    let node = &job.contraction.node;
-    let Operation::Convolution(convolution) = &node.operation else { unreachable!() };
-    let (weights, constant) = (&node.operands[1], job.lowering.constant(&node.operands[1])?);
-    if job.format == Format::F16 && constant.as_ref().is_some_and(overflows_half) {
-        job.format = Format::F32;
+tiling! {
+    pub struct Tiling {
+        /// Neighbours on the last axis that one thread takes. They share most of their loads.
+        pixels,
     }
-    let (shape, chunk, element) = (weights.shape(), job.format.chunk(), job.format.element(1));
-    let windows =
-        Windows::prepare(job, convolution, &weights.static_shape().expect("it suits"), 1)?;
-    let axes = [Axis::over(shape, 2..shape.len()), Axis::over(shape, [0]).padded(chunk)];
-    let arrangement = Arrangement::new(shape.len(), axes);
-    let weights = match &constant {
-        Some(tensor) => arrangement.pack(job, tensor, element)?,
-        None => arrangement.copy(job, weights, element, &1.into())?,
-    };
+}
 
-    let (rows, columns) = (&job.contraction.rows, &job.contraction.columns);
-    let (last, outer) = windows.axes.split_last().expect("convolutions have a spatial axis");
-    let lines = &windows.images * Size::product(outer.iter().map(|axis| &axis.result));
-    let is_small = (rows * columns).at_most(job.chip.processors * 512 * chunk);
-    let pixels = if is_small { 1 } else { MOST_PIXELS / last.stride.min(2) };
-    let points = lines * last.result.ceiling_divide(pixels) * (windows.channels / chunk);
+pub struct Depthwise {
+    multiplier: Multiplier,
+    windows: Windows,
+    likeliest_pixels: usize,
+}
 
-    let mut kernel = job.kernel("depthwise", THREADS);
-    kernel.define("PIXELS", pixels);
-    kernel.define("STRIDE", last.stride);
-    kernel.size("POINTS", &points);
-    kernel.size("LINE", &last.result);
-    kernel.size("COLUMNS", columns);
-    kernel.input("WEIGHTS", &weights);
-    windows.bind(&mut kernel, rows);
-    windows.matrix(1, rows).bind(&mut kernel, "left");
-    let shape = [&1.into(), rows, columns];
-    epilogue::generate(job, &mut kernel, shape, chunk, |[_, row, column]| [row, column]);
-    kernel.include(source!("depthwise.cu"));
-    Ok(job.variant(kernel, 1.into(), points.ceiling_divide(THREADS), THREADS))
+impl Method for Depthwise {
+    const NAME: &str = "depthwise";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        let Some((groups, axes)) = contraction.window() else { return Ok(None) };
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        let weights = &contraction.operands[1];
+        if weights.shape()[..2] != [groups.into(), 1.into()]
+            || weights.value.count().is(0)
+            || axes.len() > MOST_AXES
+            || groups < multiplier.chunk() / 2
+            || matches!(multiplier.format, Format::Integer(_))
+        {
+            return Ok(None);
+        }
+        let for_idle_chip = multiplier.gpu.processors * 512 * multiplier.chunk();
+        let is_small = (&contraction.rows * groups).at_most(for_idle_chip);
+        let stride = axes[axes.len() - 1].stride;
+        let likeliest_pixels = if is_small { 1 } else { MOST_PIXELS / stride.min(2) };
+        let windows = Windows::prepare(lowering, contraction, axes, 1)?;
+        Ok(Some(Self { multiplier, windows, likeliest_pixels }))
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        let mut all = [1, 2, MOST_PIXELS].map(|pixels| Tiling { pixels });
+        all.sort_by_key(|tiling| tiling.pixels != self.likeliest_pixels);
+        all.into()
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Self { multiplier, windows, .. } = self;
+        let Contraction { rows, columns, operands, .. } = contraction;
+        let chunk = multiplier.chunk();
+        let shape = operands[1].shape();
+        let dimensions =
+            [Dimension::over(shape, 2..shape.len()), Dimension::over(shape, [0]).padded(chunk)];
+        let weights = Arrangement::new(shape.len(), dimensions, multiplier.element(1)).apply(
+            lowering,
+            &operands[1],
+            &1.into(),
+        )?;
+
+        let pixels = band.tiling.pixels;
+        let (last, outer) = windows.axes.split_last().expect("convolutions have a spatial axis");
+        let lines = &windows.images * Size::product(outer.iter().map(|axis| &axis.output));
+        let points = lines * last.output.ceiling_divide(pixels) * (windows.channels / chunk);
+        let blocks = points.ceiling_divide(THREADS);
+
+        let mut kernel = lowering.chip.kernel("depthwise");
+        let shape = [&1.into(), rows, columns];
+        let place = |[_, row, column]: [Size; 3]| [row, column];
+        let epilogue = epilogue::generate_vector(&mut kernel, contraction, shape, chunk, place);
+        kernel.add(multiplier.common(THREADS, epilogue));
+        windows.add_to(&mut kernel, rows);
+        kernel.add(MainLoop {
+            pixels,
+            stride: last.stride,
+            points,
+            line: last.output.clone(),
+            columns: columns.clone(),
+            weights,
+            left: windows.starts(1, rows),
+        });
+        Ok(Variant::new(kernel, blocks, THREADS))
+    }
 }

@@ -1,92 +1,134 @@
-//! The variants of the tiled product.
+//! Products and convolutions on tiles.
 
+use super::Product;
 use super::tiling::{Problem, Tiling};
-use super::{Product, epilogue, source};
-use crate::graph::{Operation, Size};
-use crate::schedule::Variant;
+use crate::backend::method::{Band, Method};
+use crate::backend::{Lowering, Result, Variant};
+use crate::emit::{Written, template};
+use crate::graph::{ElementType, Size};
+use crate::schedule::{Contraction, View};
 
-/// For dynamic sizes: the most rows of all batches that each variant takes, and the number that
-/// its tiles are chosen for.
-const BANDS: [(usize, usize); 4] = [(64, 32), (256, 128), (2048, 1024), (usize::MAX, 16384)];
-/// Stands for any other size that is not known.
+/// Stands for a size that is not known, other than the rows.
 const LIKELY_SIZE: usize = 256;
 
-impl<'j> Product<'j, '_> {
-    /// Variants of which one takes any size.
-    pub fn tile_variants(&self) -> Vec<Variant<'j>> {
-        if self.rows.at_most(super::few_rows::MOST_ROWS) && self.windows.is_none() {
-            return Vec::new();
-        }
-        let all_rows = &self.batches * &self.rows;
-        let bands = match all_rows.as_usize() {
-            Some(rows) => vec![(usize::MAX, rows)],
-            None => {
-                let least = all_rows.content() as usize;
-                let possible = BANDS.into_iter().filter(|(most, _)| *most >= least);
-                possible.map(|(most, likely)| (most, likely.max(least))).collect()
-            }
-        };
-        let mut choices: Vec<(usize, Tiling)> = Vec::new();
-        for (most, likely) in bands {
-            let tiling = self.choose(likely, most != usize::MAX || all_rows.as_usize().is_some());
-            choices.pop_if(|(_, earlier)| *earlier == tiling);
-            choices.push((most, tiling));
-        }
-        choices.into_iter().map(|(most, tiling)| self.tile_variant(&tiling, most)).collect()
-    }
+template! {
+    /// The memory through which blocks join their parts of one result.
+    pub struct Joining for "gpu/last_block.h" { parts: Written, counters: Written }
+}
 
-    fn choose(&self, all_rows: usize, has_bound: bool) -> Tiling {
+template! {
+    struct MainLoop for "gpu/matmul.cu" {
+        left: View,
+        right: View,
+        right_is_weight: bool,
+        is_batched: bool,
+        has_windows: bool,
+        rows: Size,
+        columns: Size,
+        depth: Size,
+        depth_chunks: usize,
+        stages: usize,
+        splits: usize,
+    }
+}
+
+impl Joining {
+    pub fn new(
+        lowering: &mut Lowering,
+        element: ElementType,
+        elements: Size,
+        results: usize,
+    ) -> Result<Self> {
+        let parts = Written(lowering.temporary(element, elements)?);
+        Ok(Self { parts, counters: Written(lowering.counters(results)) })
+    }
+}
+
+pub struct TiledProduct(Product);
+
+impl TiledProduct {
+    fn problem_with(&self, all_rows: usize) -> Problem {
+        let Product { multiplier, batches, rows, columns, depth, .. } = &self.0;
         let likely = |size: &Size| size.as_usize().unwrap_or(LIKELY_SIZE);
-        let rows = match self.batches.as_usize() {
+        let rows = match batches.as_usize() {
             Some(batches) => all_rows.div_ceil(batches.max(1)),
-            None => likely(&self.rows).min(all_rows),
+            None => likely(rows).min(all_rows),
         };
-        // Each block of the result has a counter, and their number is fixed.
-        let is_fixed = [&self.batches, &self.columns].iter().all(|size| size.as_usize().is_some());
-        let problem = Problem {
+        Problem {
+            multiplier: *multiplier,
             batches: all_rows.div_ceil(rows.max(1)),
             rows,
-            columns: likely(&self.columns),
-            depth: likely(&self.depth),
-            may_split: has_bound && is_fixed,
-        };
-        Tiling::best(self.job.chip, self.job.format, &problem)
+            columns: likely(columns),
+            depth: likely(depth),
+        }
+    }
+}
+
+impl Method for TiledProduct {
+    const NAME: &str = "tiles";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        Ok(Product::prepare(lowering, contraction)?.map(Self))
     }
 
-    fn tile_variant(&self, tiling: &Tiling, most_rows: usize) -> Variant<'j> {
-        let (job, block) = (self.job, &tiling.block);
-        let guard = match most_rows {
-            usize::MAX => 1.into(),
-            most => (&self.batches * &self.rows).less_or_equal(most),
+    fn tilings(&self) -> Vec<Tiling> {
+        // Each block of the result has a counter, and their number is fixed.
+        let may_split = [&self.0.batches, &self.0.columns].iter().all(|it| it.as_usize().is_some());
+        Tiling::all(self.0.multiplier, if may_split { &[1, 2, 3, 4, 6, 8, 16, 32] } else { &[1] })
+    }
+
+    fn rows(&self) -> Size {
+        &self.0.batches * &self.0.rows
+    }
+
+    fn cycles(&self, tiling: &Tiling, rows: usize) -> f64 {
+        tiling.cycles(&self.problem_with(rows))
+    }
+
+    fn is_saturated(&self, tiling: &Tiling, rows: usize) -> bool {
+        tiling.splits == 1 && tiling.rounds(&self.problem_with(rows)) >= 8
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Product { multiplier, batches, rows, columns, .. } = &self.0;
+        let Tiling { tile, depth_chunks, stages, splits } = band.tiling;
+        let results = |rows: &Size| {
+            batches * rows.ceiling_divide(tile.rows) * columns.ceiling_divide(tile.columns)
         };
-        let blocks_for = |rows: &Size| {
-            &self.batches
-                * rows.ceiling_divide(block.rows)
-                * self.columns.ceiling_divide(block.columns)
-        };
-        let threads = block.warps() * job.chip.lanes();
-        let is_convolution = matches!(job.contraction.node.operation, Operation::Convolution(_));
-        let mut kernel = job.kernel(if is_convolution { "convolution" } else { "matmul" }, threads);
-        let shared_bytes = block.bind(job, &mut kernel, tiling.stage_bytes() * tiling.stages);
-        kernel.define("DEPTH_CHUNKS", tiling.depth_chunks);
-        kernel.define("STAGES", tiling.stages);
-        kernel.define("SPLITS", tiling.splits);
-        self.bind(&mut kernel, &self.right);
-        self.windows.iter().for_each(|windows| windows.bind(&mut kernel, &self.rows));
-        let blocks = blocks_for(&self.rows) * tiling.splits;
-        if tiling.splits > 1 {
-            let most = blocks_for(&self.rows.as_usize().unwrap_or(most_rows).into());
-            let counters = most.as_usize().expect("only fixed batches and columns are split");
-            let sums = &blocks * (block.rows * block.columns) * &guard;
-            kernel.output("PARTS", &job.lowering.scratch(job.contraction.accumulator_type(), sums));
-            kernel.output("COUNTERS", &job.lowering.counters(counters));
-            kernel.include(source!("last_block.h"));
+        let threads = tile.warps() * multiplier.gpu.warp_size();
+        let kernel = lowering.chip.kernel(contraction.kind());
+        let mut kernel = self.0.kernel(kernel, contraction, threads, 8);
+        let shared_bytes =
+            tile.add_to(&mut kernel, *multiplier, band.tiling.stage_bytes() * stages);
+        self.0.scattered_rows().iter().for_each(|windows| windows.add_to(&mut kernel, rows));
+
+        let most_rows = rows.as_usize().or(band.most_rows).filter(|_| splits > 1);
+        let splits = most_rows.map_or(1, |_| splits);
+        let blocks = results(rows) * splits;
+        if let Some(most_rows) = most_rows {
+            let counters = results(&most_rows.into()).as_usize().expect("the rest is fixed");
+            let sums = &blocks * (tile.rows * tile.columns) * &band.guard;
+            kernel.add(Joining::new(lowering, contraction.sum_type(), sums, counters)?);
         }
-        epilogue::generate(job, &mut kernel, self.result_shape(), 8, |at| self.result_place(at));
-        kernel.include(source!("matmul.cu"));
-        Variant {
-            scratch_bytes: shared_bytes.into(),
-            ..job.variant(kernel, guard, blocks, threads)
-        }
+        kernel.add(MainLoop {
+            left: self.0.left.clone(),
+            right: self.0.right.clone(),
+            right_is_weight: self.0.has_packed_weights(),
+            is_batched: !batches.is(1),
+            has_windows: self.0.scattered_rows().is_some(),
+            rows: rows.clone(),
+            columns: columns.clone(),
+            depth: self.0.depth.clone(),
+            depth_chunks,
+            stages,
+            splits,
+        });
+        Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))
     }
 }

@@ -1,12 +1,12 @@
 //! Matrix products and convolutions, brought to one form.
 
-use super::Job;
-use super::few_rows::{Codes, MOST_ROWS};
-use super::format::Format;
-use super::matrix::{Axes, Matrix};
-use super::windows::Windows;
-use crate::graph::{ElementType, Operation, Size, Tensor};
-use crate::schedule::{Kernel, Result};
+use super::windows::{MOST_AXES, Windows};
+use super::{Multiplier, few_rows};
+use crate::backend::matrix::MatrixAxes;
+use crate::backend::{Lowering, Result, epilogue};
+use crate::emit::Kernel;
+use crate::graph::{Operation, Size};
+use crate::schedule::{Contraction, Role, View};
 
 /// With this few multiplications for each sum, row or batch, tiles would be mostly padding.
 const TRIVIAL_DEPTH: usize = 4;
@@ -15,123 +15,119 @@ const TRIVIAL_BATCH: usize = 512;
 
 /// For each of the batches, `left` [rows, depth] times the transpose of `right` [columns, depth].
 /// The batches of a convolution are its groups.
-pub struct Product<'j, 'l> {
-    pub job: Job<'j, 'l>,
+pub struct Product {
+    pub multiplier: Multiplier,
     pub batches: Size,
     pub rows: Size,
     pub columns: Size,
     /// Whole chunks.
     pub depth: Size,
-    pub left: Matrix,
-    /// With `codes`, this is filled only when there are many rows.
-    pub right: Matrix,
-    /// The taps that make up each row of `left`, unless a row is one run of memory.
+    pub left: View,
+    /// Quantised weights are expanded into it only when there are many rows.
+    pub right: View,
+    /// For a convolution: the taps that make up each row of `left`.
     pub windows: Option<Windows>,
-    /// The same for a convolution whose rows are single runs.
-    pub pointwise: Option<Windows>,
-    pub codes: Option<Codes>,
 }
 
-impl<'j, 'l> Product<'j, 'l> {
-    /// Packs or copies the operands that templates cannot read where they are. Returns `None`,
-    /// having done nothing, if plain loops are the better choice.
-    pub fn prepare(mut job: Job<'j, 'l>) -> Result<Option<Self>> {
-        let node = &job.contraction.node;
-        if is_trivial(job) {
+impl Product {
+    /// Packs or copies the operands that templates cannot read where they are. Gives `None`,
+    /// having done nothing, if this is no product, or plain loops are the better choice.
+    pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        if contraction.attention().is_some() || is_trivial(contraction) {
             return Ok(None);
         }
-        let [left, right] = [0, 1].map(|operand| job.lowering.constant(&node.operands[operand]));
-        let constants = [left?, right?];
-        if job.format == Format::F16 && constants.iter().flatten().any(overflows_half) {
-            job.format = Format::F32;
-        }
-        match &node.operation {
-            Operation::Convolution(convolution) => {
-                Self::convolution(job, convolution, constants[1].as_ref())
+        match contraction.window() {
+            Some((groups, axes)) if axes.len() <= MOST_AXES => {
+                let windows = Windows::prepare(lowering, contraction, axes, groups)?;
+                Ok(Some(Self {
+                    multiplier,
+                    batches: groups.into(),
+                    rows: contraction.rows.clone(),
+                    columns: contraction.columns.floor_divide(groups),
+                    depth: windows.depth().extent,
+                    left: windows.starts(groups, &contraction.rows),
+                    right: windows.weights(lowering, contraction, groups)?,
+                    windows: Some(windows),
+                }))
             }
-            _ => Self::matmul(job, &constants).map(Some),
+            _ if matches!(contraction.node.operation, Operation::MatMul) => {
+                Self::matmul(lowering, contraction, multiplier).map(Some)
+            }
+            _ => Ok(None),
         }
     }
 
-    fn matmul(job: Job<'j, 'l>, constants: &[Option<Tensor>; 2]) -> Result<Self> {
-        let operands = &job.contraction.node.operands;
-        let (left, right) = (operands[0].shape(), operands[1].shape());
-        // If all batches share the right operand, they are just more rows.
-        let batch: Vec<usize> = (0..right.len() - 2).collect();
-        let row: Vec<usize> = (batch.len()..left.len() - 1).collect();
-        let (batches, rows) = left[..left.len() - 1].split_at(batch.len());
-        let (batches, rows) = (Size::product(batches), Size::product(rows));
-        let axes = [
-            Axes { batch: batch.clone(), row, depth: left.len() - 1 },
-            Axes { batch, row: vec![right.len() - 1], depth: right.len() - 2 },
-        ];
-        let matrix = |operand: usize, guard: Size| {
-            let (value, element) = (&operands[operand], job.format.element(operand));
-            if let Some(matrix) = Matrix::in_place(job, value, element, &axes[operand])? {
-                return Ok(matrix);
-            }
-            let walks = axes[operand].walks(value.shape());
-            Matrix::arranged(job, (value, constants[operand].as_ref()), element, walks, &guard)
+    fn matmul(
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        multiplier: Multiplier,
+    ) -> Result<Self> {
+        let operands = &contraction.operands;
+        let axes = [MatrixAxes::of_left(contraction), MatrixAxes::of_right(contraction)];
+        let [batches, rows] = axes[0].counts(operands[0].shape());
+        let mut matrices = |position: usize, guard: Size| {
+            let operand = &operands[position];
+            multiplier.in_place(operand, position, &axes[position]).map(Ok).unwrap_or_else(|| {
+                let dimensions = axes[position].dimensions(operand.shape());
+                multiplier.arranged(lowering, operand, position, dimensions, &guard)
+            })
         };
-        let (codes, chunk) = (Codes::of(job, &operands[1])?, job.format.chunk());
-        let needs_right =
-            if codes.is_some() { Size::from(MOST_ROWS).less(&rows) } else { 1.into() };
+        let needs_right = match few_rows::piece_length(multiplier, &operands[1]) {
+            Some(_) => Size::from(few_rows::MOST_ROWS).less(&rows),
+            None => 1.into(),
+        };
+        let chunk = multiplier.chunk();
         Ok(Self {
-            job,
-            columns: job.contraction.columns.clone(),
-            depth: left[left.len() - 1].ceiling_divide(chunk) * chunk,
-            left: matrix(0, 1.into())?,
-            right: matrix(1, needs_right)?,
-            windows: None,
-            pointwise: None,
+            multiplier,
             batches,
             rows,
-            codes,
+            columns: contraction.columns.clone(),
+            depth: operands[0].shape()[axes[0].depth].ceiling_divide(chunk) * chunk,
+            left: matrices(0, 1.into())?,
+            right: matrices(1, needs_right)?,
+            windows: None,
         })
     }
 
-    /// The row and column of the contraction's result for a place in this product.
-    pub fn result_place(&self, [batch, row, column]: [Size; 3]) -> [Size; 2] {
-        match self.job.contraction.node.operation {
-            Operation::Convolution(_) => [row, batch * &self.columns + column],
-            _ => [batch * &self.rows + row, column],
-        }
+    /// The windows, unless each row of `left` is one run of memory.
+    pub fn scattered_rows(&self) -> Option<&Windows> {
+        self.windows.as_ref().filter(|windows| !windows.is_pointwise())
     }
 
-    /// Defines what both templates for products take.
-    pub(super) fn bind(&self, kernel: &mut Kernel, right: &Matrix) {
-        kernel.define("IS_BATCHED", u8::from(!self.batches.is(1)));
-        kernel.define("RIGHT_IS_WEIGHT", u8::from(right.is_weight));
-        kernel.size("ROWS", &self.rows);
-        kernel.size("COLUMNS", &self.columns);
-        kernel.size("DEPTH", &self.depth);
-        self.left.bind(kernel, "left");
-        right.bind(kernel, "right");
+    pub fn has_packed_weights(&self) -> bool {
+        matches!(self.right.buffer.role, Role::Packed(_))
     }
 
-    pub(super) fn result_shape(&self) -> [&Size; 3] {
-        [&self.batches, &self.rows, &self.columns]
+    /// Starts a kernel whose epilogue takes up to `most_columns` adjacent columns.
+    pub fn kernel(
+        &self,
+        mut kernel: Kernel,
+        contraction: &Contraction,
+        threads: usize,
+        most_columns: usize,
+    ) -> Kernel {
+        let shape = [&self.batches, &self.rows, &self.columns];
+        let place = |[batch, row, column]: [Size; 3]| match self.windows {
+            Some(_) => [row, batch * &self.columns + column],
+            None => [batch * &self.rows + row, column],
+        };
+        let epilogue =
+            epilogue::generate_vector(&mut kernel, contraction, shape, most_columns, place);
+        kernel.add(self.multiplier.common(threads, epilogue));
+        kernel
     }
 }
 
-fn is_trivial(job: Job) -> bool {
-    let node = &job.contraction.node;
-    let (left, right) = (node.operands[0].shape(), node.operands[1].shape());
-    let (for_row, rows) = match &node.operation {
-        Operation::Convolution(convolution) => {
-            let for_group = Size::product(right).floor_divide(convolution.groups);
-            (for_group, job.contraction.rows.clone())
-        }
-        _ => {
-            let batch_axes = right.len() - 2;
-            (Size::product(&right[batch_axes..]), Size::product(&left[batch_axes..left.len() - 1]))
-        }
+fn is_trivial(contraction: &Contraction) -> bool {
+    let [left, right] = [0, 1].map(|operand| contraction.operands[operand].shape());
+    let is_small = |for_row: Size, rows: &Size| {
+        for_row.at_most(TRIVIAL_ROW) || (for_row * rows).at_most(TRIVIAL_BATCH)
     };
-    let is_shallow = matches!(node.operation, Operation::MatMul)
-        && right[right.len() - 2].at_most(TRIVIAL_DEPTH);
-    is_shallow || for_row.at_most(TRIVIAL_ROW) || (for_row * rows).at_most(TRIVIAL_BATCH)
-}
-
-pub(super) fn overflows_half(tensor: &Tensor) -> bool {
-    tensor.element() == ElementType::F32 && migx_dense::overflows_half(tensor.data())
+    if let Operation::Convolution(convolution) = &contraction.node.operation {
+        return is_small(Size::product(right).floor_divide(convolution.groups), &contraction.rows);
+    }
+    let matrix = &right[right.len() - 2..];
+    let [_, rows] = MatrixAxes::of_left(contraction).counts(left);
+    matrix[0].at_most(TRIVIAL_DEPTH) || is_small(Size::product(matrix), &rows)
 }

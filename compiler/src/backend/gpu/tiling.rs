@@ -1,25 +1,39 @@
 //! The shapes of blocks, and a model of their cost to choose by.
 
-use super::Job;
-use super::chip::{Chip, Family, Unit};
-use super::format::{CHUNK_BYTES, Format};
-use crate::schedule::Kernel;
+use super::multiplier::Unit;
+use super::{CHUNK_BYTES, Multiplier};
+use crate::backend::chip::Family;
+use crate::emit::{Kernel, source, template};
+use std::fmt;
 
 /// The rows and columns of a tile, in every family.
 pub const TILE: usize = 16;
 
+template! {
+    struct Results for "gpu/tiles/results.h" {
+        block_rows: usize,
+        block_columns: usize,
+        warps_down: usize,
+        warps_across: usize,
+        /// The rows of results that fit in shared memory at once.
+        pass_rows: usize,
+        /// All that the block has, which its layout must fit.
+        shared_bytes: usize,
+    }
+}
+
 /// The part of a result that one block computes, and the grid of warps that share it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block {
+#[derive(Clone, Copy)]
+pub struct BlockTile {
     pub rows: usize,
     pub columns: usize,
     pub warps_down: usize,
     pub warps_across: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Tiling {
-    pub block: Block,
+    pub tile: BlockTile,
     /// The chunks of each row in one stage.
     pub depth_chunks: usize,
     pub stages: usize,
@@ -28,33 +42,44 @@ pub struct Tiling {
 }
 
 pub struct Problem {
+    pub multiplier: Multiplier,
     pub batches: usize,
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
-    pub may_split: bool,
 }
 
-impl Block {
+impl BlockTile {
     pub fn warps(&self) -> usize {
         self.warps_down * self.warps_across
     }
 
     /// Adds the tile primitives. Results reuse the `operand_bytes` of shared memory that the
     /// template has for its operands; returns the bytes that do for both.
-    pub fn bind(&self, job: Job, kernel: &mut Kernel, operand_bytes: usize) -> usize {
+    pub fn add_to(
+        &self,
+        kernel: &mut Kernel,
+        multiplier: Multiplier,
+        operand_bytes: usize,
+    ) -> usize {
         let result_bytes = |rows: usize| rows * (self.columns + 8) * size_of::<f32>();
         let mut pass_rows = self.rows;
         while result_bytes(pass_rows) > operand_bytes && pass_rows > self.warps_down * TILE {
             pass_rows /= 2;
         }
-        kernel.define("BLOCK_ROWS", self.rows);
-        kernel.define("BLOCK_COLUMNS", self.columns);
-        kernel.define("WARPS_DOWN", self.warps_down);
-        kernel.define("WARPS_ACROSS", self.warps_across);
-        kernel.define("PASS_ROWS", pass_rows);
-        job.chip.unit(job.format).sources().into_iter().for_each(|source| kernel.include(source));
-        operand_bytes.max(result_bytes(pass_rows))
+        let shared_bytes = operand_bytes.max(result_bytes(pass_rows));
+        let Self { rows: block_rows, columns: block_columns, warps_down, warps_across } = *self;
+        kernel.include(source!("gpu/tiles/shared.h"));
+        kernel.include(multiplier.unit().source());
+        kernel.add(Results {
+            block_rows,
+            block_columns,
+            warps_down,
+            warps_across,
+            pass_rows,
+            shared_bytes,
+        });
+        shared_bytes
     }
 }
 
@@ -102,43 +127,50 @@ const STAGE_OVERHEAD: f64 = 90.0;
 const JOIN_LATENCY: f64 = 2800.0;
 
 impl Tiling {
-    pub fn best(chip: &Chip, format: Format, problem: &Problem) -> Self {
-        let splits: &[usize] = if problem.may_split { &[1, 2, 3, 4, 6, 8, 16, 32] } else { &[1] };
-        let tilings = candidates(chip.family, chip.unit(format)).into_iter().flat_map(|figures| {
+    pub fn all(multiplier: Multiplier, splits: &[usize]) -> Vec<Self> {
+        let with_splits = |figures: [usize; 6]| {
             let [rows, columns, warps_down, warps_across, depth_chunks, stages] = figures;
-            let block = Block { rows, columns, warps_down, warps_across };
-            splits.iter().map(move |&splits| Self { block, depth_chunks, stages, splits })
-        });
-        let cycles = |tiling: &Self| tiling.cycles(chip, format, problem);
-        tilings.min_by(|a, b| cycles(a).total_cmp(&cycles(b))).expect("there are candidates")
+            let tile = BlockTile { rows, columns, warps_down, warps_across };
+            splits.iter().map(move |&splits| Self { tile, depth_chunks, stages, splits })
+        };
+        candidates(multiplier.gpu.family, multiplier.unit())
+            .into_iter()
+            .flat_map(with_splits)
+            .collect()
     }
 
     pub fn stage_bytes(&self) -> usize {
-        (self.block.rows + self.block.columns) * self.depth_chunks * CHUNK_BYTES
+        (self.tile.rows + self.tile.columns) * self.depth_chunks * CHUNK_BYTES
     }
 
-    /// The blocks that a processor holds at once.
-    fn resident(&self, chip: &Chip) -> usize {
-        let threads = self.block.warps() * chip.lanes();
-        let registers = self.block.rows * self.block.columns * 3 / 2 + 64 * threads;
-        let register_file = if chip.is_nvidia() { 1 << 16 } else { 1 << 17 };
-        let by_memory = chip.processor_shared_bytes / (self.stage_bytes() * self.stages);
-        by_memory.min(register_file / registers).max(1)
+    /// The blocks that the busiest processor computes.
+    fn own_blocks(&self, problem: &Problem) -> usize {
+        let down = problem.rows.div_ceil(self.tile.rows);
+        let across = problem.columns.div_ceil(self.tile.columns);
+        let blocks =
+            [problem.batches, down, across].into_iter().fold(self.splits, usize::saturating_mul);
+        blocks.div_ceil(problem.multiplier.gpu.processors).max(1)
+    }
+
+    /// How often that processor is filled with as many blocks as it holds.
+    pub fn rounds(&self, problem: &Problem) -> usize {
+        let gpu = problem.multiplier.gpu;
+        let threads = self.tile.warps() * gpu.warp_size();
+        let registers = self.tile.rows * self.tile.columns * 3 / 2 + 64 * threads;
+        let register_file = if gpu.is_nvidia() { 1 << 16 } else { 1 << 17 };
+        let by_memory = gpu.processor_shared_bytes / (self.stage_bytes() * self.stages);
+        self.own_blocks(problem).div_ceil(by_memory.min(register_file / registers).max(1))
     }
 
     /// An estimate of the time of the busiest processor.
-    fn cycles(&self, chip: &Chip, format: Format, problem: &Problem) -> f64 {
-        let Block { rows, columns, warps_down, warps_across } = self.block;
-        let stage_depth = self.depth_chunks * format.chunk();
+    pub fn cycles(&self, problem: &Problem) -> f64 {
+        let BlockTile { rows, columns, warps_down, warps_across } = self.tile;
+        let stage_depth = self.depth_chunks * problem.multiplier.chunk();
         let slices = problem.depth.div_ceil(stage_depth).div_ceil(self.splits) as f64;
-        let blocks =
-            [problem.batches, problem.rows.div_ceil(rows), problem.columns.div_ceil(columns)]
-                .into_iter()
-                .fold(self.splits, usize::saturating_mul);
-        let own_blocks = blocks.div_ceil(chip.processors).max(1);
-        let rounds = own_blocks.div_ceil(self.resident(chip)) as f64;
+        let own_blocks = self.own_blocks(problem) as f64;
+        let rounds = self.rounds(problem) as f64;
 
-        let arithmetic = (rows * columns * stage_depth) as f64 / chip.rate(format) as f64;
+        let arithmetic = (rows * columns * stage_depth) as f64 / problem.multiplier.rate() as f64;
         let read_rows = rows * warps_across + columns * warps_down;
         let shared_bytes = read_rows * self.depth_chunks * CHUNK_BYTES + self.stage_bytes();
         let shared = shared_bytes as f64 / SHARED_BYTES_PER_CYCLE;
@@ -146,11 +178,18 @@ impl Tiling {
         // The three overlap, but not perfectly.
         let slice = 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
         let results = (rows * columns * size_of::<f32>()) as f64 / CACHE_BYTES_PER_CYCLE;
-        let busy = own_blocks as f64 * (slices * slice + results * self.splits.min(3) as f64 / 2.0);
+        let busy = own_blocks * (slices * slice + results * self.splits.min(3) as f64 / 2.0);
 
         let stall = (MEMORY_LATENCY / (self.stages - 1) as f64 - busy / rounds / slices.max(1.0))
-            .max(STAGE_OVERHEAD / (own_blocks as f64 / rounds));
+            .max(STAGE_OVERHEAD / (own_blocks / rounds));
         let join = if self.splits > 1 { JOIN_LATENCY + self.splits as f64 * results } else { 0.0 };
         busy + rounds * (slices * stall + MEMORY_LATENCY) + join
+    }
+}
+
+/// The text of tuning files. No two candidates of a chip have the same tile.
+impl fmt::Display for Tiling {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}x{} split={}", self.tile.rows, self.tile.columns, self.splits)
     }
 }

@@ -1,15 +1,26 @@
 //! Convolutions as products, whose left rows are windows of a channels-last image.
 
-use super::arrangement::{Arrangement, Axis, Walk};
-use super::matrix::{Matrix, chunked_view};
-use super::{Job, Product};
-use crate::graph::{Convolution, Size, Tensor};
-use crate::schedule::{Kernel, Result, View, channels_last};
+use super::Multiplier;
+use crate::backend::arrangement::{Arrangement, Dimension, Walk};
+use crate::backend::{Lowering, Result};
+use crate::emit::{Kernel, template};
+use crate::graph::Size;
+use crate::schedule::{Contraction, View, WindowAxis, channels_last};
 
 /// Templates take up to this many spatial axes.
 pub const MOST_AXES: usize = 3;
 
-#[derive(Clone)]
+template! {
+    struct Geometry for "gpu/windows.h" {
+        axes: usize,
+        channels: usize,
+        window: Vec<usize>,
+        dilations: Vec<usize>,
+        image: Vec<Size>,
+        pitches: Vec<Size>,
+    }
+}
+
 pub struct Windows {
     /// `[N, groups * channels, space..]`, with a constant stride on each spatial axis.
     pub image: View,
@@ -17,136 +28,102 @@ pub struct Windows {
     /// Of one group, in whole chunks.
     pub channels: usize,
     pub axes: Vec<WindowAxis>,
-}
-
-/// One spatial axis.
-#[derive(Clone)]
-pub struct WindowAxis {
-    pub image: Size,
-    pub result: Size,
-    pub taps: usize,
-    pub stride: usize,
-    pub dilation: usize,
-    pub padding: Size,
-    /// This many neighbours in the model's image became the channels of one place in this one.
-    folded: usize,
-}
-
-impl<'j, 'l> Product<'j, 'l> {
-    pub(super) fn convolution(
-        job: Job<'j, 'l>,
-        convolution: &Convolution,
-        constant: Option<&Tensor>,
-    ) -> Result<Option<Self>> {
-        let (weights, groups) = (&job.contraction.node.operands[1], convolution.groups);
-        let Some(shape) = weights.static_shape().filter(|shape| shape.len() <= MOST_AXES + 2)
-        else {
-            return Ok(None);
-        };
-        let windows = Windows::prepare(job, convolution, &shape, groups)?;
-
-        let (columns, axes) = (shape[0] / groups, windows.axes.iter().zip(2..));
-        let taps = axes.clone().map(|(own, axis)| Walk::new(axis, own.taps).by(own.folded));
-        let folded = axes.map(|(own, axis)| Walk::new(axis, own.folded));
-        let channels = Walk::new(1, windows.channels / folded_count(&windows.axes));
-        let depth = Axis::new(taps.chain(folded).chain([channels]));
-        let walks = [
-            Axis::new([Walk::new(0, groups).by(columns)]),
-            Axis::new([Walk::new(0, columns)]),
-            depth.clone(),
-        ];
-        let element = job.format.element(1);
-        let right = Matrix::arranged(job, (weights, constant), element, walks, &1.into())?;
-
-        let (batches, rows) = (Size::from(groups), job.contraction.rows.clone());
-        let left = windows.matrix(groups, &rows);
-        let is_one_run = windows.axes.iter().all(WindowAxis::is_pointwise);
-        let (windows, pointwise) =
-            if is_one_run { (None, Some(windows)) } else { (Some(windows), None) };
-        let (columns, depth) = (columns.into(), depth.extent);
-        Ok(Some(Self {
-            job,
-            batches,
-            rows,
-            columns,
-            depth,
-            left,
-            right,
-            windows,
-            pointwise,
-            codes: None,
-        }))
-    }
+    /// On each axis, this many neighbours in the model's image became the channels of one place.
+    folds: Vec<usize>,
 }
 
 impl Windows {
-    /// Reads the image where it is, or copies it. `weights` is their shape. With one group, this
-    /// suits a depthwise convolution too.
+    /// Reads the image where it is, or copies it. With one group, this suits a depthwise
+    /// convolution too.
     pub(super) fn prepare(
-        job: Job,
-        convolution: &Convolution,
-        weights: &[usize],
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        mut axes: Vec<WindowAxis>,
         groups: usize,
     ) -> Result<Self> {
-        let node = &job.contraction.node;
-        let (value, element, chunk) =
-            (&node.operands[0], job.format.element(0), job.format.chunk());
-        let (shape, channels) = (value.shape(), weights[1] * convolution.groups / groups);
-        let axes = (0..shape.len() - 2).map(|axis| WindowAxis {
-            image: shape[axis + 2].clone(),
-            result: node.types[0].shape[axis + 2].clone(),
-            taps: weights[axis + 2],
-            stride: convolution.strides[axis],
-            dilation: convolution.dilations[axis],
-            padding: convolution.padding[axis].clone(),
-            folded: 1,
-        });
-        let (mut axes, images): (Vec<_>, _) = (axes.collect(), shape[0].clone());
-        let has_strides = |view: &View| (2..shape.len()).all(|axis| view.stride(axis).is_some());
-        if channels % chunk == 0
-            && let Some(image) = chunked_view(job, value, element, 1)?.filter(has_strides)
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        let chunk = multiplier.chunk();
+        let input = &contraction.operands[0];
+        let images = input.shape()[0].clone();
+        let own_channels = contraction.operands[1].shape()[1].as_usize().expect("they are fixed");
+        let (all_groups, _) = contraction.window().expect("this is a convolution");
+        let channels = own_channels * all_groups / groups;
+        let rank = axes.len() + 2;
+        let mut folds = vec![1; axes.len()];
+        let has_strides = |view: &View| (2..rank).all(|axis| view.stride(axis).is_some());
+        if channels.is_multiple_of(chunk)
+            && let Some(image) = multiplier.chunked_view(input, 0, 1).filter(has_strides)
         {
-            return Ok(Self { image, images, channels, axes });
+            return Ok(Self { image, images, channels, axes, folds });
         }
 
-        let mut origin = vec![Size::from(0); shape.len()];
-        let folded: Vec<WindowAxis> = axes.iter().map(WindowAxis::fold).collect();
-        if convolution.groups == 1
-            && depth(&folded, channels, chunk) < depth(&axes, channels, chunk)
-        {
+        let mut origin = vec![Size::from(0); rank];
+        let (folded, factors): (Vec<_>, Vec<_>) = axes.iter().map(fold).unzip();
+        let depth = |axes: &[WindowAxis], folds: &[usize]| {
+            let taps = axes.iter().zip(folds).map(|(axis, fold)| axis.taps * fold);
+            taps.product::<usize>() * padded_channels(folds, channels, chunk)
+        };
+        if all_groups == 1 && depth(&folded, &factors) < depth(&axes, &folds) {
             origin.splice(2.., axes.iter().map(|axis| -&axis.padding));
             axes = folded;
+            folds = factors;
         }
-        let spatial = axes.iter().zip(2..);
-        let mut walks = vec![Axis::over(shape, [0])];
-        walks.extend(
-            spatial
-                .clone()
-                .map(|(own, axis)| Axis::new([Walk::new(axis, &own.image).by(own.folded)])),
-        );
-        walks.push(Axis::new([Walk::new(1, groups).by(channels)]));
-        let own = if groups == 1 { padded_channels(&axes, channels, chunk) } else { channels };
-        let within = spatial.map(|(own, axis)| Walk::new(axis, own.folded));
-        walks.push(Axis::new(within.chain([Walk::new(1, own)])).padded(chunk));
-        let buffer = Arrangement { axes: walks, origin }.copy(job, value, element, &1.into())?;
+        let mut dimensions = vec![Dimension::over(input.shape(), [0])];
+        for ((at, axis), &fold) in (2..).zip(&axes).zip(&folds) {
+            dimensions.push(Dimension::new([Walk::new(at, &axis.input).by(fold)]));
+        }
+        dimensions.push(Dimension::new([Walk::new(1, groups).by(channels)]));
+        let own = if groups == 1 { padded_channels(&folds, channels, chunk) } else { channels };
+        let within = (2..).zip(&folds).map(|(at, &fold)| Walk::new(at, fold));
+        dimensions.push(Dimension::new(within.chain([Walk::new(1, own)])).padded(chunk));
+        let arrangement = Arrangement::new(rank, dimensions, multiplier.element(0));
+        let buffer = Arrangement { origin, ..arrangement }.copy(lowering, input, &1.into())?;
 
-        let channels = (own * folded_count(&axes)).next_multiple_of(chunk);
+        let channels = (own * folds.iter().product::<usize>()).next_multiple_of(chunk);
         let mut shape = vec![images.clone(), (groups * channels).into()];
-        shape.extend(axes.iter().map(|axis| axis.image.clone()));
-        let order = channels_last(shape.len());
-        Ok(Self { image: View::dense(buffer, &shape, &order), images, channels, axes })
+        shape.extend(axes.iter().map(|axis| axis.input.clone()));
+        let image = View::dense(buffer, &shape, &channels_last(rank));
+        Ok(Self { image, images, channels, axes, folds })
+    }
+
+    /// How a row of the product walks over the weights.
+    pub(super) fn depth(&self) -> Dimension {
+        let axes = (2..).zip(&self.axes).zip(&self.folds);
+        let taps = axes.map(|((at, axis), &fold)| Walk::new(at, axis.taps).by(fold));
+        let folded = (2..).zip(&self.folds).map(|(at, &fold)| Walk::new(at, fold));
+        let channels = Walk::new(1, self.channels / self.folds.iter().product::<usize>());
+        Dimension::new(taps.chain(folded).chain([channels]))
+    }
+
+    pub(super) fn weights(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        groups: usize,
+    ) -> Result<View> {
+        let weights = &contraction.operands[1];
+        let columns = weights.shape()[0].as_usize().expect("the weights are fixed") / groups;
+        let [batch, row] = [Walk::new(0, groups).by(columns), Walk::new(0, columns)];
+        let dimensions = [Dimension::new([batch]), Dimension::new([row]), self.depth()];
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        multiplier.arranged(lowering, weights, 1, dimensions, &1.into())
+    }
+
+    /// Whether each window is one place within the image.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| {
+            let last = (&axis.output - 1) * axis.stride;
+            axis.taps == 1 && axis.padding.is(0) && (last + 1).at_most(&axis.input)
+        })
     }
 
     /// The image and the first place of the window for a row of the result.
     fn start(&self, row: &Size) -> (Size, Vec<Size>) {
-        let results = self.axes.iter().map(|axis| axis.result.clone());
-        let mut at =
-            row.unflatten(&[self.images.clone()].into_iter().chain(results).collect::<Vec<_>>());
-        let image = at.remove(0);
-        (
-            image,
-            self.axes.iter().zip(at).map(|(axis, at)| at * axis.stride - &axis.padding).collect(),
-        )
+        let mut shape = vec![self.images.clone()];
+        shape.extend(self.axes.iter().map(|axis| axis.output.clone()));
+        let at = row.unflatten(&shape);
+        let starts = self.axes.iter().zip(&at[1..]).map(|(it, at)| at * it.stride - &it.padding);
+        (at[0].clone(), starts.collect())
     }
 
     /// The distance in memory between neighbours on a spatial axis.
@@ -154,67 +131,47 @@ impl Windows {
         self.image.stride(axis + 2).expect("images have constant strides")
     }
 
-    /// Has the first place of each window as a row, even where that lies outside the image.
-    pub(super) fn matrix(&self, groups: usize, rows: &Size) -> Matrix {
-        Matrix::new(self.image.buffer.clone(), &groups.into(), rows, |group, row| {
-            let (image, starts) = self.start(&row);
-            let corner =
-                [vec![image, group * self.channels], vec![0.into(); starts.len()]].concat();
+    /// A view `[group, row]` of each window's first place, even where that lies outside the image.
+    pub(super) fn starts(&self, groups: usize, rows: &Size) -> View {
+        View::new(self.image.buffer.clone(), &[groups.into(), rows.clone()], |at| {
+            let (image, starts) = self.start(&at[1]);
+            let mut corner = vec![image, &at[0] * self.channels];
+            corner.resize(starts.len() + 2, 0.into());
             let steps = starts.iter().enumerate().map(|(axis, start)| start * self.pitch(axis));
-            steps.fold(self.image.offset(&corner), |sum, step| sum + step)
+            steps.fold(self.image.offset_at(&corner), |sum, step| sum + step)
         })
     }
 
-    /// Defines what templates take, and generates `window_start_N(row)`.
-    pub(super) fn bind(&self, kernel: &mut Kernel, rows: &Size) {
-        let list = |figure: fn(&WindowAxis) -> usize| {
-            self.axes.iter().map(|axis| figure(axis).to_string()).collect::<Vec<_>>().join(", ")
-        };
-        kernel.define("AXES", self.axes.len());
-        kernel.define("CHANNELS", self.channels);
-        kernel.define("WINDOW", list(|axis| axis.taps));
-        kernel.define("DILATIONS", list(|axis| axis.dilation));
+    pub(super) fn add_to(&self, kernel: &mut Kernel, rows: &Size) {
         let row = kernel.index(rows);
-        let starts = self.start(&(&row).into()).1;
-        for axis in 0..MOST_AXES {
-            let [start, image, pitch] = match self.axes.get(axis).zip(starts.get(axis)) {
-                Some((own, start)) => [start.clone(), own.image.clone(), self.pitch(axis)],
-                None => [0, 1, 0].map(Size::from),
-            };
-            kernel.size_function(&format!("window_start_{axis}"), &[&row], &start);
-            kernel.size(&format!("IMAGE_{axis}"), &image);
-            kernel.size(&format!("PITCH_{axis}"), &pitch);
+        let (_, mut starts) = self.start(&(&row).into());
+        starts.resize(MOST_AXES, 0.into());
+        for (axis, start) in starts.iter().enumerate() {
+            kernel.size_function(&format!("window_start_{axis}"), &[&row], start);
         }
+        kernel.add(Geometry {
+            axes: self.axes.len(),
+            channels: self.channels,
+            window: self.axes.iter().map(|axis| axis.taps).collect(),
+            dilations: self.axes.iter().map(|axis| axis.dilation).collect(),
+            image: self.axes.iter().map(|axis| axis.input.clone()).collect(),
+            pitches: (0..self.axes.len()).map(|axis| self.pitch(axis)).collect(),
+        });
     }
 }
 
-impl WindowAxis {
-    /// Whether each window is one place within the image.
-    fn is_pointwise(&self) -> bool {
-        let last = (&self.result - 1) * self.stride;
-        self.taps == 1 && self.padding.is(0) && (last + 1).at_most(&self.image)
-    }
-
-    /// The same axis on an image that holds its padding, and in which the places of one stride
-    /// are channels. This fills chunks when there are few channels, as in the colours of a photo.
-    fn fold(&self) -> Self {
-        let folded = if self.dilation == 1 && self.stride <= self.taps { self.stride } else { 1 };
-        let (taps, stride) = (self.taps.div_ceil(folded), self.stride / folded);
-        let image = ((&self.result - 1) * stride + (taps - 1) * self.dilation + 1).maximum(0);
-        Self { image, taps, stride, padding: 0.into(), folded, ..self.clone() }
-    }
-}
-
-fn folded_count(axes: &[WindowAxis]) -> usize {
-    axes.iter().map(|axis| axis.folded).product()
+/// The same axis on an image that holds its padding, and in which the places of one stride are
+/// channels; and how many those are. This fills chunks when channels are few, as in a photo.
+fn fold(axis: &WindowAxis) -> (WindowAxis, usize) {
+    let factor = if axis.dilation == 1 && axis.stride <= axis.taps { axis.stride } else { 1 };
+    let taps = axis.taps.div_ceil(factor);
+    let folded =
+        WindowAxis { taps, stride: axis.stride / factor, padding: 0.into(), ..axis.clone() };
+    (WindowAxis { input: folded.reach(), ..folded }, factor)
 }
 
 /// The least channels that make whole chunks with those of their folded neighbours.
-fn padded_channels(axes: &[WindowAxis], channels: usize, chunk: usize) -> usize {
-    channels.next_multiple_of(chunk >> folded_count(axes).trailing_zeros().min(chunk.ilog2()))
-}
-
-fn depth(axes: &[WindowAxis], channels: usize, chunk: usize) -> usize {
-    let taps: usize = axes.iter().map(|axis| axis.taps).product();
-    taps * folded_count(axes) * padded_channels(axes, channels, chunk)
+fn padded_channels(folds: &[usize], channels: usize, chunk: usize) -> usize {
+    let folded: usize = folds.iter().product();
+    channels.next_multiple_of(chunk >> folded.trailing_zeros().min(chunk.ilog2()))
 }

@@ -1,21 +1,42 @@
-//! Launches kernels/hopper/attention.cu.
+//! Attention with heads of up to 128 elements.
 
-use super::epilogue::find_unguarded;
-use super::{BARRIER_BYTES, MULTIPROCESSORS, RUN, SLICE, SLICE_BYTES, tiled_map};
-use crate::backend::gpu::{Heads, Job};
-use crate::emit::Writer;
-use crate::graph::{
-    Binary, ElementType, Index, Operation, Reduction, Scalar, ScalarKind, Size, Substitution,
-};
-use crate::schedule::{Buffer, Contraction, Kernel, Lowering, Result, Variant};
+use super::{BARRIER_BYTES, MULTIPROCESSORS, MapAxis, SLICE_BYTES};
+use super::{chunk, operand_type, pitch_of, slice, tiled_map};
+use crate::backend::epilogue::{self, Epilogue, find_unguarded};
+use crate::backend::gpu::Heads;
+use crate::backend::method::{Band, Method};
+use crate::backend::{Lowering, Result, Variant, generic};
+use crate::emit::{Kernel, TensorMap, template};
+use crate::graph::{Binary, ElementType, Reduction, Scalar, ScalarKind, Size};
+use crate::schedule::{Contraction, Definition, Fill, View};
+use migx_format::Target;
 use std::fmt;
 
 /// Beyond this, the results do not fit in a thread's registers.
 const MOST_DEPTH: usize = 128;
 const WORD_BITS: usize = 32;
 
-#[derive(Clone, Copy, PartialEq)]
-struct Tiling {
+template! {
+    struct MainLoop for "hopper/attention.cu" {
+        query: TensorMap,
+        key: TensorMap,
+        value: TensorMap,
+        queries: Size,
+        keys: Size,
+        key_depth: usize,
+        value_depth: usize,
+        groups: usize,
+        key_block: usize,
+        resident_blocks: usize,
+        whole_keys: bool,
+        zeroes_masked_rows: bool,
+        query_bytes: usize,
+        stage_bytes: usize,
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tiling {
     /// Warpgroups in a block, of 64 queries each.
     groups: usize,
     keys: usize,
@@ -29,235 +50,187 @@ impl fmt::Display for Tiling {
     }
 }
 
-/// A place among the scores, and the score there.
-struct Place {
-    batch_axes: Vec<Index>,
-    query: Index,
-    key: Index,
-    product: Scalar,
-    score: Scalar,
+pub struct Attention {
+    heads: Heads,
+    element: ElementType,
+    /// Of the query, the key and the value.
+    pitches: [Size; 3],
 }
 
-/// A Boolean part of the score, evaluated once for all layers and heads, 32 keys to a word.
-struct Mask {
-    condition: Scalar,
-    words: Buffer,
-    /// The axes that it changes along, other than the keys.
-    axes: Vec<Index>,
-}
-
-pub fn attention_variants<'j>(heads: &Heads<'j, '_>) -> Result<Option<Vec<Variant<'j>>>> {
-    let Heads { job, batches, rows, keys, depth, width, .. } = heads;
-    let Job { lowering, contraction, .. } = *job;
-    let Operation::Attention(attention) = &contraction.node.operation else { return Ok(None) };
-    let pitches = [(&heads.query, rows), (&heads.key, keys), (&heads.value, keys)]
-        .map(|(matrix, rows)| super::pitch_of(matrix.pitch(), rows));
-    let [Some(query_pitch), Some(key_pitch), Some(value_pitch)] = pitches else { return Ok(None) };
-    if !super::supports(*job)
-        || *depth.max(width) > MOST_DEPTH
-        || contraction.columns != (*width).into()
-    {
-        return Ok(None);
-    }
-    let (mask, tiling) = (Mask::pack(lowering, contraction)?, choose_tiling(heads)?);
-
-    let mut kernel = lowering.kernel("wgmma_attention");
-    let place = Place::new(&mut kernel, contraction);
-    super::prepare(&mut kernel, *job);
-    kernel.include(source!("attention.cu"));
-    let mut most_starts = Size::from(0);
-    for (name, matrix, depth, rows) in [
-        ("QUERY", &heads.query, depth, (rows.clone(), query_pitch, tiling.queries())),
-        ("KEY", &heads.key, depth, (keys.clone(), key_pitch, tiling.keys)),
-        ("VALUE", &heads.value, width, (keys.clone(), value_pitch, tiling.keys)),
-    ] {
-        let starts = matrix.buffer.count.ceiling_divide(RUN);
-        most_starts = most_starts.maximum(&starts);
-        let axes = [rows, (starts, RUN.into(), 1)];
-        kernel.tensor_map(name, tiled_map(&matrix.buffer, &0.into(), (*depth).into(), &axes));
-        let batch = kernel.index(batches);
-        let start = matrix.offset(&(&batch).into(), &0.into()).floor_divide(RUN);
-        kernel.size_function(&format!("{}_start", name.to_lowercase()), &[&batch], &start);
-    }
-    place.write_score(&mut kernel, mask.as_ref());
-    place.write_output(&mut kernel, contraction);
-
-    let (stages, shared_bytes) = tiling.stages_and_bytes(heads);
-    kernel.size("QUERIES", rows);
-    kernel.size("KEYS", keys);
-    for (name, value) in [
-        ("KEY_DEPTH", *depth),
-        ("VALUE_DEPTH", *width),
-        ("GROUPS", tiling.groups),
-        ("KEY_BLOCK", tiling.keys),
-        ("STAGES", stages),
-        ("RESIDENT_BLOCKS", tiling.resident_blocks),
-        ("WHOLE_KEYS", keys.is_multiple_of(tiling.keys).into()),
-        ("ZEROES_MASKED_ROWS", attention.zeroes_masked_rows.into()),
-    ] {
-        kernel.define(name, value);
-    }
-    let blocks =
-        super::within_coordinates(batches * rows.ceiling_divide(tiling.queries()), &most_starts);
-    let variant = job.variant(kernel, 1.into(), blocks, 128 * tiling.groups);
-    Ok(Some(vec![Variant { scratch_bytes: shared_bytes.into(), ..variant }]))
-}
-
-fn choose_tiling(heads: &Heads) -> Result<Tiling> {
-    let Heads { job, batches, rows, keys, depth, width, .. } = heads;
-    let tiling = |(groups, keys, resident_blocks)| Tiling { groups, keys, resident_blocks };
-    let mut ranked = if *depth.max(width) <= SLICE {
-        [(1, 128, 3), (2, 128, 2), (2, 64, 2), (1, 64, 4)].map(tiling).to_vec()
-    } else {
-        [(1, 64, 2), (2, 64, 1), (2, 128, 1)].map(tiling).to_vec()
-    };
-    let [Some(batches), Some(queries), Some(keys)] = [batches, rows, keys].map(Size::as_usize)
-    else {
-        return Ok(ranked[0]);
-    };
-    // Two warpgroups fetch long runs of keys half as often, if there is work to fill the chip.
-    let groups = if keys > 512 && batches * queries / 128 >= 2 * MULTIPROCESSORS { 2 } else { 1 };
-    ranked.sort_by_key(|tiling| (tiling.groups != groups, tiling.keys >= 2 * keys));
-    let problem = format!("sm_90 attention {batches}x{queries}x{keys} depth={depth},{width}");
-    Ok(job.lowering.settings.tuning.choose(&problem, &ranked)?)
-}
-
-impl Tiling {
-    fn queries(&self) -> usize {
-        64 * self.groups
+impl Attention {
+    fn new(heads: Heads, contraction: &Contraction) -> Option<Self> {
+        let suits =
+            heads.depth.max(heads.width) <= MOST_DEPTH && heads.columns == heads.width.into();
+        let element = operand_type(contraction).filter(|_| suits)?;
+        let pitch = |view: &View| pitch_of(element, view.stride(1), view.axes[1].extent());
+        let pitches = [pitch(&heads.query)?, pitch(&heads.key)?, pitch(&heads.value)?];
+        Some(Self { heads, element, pitches })
     }
 
-    /// The stages of the ring, and all of a block's shared memory.
-    fn stages_and_bytes(&self, heads: &Heads) -> (usize, usize) {
-        let [depth, width] =
-            [heads.depth, heads.width].map(|size| size.div_ceil(SLICE) * SLICE_BYTES);
-        let (fixed, stage) = (depth * self.queries() + BARRIER_BYTES, (depth + width) * self.keys);
-        // The system keeps a kibibyte of each block's share.
-        let share = (228 << 10) / self.resident_blocks - (1 << 10);
-        let most = ((share - fixed) / stage).clamp(2, 4);
-        let stages =
-            heads.keys.as_usize().map_or(most, |keys| keys.div_ceil(self.keys).clamp(1, most));
-        (stages, fixed + stages * stage)
+    /// The batches, queries and keys, if they are fixed.
+    fn fixed_sizes(&self) -> Option<[usize; 3]> {
+        let Heads { rows, keys, .. } = &self.heads;
+        Some([self.heads.batches().as_usize()?, rows.as_usize()?, keys.as_usize()?])
+    }
+
+    /// The map of an operand, whose last coordinate counts chunks. Generates `name_start(batch)`,
+    /// which gives that coordinate.
+    fn map(&self, kernel: &mut Kernel, position: usize, tile: usize) -> TensorMap {
+        let Heads { query, key, value, depth, width, .. } = &self.heads;
+        let (name, view, depth) =
+            [("query", query, depth), ("key", key, depth), ("value", value, width)][position];
+        let chunk = chunk(self.element);
+        let batch = &view.axes[0];
+        let start = view.offset_at(&[batch.into(), 0.into()]).floor_divide(chunk);
+        kernel.size_function(&format!("{name}_start"), &[batch], &start);
+        let axes = [
+            MapAxis {
+                size: view.axes[1].extent().clone(),
+                stride: self.pitches[position].clone(),
+                tile,
+            },
+            MapAxis {
+                size: view.buffer.count.ceiling_divide(chunk),
+                stride: chunk.into(),
+                tile: 1,
+            },
+        ];
+        tiled_map(&view.buffer, &0.into(), (*depth).into(), &axes)
     }
 }
 
-impl Place {
-    /// Equal steps on any fresh kernel give equal indices and expressions.
-    fn new(kernel: &mut Kernel, contraction: &Contraction) -> Self {
-        let [queries, keys] = [0, 1].map(|at| contraction.node.operands[at].shape());
-        let axis = queries.len() - 2;
-        let batch_axes: Vec<Index> =
-            queries[..axis].iter().map(|size| kernel.index(size)).collect();
-        let (query, key) = (kernel.index(&queries[axis]), kernel.index(&keys[axis]));
-        let axes: Vec<&Index> = batch_axes.iter().chain([&query, &key]).collect();
-        let product = kernel.placeholder(ElementType::F32, &axes);
-        let score = contraction.score_at(
-            kernel,
-            axes.into_iter().map(Size::from).collect(),
-            product.clone(),
-        );
-        Self { batch_axes, query, key, product, score }
+impl Method for Attention {
+    const NAME: &str = "attention";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        Ok(Heads::prepare(lowering, contraction)?.and_then(|heads| Self::new(heads, contraction)))
     }
 
-    /// Generates `RESULT name(PARAMETERS, index batch, index .., EXTRA ..)`, in which the batch
-    /// axes have their values, and which returns what `value` evaluates.
-    fn function(
+    fn tilings(&self) -> Vec<Tiling> {
+        let tiling = |(groups, keys, resident_blocks)| Tiling { groups, keys, resident_blocks };
+        let mut ranked = if self.heads.depth.max(self.heads.width) <= slice(self.element) {
+            [(1, 128, 3), (2, 128, 2), (2, 64, 2), (1, 64, 4)].map(tiling).to_vec()
+        } else {
+            [(1, 64, 2), (2, 64, 1), (2, 128, 1)].map(tiling).to_vec()
+        };
+        if let Some([batches, queries, keys]) = self.fixed_sizes() {
+            // Two warpgroups fetch long runs of keys half as often, if there is work to fill the chip.
+            let is_large = keys > 512 && batches * queries / 128 >= 2 * MULTIPROCESSORS;
+            let groups = if is_large { 2 } else { 1 };
+            ranked.sort_by_key(|tiling| (tiling.groups != groups, tiling.keys >= 2 * keys));
+        }
+        ranked
+    }
+
+    fn problem(&self, _: &Target, _: &Contraction) -> Option<String> {
+        let [batches, queries, keys] = self.fixed_sizes()?;
+        let Heads { depth, width, .. } = self.heads;
+        Some(format!("sm_90 {} {batches}x{queries}x{keys} depth={depth},{width}", Self::NAME))
+    }
+
+    fn emit(
         &self,
-        kernel: &mut Kernel,
-        (result, name): (&str, &str),
-        indices: &[&Index],
-        extra: &[&str],
-        value: impl FnOnce(&mut Writer) -> String,
-    ) {
-        let shape: Vec<Size> = self.batch_axes.iter().map(|axis| axis.extent().clone()).collect();
-        let batch = kernel.index(Size::product(&shape));
-        kernel.procedure(result, name, &[&[&batch], indices].concat(), extra, |writer| {
-            for (axis, at) in self.batch_axes.iter().zip(Size::from(&batch).unflatten(&shape)) {
-                let at = writer.size(&at);
-                writer.set_index(axis, at);
-            }
-            let value = value(writer);
-            writer.line(format!("return {value};"));
-        });
-    }
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Heads { rows, keys, depth, width, zeroes_masked_rows, .. } = self.heads.clone();
+        let Tiling { groups, keys: key_block, resident_blocks } = band.tiling;
+        let block_queries = 64 * groups;
+        let row_bytes = |elements: usize| elements.div_ceil(slice(self.element)) * SLICE_BYTES;
+        let query_bytes = row_bytes(depth) * block_queries;
+        let stage_bytes = (row_bytes(depth) + row_bytes(width)) * key_block;
+        // The system keeps a kibibyte of each block's share.
+        let share = (228 << 10) / resident_blocks - (1 << 10);
+        let most = ((share - query_bytes - BARRIER_BYTES) / stage_bytes).clamp(2, 4);
+        let stages = keys.as_usize().map_or(most, |keys| keys.div_ceil(key_block).clamp(1, most));
+        let shared_bytes = query_bytes + stages * stage_bytes + BARRIER_BYTES;
 
-    fn write_score(&self, kernel: &mut Kernel, mask: Option<&Mask>) {
-        let word = kernel.index(self.key.extent().ceiling_divide(WORD_BITS));
-        let bits = match mask {
-            Some(mask) => kernel.load(&mask.words, mask.offset(&word)),
-            None => Scalar::integer(ElementType::U32, 0),
-        };
-        self.function(kernel, ("u32", "mask_word"), &[&self.query, &word], &[], |writer| {
-            writer.scalar(&bits)
+        let mut kernel =
+            super::kernel(lowering.chip, "wgmma_attention", contraction, stages, shared_bytes);
+        generate_score(lowering, &mut kernel, &contraction.scores())?;
+        epilogue::generate_result_row(&mut kernel, contraction);
+        let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
+        kernel.function("finish", &[&row, &column], &[("float sum", Some(&sum))], &result);
+        let [query, key, value] = [(0, block_queries), (1, key_block), (2, key_block)]
+            .map(|(position, tile)| self.map(&mut kernel, position, tile));
+        let most_chunks = query.shape[2].maximum(&key.shape[2]).maximum(&value.shape[2]);
+        let blocks = self.heads.batches() * rows.ceiling_divide(block_queries);
+        kernel.add(MainLoop {
+            query,
+            key,
+            value,
+            whole_keys: keys.is_multiple_of(key_block),
+            queries: rows,
+            keys,
+            key_depth: depth,
+            value_depth: width,
+            groups,
+            key_block,
+            resident_blocks,
+            zeroes_masked_rows,
+            query_bytes,
+            stage_bytes,
         });
-        let extra = ["float product", "bool bit"];
-        self.function(kernel, ("float", "score"), &[&self.query, &self.key], &extra, |writer| {
-            writer.bind(&self.product, "product");
-            mask.iter().for_each(|mask| writer.bind(&mask.condition, "bit"));
-            writer.scalar(&self.score)
-        });
-    }
-
-    fn write_output(&self, kernel: &mut Kernel, contraction: &Contraction) {
-        let at = self.batch_axes.iter().chain([&self.query]).map(Size::from).chain([0.into()]);
-        let stored_row = contraction.row(&at.collect::<Vec<_>>());
-        self.function(kernel, ("index", "output_row"), &[&self.query], &[], |writer| {
-            writer.size(&stored_row)
-        });
-        let (row, column) = (kernel.index(&contraction.rows), kernel.index(&contraction.columns));
-        let result = kernel.placeholder(ElementType::F32, &[&row, &column]);
-        let epilogue =
-            contraction.epilogue_at(kernel, &(&row).into(), &(&column).into(), result.clone());
-        kernel.function("finish", &[&row, &column], &[&result], &epilogue.store.value);
+        let blocks = super::within_coordinates(blocks, &most_chunks);
+        Ok(Variant::new(kernel, blocks, 128 * groups).with_scratch(shared_bytes))
     }
 }
 
-impl Mask {
-    /// Launches the kernel that packs the mask, unless an earlier node has, or there is no mask.
-    fn pack(lowering: &Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        let mut kernel = lowering.kernel("mask");
-        let place = Place::new(&mut kernel, contraction);
-        let loaded = |part: &Scalar| -> Vec<u32> {
-            let slots = part.walk().into_iter().filter_map(|inner| match inner.kind() {
-                ScalarKind::Load { operand, .. } => Some(*operand),
-                _ => None,
-            });
-            slots.map(|slot| kernel.buffer(slot).id).collect()
-        };
-        let Some(condition) = find_unguarded(&place.score, |part| {
-            part.element() == ElementType::Bool
-                && part.depends_on(&place.key)
-                && !part.walk().contains(&&place.product)
-                && !loaded(part).is_empty()
-        }) else {
-            return Ok(None);
-        };
-        let axes = place.batch_axes.iter().chain([&place.query]);
-        let axes: Vec<Index> = axes.filter(|axis| condition.depends_on(axis)).cloned().collect();
-        let (keys, buffers) = (place.key.extent(), loaded(&condition));
-        let words = lowering.shared(&("mask", &condition, buffers, keys), || {
-            let (word, bit) =
-                (kernel.index(keys.ceiling_divide(WORD_BITS)), kernel.index(WORD_BITS));
-            let domain: Vec<Index> = axes.iter().chain([&word]).cloned().collect();
-            let words =
-                lowering.scratch(ElementType::U32, Size::product(domain.iter().map(Index::extent)));
-            let key = (Size::from(&word) * WORD_BITS + &bit).minimum(keys - 1);
-            let is_set = Substitution::of_indices(std::slice::from_ref(&place.key), &[key])
-                .scalar(&condition);
+/// Generates `score`, which takes a bit for its Boolean part, and `mask_word(batch, query, word)`,
+/// which has those bits for 32 keys. They are packed once for all layers and heads.
+fn generate_score(lowering: &mut Lowering, kernel: &mut Kernel, scores: &Definition) -> Result<()> {
+    let mask = mask_of(scores);
+    let words = mask.as_ref().map(|mask| packed(lowering, mask)).transpose()?;
+    let mut shape = scores.shape();
+    let last = shape.len() - 1;
+    shape[last] = shape[last].ceiling_divide(WORD_BITS);
+    let (indices, at) = epilogue::place_among_scores(kernel.bindings(), &shape);
+    let word = match words {
+        Some(words) => kernel.bindings().load(&words.buffer, words.offset_at(&at)),
+        None => Scalar::integer(ElementType::U32, 0),
+    };
+    kernel.function("mask_word", &indices.each_ref(), &[], &word);
+    epilogue::generate_score(kernel, scores, Some(mask.as_ref()));
+    Ok(())
+}
+
+/// The outermost Boolean part of the scores that loads something for each key.
+fn mask_of(scores: &Definition) -> Option<Definition> {
+    let key = scores.axes.last()?;
+    let body = find_unguarded(&scores.body, |part| {
+        let has = |wanted: fn(&ScalarKind) -> bool| part.walk().iter().any(|it| wanted(it.kind()));
+        part.element() == ElementType::Bool
+            && part.depends_on(key)
+            && !has(|kind| matches!(kind, ScalarKind::LoadResult { .. }))
+            && has(|kind| matches!(kind, ScalarKind::Load { .. }))
+    })?;
+    Some(Definition { body, ..scores.clone() })
+}
+
+/// Launches the kernel that packs a mask, unless an earlier dispatch has.
+fn packed(lowering: &mut Lowering, mask: &Definition) -> Result<View> {
+    let (key, outer) = mask.axes.split_last().expect("scores have axes");
+    let keys = key.extent();
+    let extents = outer
+        .iter()
+        .map(|it| if mask.body.depends_on(it) { it.extent().clone() } else { 1.into() });
+    let shape = Vec::from_iter(extents.chain([keys.ceiling_divide(WORD_BITS)]));
+    let loaded = mask.body.walk().into_iter().filter_map(|part| mask.bindings.loaded_by(part));
+    let loaded = Vec::from_iter(loaded.map(|buffer| buffer.id));
+    let buffer = lowering.shared(&(&mask.body, loaded, keys), |lowering| {
+        let words = Definition::new(&shape, |bindings, at| {
+            let bit = bindings.index(WORD_BITS);
+            let key = (&at[outer.len()] * WORD_BITS + &bit).minimum(keys - 1);
+            let is_set = mask.at(bindings, &[&at[..outer.len()], &[key]].concat());
             let shift = Scalar::size(&bit).cast(ElementType::U32);
             let bits = is_set.cast(ElementType::U32).binary(Binary::ShiftLeft, &shift);
-            let store =
-                kernel.store(&words, flat_offset(&domain), bits.reduce(Reduction::Sum, &bit));
-            lowering.launch_map(kernel, domain, store).map(|()| words)
-        })?;
-        Ok(Some(Self { condition, words, axes }))
-    }
-
-    fn offset(&self, word: &Index) -> Size {
-        flat_offset(&[&self.axes[..], std::slice::from_ref(word)].concat())
-    }
-}
-
-fn flat_offset(axes: &[Index]) -> Size {
-    axes.iter().fold(Size::from(0), |offset, axis| offset * axis.extent() + axis)
+            bits.reduce(Reduction::Sum, &bit)
+        });
+        let buffer = lowering.temporary(ElementType::U32, Size::product(&shape))?;
+        let fill = Fill::row_major(words, buffer.clone());
+        lowering.launch(vec![generic::fills(lowering.chip, "mask", &[fill])]).map(|()| buffer)
+    })?;
+    Ok(View::row_major(buffer, &shape))
 }

@@ -40,68 +40,17 @@ const WEIGHT_SHARE: f64 = 1.27;
 /// Products that touch more than this wait for memory throughout.
 const CACHE_BYTES: f64 = 40e6;
 
-/// Each variant takes time to compile and room in the bundle.
-const MOST_BANDS: usize = 4;
-const MOST_BAND_ROWS: usize = 1 << 20;
-
-/// All tilings, the fastest first.
-pub(super) fn ranked(problem: &Problem) -> Vec<Tiling> {
-    let mut tilings = Tiling::all(problem);
-    tilings.sort_by_cached_key(|tiling| cycles(problem, tiling) as u64);
-    tilings
-}
-
-/// Tilings for rows that are any multiple of `factor`, each with the most rows that it is for.
-pub(super) fn bands(problem: &Problem, factor: usize) -> Vec<(Option<usize>, Tiling)> {
-    let mut slack = 0.08;
-    loop {
-        let bands = bands_within(problem, factor, 1.0 + slack);
-        if bands.len() <= MOST_BANDS {
-            return bands;
-        }
-        slack *= 1.3;
-    }
-}
-
-/// The fewest bands whose tilings take at most `most_ratio` times as long as the best ones.
-fn bands_within(problem: &Problem, factor: usize, most_ratio: f64) -> Vec<(Option<usize>, Tiling)> {
-    let all = Tiling::all(problem);
-    // The tilings that have been good enough for the whole band, and their summed excess.
-    let (mut bands, mut fit): (_, Vec<(Tiling, f64)>) = (Vec::new(), Vec::new());
-    let mut rows = 64usize.next_multiple_of(factor);
-    loop {
-        let problem = Problem { rows, ..*problem };
-        let best = all.iter().map(|tiling| cycles(&problem, tiling)).fold(f64::MAX, f64::min);
-        let keep = |(tiling, sum): (Tiling, f64)| {
-            let ratio = cycles(&problem, &tiling) / best;
-            (ratio <= most_ratio).then_some((tiling, sum + ratio))
-        };
-        let mut still: Vec<_> = fit.iter().copied().filter_map(keep).collect();
-        if still.is_empty() {
-            bands.extend(fit.first().map(|(tiling, _)| (Some(rows / 2), *tiling)));
-            still = all.iter().filter_map(|tiling| keep((*tiling, 0.0))).collect();
-        }
-        fit = still;
-        fit.sort_by(|a, b| a.1.total_cmp(&b.1));
-        // Beyond a few tiles for each block, more rows change nothing.
-        if rows >= MOST_BAND_ROWS || fit[0].0.rounds(&problem) >= 8 {
-            bands.push((None, fit[0].0));
-            return bands;
-        }
-        rows *= 2;
-    }
-}
-
 /// Like the largest time, but more where others come near it. Only operations that round the same
 /// everywhere are used, so that every machine makes the same choices.
 fn overlapped(times: &[f64]) -> f64 {
     times.iter().map(|time| (time * time) * (time * time)).sum::<f64>().sqrt().sqrt()
 }
 
-fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
+pub(super) fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     let [rows, columns, split] =
         [tiling.rows(), tiling.columns, tiling.split()].map(|it| it as f64);
-    let (jobs, shared_bytes) = (tiling.jobs(problem), tiling.shared_bytes(problem));
+    let jobs = tiling.jobs(problem);
+    let shared_bytes = tiling.shared_bytes(problem);
     let active = jobs.min(MULTIPROCESSORS) as f64;
     // Large clusters do not divide the groups of multiprocessors evenly.
     let load = jobs.div_ceil(if tiling.split() > 2 { 120 } else { MULTIPROCESSORS }).max(1);
@@ -110,10 +59,11 @@ fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     } else {
         tiling.resident_blocks()
     };
-    let (load, together) = (load as f64, load.min(resident) as f64);
+    let together = load.min(resident) as f64;
+    let load = load as f64;
 
-    let (slices, stages) =
-        (problem.slices.div_ceil(tiling.split()) as f64, tiling.stages(problem) as f64);
+    let slices = problem.slices.div_ceil(tiling.split()) as f64;
+    let stages = tiling.stages(problem) as f64;
     let refilled = 1.0 - stages / (slices * tiling.rounds(problem) as f64);
     let is_multicast = tiling.cluster == Cluster::ShareRight;
     let left_bytes = rows.min(problem.rows as f64) * SLICE_BYTES as f64;
@@ -130,7 +80,8 @@ fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     ]);
     let products = slices * slice;
 
-    let (results, residual) = (rows * columns / split, f64::from(u8::from(problem.has_residual)));
+    let results = rows * columns / split;
+    let residual = f64::from(u8::from(problem.has_residual));
     let stores = 2.0 * results * (1.0 + RESIDUAL_SHARE * residual) / STORE_RATE;
     let arithmetic = results / 128.0 * (problem.instructions + 2) as f64 * INSTRUCTION;
     let exchange = if split > 1.0 { SPLIT + 4.0 * rows * columns / REMOTE_RATE } else { 0.0 };
@@ -140,15 +91,16 @@ fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     let all_tiles = if split > 1.0 && load > 2.0 {
         // Such blocks do not stay, so each pays for its start.
         load * (tile + START)
-    } else if tiling.teams > 1 || together > 1.0 {
+    } else if tiling.turns > 1 || together > 1.0 {
         let hidden = stalls + overlapped(&[stores, arithmetic * CONTENTION]);
         tile + (load - 1.0) * overlapped(&[products + TURN, (products + hidden) / 2.0, stores])
     } else {
         load * (tile + TURN)
     };
 
-    let (weights, touched) = problem.bytes();
-    let from_memory = if touched > CACHE_BYTES { touched } else { weights * WEIGHT_SHARE };
+    let touched = problem.touched_bytes();
+    let from_memory =
+        if touched > CACHE_BYTES { touched } else { problem.weight_bytes() * WEIGHT_SHARE };
     let is_cold =
         shared_bytes as f64 * together > f64::from(113 << 10) || tiling.rounds(problem) > 1;
     START
@@ -163,6 +115,12 @@ mod tests {
 
     fn problem(rows: usize, columns: usize, slices: usize) -> Problem {
         Problem { rows, columns, slices, taps: 1, has_residual: true, instructions: 2 }
+    }
+
+    fn ranked(problem: &Problem) -> Vec<Tiling> {
+        let mut tilings = Tiling::all(problem);
+        tilings.sort_by_cached_key(|tiling| cycles(problem, tiling) as u64);
+        tilings
     }
 
     #[test]
@@ -182,20 +140,6 @@ mod tests {
         assert!(ranked(&problem(49, 512, 72))[0].split() > 1);
         for slices in [4, 16, 72] {
             assert_eq!(ranked(&problem(50_000, 512, slices))[0].split(), 1);
-        }
-    }
-
-    #[test]
-    fn bands_are_few_and_end_without_a_bound() {
-        for (columns, slices, factor) in [(768, 12, 1), (768, 48, 1), (3072, 12, 1), (64, 9, 3136)]
-        {
-            let limits: Vec<_> =
-                bands(&problem(0, columns, slices), factor).iter().map(|band| band.0).collect();
-            let (last, bounded) = limits.split_last().unwrap();
-            assert!(
-                last.is_none() && bounded.is_sorted() && bounded.len() < MOST_BANDS,
-                "{limits:?}"
-            );
         }
     }
 }

@@ -1,20 +1,68 @@
-//! Launches kernels/hopper/product.cu.
+//! Products with one matrix of weights, and convolutions.
 
-use super::epilogue::Epilogue;
 use super::left::Left;
-use super::tiling::{Problem, Room, Tiling};
-use super::{SLICE, SLICE_BYTES, STRIP, cost, tiled_map};
-use crate::backend::gpu::Product;
-use crate::graph::Size;
-use crate::schedule::{Result, Variant};
-use migx_format::Attribute;
+use super::tiling::{Occupancy, Problem, Tiling};
+use super::{MapAxis, SLICE_BYTES, STRIP, chunk, cost, operand_type, pitch_of, slice, tiled_map};
+use crate::backend::epilogue::Epilogue;
+use crate::backend::method::{Band, Method};
+use crate::backend::{Lowering, Result, Variant, gpu};
+use crate::emit::{Kernel, TensorMap, template};
+use crate::graph::{ElementType, Scalar, Size};
+use crate::schedule::{Bindings, Contraction, View, WindowAxis};
+use migx_format::Target;
 
 /// About as much of one operand as stays in the second-level cache while the other streams by.
 const CACHED_BYTES: usize = 16 << 20;
 
-/// A product that the template can compute.
-struct Plan<'p, 'j, 'l> {
-    product: &'p Product<'j, 'l>,
+template! {
+    struct Tiles for "hopper/product_tiles.h" {
+        rows: Size,
+        columns: usize,
+        /// The depth is the taps of a window, or one tap, each with its channels.
+        taps: usize,
+        channels: usize,
+        row_blocks: usize,
+        tile_groups: usize,
+        turns: usize,
+        tile_columns: usize,
+        cluster_rows: usize,
+        split: usize,
+        most_blocks: usize,
+        /// The patches that go down before the next column's turn.
+        band: usize,
+        backward: bool,
+        stage_bytes: usize,
+        partial_bytes: usize,
+    }
+}
+
+template! {
+    struct Finishing for "hopper/product_epilogue.h" {
+        whole_rows: bool,
+        whole_columns: bool,
+        has_bias: bool,
+        residual: Option<View>,
+        strips_ahead: usize,
+    }
+}
+
+template! {
+    struct MainLoop for "hopper/product.cu" {
+        left: TensorMap,
+        right: TensorMap,
+        /// The axes of a convolution.
+        x: Option<WindowAxis>,
+        y: Option<WindowAxis>,
+        resident_blocks: usize,
+        /// These are 0 unless the producer gives registers away.
+        consumer_registers: usize,
+        producer_registers: usize,
+    }
+}
+
+pub struct Product {
+    portable: gpu::Product,
+    element: ElementType,
     left: Left,
     /// The distance between the weights of two columns.
     weight_pitch: Size,
@@ -22,113 +70,162 @@ struct Plan<'p, 'j, 'l> {
     problem: Problem,
 }
 
-pub fn product_variants<'j>(product: &Product<'j, '_>) -> Result<Option<Vec<Variant<'j>>>> {
-    let Some(plan) = Plan::new(product) else { return Ok(None) };
-    let Some(rows) = product.rows.as_usize() else {
-        let bands = cost::bands(&plan.problem, product.rows.content() as usize).into_iter();
-        return Ok(Some(
-            bands.map(|(most_rows, tiling)| plan.variant(&tiling, most_rows)).collect(),
-        ));
-    };
-    let problem = Problem { rows, ..plan.problem };
-    let tiling = product
-        .job
-        .lowering
-        .settings
-        .tuning
-        .choose(&problem.to_string(), &cost::ranked(&problem))?;
-    Ok(Some(vec![plan.variant(&tiling, Some(rows))]))
-}
-
-impl<'p, 'j, 'l> Plan<'p, 'j, 'l> {
-    fn new(product: &'p Product<'j, 'l>) -> Option<Self> {
-        let job = product.job;
-        if !super::supports(job) || !product.right.is_weight || !product.batches.is(1) {
-            return None;
-        }
-        let left = Left::of(product)?;
-        let epilogue = Epilogue::new(&mut job.lowering.kernel("probe"), job);
+impl Product {
+    fn new(portable: gpu::Product, contraction: &Contraction) -> Option<Self> {
+        let suits = portable.has_packed_weights() && portable.batches.is(1);
+        let element = operand_type(contraction).filter(|_| suits)?;
+        let left = Left::of(&portable)?;
+        let mut bindings = Bindings::default();
+        let epilogue = Epilogue::new(&mut bindings, contraction);
         let problem = Problem {
             rows: 0,
-            columns: product.columns.as_usize().filter(|&columns| columns > 0)?,
-            slices: left.taps() * left.channels.div_ceil(SLICE),
+            columns: portable.columns.as_usize()?,
+            slices: left.taps() * left.channels.div_ceil(slice(element)),
             taps: left.taps(),
-            has_residual: epilogue.has_residual(),
+            has_residual: epilogue.residual(&bindings, element, chunk(element)).is_some(),
             instructions: epilogue.instructions(),
         };
-        let weight_pitch = super::pitch_of(product.right.pitch(), &product.columns)?;
-        Some(Self { product, left, weight_pitch, problem })
+        let weight_pitch = pitch_of(element, portable.right.stride(1), &portable.columns)?;
+        Some(Self { portable, element, left, weight_pitch, problem })
     }
 
-    /// The variant for up to `most_rows`, or for any number.
-    fn variant(&self, tiling: &Tiling, most_rows: Option<usize>) -> Variant<'j> {
-        let Product { job, rows, columns, .. } = self.product;
-        let problem = &Problem { rows: most_rows.unwrap_or(i32::MAX as usize), ..self.problem };
-        let mut kernel =
-            job.lowering.kernel(if problem.taps > 1 { "wgmma_convolution" } else { "wgmma" });
-        super::prepare(&mut kernel, *job);
-        kernel.include(source!("product_tiles.h"));
-        kernel.include(source!("product_epilogue.h"));
-        kernel.include(source!("product.cu"));
-        Epilogue::new(&mut kernel, *job).write(&mut kernel);
-        self.left.bind(&mut kernel, tiling.rows());
-        kernel.tensor_map("RIGHT", self.weight_map(tiling.columns / tiling.cluster_rows()));
-        kernel.size("ROWS", rows);
+    /// Brings the weights of column `8 q + 2 j + e` of each strip to its row `8 j + 2 q + e`. The
+    /// sums of those rows end up in thread `q` of a quad, which so holds 8 adjacent columns.
+    fn weight_map(&self, columns: usize) -> TensorMap {
+        let axis = |size: usize, step: usize, tile| MapAxis {
+            size: size.into(),
+            stride: &self.weight_pitch * step,
+            tile,
+        };
+        // Packed weights are whole strips.
+        let strips = axis(self.problem.columns.div_ceil(STRIP), STRIP, columns / STRIP);
+        let axes = [axis(2, 1, 2), axis(4, 8, 4), axis(4, 2, 4), strips];
+        tiled_map(&self.portable.right.buffer, &0.into(), self.portable.depth.clone(), &axes)
+    }
 
-        let (patch_rows, registers) =
-            (tiling.rows() * tiling.cluster_rows(), tiling.registers(problem));
+    /// Generates `bias(column)` and `finish(row, column, sum, bias, residual)`. Returns whether
+    /// there is a bias, and where the residual is.
+    fn generate_epilogue(
+        &self,
+        kernel: &mut Kernel,
+        contraction: &Contraction,
+    ) -> (bool, Option<View>) {
+        let epilogue = Epilogue::new(kernel.bindings(), contraction);
+        let Epilogue { row, column, sum, result } = &epilogue;
+        let bias = epilogue.bias();
+        let residual = epilogue.residual(kernel.bindings(), self.element, chunk(self.element));
+        let zero = Scalar::float(ElementType::F32, 0.0);
+        kernel.function("bias", &[column], &[], bias.as_ref().unwrap_or(&zero));
+        let arguments = [
+            ("float sum", Some(sum)),
+            ("float bias", bias.as_ref()),
+            ("float residual", residual.as_ref()),
+        ];
+        kernel.function("finish", &[row, column], &arguments, result);
+        let axes = vec![row.clone(), column.clone()];
+        (bias.is_some(), residual.and_then(|load| kernel.bindings().view_of(&load, axes)))
+    }
+}
+
+impl Method for Product {
+    const NAME: &str = "product";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        Ok(gpu::Product::prepare(lowering, contraction)?.and_then(|it| Self::new(it, contraction)))
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        Tiling::all(&self.problem)
+    }
+
+    fn rows(&self) -> Size {
+        self.portable.rows.clone()
+    }
+
+    fn cycles(&self, tiling: &Tiling, rows: usize) -> f64 {
+        cost::cycles(&Problem { rows, ..self.problem }, tiling)
+    }
+
+    fn is_saturated(&self, tiling: &Tiling, rows: usize) -> bool {
+        tiling.rounds(&Problem { rows, ..self.problem }) >= 8
+    }
+
+    fn problem(&self, _: &Target, _: &Contraction) -> Option<String> {
+        let Problem { columns, slices, taps, has_residual, instructions, .. } = self.problem;
+        let rows = self.portable.rows.as_usize()?;
+        let depth = slices * slice(self.element);
+        let taps = if taps > 1 { format!(" taps={taps}") } else { String::new() };
+        let residual = if has_residual { " residual" } else { "" };
+        let activation = if instructions >= 8 { " activation" } else { "" };
+        Some(format!("sm_90 {} {rows}x{columns}x{depth}{taps}{residual}{activation}", Self::NAME))
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let gpu::Product { rows, columns, .. } = &self.portable;
+        let tiling = &band.tiling;
+        let problem =
+            &Problem { rows: band.most_rows.unwrap_or(i32::MAX as usize), ..self.problem };
+        let kind = if problem.taps > 1 { "wgmma_convolution" } else { "wgmma" };
+        let shared_bytes = tiling.shared_bytes(problem);
+        let mut kernel =
+            super::kernel(lowering.chip, kind, contraction, tiling.stages(problem), shared_bytes);
+
+        let patch_rows = tiling.rows() * tiling.cluster_rows();
         let row_bytes = problem.slices * SLICE_BYTES;
         let weights_stay = problem.columns * row_bytes <= CACHED_BYTES;
-        // Every other launch starts where the one before ended, whose results are still cached.
-        let is_backward = job.lowering.launch_count() % 2 == 1
-            && rows.as_usize().is_some()
-            && problem.bytes().1 > 2.0 * CACHED_BYTES as f64
-            && tiling.rounds(problem) > 1;
-        for (name, value) in [
-            ("BACKWARD", is_backward.into()),
-            ("COLUMNS", problem.columns),
-            ("WHOLE_ROWS", rows.is_multiple_of(patch_rows).into()),
-            ("WHOLE_COLUMNS", columns.is_multiple_of(tiling.columns).into()),
-            ("ROW_BLOCKS", tiling.row_blocks),
-            ("TEAM_GROUPS", tiling.team_groups),
-            ("TEAMS", tiling.teams),
-            ("TILE_COLUMNS", tiling.columns),
-            ("CLUSTER_ROWS", tiling.cluster_rows()),
-            ("SPLIT", tiling.split()),
-            ("STAGES", tiling.stages(problem)),
-            ("MOST_BLOCKS", tiling.most_blocks()),
-            ("RESIDENT_BLOCKS", if tiling.room == Room::Alone { 1 } else { 2 }),
-            ("CONSUMER_REGISTERS", registers.producer.map_or(0, |_| registers.consumer)),
-            ("PRODUCER_REGISTERS", registers.producer.unwrap_or(0)),
-            ("STRIPS_AHEAD", tiling.strips_ahead(problem)),
-            (
-                "BAND",
-                if weights_stay { 1 } else { (CACHED_BYTES / (patch_rows * row_bytes)).max(1) },
-            ),
-        ] {
-            kernel.define(name, value);
-        }
+        kernel.add(Tiles {
+            rows: rows.clone(),
+            columns: problem.columns,
+            taps: problem.taps,
+            channels: self.left.channels,
+            row_blocks: tiling.row_blocks,
+            tile_groups: tiling.tile_groups,
+            turns: tiling.turns,
+            tile_columns: tiling.columns,
+            cluster_rows: tiling.cluster_rows(),
+            split: tiling.split(),
+            most_blocks: tiling.most_blocks(),
+            band: if weights_stay { 1 } else { (CACHED_BYTES / (patch_rows * row_bytes)).max(1) },
+            // Every other launch starts where the one before ended, whose results are still cached.
+            backward: lowering.launch_count() % 2 == 1
+                && rows.as_usize().is_some()
+                && problem.touched_bytes() > 2.0 * CACHED_BYTES as f64
+                && tiling.rounds(problem) > 1,
+            stage_bytes: tiling.stage_bytes(),
+            partial_bytes: tiling.partial_bytes(),
+        });
+        let (has_bias, residual) = self.generate_epilogue(&mut kernel, contraction);
+        kernel.add(Finishing {
+            whole_rows: rows.is_multiple_of(patch_rows),
+            whole_columns: columns.is_multiple_of(tiling.columns),
+            has_bias,
+            residual,
+            strips_ahead: tiling.strips_ahead(problem),
+        });
+        let registers = tiling.registers(problem);
+        let [x, y] = [0, 1].map(|axis| self.left.axes.as_ref().map(|it| it[axis].window.clone()));
+        kernel.add(MainLoop {
+            left: self.left.map(tiling.rows()),
+            right: self.weight_map(tiling.columns / tiling.cluster_rows()),
+            x,
+            y,
+            resident_blocks: if tiling.occupancy == Occupancy::Alone { 1 } else { 2 },
+            consumer_registers: registers.producer.map_or(0, |_| registers.consumer),
+            producer_registers: registers.producer.unwrap_or(0),
+        });
 
         let patches = rows.ceiling_divide(patch_rows) * problem.columns.div_ceil(tiling.columns);
         let jobs = patches * tiling.cluster_blocks();
         let blocks = if tiling.split() > 1 { jobs } else { jobs.minimum(tiling.most_blocks()) };
         let blocks = super::within_coordinates(blocks, rows);
-        let guard = most_rows.map_or(1.into(), |most| rows.less_or_equal(most));
-        let mut variant = job.variant(kernel, guard, blocks, tiling.threads(problem));
-        variant.scratch_bytes = tiling.shared_bytes(problem).into();
-        if tiling.cluster_blocks() > 1 {
-            variant.attributes.push(Attribute::Cluster([tiling.cluster_blocks() as u32, 1, 1]));
-        }
-        variant
-    }
-
-    /// Brings the weights of column `8 q + 2 j + e` of each strip to its row `8 j + 2 q + e`. The
-    /// sums of those rows end up in thread `q` of a quad, which so holds 8 adjacent columns.
-    fn weight_map(&self, columns: usize) -> crate::schedule::TensorMap {
-        let axis = |size: usize, step: usize, tile| (size.into(), &self.weight_pitch * step, tile);
-        // Packed weights are whole strips.
-        let strips = axis(self.problem.columns.div_ceil(STRIP), STRIP, columns / STRIP);
-        let axes = [axis(2, 1, 2), axis(4, 8, 4), axis(4, 2, 4), strips];
-        tiled_map(&self.product.right.buffer, &0.into(), self.product.depth.clone(), &axes)
+        let variant =
+            Variant::new(kernel, blocks, tiling.threads(problem)).with_scratch(shared_bytes);
+        Ok(Variant { cluster_blocks: tiling.cluster_blocks(), ..variant })
     }
 }

@@ -14,10 +14,10 @@ const WORKING_REGISTERS: usize = 40;
 
 /// A product, as far as the choice of tiles depends on it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Problem {
+pub struct Problem {
     pub rows: usize,
     pub columns: usize,
-    /// The depth, in slices of 64.
+    /// The depth, in slices.
     pub slices: usize,
     /// How many times a convolution reads each element of its input.
     pub taps: usize,
@@ -27,7 +27,7 @@ pub(super) struct Problem {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cluster {
+pub enum Cluster {
     None,
     /// Two blocks, one above the other, fetch the weights once.
     ShareRight,
@@ -37,7 +37,7 @@ pub(super) enum Cluster {
 
 /// What else fits on the multiprocessor of a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Room {
+pub enum Occupancy {
     Alone,
     /// A block of the next kernel, which fetches its weights meanwhile.
     ForNext,
@@ -46,26 +46,32 @@ pub(super) enum Room {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Tiling {
+pub struct Tiling {
+    /// Of 64 rows each, for a warpgroup.
     pub row_blocks: usize,
-    pub team_groups: usize,
-    pub teams: usize,
+    /// The warpgroups that compute one tile together.
+    pub tile_groups: usize,
+    /// How many such sets of warpgroups take turns at the tensor cores.
+    pub turns: usize,
     pub columns: usize,
     pub cluster: Cluster,
-    pub room: Room,
+    pub occupancy: Occupancy,
 }
 
 impl Problem {
-    /// The bytes of the weights, and those of all operands and results.
-    pub fn bytes(&self) -> (f64, f64) {
-        let depth_bytes = (self.slices * SLICE_BYTES) as f64;
-        let weights = self.columns as f64 * depth_bytes;
+    pub fn weight_bytes(&self) -> f64 {
+        (self.columns * self.slices * SLICE_BYTES) as f64
+    }
+
+    /// The bytes of all operands and results.
+    pub fn touched_bytes(&self) -> f64 {
+        let left = (self.slices * SLICE_BYTES) as f64 / self.taps as f64;
         let results = 2 * self.columns * (1 + usize::from(self.has_residual));
-        (weights, weights + self.rows as f64 * (depth_bytes / self.taps as f64 + results as f64))
+        self.weight_bytes() + self.rows as f64 * (left + results as f64)
     }
 }
 
-pub(super) struct Registers {
+pub struct Registers {
     /// What a consumer's thread may use.
     pub consumer: usize,
     /// What the producer's warpgroup keeps, if it gives registers away.
@@ -75,23 +81,24 @@ pub(super) struct Registers {
 impl Tiling {
     /// Every tiling that can compute the problem. There is always one.
     pub fn all(problem: &Problem) -> Vec<Self> {
-        // Blocks of rows for a warpgroup, warpgroups in a team, and teams.
-        const CREWS: [(usize, usize, usize); 6] =
-            [(1, 1, 1), (1, 2, 1), (1, 3, 1), (1, 1, 2), (2, 1, 2), (3, 1, 2)];
         use Cluster::{ShareRight, Split};
+        let most_columns = problem.columns.next_multiple_of(STRIP).min(256);
         let mut all = Vec::new();
-        for (row_blocks, team_groups, teams) in CREWS {
-            for columns in (STRIP..=problem.columns.next_multiple_of(STRIP).min(256)).step_by(STRIP)
-            {
+        for (row_blocks, tile_groups, turns) in
+            [(1, 1, 1), (1, 2, 1), (1, 3, 1), (1, 1, 2), (2, 1, 2), (3, 1, 2)]
+        {
+            for columns in (STRIP..=most_columns).step_by(STRIP) {
                 for cluster in [Cluster::None, ShareRight, Split(2), Split(4), Split(8)] {
-                    all.extend([Room::Alone, Room::ForNext, Room::Paired].map(|room| Self {
-                        row_blocks,
-                        team_groups,
-                        teams,
-                        columns,
-                        cluster,
-                        room,
-                    }));
+                    for occupancy in [Occupancy::Alone, Occupancy::ForNext, Occupancy::Paired] {
+                        all.push(Self {
+                            row_blocks,
+                            tile_groups,
+                            turns,
+                            columns,
+                            cluster,
+                            occupancy,
+                        });
+                    }
                 }
             }
         }
@@ -105,16 +112,19 @@ impl Tiling {
             // Waiting for each other costs the two blocks more than it saves, in all but these.
             Cluster::ShareRight => {
                 self.columns.is_multiple_of(2 * STRIP)
-                    && self.room == Room::Alone
-                    && self.teams > 1
+                    && self.occupancy == Occupancy::Alone
+                    && self.turns > 1
                     && problem.taps == 1
             }
             Cluster::Split(parts) => {
-                self.teams == 1 && self.room != Room::Paired && problem.slices >= 2 * parts
+                self.turns == 1
+                    && self.occupancy != Occupancy::Paired
+                    && problem.slices >= 2 * parts
             }
         };
         // One instruction must fit in the registers that a thread starts with.
-        let is_too_wide = self.consumers() == 3 && (self.columns > 192 || self.room != Room::Alone);
+        let is_too_wide =
+            self.consumers() == 3 && (self.columns > 192 || self.occupancy != Occupancy::Alone);
         // So short a product cannot hide a residual that does not fit in registers.
         let is_too_tall = problem.has_residual && problem.slices <= 8 && self.row_blocks > 1;
         let sums_fit = self.sums() + WORKING_REGISTERS <= self.registers(problem).consumer;
@@ -122,11 +132,11 @@ impl Tiling {
     }
 
     pub fn rows(&self) -> usize {
-        64 * self.row_blocks * self.team_groups
+        64 * self.row_blocks * self.tile_groups
     }
 
     pub fn consumers(&self) -> usize {
-        self.team_groups * self.teams
+        self.tile_groups * self.turns
     }
 
     /// How many tiles, one above the other, a cluster computes at a time.
@@ -143,7 +153,7 @@ impl Tiling {
     }
 
     pub fn resident_blocks(&self) -> usize {
-        if self.room == Room::Paired { 2 } else { 1 }
+        if self.occupancy == Occupancy::Paired { 2 } else { 1 }
     }
 
     /// Blocks that stay for many tiles are no more than can run at once.
@@ -171,10 +181,10 @@ impl Tiling {
         let wanted =
             self.sums() + self.sums() / 2 * usize::from(problem.has_residual) + WORKING_REGISTERS;
         // A quarter of a multiprocessor has 512 registers for each lane, to share among its warps.
-        let (consumer, producer) = match (self.consumers(), self.room) {
-            (1, Room::Alone) => (248, None),
+        let (consumer, producer) = match (self.consumers(), self.occupancy) {
+            (1, Occupancy::Alone) => (248, None),
             (1, _) => (168, None),
-            (_, Room::Paired | Room::ForNext) => (96, None),
+            (_, Occupancy::Paired | Occupancy::ForNext) => (96, None),
             (2, _) if wanted <= 168 => (168, None),
             (2, _) => (240, Some(24)),
             _ if wanted <= 128 => (128, None),
@@ -197,13 +207,16 @@ impl Tiling {
         (self.rows() + self.columns) * SLICE_BYTES
     }
 
-    fn other_shared_bytes(&self) -> usize {
-        BARRIER_BYTES + if self.split() > 1 { 4 * self.rows() * self.columns } else { 0 }
+    /// For the sums that the blocks of a cluster exchange.
+    pub fn partial_bytes(&self) -> usize {
+        if self.split() > 1 { 4 * self.rows() * self.columns } else { 0 }
     }
 
     fn stages_that_fit(&self) -> usize {
-        let limit = if self.room == Room::Alone { WHOLE_SHARED_BYTES } else { HALF_SHARED_BYTES };
-        (limit.saturating_sub(self.other_shared_bytes()) / self.stage_bytes()).min(MOST_STAGES)
+        let limit =
+            if self.occupancy == Occupancy::Alone { WHOLE_SHARED_BYTES } else { HALF_SHARED_BYTES };
+        (limit.saturating_sub(self.partial_bytes() + BARRIER_BYTES) / self.stage_bytes())
+            .min(MOST_STAGES)
     }
 
     /// No more than a block can fill, so that the rest serves the cache and the next kernel.
@@ -212,20 +225,7 @@ impl Tiling {
     }
 
     pub fn shared_bytes(&self, problem: &Problem) -> usize {
-        self.stages(problem) * self.stage_bytes() + self.other_shared_bytes()
-    }
-}
-
-/// The name in tuning files.
-impl fmt::Display for Problem {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, columns, slices, taps, has_residual, instructions } = *self;
-        write!(formatter, "sm_90 product {rows}x{columns}x{}", slices * super::SLICE)?;
-        if taps > 1 {
-            write!(formatter, " taps={taps}")?;
-        }
-        formatter.write_str(if has_residual { " residual" } else { "" })?;
-        formatter.write_str(if instructions >= 8 { " activation" } else { "" })
+        self.stages(problem) * self.stage_bytes() + self.partial_bytes() + BARRIER_BYTES
     }
 }
 
@@ -233,18 +233,18 @@ impl fmt::Display for Problem {
 impl fmt::Display for Tiling {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}x{}", self.rows(), self.columns)?;
-        if self.teams > 1 {
-            write!(formatter, " teams={}", self.teams)?;
+        if self.turns > 1 {
+            write!(formatter, " teams={}", self.turns)?;
         }
         match self.cluster {
             Cluster::None => {}
             Cluster::ShareRight => formatter.write_str(" multicast")?,
             Cluster::Split(parts) => write!(formatter, " split={parts}")?,
         }
-        formatter.write_str(match self.room {
-            Room::Alone => "",
-            Room::ForNext => " lean",
-            Room::Paired => " paired",
+        formatter.write_str(match self.occupancy {
+            Occupancy::Alone => "",
+            Occupancy::ForNext => " lean",
+            Occupancy::Paired => " paired",
         })
     }
 }

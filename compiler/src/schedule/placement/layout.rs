@@ -1,11 +1,11 @@
 //! The order of each value's axes in memory. Convolutions and sampling produce channels-last, and
 //! every other operation keeps the order of its operand, so that transposes cost nothing.
 
-use super::Plan;
+use super::Placement;
 use crate::graph::{Map, Operation, Scalar, ScalarKind, Size, Value, reshape_groups};
 use crate::schedule::channels_last;
 
-impl Plan {
+impl Placement {
     pub(super) fn choose_orders(&mut self) {
         for node in self.uses.nodes.clone() {
             if node.operation.has_definition()

@@ -1,4 +1,6 @@
-// Softmax in one pass over the scores: weights are relative to the largest score so far, and what
+// What the templates for attention share.
+//
+// Softmax takes one pass over the scores: weights are relative to the largest score so far, and what
 // was summed before is scaled down when that grows.
 
 // Passes over a NaN, whose own weight is enough to spoil its row.

@@ -5,7 +5,7 @@
 //! A reduction that is broadcast back over its own axes joins its reader, which is how softmax
 //! and every kind of norm become one kernel, however they were spelled.
 
-use super::Plan;
+use super::Placement;
 use super::layout::significant;
 use crate::graph::{
     Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Size, Unary, Value,
@@ -36,7 +36,8 @@ struct Use {
     access: Access,
 }
 
-struct KernelPlan {
+/// What is known so far about a kernel that may take in more values.
+struct Reader {
     block: Option<usize>,
     operands: usize,
     /// The root's axes in memory, if this is a generic kernel, which can hold reductions.
@@ -46,19 +47,19 @@ struct KernelPlan {
 
 #[derive(Default)]
 struct Fusion {
-    kernels: Vec<KernelPlan>,
+    kernels: Vec<Reader>,
     uses: HashMap<Value, Vec<Use>>,
     /// The cost of values that follow from indices and numbers alone.
     free_costs: HashMap<Value, usize>,
 }
 
-impl Plan {
+impl Placement {
     pub(super) fn choose_roots(&mut self) {
         let mut fusion = Fusion::default();
         for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             fusion.note_if_free(&node.result(0));
         }
-        for value in self.copied.iter().chain(&self.uses.yielded) {
+        for value in self.copied_outputs.iter().map(|(_, value)| value).chain(&self.uses.yielded) {
             let kernel = fusion.kernel(self.uses.block(value.node()), None);
             fusion.add(value, Use { kernel, access: Access::Repeated });
         }
@@ -120,7 +121,7 @@ impl Plan {
 
 impl Fusion {
     fn kernel(&mut self, block: Option<usize>, order: Option<Vec<usize>>) -> usize {
-        self.kernels.push(KernelPlan { block, operands: 0, order, row_axes: None });
+        self.kernels.push(Reader { block, operands: 0, order, row_axes: None });
         self.kernels.len() - 1
     }
 
@@ -204,8 +205,7 @@ impl Fusion {
 impl Access {
     /// How a kernel that walks over a node's result this way walks over one of its operands.
     fn through(&self, node: &Node, position: usize) -> Access {
-        let (shape, source) =
-            (node.types.first().map(|tensor| &tensor.shape), node.operands[position].shape());
+        let source = node.operands[position].shape();
         let path = |before: u64| {
             before
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -216,7 +216,7 @@ impl Access {
             (Operation::Reduce { .. }, Access::Row(_)) => Access::Direct,
             (Operation::Broadcast, Access::Direct) => {
                 let axes: Vec<usize> = (0..source.len())
-                    .filter(|&axis| shape.is_some_and(|shape| shape[axis] != source[axis]))
+                    .filter(|&axis| node.types[0].shape[axis] != source[axis])
                     .collect();
                 if axes.iter().all(|&axis| source[axis].is(1)) {
                     Access::Row(axes)
@@ -238,7 +238,7 @@ impl Access {
 }
 
 /// The value that `value` only rearranges or widens.
-pub(super) fn source(mut value: &Value) -> &Value {
+pub fn source(mut value: &Value) -> &Value {
     while only_rearranges(value) {
         value = value.operand(0);
     }
@@ -260,7 +260,8 @@ fn may_regroup_emptiness(node: &Node) -> bool {
     let (Operation::Reshape, [operand]) = (&node.operation, &node.operands[..]) else {
         return false;
     };
-    let (from, to) = (operand.shape(), &node.types[0].shape);
+    let from = operand.shape();
+    let to = &node.types[0].shape;
     operand.operation().has_definition()
         && !operand.is_constant()
         && reshape_groups(from, to)

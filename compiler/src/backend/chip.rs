@@ -1,15 +1,21 @@
-//! What is known about a GPU from its name.
+//! What is known about a chip from its name.
 
-use super::format::Format;
-use super::source;
+use crate::emit::{Kernel, source};
 use crate::graph::GraphError;
-use migx_format::{HipFamily, Target};
+use migx_format::{CpuLevel, HipFamily, Target};
+
+#[derive(Clone, Copy)]
+pub enum Chip {
+    Cpu(CpuLevel),
+    Gpu(Gpu),
+}
 
 /// The figures are those of the largest common card with the chip. They only steer the choice of
 /// tiles, apart from `shared_bytes`, which is a limit.
-#[derive(Clone, Debug)]
-pub struct Chip {
+#[derive(Clone, Copy)]
+pub struct Gpu {
     pub family: Family,
+    pub is_hopper: bool,
     pub has_dependent_launch: bool,
     pub has_tf32: bool,
     /// Multiprocessors, compute units, or on RDNA their pairs.
@@ -18,8 +24,8 @@ pub struct Chip {
     pub shared_bytes: usize,
     pub processor_shared_bytes: usize,
     /// A processor's multiply-adds in one cycle, on halves and on float32.
-    half_rate: usize,
-    float_rate: usize,
+    pub half_rate: usize,
+    pub float_rate: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +41,7 @@ impl Chip {
             GraphError::Unsupported(format!("the target {target}; expected {expected}"))
         };
         let (family, processors, processor_kibibytes, half_rate, float_rate) = match target {
-            Target::Cpu(_) => return Err(unsupported("a GPU")),
+            Target::Cpu(level) => return Ok(Self::Cpu(*level)),
             Target::Cuda(..80) => return Err(unsupported("sm_80 or later")),
             Target::Cuda(80) => (Family::Nvidia, 108, 163, 1024, 64),
             Target::Cuda(90..110) => (Family::Nvidia, 132, 227, 1280, 128),
@@ -53,8 +59,9 @@ impl Chip {
                 }
             },
         };
-        Ok(Self {
+        Ok(Self::Gpu(Gpu {
             family,
+            is_hopper: *target == Target::Cuda(90),
             has_dependent_launch: matches!(target, Target::Cuda(90..)),
             has_tf32: match target {
                 Target::Hip(name) => HipFamily::of(name) == Some(HipFamily::Cdna3),
@@ -65,63 +72,26 @@ impl Chip {
             processor_shared_bytes: processor_kibibytes << 10,
             half_rate,
             float_rate,
-        })
+        }))
     }
 
-    pub fn is_nvidia(&self) -> bool {
+    pub fn kernel(self, kind: &'static str) -> Kernel {
+        let preludes: &[&str] = match self {
+            Self::Cpu(_) => &[],
+            Self::Gpu(gpu) if gpu.is_nvidia() => &[source!("gpu/ptx.h"), source!("gpu/cuda.h")],
+            Self::Gpu(_) => &[source!("gpu/hip.h")],
+        };
+        Kernel::new(kind, preludes)
+    }
+}
+
+impl Gpu {
+    pub fn is_nvidia(self) -> bool {
         self.family == Family::Nvidia
     }
 
-    pub fn lanes(&self) -> usize {
+    /// The threads that run in step, and can shuffle values among themselves. AMD calls them a wave.
+    pub fn warp_size(self) -> usize {
         if self.family == Family::Cdna { 64 } else { 32 }
-    }
-
-    pub(super) fn unit(&self, format: Format) -> Unit {
-        match (self.family, format) {
-            (_, Format::F32) => Unit::Fma,
-            (Family::Nvidia, _) => Unit::Mma,
-            (Family::Cdna, Format::F16 | Format::BF16 | Format::Tf32) => Unit::Mfma,
-            (Family::Rdna, Format::F16 | Format::BF16) => Unit::Wmma,
-            _ => Unit::Fma,
-        }
-    }
-
-    /// A processor's multiply-adds in one cycle.
-    pub(super) fn rate(&self, format: Format) -> usize {
-        match self.unit(format) {
-            Unit::Fma => self.float_rate,
-            _ => self.half_rate * 2 / format.width(),
-        }
-    }
-}
-
-/// The instructions that multiply tiles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unit {
-    Fma,
-    Mma,
-    Mfma,
-    Wmma,
-}
-
-impl Unit {
-    /// The files that give a template its tiles.
-    pub fn sources(self) -> [&'static str; 3] {
-        let primitives = match self {
-            Self::Fma => source!("tiles/fma.h"),
-            Self::Mma => source!("tiles/mma.h"),
-            Self::Mfma => source!("tiles/mfma.h"),
-            Self::Wmma => source!("tiles/wmma.h"),
-        };
-        [source!("tiles/shared.h"), primitives, source!("tiles/results.h")]
-    }
-
-    /// `STEP_CHUNKS` in those files.
-    pub fn step_chunks(self) -> usize {
-        match self {
-            Self::Fma => 1,
-            Self::Mma | Self::Wmma => 2,
-            Self::Mfma => 4,
-        }
     }
 }

@@ -1,7 +1,8 @@
 //! The part of an entry point that all targets share.
 
 use super::expressions::Expressions;
-use crate::graph::{Graph, Node, Operation, Requirement, Size};
+use crate::graph::Graph;
+use crate::schedule::input_requirement;
 use migx_format::{Dimension, Input, Output, Signature};
 
 pub fn signature(graph: &Graph) -> Signature {
@@ -14,7 +15,7 @@ pub fn signature(graph: &Graph) -> Signature {
         Input { name: port.name.clone(), element: port.element, shape: dimensions.collect() }
     });
     let inputs = inputs.collect();
-    let requirements = graph.nodes.iter().filter_map(on_inputs);
+    let requirements = graph.nodes.iter().filter_map(input_requirement);
     let requirements =
         requirements.map(|requirement| expressions.requirement(requirement)).collect();
     let outputs = graph.outputs.iter().map(|port| {
@@ -30,11 +31,4 @@ pub fn signature(graph: &Graph) -> Signature {
         expressions: expressions.table,
         frozen: graph.frozen.clone(),
     }
-}
-
-/// The node's requirement, if the shapes of the inputs decide it.
-pub(super) fn on_inputs(node: &Node) -> Option<&Requirement> {
-    let Operation::Require(requirement) = &node.operation else { return None };
-    let mut sizes = requirement.values.iter().chain([&requirement.condition]);
-    (!sizes.any(Size::has_variables)).then_some(requirement)
 }

@@ -4,6 +4,7 @@ use crate::graph::{self, Atom, AtomKind, Size, Symbol};
 use migx_format::{Expression, ExpressionId, Operator, Requirement, SymbolId};
 use std::collections::HashMap;
 
+#[derive(Default)]
 pub struct Expressions {
     input_symbols: u32,
     pub table: Vec<Expression>,
@@ -15,8 +16,7 @@ pub struct Expressions {
 
 impl Expressions {
     pub fn new(input_symbols: usize) -> Self {
-        let (ids, atoms, variables) = Default::default();
-        Self { input_symbols: input_symbols as u32, table: Vec::new(), ids, atoms, variables }
+        Self { input_symbols: input_symbols as u32, ..Self::default() }
     }
 
     pub fn variable_count(&self) -> u32 {

@@ -1,6 +1,6 @@
 //! How much of the work after a contraction its kernel does too.
 
-use super::Plan;
+use super::Placement;
 use super::layout::significant;
 use crate::graph::{Node, Operation, Value};
 use std::collections::{BTreeMap, HashMap};
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 /// Bounds the size of the generated code.
 const MOST_NODES: usize = 40;
 
-impl Plan {
+impl Placement {
     pub(super) fn choose_epilogues(&mut self) {
         // The later of two products that meet takes what follows, as the other is done by then.
         for node in
@@ -29,7 +29,8 @@ impl Plan {
     fn chain(&self, product: &Value) -> Vec<(Value, Vec<usize>)> {
         let mut chain = vec![(product.clone(), self.product_order(product))];
         let mut orders: HashMap<Value, Vec<usize>> = chain.iter().cloned().collect();
-        let (mut waiting, mut length) = (BTreeMap::new(), 1);
+        let mut waiting = BTreeMap::new();
+        let mut length = 1;
         while chain.len() < MOST_NODES {
             let last = &chain[chain.len() - 1].0;
             let readers = self.uses.readers(last);

@@ -1,0 +1,201 @@
+//! An epilogue at one place of a template's result, and the parts that templates split it into.
+//!
+//! Each wants its loads in flight long before it has the sums. A compiler would not move them,
+//! as the buffers might overlap.
+
+use crate::emit::{Kernel, Store, Vector, Writer, scalar_type};
+use crate::graph::{
+    Binary, Element, ElementType, Function, Index, Scalar, ScalarKind, Size, Unary,
+};
+use crate::schedule::{Bindings, Contraction, Definition, positions};
+
+pub struct Epilogue {
+    pub row: Index,
+    pub column: Index,
+    /// Stands for the sum.
+    pub sum: Scalar,
+    pub result: Scalar,
+}
+
+impl Epilogue {
+    pub fn new(bindings: &mut Bindings, contraction: &Contraction) -> Self {
+        let row = bindings.index(&contraction.rows);
+        let column = bindings.index(&contraction.columns);
+        let sum = bindings.placeholder(contraction.sum_type(), &[&row, &column]);
+        let result = contraction.result_at(bindings, [&(&row).into(), &(&column).into()], &sum);
+        Self { row, column, sum, result }
+    }
+
+    /// The part that depends only on the column.
+    pub fn bias(&self) -> Option<Scalar> {
+        // With a single row, the sum does not depend on the row either.
+        find_unguarded(&self.result, |part| {
+            part.element() == ElementType::F32
+                && part.depends_on(&self.column)
+                && !part.depends_on(&self.row)
+                && !part.walk().contains(&&self.sum)
+        })
+    }
+
+    /// A load of a matrix of `element` whose rows can be read `run` elements at a time.
+    pub fn residual(
+        &self,
+        bindings: &Bindings,
+        element: ElementType,
+        run: usize,
+    ) -> Option<Scalar> {
+        let is_aligned = |(start, step): (Size, Size)| step.is(1) && start.is_multiple_of(run);
+        find_unguarded(&self.result, |part| {
+            bindings.loaded_by(part).is_some_and(|buffer| buffer.element == element)
+                && part.depends_on(&self.row)
+                && self.column.extent().is_multiple_of(run)
+                && part.kind().sizes()[0].linear_in(&self.column).is_some_and(is_aligned)
+        })
+    }
+
+    /// About how many instructions one result takes.
+    pub fn instructions(&self) -> usize {
+        let cost = |part: &Scalar| match part.kind() {
+            ScalarKind::Apply(Function::Unary(Unary::Negate | Unary::Absolute), _) => 0,
+            ScalarKind::Apply(
+                Function::Unary(_) | Function::Binary(Binary::Divide | Binary::Power),
+                _,
+            ) => 10,
+            ScalarKind::Apply(..) => 1,
+            _ => 0,
+        };
+        self.result.walk().into_iter().filter(|part| part.depends_on(&self.row)).map(cost).sum()
+    }
+}
+
+/// Generates `epilogue(row, column, values)`, which finishes and stores one sum. Also generates
+/// `prefetch_epilogue(row, column)`, which asks for that place and for what is added to it there.
+pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) {
+    let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
+    let offset = Size::from(&row) * &contraction.columns + &column;
+    let store = kernel.store(&contraction.epilogue.buffer, offset, result);
+    let values = format!("const {} *values", scalar_type(sum.element()));
+    kernel.procedure("void epilogue", &[&row, &column], &[&values], |writer| {
+        writer.bind(&sum, "values[0]");
+        writer.store(&store);
+    });
+    let slots = store.value.walk().into_iter().filter_map(|scalar| match scalar.kind() {
+        ScalarKind::Load { operand, indices } if indices[0] == store.offset => Some(*operand),
+        _ => None,
+    });
+    kernel.procedure("void prefetch_epilogue", &[&row, &column], &[], |writer| {
+        let offset = writer.size(&store.offset);
+        for slot in [store.slot].into_iter().chain(slots) {
+            writer.line(format!("__builtin_prefetch(buffer_{slot} + {offset});"));
+        }
+    });
+}
+
+/// What [`generate_vector`] has made.
+pub struct VectorEpilogue {
+    /// The adjacent columns that are finished together.
+    pub width: usize,
+    pub has_loads_for_each_row: bool,
+}
+
+/// Generates `finish(batch, row, column, sums, results)`, which loads and computes, and
+/// `store(batch, row, column, results)`, for up to `most_columns` adjacent columns. `shape` counts
+/// the template's batches, rows and columns, and `place` turns those into the contraction's.
+pub fn generate_vector(
+    kernel: &mut Kernel,
+    contraction: &Contraction,
+    shape: [&Size; 3],
+    most_columns: usize,
+    place: impl FnOnce([Size; 3]) -> [Size; 2],
+) -> VectorEpilogue {
+    let output = &contraction.epilogue.buffer;
+    let mut width = most_columns.min(16 / output.element.width());
+    while !shape[2].is_multiple_of(width) {
+        width /= 2;
+    }
+    let indices = shape.map(|extent| kernel.index(extent));
+    let [batch, own_row, first_column] = indices.each_ref();
+    let group = kernel.index(shape[2].floor_divide(width));
+    let vector = Vector::full(kernel.index(width));
+    let [row, column] =
+        place([batch.into(), own_row.into(), Size::from(&group) * width + &vector.index]);
+    let sum = kernel.bindings().placeholder(contraction.sum_type(), &[&vector.index]);
+    let value = contraction.result_at(kernel.bindings(), [&row, &column], &sum);
+    let result = kernel.bindings().placeholder(value.element(), &[&vector.index]);
+    let store = kernel.store(output, row * &contraction.columns + column, value);
+
+    let start = |writer: &mut Writer, scalar: &Scalar, array: &str| {
+        let first = Writer::index_name(first_column);
+        writer.set_index(&group, format!("divide_sizes({first}, {width})"));
+        // In a vector of one, nothing depends on its index, and so is evaluated outside the loop.
+        writer.bind(scalar, if width == 1 { format!("{array}[0]") } else { vector.of(array) });
+    };
+    kernel
+        .write(|writer| writer.line(format!("typedef {} Result;", scalar_type(result.element()))));
+    let sums = format!("const {} *sums", scalar_type(sum.element()));
+    kernel.procedure("void finish", &indices.each_ref(), &[&sums, "Result *results"], |writer| {
+        start(writer, &sum, "sums");
+        writer.across(&vector, writer.unrounded(&store), |writer, value| {
+            writer.line(format!("{} = {value};", vector.of("results")));
+        });
+    });
+    kernel.procedure("void store", &indices.each_ref(), &["const Result *results"], |writer| {
+        start(writer, &result, "results");
+        writer.store_across(&vector, &Store { value: result.clone(), ..store.clone() });
+    });
+    let is_load_of_row = |scalar: &&Scalar| {
+        matches!(scalar.kind(), ScalarKind::Load { .. }) && scalar.depends_on(own_row)
+    };
+    VectorEpilogue { width, has_loads_for_each_row: store.value.walk().iter().any(is_load_of_row) }
+}
+
+/// For attention: generates `result_row(batch, query)`.
+pub fn generate_result_row(kernel: &mut Kernel, contraction: &Contraction) {
+    let ([batch, query, _], _) = place_among_scores(kernel.bindings(), contraction.shape());
+    let row = contraction.row_of_query(&(&batch).into(), &(&query).into());
+    kernel.size_function("result_row", &[&batch, &query], &row);
+}
+
+/// Generates `score(batch, query, key, product)`. With `mask`, it also takes a `bit`, which stands
+/// for that part of the scores, if there is one.
+pub fn generate_score(kernel: &mut Kernel, scores: &Definition, mask: Option<Option<&Definition>>) {
+    let bindings = kernel.bindings();
+    let (indices, at) = place_among_scores(bindings, &scores.shape());
+    let product = bindings.placeholder(ElementType::F32, &indices.each_ref());
+    let score = scores.with_sums(bindings, &at, &|_, _| product.clone());
+    let bit = mask.flatten().map(|mask| mask.at(bindings, &at));
+    let mut arguments = vec![("float product", Some(&product))];
+    arguments.extend(mask.map(|_| ("bool bit", bit.as_ref())));
+    kernel.function("score", &indices.each_ref(), &arguments, &score);
+}
+
+/// Indices for the batch and the last two axes of a shape, and the place in it that they make.
+pub fn place_among_scores(bindings: &mut Bindings, shape: &[Size]) -> ([Index; 3], Vec<Size>) {
+    let [batch @ .., rows, columns] = shape else { unreachable!("attention has two axes") };
+    let indices = [&Size::product(batch), rows, columns].map(|extent| bindings.index(extent));
+    let at = [Size::from(&indices[0]).unflatten(batch), positions(&indices[1..])].concat();
+    (indices, at)
+}
+
+/// The outermost part of an expression that is wanted, among those that are always evaluated.
+pub fn find_unguarded(whole: &Scalar, is_wanted: impl Fn(&Scalar) -> bool) -> Option<Scalar> {
+    let mut parts = vec![whole];
+    let mut next = 0;
+    while let Some(&part) = parts.get(next) {
+        if is_wanted(part) {
+            return Some(part.clone());
+        }
+        let inside = match part.kind() {
+            ScalarKind::Apply(_, operands) => &operands[..],
+            ScalarKind::Guard { condition, .. } => std::slice::from_ref(condition),
+            _ => &[],
+        };
+        for operand in inside {
+            if !parts.contains(&operand) {
+                parts.push(operand);
+            }
+        }
+        next += 1;
+    }
+    None
+}

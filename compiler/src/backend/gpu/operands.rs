@@ -1,0 +1,64 @@
+//! Operands as templates read them: views `[batch, row]` of rows that start on a chunk, and are
+//! whole chunks long.
+
+use super::Multiplier;
+use crate::backend::arrangement::{Arrangement, Dimension};
+use crate::backend::matrix::MatrixAxes;
+use crate::backend::{Lowering, Result};
+use crate::graph::{Element, Size};
+use crate::schedule::{Operand, View, positions};
+
+/// Weights have rows of whole cache lines, and narrow ones come in whole groups of rows, which
+/// suits the bulk copies of later chips too.
+const LINE_BYTES: usize = 128;
+const WEIGHT_ROW_GROUP: usize = 32;
+
+impl Multiplier {
+    /// Where a computed operand is, if it has the type of the operand at `position`, and `axis`
+    /// runs through whole, aligned chunks.
+    pub fn chunked_view(self, operand: &Operand, position: usize, axis: usize) -> Option<View> {
+        let view = operand.definition.view().filter(|_| !operand.value.is_constant())?;
+        let mut start = positions(&view.axes);
+        start[axis] = 0.into();
+        let suits = view.buffer.element == self.element(position)
+            && operand.shape()[axis].is_multiple_of(self.chunk())
+            && view.stride(axis).is_some_and(|stride| stride.is(1))
+            && view.offset_at(&start).is_multiple_of(self.chunk());
+        suits.then_some(view)
+    }
+
+    /// The operand's rows where they are, if they can be read there.
+    pub fn in_place(self, operand: &Operand, position: usize, axes: &MatrixAxes) -> Option<View> {
+        self.chunked_view(operand, position, axes.depth).map(|view| axes.rows_of(&view))
+    }
+
+    /// Packs a constant, and copies any other operand.
+    pub fn arranged(
+        self,
+        lowering: &mut Lowering,
+        operand: &Operand,
+        position: usize,
+        [batch, row, depth]: [Dimension; 3],
+        guard: &Size,
+    ) -> Result<View> {
+        let counts = [batch.extent.clone(), row.extent.clone()];
+        let is_constant = operand.value.is_constant();
+        let line = LINE_BYTES / self.element_bytes();
+        let is_long = is_constant && Size::from(line).at_most(&depth.extent);
+        let depth = depth.padded(if is_long { line } else { self.chunk() });
+        let is_grouped = is_constant && batch.extent.is(1) && self.element(position).is_half();
+        let row = row.padded(if is_grouped { WEIGHT_ROW_GROUP } else { 1 });
+        let rank = operand.shape().len();
+        let arrangement = Arrangement::new(rank, [batch, row, depth], self.element(position));
+        Ok(View::new(arrangement.apply(lowering, operand, guard)?, &counts, |at| {
+            Size::flatten(&[at, &[0.into()]].concat(), &arrangement.shape())
+        }))
+    }
+}
+
+impl MatrixAxes {
+    /// Those of a dense copy.
+    pub fn dimensions(&self, shape: &[Size]) -> [Dimension; 3] {
+        [&self.batch[..], &self.row, &[self.depth]].map(|it| Dimension::over(shape, it.to_vec()))
+    }
+}

@@ -1,0 +1,69 @@
+//! The steps of a schedule as those of a program.
+
+use super::method::{self, Entry};
+use super::{Lowering, Result, generic};
+use crate::graph::{Size, Symbol};
+use crate::schedule::{Body, Dispatch, Step, Work};
+use migx_format as format;
+
+pub fn lower_body(
+    lowering: &mut Lowering,
+    methods: &[Entry],
+    body: &Body,
+) -> Result<Vec<format::Step>> {
+    let lower_all = |steps: &[Step], lowering: &mut Lowering| {
+        steps.iter().try_for_each(|step| lower_step(lowering, methods, step))
+    };
+    let steps = lowering.body(&body.owned, |lowering| lower_all(&body.steps, lowering))?;
+    let ending = lowering.body(&[].into(), |lowering| lower_all(&body.ending, lowering))?;
+    Ok([steps, ending].concat())
+}
+
+fn lower_step(lowering: &mut Lowering, methods: &[Entry], step: &Step) -> Result<()> {
+    let step = match step {
+        Step::Dispatch(dispatch) => return lower_dispatch(lowering, methods, dispatch),
+        Step::Allocate(buffer) => return lowering.allocate(buffer),
+        Step::Move { from, to } => {
+            format::Step::Move { from: lowering.id_of(from)?, to: lowering.id_of(to)? }
+        }
+        Step::Require(requirement) => {
+            format::Step::Require(lowering.expressions.requirement(requirement))
+        }
+        Step::ReadSizes { buffer, symbols } => format::Step::ReadSizes {
+            buffer: lowering.id_of(buffer)?,
+            variables: symbols.iter().map(|&symbol| lowering.expressions.symbol(symbol)).collect(),
+        },
+        Step::Assign(sizes) => {
+            let table = &mut lowering.expressions;
+            let entry = |(symbol, size): &(Symbol, Size)| (table.symbol(*symbol), table.size(size));
+            format::Step::Assign(sizes.iter().map(entry).collect())
+        }
+        Step::If { condition, then, otherwise } => format::Step::If {
+            then: lower_body(lowering, methods, then)?,
+            otherwise: lower_body(lowering, methods, otherwise)?,
+            condition: lowering.expressions.size(condition),
+        },
+        Step::Loop { condition, body } => format::Step::Loop {
+            body: lower_body(lowering, methods, body)?,
+            condition: lowering.expressions.size(condition),
+        },
+    };
+    lowering.push(step);
+    Ok(())
+}
+
+fn lower_dispatch(lowering: &mut Lowering, methods: &[Entry], dispatch: &Dispatch) -> Result<()> {
+    lowering.origin = dispatch.origin.clone();
+    let variant = match &dispatch.work {
+        Work::Fills(fills) => generic::fills(lowering.chip, "map", fills),
+        Work::Statements(statements) => generic::statements(lowering.chip, statements),
+        Work::Contraction(contraction) => {
+            if method::launch(lowering, methods, contraction)? {
+                return Ok(());
+            }
+            lowering.missed("no tuned kernel takes this product, so it runs as plain loops");
+            generic::fills(lowering.chip, "map", &[contraction.as_loops()])
+        }
+    };
+    lowering.launch(vec![variant])
+}

@@ -1,0 +1,71 @@
+//! The parts of a schedule.
+
+use super::{Bindings, Buffer, Contraction, Definition, row_major};
+use crate::graph::{Index, Requirement, Size, Statement, Symbol};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub struct Schedule {
+    pub body: Body,
+    /// Every buffer's id is below this.
+    pub buffer_count: u32,
+}
+
+/// The steps of the whole model, of a branch, or of one iteration of a loop.
+#[derive(Default)]
+pub struct Body {
+    pub steps: Vec<Step>,
+    /// The temporaries that it has to release, each after its last use.
+    pub owned: BTreeSet<u32>,
+    /// What follows all releases: handing over results, and setting sizes.
+    pub ending: Vec<Step>,
+}
+
+/// All but a dispatch mean what the bundle's steps of the same names do.
+pub enum Step {
+    Dispatch(Dispatch),
+    Allocate(Buffer),
+    Move { from: Buffer, to: Buffer },
+    Require(Requirement),
+    ReadSizes { buffer: Buffer, symbols: Vec<Symbol> },
+    Assign(Vec<(Symbol, Size)>),
+    If { condition: Size, then: Body, otherwise: Body },
+    Loop { condition: Size, body: Body },
+}
+
+/// The work of one kernel, apart from copies that a method may want of its operands.
+pub struct Dispatch {
+    /// The model's node that the dispatch is named after.
+    pub origin: Arc<str>,
+    pub work: Work,
+}
+
+pub enum Work {
+    /// If there are several, none has a reduction or reads another.
+    Fills(Vec<Fill>),
+    Statements(Statements),
+    Contraction(Box<Contraction>),
+}
+
+/// Stores a tensor densely.
+pub struct Fill {
+    pub definition: Definition,
+    pub buffer: Buffer,
+    /// The axes in memory, outermost first.
+    pub order: Vec<usize>,
+}
+
+/// Imperative code that runs at each point of a domain.
+pub struct Statements {
+    pub bindings: Bindings,
+    pub domain: Vec<Index>,
+    pub body: Vec<Statement>,
+    /// Each is row-major in this shape.
+    pub results: Vec<(Buffer, Vec<Size>)>,
+}
+
+impl Fill {
+    pub fn row_major(definition: Definition, buffer: Buffer) -> Self {
+        Self { order: row_major(definition.axes.len()), definition, buffer }
+    }
+}

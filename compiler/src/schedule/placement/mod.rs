@@ -1,0 +1,110 @@
+//! Which values get buffers, and in what layout. Such a value is a *root*; one dispatch computes
+//! it, with all the values between it and earlier roots inlined.
+
+mod epilogue;
+mod fusion;
+mod layout;
+
+pub use fusion::source;
+
+use super::storage::Storage;
+use super::{Role, row_major};
+use crate::graph::{ElementType, Function, Graph, Operation, Uses, Value};
+use std::collections::{HashMap, HashSet};
+
+#[derive(Default)]
+pub(super) struct Placement {
+    uses: Uses,
+    roots: HashSet<Value>,
+    /// Axes in memory, outermost first, where that is not row-major.
+    orders: HashMap<Value, Vec<usize>>,
+    /// The contraction whose dispatch computes a root.
+    contractions: HashMap<Value, Value>,
+    /// The values from each contraction up to its root.
+    epilogue_members: HashSet<Value>,
+    /// Roots that are computed straight into an output.
+    outputs: HashMap<Value, Output>,
+    /// The other outputs, with their positions. A dispatch of its own fills each at the end.
+    pub copied_outputs: Vec<(u32, Value)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Output {
+    position: u32,
+    pub element: ElementType,
+}
+
+impl Output {
+    pub fn role(self) -> Role {
+        Role::Output(self.position)
+    }
+}
+
+impl Placement {
+    pub fn new(graph: &Graph, uses: Uses, storage: &Storage) -> Self {
+        let mut placement = Self { uses, ..Self::default() };
+        placement.choose_orders();
+        placement.choose_outputs(graph, storage);
+        placement.choose_epilogues();
+        placement.choose_roots();
+        placement
+    }
+
+    pub fn is_root(&self, value: &Value) -> bool {
+        self.roots.contains(value)
+    }
+
+    pub fn order(&self, root: &Value) -> Vec<usize> {
+        match self.outputs.contains_key(root) {
+            true => row_major(root.rank()),
+            false => self.product_order(root),
+        }
+    }
+
+    /// The order in which a contraction produces its sums.
+    pub fn product_order(&self, product: &Value) -> Vec<usize> {
+        self.orders.get(product).cloned().unwrap_or_else(|| row_major(product.rank()))
+    }
+
+    pub fn contraction_of(&self, root: &Value) -> Option<&Value> {
+        self.contractions.get(root)
+    }
+
+    pub fn output_of(&self, root: &Value) -> Option<Output> {
+        self.outputs.get(root).copied()
+    }
+
+    pub fn has_one_reader(&self, value: &Value) -> bool {
+        self.uses.count(value) == 1
+    }
+
+    /// Finds the value behind each output that can be computed right there.
+    fn choose_outputs(&mut self, graph: &Graph, storage: &Storage) {
+        for (position, port) in (0..).zip(&graph.outputs) {
+            let has_same_bytes = |value: &Value| match value.operation() {
+                Operation::Elementwise(Function::Cast(to)) => {
+                    *to == port.value.element() && storage.element(value.operand(0)) == *to
+                }
+                other => matches!(other, Operation::Reshape),
+            };
+            let mut value = &port.value;
+            while has_same_bytes(value) {
+                value = value.operand(0);
+            }
+            let is_computed = value.operation().has_definition()
+                || matches!(value.operation(), Operation::Program(_));
+            let is_misplaced = value.operation().is_contraction() && !self.is_row_major(value);
+            if is_computed
+                && !value.is_constant()
+                && !is_misplaced
+                && !self.outputs.contains_key(value)
+            {
+                let output = Output { position, element: port.value.element() };
+                self.outputs.insert(value.clone(), output);
+                self.roots.insert(value.clone());
+            } else {
+                self.copied_outputs.push((position, port.value.clone()));
+            }
+        }
+    }
+}

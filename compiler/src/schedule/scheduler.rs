@@ -1,0 +1,316 @@
+//! Walks the graph in order, and turns each node that needs steps into them.
+
+use super::inline::Places;
+use super::placement::Placement;
+use super::storage::Storage;
+use super::{
+    Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Quantized, Role, Schedule,
+    Statements, Step, View, Work, group, permuted, row_major,
+};
+use crate::graph::{
+    Graph, If, Loop, Node, Operation, Program, Requirement, Result, Size, Symbol, Uses, Value,
+};
+use crate::settings::Precision;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+struct Scheduler {
+    placement: Placement,
+    places: Places,
+    on_gpu: bool,
+    body: Body,
+    /// The node that is being scheduled.
+    origin: Arc<str>,
+}
+
+pub fn schedule(graph: &Graph, precision: Precision, on_gpu: bool) -> Result<Schedule> {
+    let uses = Uses::new(graph);
+    let storage = Storage::new(&uses, precision, on_gpu);
+    let mut scheduler = Scheduler {
+        placement: Placement::new(graph, uses, &storage),
+        places: Places { storage, views: HashMap::new(), buffer_count: 0 },
+        on_gpu,
+        body: Body::default(),
+        origin: "".into(),
+    };
+    let body = scheduler.body(&[], |scheduler| scheduler.graph(graph).map(|()| Vec::new()))?;
+    Ok(Schedule { body, buffer_count: scheduler.places.buffer_count })
+}
+
+/// The node's requirement, if the shapes of the inputs decide it. The signature holds those.
+pub fn input_requirement(node: &Node) -> Option<&Requirement> {
+    let Operation::Require(requirement) = &node.operation else { return None };
+    let mut sizes = requirement.values.iter().chain([&requirement.condition]);
+    (!sizes.any(Size::has_variables)).then_some(requirement)
+}
+
+impl Scheduler {
+    fn graph(&mut self, graph: &Graph) -> Result<()> {
+        for (position, port) in (0..).zip(&graph.inputs) {
+            self.place(&port.value, Role::Input(position));
+        }
+        self.nodes(graph.nodes.iter().filter(|node| input_requirement(node).is_none()))?;
+        for (position, value) in self.placement.copied_outputs.clone() {
+            self.origin = value.node().origin.clone();
+            self.copy(&value, Role::Output(position))?;
+        }
+        Ok(())
+    }
+
+    /// The steps that `fill` adds, and the ending that it returns. It starts out owning `owned`.
+    fn body(
+        &mut self,
+        owned: &[Buffer],
+        fill: impl FnOnce(&mut Self) -> Result<Vec<Step>>,
+    ) -> Result<Body> {
+        let outer = std::mem::take(&mut self.body);
+        self.own(owned);
+        self.body.ending = fill(self)?;
+        let mut body = std::mem::replace(&mut self.body, outer);
+        if self.on_gpu {
+            body.steps = group::small_fills(body.steps);
+        }
+        Ok(body)
+    }
+
+    fn nodes<'a>(&mut self, nodes: impl IntoIterator<Item = &'a Node>) -> Result<()> {
+        for node in nodes {
+            self.origin = node.origin.clone();
+            match &node.operation {
+                Operation::Require(requirement) => self.push(Step::Require(requirement.clone())),
+                Operation::ReadSizes(symbols) => self.read_sizes(&node.operands[0], symbols)?,
+                Operation::Program(program) => self.program(node, program)?,
+                Operation::If(branching) => self.branch(node, branching)?,
+                Operation::Loop(repeating) => self.repeat(node, repeating)?,
+                _ if self.placement.is_root(&node.result(0)) => self.root(&node.result(0))?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn root(&mut self, value: &Value) -> Result<()> {
+        let product = self.placement.contraction_of(value).cloned();
+        let fill = Fill {
+            buffer: self.allocate_root(value),
+            definition: self.places.define(value, product.as_ref())?,
+            order: self.placement.order(value),
+        };
+        let view = View::dense(fill.buffer.clone(), value.shape(), &fill.order);
+        match product {
+            _ if value.count().is(0) => {}
+            Some(product) => self.contraction(&product, fill)?,
+            None => self.dispatch(Work::Fills(vec![fill])),
+        }
+        self.places.views.insert(value.clone(), view);
+        Ok(())
+    }
+
+    fn contraction(&mut self, product: &Value, epilogue: Fill) -> Result<()> {
+        let node = product.node().clone();
+        let order = self.placement.product_order(product);
+        let mut shape = permuted(product.shape(), &order);
+        let columns = shape.pop().expect("a product has axes");
+        self.origin = node.origin.clone();
+        let contraction = Contraction {
+            operands: node.operands.iter().map(|it| self.operand(it)).collect::<Result<_>>()?,
+            format: self.places.storage.format(product),
+            rows: Size::product(&shape),
+            columns,
+            order,
+            epilogue,
+            node,
+        };
+        self.dispatch(Work::Contraction(Box::new(contraction)));
+        Ok(())
+    }
+
+    fn operand(&mut self, value: &Value) -> Result<Operand> {
+        let quantized = match value.operation() {
+            Operation::Dequantize(format) => Some(Box::new(Quantized {
+                format: format.clone(),
+                codes: self.operand(value.operand(0))?,
+                scales: self.operand(value.operand(1))?,
+                zero_points: self.operand(value.operand(2))?,
+            })),
+            _ => None,
+        };
+        Ok(Operand {
+            value: value.clone(),
+            definition: self.places.define(value, None)?,
+            quantized,
+        })
+    }
+
+    fn read_sizes(&mut self, sizes: &Value, symbols: &[Symbol]) -> Result<()> {
+        let buffer = match self.places.define(sizes, None)?.view() {
+            Some(view) if view.is_dense(&[0]) => view.buffer,
+            _ => self.copy(sizes, Role::Temporary)?,
+        };
+        self.push(Step::ReadSizes { buffer, symbols: symbols.to_vec() });
+        Ok(())
+    }
+
+    fn program(&mut self, node: &Node, program: &Program) -> Result<()> {
+        let mut results = Vec::new();
+        for (result, initial) in node.results().iter().zip(&program.initial) {
+            let role = self.placement.output_of(result).map_or(Role::Temporary, |it| it.role());
+            let buffer = match initial.map(|operand| &node.operands[operand]) {
+                Some(initial) if role == Role::Temporary => self.take_or_copy(initial)?,
+                Some(initial) => self.copy(initial, role)?,
+                None => self.allocate_root(result),
+            };
+            results.push((buffer, result.shape().to_vec()));
+        }
+        let mut bindings = Bindings::default();
+        let domain: Vec<_> = program.domain.iter().map(|it| bindings.index(it.extent())).collect();
+        let body = self.places.statements(&mut bindings, node, program, &domain)?;
+        for (result, (buffer, shape)) in node.results().into_iter().zip(&results) {
+            self.places.views.insert(result, View::row_major(buffer.clone(), shape));
+        }
+        self.dispatch(Work::Statements(Statements { bindings, domain, body, results }));
+        Ok(())
+    }
+
+    fn branch(&mut self, node: &Node, branching: &If) -> Result<()> {
+        let buffers = self.result_buffers(node);
+        let [then, otherwise] = branching.branches.each_ref().map(|block| {
+            self.body(&[], |this| {
+                this.nodes(&block.nodes)?;
+                let sizes = shape_bindings(&branching.symbols, &node.results(), &block.results);
+                this.hand_over(&block.results, &buffers, sizes)
+            })
+        });
+        let condition = branching.condition.clone();
+        self.push(Step::If { condition, then: then?, otherwise: otherwise? });
+        self.own(&buffers);
+        Ok(())
+    }
+
+    fn repeat(&mut self, node: &Node, repeating: &Loop) -> Result<()> {
+        let Loop { counter, parameters, body, symbols, .. } = repeating;
+        // Graph variables count up from zero, so one from the top of the range is free.
+        let goes_on = Symbol::Variable { id: u32::MAX - node.id, signed: true };
+        let buffers = self.result_buffers(node);
+        let advance = |this: &mut Self, values: &[Value], count: Size, condition: &Size| {
+            let mut sizes = shape_bindings(symbols, parameters, values);
+            sizes.extend([(*counter, count), (goes_on, condition.clone())]);
+            this.hand_over(values, &buffers, sizes)
+        };
+        let start = advance(self, &node.operands, 0.into(), &repeating.condition)?;
+        self.body.steps.extend(start);
+        for (parameter, buffer) in parameters.iter().zip(&buffers) {
+            let view = View::row_major(buffer.clone(), parameter.shape());
+            self.places.views.insert(parameter.clone(), view);
+        }
+        let body = self.body(&buffers, |this| {
+            this.nodes(&body.nodes)?;
+            advance(this, &body.results, Size::from(*counter) + 1, &repeating.next_condition)
+        })?;
+        self.push(Step::Loop { condition: goes_on.into(), body });
+        self.own(&buffers);
+        Ok(())
+    }
+
+    /// The steps that move `values` into the buffers `to`, and then set their sizes.
+    fn hand_over(
+        &mut self,
+        values: &[Value],
+        to: &[Buffer],
+        sizes: Vec<(Symbol, Size)>,
+    ) -> Result<Vec<Step>> {
+        let from = values.iter().map(|value| self.take_or_copy(value));
+        let from = from.collect::<Result<Vec<_>>>()?;
+        // A loop may pass one parameter on as another, so all leave before any arrives.
+        let mut departures = Vec::new();
+        let mut arrivals = Vec::new();
+        for (mut from, destination) in from.into_iter().zip(to) {
+            self.body.owned.remove(&from.id);
+            if from.id == destination.id {
+                continue;
+            } else if to.iter().any(|buffer| buffer.id == from.id) {
+                let aside = self.places.buffer(Role::Temporary, from.element, from.count.clone());
+                departures.push(Step::Move { from, to: aside.clone() });
+                from = aside;
+            }
+            arrivals.push(Step::Move { from, to: destination.clone() });
+        }
+        Ok(departures.into_iter().chain(arrivals).chain([Step::Assign(sizes)]).collect())
+    }
+
+    /// A row-major temporary of the value that the caller may overwrite or give away. That is the
+    /// value's own buffer, if this body owns it and nothing else reads it.
+    fn take_or_copy(&mut self, value: &Value) -> Result<Buffer> {
+        match self.places.views.get(value) {
+            Some(view)
+                if self.placement.has_one_reader(value)
+                    && self.body.owned.contains(&view.buffer.id)
+                    && view.buffer.element == value.element()
+                    && view.is_dense(&row_major(value.rank())) =>
+            {
+                Ok(view.buffer.clone())
+            }
+            _ => self.copy(value, Role::Temporary),
+        }
+    }
+
+    /// A new row-major buffer with the value's elements.
+    fn copy(&mut self, value: &Value, role: Role) -> Result<Buffer> {
+        let buffer = self.places.buffer(role, value.element(), value.count());
+        self.allocate(&buffer);
+        if !value.count().is(0) {
+            let fill = Fill::row_major(self.places.define(value, None)?, buffer.clone());
+            self.dispatch(Work::Fills(vec![fill]));
+        }
+        Ok(buffer)
+    }
+
+    fn allocate_root(&mut self, value: &Value) -> Buffer {
+        let (role, element) = match self.placement.output_of(value) {
+            Some(output) => (output.role(), output.element),
+            None => (Role::Temporary, self.places.storage.element(value)),
+        };
+        let buffer = self.places.buffer(role, element, value.count());
+        self.allocate(&buffer);
+        buffer
+    }
+
+    fn allocate(&mut self, buffer: &Buffer) {
+        self.body.owned.extend((buffer.role == Role::Temporary).then_some(buffer.id));
+        self.push(Step::Allocate(buffer.clone()));
+    }
+
+    /// Temporaries that get their memory from a `Move`.
+    fn result_buffers(&mut self, node: &Node) -> Vec<Buffer> {
+        node.results().iter().map(|result| self.place(result, Role::Temporary)).collect()
+    }
+
+    fn place(&mut self, value: &Value, role: Role) -> Buffer {
+        let buffer = self.places.buffer(role, value.element(), value.count());
+        self.places.views.insert(value.clone(), View::row_major(buffer.clone(), value.shape()));
+        buffer
+    }
+
+    fn own(&mut self, buffers: &[Buffer]) {
+        self.body.owned.extend(buffers.iter().map(|buffer| buffer.id));
+    }
+
+    fn dispatch(&mut self, work: Work) {
+        self.push(Step::Dispatch(Dispatch { origin: self.origin.clone(), work }));
+    }
+
+    fn push(&mut self, step: Step) {
+        self.body.steps.push(step);
+    }
+}
+
+/// The size that each of `symbols`, a dimension of one of `declared`, has in `actual`.
+fn shape_bindings(symbols: &[Symbol], declared: &[Value], actual: &[Value]) -> Vec<(Symbol, Size)> {
+    let sizes = declared
+        .iter()
+        .zip(actual)
+        .flat_map(|(declared, actual)| declared.shape().iter().zip(actual.shape()));
+    let bindings =
+        sizes.filter_map(|(declared, actual)| Some((declared.as_symbol()?, actual.clone())));
+    bindings.filter(|(symbol, _)| symbols.contains(symbol)).collect()
+}

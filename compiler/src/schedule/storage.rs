@@ -1,0 +1,215 @@
+//! Decides the type that each value is stored in, and that each contraction multiplies in.
+//!
+//! Under `--fp16` or `--bf16`, large weights are narrow. On a GPU so are the operands of products
+//! and what follows from their results. Spared are values that may be too large (sums, squares,
+//! exponentials, masks, coordinates) and those that `sensitivity.rs` finds. Arithmetic stays float32.
+
+use super::placement::source;
+use super::sensitivity::Sensitive;
+use crate::graph::{
+    Binary, ElementType, Function, Node, Operation, Reduction, Unary, Uses, Value, interpret,
+};
+use crate::settings::Precision;
+use migx_dense::Magnitudes;
+use std::collections::{HashMap, HashSet};
+use std::fmt::{Display, Formatter};
+
+/// A constant with fewer elements keeps its type, unless a product's method packs it.
+const LEAST_NARROWED: usize = 1 << 16;
+/// Masks and grids are the constants that make other values large. Weights have more elements.
+const MOST_TABLE_ELEMENTS: usize = 1 << 22;
+const LEAST_LARGE: f32 = 1e3;
+/// A table of whole and half numbers that reaches this holds coordinates.
+const LEAST_COORDINATE: f32 = 16.0;
+
+/// The type that a contraction's operands are multiplied in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    F16,
+    BF16,
+    F32,
+    Tf32,
+    /// The 8-bit types of the left and the right operand.
+    Integer([ElementType; 2]),
+}
+
+#[derive(Default)]
+pub(super) struct Storage {
+    narrow: Option<ElementType>,
+    narrowed: HashSet<Value>,
+    formats: HashMap<Value, Format>,
+    magnitudes: HashMap<Value, Magnitudes>,
+}
+
+impl Format {
+    /// How one of the contraction's operands is stored.
+    pub fn element(self, operand: usize) -> ElementType {
+        match self {
+            Self::F16 => ElementType::F16,
+            Self::BF16 => ElementType::BF16,
+            Self::F32 | Self::Tf32 => ElementType::F32,
+            Self::Integer(elements) => elements[operand],
+        }
+    }
+
+    fn of(node: &Node, precision: Precision) -> Option<Self> {
+        use ElementType::{BF16, F16, F32, I8, U8};
+        let elements = [0, 1].map(|operand| node.operands[operand].element());
+        match (elements, precision) {
+            ([F16, _], _) | ([F32, _], Precision::F16) => Some(Self::F16),
+            ([BF16, _], _) | ([F32, _], Precision::BF16) => Some(Self::BF16),
+            ([F32, _], Precision::Tf32) => Some(Self::Tf32),
+            ([F32, _], Precision::Native) => Some(Self::F32),
+            ([I8 | U8, I8 | U8], _) if node.types[0].element == ElementType::I32 => {
+                Some(Self::Integer(elements))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Display for Format {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Tf32 => formatter.write_str("tf32"),
+            Self::Integer([left, right]) => write!(formatter, "{left}*{right}"),
+            _ => self.element(0).fmt(formatter),
+        }
+    }
+}
+
+impl Storage {
+    /// On a CPU, narrowing activations would only add work.
+    pub fn new(uses: &Uses, precision: Precision, narrows_activations: bool) -> Self {
+        let mut this = Self { narrow: precision.narrow(), ..Self::default() };
+        let sensitive = Sensitive::new(uses);
+        let mut multiplied = HashSet::new();
+        for node in uses.nodes.iter().filter(|node| node.operation.is_contraction()) {
+            let factors = node.operands.iter().take(3).map(source);
+            let is_spared = sensitive.needs_exact_operands(node)
+                || factors.clone().any(|factor| this.is_unfit_constant(factor));
+            let format = Format::of(node, if is_spared { Precision::Native } else { precision });
+            this.formats.extend(format.map(|format| (node.result(0), format)));
+            multiplied.extend(factors.filter(|_| !is_spared).cloned());
+        }
+        if this.narrow.is_some() {
+            this.narrow_constants(uses);
+            if narrows_activations {
+                this.narrow_activations(uses, &multiplied);
+            }
+            this.narrowed.retain(|value| !sensitive.values.contains(value));
+        }
+        this
+    }
+
+    pub fn element(&self, value: &Value) -> ElementType {
+        self.narrow.filter(|_| self.narrowed.contains(value)).unwrap_or(value.element())
+    }
+
+    pub fn format(&self, product: &Value) -> Option<Format> {
+        self.formats.get(product).copied()
+    }
+
+    fn narrow_constants(&mut self, uses: &Uses) {
+        for mut value in uses.nodes.iter().flat_map(|node| &node.operands) {
+            while matches!(value.operation(), Operation::Broadcast) {
+                value = value.operand(0);
+            }
+            if is_float32_constant(value)
+                && !value.count().at_most(LEAST_NARROWED - 1)
+                && !self.is_unfit_constant(value)
+            {
+                self.narrowed.insert(value.clone());
+            }
+        }
+    }
+
+    fn narrow_activations(&mut self, uses: &Uses, multiplied: &HashSet<Value>) {
+        let mut follows_product = HashSet::new();
+        let mut large = HashSet::new();
+        for node in uses.nodes.iter().filter(|node| node.operation.has_definition()) {
+            let value = node.result(0);
+            let follows = self.format(&value).is_some_and(|format| format != Format::F32)
+                || node.operands.iter().any(|operand| follows_product.contains(operand));
+            if !multiplied.contains(&value) && self.may_be_large(&value, &large) {
+                large.insert(value.clone());
+            } else if value.element() == ElementType::F32
+                && (follows || multiplied.contains(&value))
+            {
+                self.narrowed.insert(value.clone());
+            }
+            follows_product.extend(follows.then_some(value));
+        }
+    }
+
+    fn may_be_large(&mut self, value: &Value, large: &HashSet<Value>) -> bool {
+        use Operation::Elementwise;
+        let operands = &value.node().operands;
+        match value.operation() {
+            Elementwise(Function::Unary(Unary::Exp | Unary::Expm1))
+            | Elementwise(Function::Binary(Binary::Power))
+            | Operation::Reduce { reduction: Reduction::Sum | Reduction::Product, .. } => true,
+            Elementwise(Function::Unary(
+                Unary::Tanh | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Cos | Unary::Atan,
+            )) => false,
+            Elementwise(Function::Binary(Binary::Multiply)) if ends_norm(&operands[1]) => false,
+            Elementwise(Function::Binary(Binary::Multiply)) if operands[0] == operands[1] => true,
+            Elementwise(Function::Cast(_)) => operands[0].element().bits() > 16,
+            // A range of positions.
+            Operation::Map(_) if operands.iter().all(|operand| operand.count().is(1)) => true,
+            Operation::Attention(_) => false,
+            other if other.is_contraction() && self.format(value) != Some(Format::F32) => {
+                operands.iter().any(|it| self.table(it).is_some_and(holds_coordinates))
+            }
+            _ => operands.iter().any(|operand| {
+                let is_large = |it: Magnitudes| it.largest > LEAST_LARGE || holds_coordinates(it);
+                large.contains(operand) || self.table(operand).is_some_and(is_large)
+            }),
+        }
+    }
+
+    /// Whether the value is a constant that the narrow type would spoil: it overflows, all of it
+    /// is subnormal, or it holds coordinates that need more digits.
+    fn is_unfit_constant(&mut self, value: &Value) -> bool {
+        let (normal, exact_coordinates) = match self.narrow {
+            Some(ElementType::F16) => (half::f16::MIN_POSITIVE.to_f32()..65520.0, 1024.0),
+            Some(_) => (f32::MIN_POSITIVE..half::bf16::MAX.to_f32(), 128.0),
+            None => return false,
+        };
+        self.magnitudes(value).is_some_and(|it| {
+            it.largest > 0.0 && !normal.contains(&it.largest)
+                || holds_coordinates(it) && it.largest > exact_coordinates
+        })
+    }
+
+    fn table(&mut self, value: &Value) -> Option<Magnitudes> {
+        let is_small = source(value).count().at_most(MOST_TABLE_ELEMENTS);
+        is_small.then(|| self.magnitudes(value))?
+    }
+
+    fn magnitudes(&mut self, value: &Value) -> Option<Magnitudes> {
+        let constant = Some(source(value)).filter(|source| is_float32_constant(source))?;
+        if !self.magnitudes.contains_key(constant) {
+            // A constant that cannot be computed is reported where it is stored.
+            let tensor = interpret::constant(constant).ok()?;
+            self.magnitudes.insert(constant.clone(), Magnitudes::of(tensor.data()));
+        }
+        Some(self.magnitudes[constant])
+    }
+}
+
+fn is_float32_constant(value: &Value) -> bool {
+    value.is_constant() && value.element() == ElementType::F32
+}
+
+fn holds_coordinates(magnitudes: Magnitudes) -> bool {
+    magnitudes.is_grid && magnitudes.largest >= LEAST_COORDINATE
+}
+
+/// Whether the value is one over a square root, repeated.
+fn ends_norm(value: &Value) -> bool {
+    let is = |value: &Value, wanted: Function| matches!(value.operation(), Operation::Elementwise(function) if *function == wanted);
+    let quotient = source(value);
+    is(quotient, Function::Binary(Binary::Divide))
+        && is(quotient.operand(1), Function::Unary(Unary::Sqrt))
+}
