@@ -18,6 +18,8 @@ pub struct CompileOptions {
     pub dimensions: Vec<String>,
     /// As `--shape`, such as `image=1,3,224,224`.
     pub shapes: Vec<String>,
+    /// As `--state`, such as `auto` or `past.*=present.*`.
+    pub state: Vec<String>,
     pub precision: Precision,
     /// Hears of what does not stop the build.
     pub on_warning: Option<fn(&str)>,
@@ -40,6 +42,7 @@ pub fn compile(model: &[u8], options: &CompileOptions) -> Result<Vec<u8>, Failur
     parsed.targets = parse_each(&options.targets)?;
     parsed.sizes.dimensions = parse_each(&options.dimensions)?;
     parsed.sizes.shapes = parse_each(&options.shapes)?;
+    parsed.state = parse_each(&options.state)?;
     let environment = BuildEnvironment::new(Arc::new(options.on_warning.unwrap_or(|_| {})));
     crate::on_deep_stack(|| {
         let bytes = Bytes::copy_from_slice(model);

@@ -11,7 +11,7 @@ pub enum Error {
     )]
     NotABundle { found: &'static str },
     #[error(
-        "the bundle has format version {found}, and this release reads version {supported}; \
+        "the bundle has format version {found}, and this release reads up to version {supported}; \
          upgrade the loader, or build the bundle again with this release"
     )]
     Version { found: u32, supported: u32 },

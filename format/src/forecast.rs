@@ -6,16 +6,22 @@
 use crate::{Argument, ExpressionId, Follower, KernelId, Launch, Program, SizeMacro, Sizes, Step};
 use std::collections::HashSet;
 
-/// A kernel and a size for each of its macros.
+/// A kernel and a size for each of its macros. One without a size stays an argument.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KernelKey {
     pub kernel: KernelId,
-    pub sizes: Vec<i64>,
+    pub sizes: Vec<Option<i64>>,
 }
 
 /// The distinct keys, in the order of their first launch. `macros` has those of each kernel.
-pub fn forecast(program: &Program, macros: &[&[SizeMacro]], sizes: Sizes) -> Vec<KernelKey> {
-    let mut forecast = Forecast { program, macros, sizes, keys: Vec::new() };
+/// A macro gets no size if its expression `stays_open`.
+pub fn forecast(
+    program: &Program,
+    macros: &[&[SizeMacro]],
+    sizes: Sizes,
+    stays_open: &dyn Fn(ExpressionId) -> bool,
+) -> Vec<KernelKey> {
+    let mut forecast = Forecast { program, macros, sizes, stays_open, keys: Vec::new() };
     if macros.iter().any(|macros| !macros.is_empty()) {
         // What was launched before a failure still counts.
         let _ = forecast.follow(&program.steps);
@@ -29,6 +35,7 @@ struct Forecast<'program> {
     program: &'program Program,
     macros: &'program [&'program [SizeMacro]],
     sizes: Sizes,
+    stays_open: &'program dyn Fn(ExpressionId) -> bool,
     keys: Vec<KernelKey>,
 }
 
@@ -59,14 +66,17 @@ impl<'program> Follower<'program> for Forecast<'program> {
     fn launch(&mut self, _label: &str, launch: &Launch) -> Result<(), Failure> {
         let macros = self.macros[launch.kernel as usize];
         let is_empty = launch.grid.iter().any(|&id| self.known(id).is_some_and(|size| size <= 0));
-        if macros.is_empty() || is_empty {
+        if is_empty {
             return Ok(());
         }
         let sizes = macros.iter().map(|item| match launch.arguments[item.argument as usize] {
-            Argument::Size(size) => self.known(size),
+            Argument::Size(size) if (self.stays_open)(size) => Some(None),
+            Argument::Size(size) => self.known(size).map(Some),
             _ => None,
         });
-        if let Some(sizes) = sizes.collect() {
+        if let Some(sizes) = sizes.collect::<Option<Vec<_>>>()
+            && sizes.iter().any(Option::is_some)
+        {
             self.keys.push(KernelKey { kernel: launch.kernel, sizes });
         }
         Ok(())

@@ -4,8 +4,8 @@ use crate::{Digest, Error};
 use std::fmt;
 use std::ops::Range;
 
-/// The version that this release writes and reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The latest version that this release reads. It writes the earliest that can hold a bundle.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The high bit and the line ending show a transfer that treated the file as text.
 const MAGIC: [u8; 8] = *b"\x89MIGX\r\n\x1a";
@@ -29,10 +29,16 @@ impl SectionKind {
     pub const ENTRIES: Self = Self(4);
     pub const PROVENANCE: Self = Self(5);
     pub const NOTES: Self = Self(6);
+    pub const STATES: Self = Self(7);
 
     pub(crate) fn name(self) -> Option<&'static str> {
-        let names = ["weights", "code", "sources", "entries", "provenance", "notes"];
+        let names = ["weights", "code", "sources", "entries", "provenance", "notes", "states"];
         names.get((self.0 as usize).checked_sub(1)?).copied()
+    }
+
+    /// The format version that brought it.
+    pub(crate) fn version(self) -> u32 {
+        if self == Self::STATES { 2 } else { 1 }
     }
 
     pub(crate) fn alignment(self) -> u64 {
@@ -73,10 +79,16 @@ pub(crate) fn length(sections: usize) -> usize {
     PREFIX_BYTES + sections * ROW_BYTES + DIGEST_BYTES
 }
 
+/// The earliest version whose readers know every required section.
+pub(crate) fn version(sections: &[Section]) -> u32 {
+    let required = sections.iter().filter(|section| section.required);
+    required.map(|section| section.kind.version()).max().unwrap_or(1)
+}
+
 /// The header's bytes, and the digest with which they end.
 pub(crate) fn write(sections: &[Section]) -> (Vec<u8>, Digest) {
     let mut bytes = MAGIC.to_vec();
-    bytes.extend(FORMAT_VERSION.to_le_bytes());
+    bytes.extend(version(sections).to_le_bytes());
     bytes.extend((length(sections.len()) as u32).to_le_bytes());
     for section in sections {
         bytes.extend(section.kind.0.to_le_bytes());
@@ -90,8 +102,8 @@ pub(crate) fn write(sections: &[Section]) -> (Vec<u8>, Digest) {
     (bytes, digest)
 }
 
-/// The sections, known to lie in order within the file, and the bundle's digest.
-pub(crate) fn read(file: &[u8]) -> Result<(Vec<Section>, Digest), Error> {
+/// The version, the sections, known to lie in order within the file, and the bundle's digest.
+pub(crate) fn read(file: &[u8]) -> Result<(u32, Vec<Section>, Digest), Error> {
     let truncated =
         |expected: usize| Error::Truncated { found: file.len() as u64, expected: expected as u64 };
     if file.is_empty() || !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
@@ -99,7 +111,7 @@ pub(crate) fn read(file: &[u8]) -> Result<(Vec<Section>, Digest), Error> {
     }
     let mut prefix = file.get(MAGIC.len()..PREFIX_BYTES).ok_or(truncated(PREFIX_BYTES))?;
     let version = u32::from_le_bytes(take(&mut prefix));
-    if version != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(&version) {
         return Err(Error::Version { found: version, supported: FORMAT_VERSION });
     }
     let header_length = u32::from_le_bytes(take(&mut prefix)) as usize;
@@ -116,7 +128,7 @@ pub(crate) fn read(file: &[u8]) -> Result<(Vec<Section>, Digest), Error> {
     let rows = hashed[PREFIX_BYTES..].chunks_exact(ROW_BYTES);
     let sections = rows.map(read_row).collect::<Result<Vec<_>, _>>()?;
     check_layout(&sections, header_length as u64, file.len() as u64)?;
-    Ok((sections, digest))
+    Ok((version, sections, digest))
 }
 
 fn read_row(mut row: &[u8]) -> Result<Section, Error> {

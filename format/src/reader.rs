@@ -2,7 +2,7 @@
 
 use crate::encoding::decode;
 use crate::validate::{SectionLengths, validate};
-use crate::{Digest, Entry, Error, Provenance, Section, SectionKind, Span, header};
+use crate::{Digest, Entry, Error, Provenance, Section, SectionKind, Span, StateLayout, header};
 
 /// The checked and decoded parts of a bundle.
 ///
@@ -11,28 +11,36 @@ use crate::{Digest, Entry, Error, Provenance, Section, SectionKind, Span, header
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Contents {
+    pub version: u32,
     /// The hash of the header, which holds the hash of every section.
     pub digest: Digest,
     pub sections: Vec<Section>,
     /// At least one.
     pub entries: Vec<Entry>,
+    /// One for each entry.
+    pub states: Vec<StateLayout>,
 }
 
 impl Contents {
     /// Checks every section but the weights against its hash, and validates the programs.
     pub fn read(file: &[u8]) -> Result<Self, Error> {
-        let (sections, digest) = header::read(file)?;
-        let mut contents = Self { digest, sections, entries: Vec::new() };
+        let (version, sections, digest) = header::read(file)?;
+        let mut contents =
+            Self { version, digest, sections, entries: Vec::new(), states: Vec::new() };
         contents.check_hashes(file, |kind| kind != SectionKind::WEIGHTS)?;
         contents.entries =
             decode(SectionKind::ENTRIES, contents.section(file, SectionKind::ENTRIES))?;
+        contents.states = match contents.section(file, SectionKind::STATES) {
+            [] => vec![StateLayout::default(); contents.entries.len()],
+            bytes => decode(SectionKind::STATES, bytes)?,
+        };
         let length = |kind| contents.section(file, kind).len() as u64;
         let lengths = SectionLengths {
             weights: length(SectionKind::WEIGHTS),
             code: length(SectionKind::CODE),
             sources: length(SectionKind::SOURCES),
         };
-        validate(&contents.entries, lengths)?;
+        validate(&contents.entries, &contents.states, lengths)?;
         Ok(contents)
     }
 

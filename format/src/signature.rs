@@ -13,7 +13,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct Signature {
-    /// The dynamic dimensions. Each appears in at least one input.
+    /// The dynamic dimensions. Each appears in at least one input, but for a state's capacity.
     pub symbols: Vec<Symbol>,
     pub expressions: Vec<Expression>,
     pub inputs: Vec<Input>,
@@ -39,7 +39,7 @@ pub struct Input {
     pub shape: Vec<Dimension>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub enum Dimension {
     Fixed(u64),
     Symbol(SymbolId),

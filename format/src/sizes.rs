@@ -10,7 +10,7 @@ pub struct NoValue;
 ///
 /// Entries are evaluated on demand, once for each state of the symbols, so the branch that a
 /// `Select` passes over cannot overflow. Nothing recurses, however long a chain is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Sizes {
     symbols: Vec<Option<i64>>,
     /// Each entry's value, and the epoch in which it was computed.
@@ -24,6 +24,13 @@ impl Sizes {
     pub fn new(symbols: &[i64]) -> Self {
         let symbols = symbols.iter().copied().map(Some).collect();
         Self { symbols, values: Vec::new(), epoch: 0, pending: Vec::new() }
+    }
+
+    /// As `new`, but keeps its memory. The table must be the same as before.
+    pub fn restart(&mut self, symbols: &[i64]) {
+        self.symbols.clear();
+        self.symbols.extend(symbols.iter().copied().map(Some));
+        self.epoch += 1;
     }
 
     /// `None` makes the symbol unknown.

@@ -6,11 +6,13 @@
 use crate::target::is_chip_name;
 use crate::{
     Argument, Buffer, BufferId, Dimension, Entry, Error, Expression, ExpressionId, Kernel, Launch,
-    MOST_NESTING, Program, Requirement, Signature, Span, Step, SymbolId, Target, TensorMap,
-    TensorWindow, WEIGHT_ALIGNMENT,
+    MOST_NESTING, Program, Requirement, Signature, Span, StateLayout, StateTensor, Step, SymbolId,
+    Target, TensorMap, TensorWindow, WEIGHT_ALIGNMENT,
 };
+use std::collections::HashSet;
 
 const MOST_VARIABLES: u32 = 1 << 20;
+const MOST_LENGTHS: usize = 1024;
 const MOST_SOURCE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy)]
@@ -22,10 +24,17 @@ pub(crate) struct SectionLengths {
 
 type Checked = Result<(), String>;
 
-pub(crate) fn validate(entries: &[Entry], lengths: SectionLengths) -> Result<(), Error> {
+pub(crate) fn validate(
+    entries: &[Entry],
+    states: &[StateLayout],
+    lengths: SectionLengths,
+) -> Result<(), Error> {
     ensure(!entries.is_empty(), "it has no entry point").map_err(Error::Invalid)?;
-    for Entry { signature, programs, .. } in entries {
-        check_signature(signature)
+    ensure(states.len() == entries.len(), "it has not one state for each entry point")
+        .map_err(Error::Invalid)?;
+    for (Entry { signature, programs, .. }, state) in entries.iter().zip(states) {
+        check_signature(signature, state.capacity)
+            .and_then(|()| check_state(signature, state))
             .map_err(|fault| Error::Invalid(format!("in a signature, {fault}")))?;
         for program in programs {
             let outputs = vec![false; signature.outputs.len()];
@@ -77,7 +86,7 @@ fn check_requirement(requirement: &Requirement, table: &[Expression]) -> Checked
     check_expressions(&requirement.values, table.len())
 }
 
-fn check_signature(signature: &Signature) -> Checked {
+fn check_signature(signature: &Signature, capacity: Option<SymbolId>) -> Checked {
     let table = &signature.expressions;
     check_table(table, signature.symbols.len())?;
     let mut given = vec![false; signature.symbols.len()];
@@ -87,6 +96,11 @@ fn check_signature(signature: &Signature) -> Checked {
             given[symbol as usize] = true;
         }
     }
+    if let Some(capacity) = capacity {
+        check_index("symbol", capacity, given.len())?;
+        let is_free = !std::mem::replace(&mut given[capacity as usize], true);
+        ensure(is_free, "the state's capacity appears in an input")?;
+    }
     for (symbol, given) in signature.symbols.iter().zip(given) {
         ensure(given, "a symbol appears in no input")?;
         ensure(symbol.minimum <= symbol.maximum, "a symbol has an empty range")?;
@@ -95,6 +109,38 @@ fn check_signature(signature: &Signature) -> Checked {
         check_expressions(&[size], table.len())?;
     }
     signature.requirements.iter().try_for_each(|requirement| check_requirement(requirement, table))
+}
+
+fn check_state(signature: &Signature, state: &StateLayout) -> Checked {
+    let Signature { symbols, inputs, outputs, .. } = signature;
+    let count = state.tensors.len();
+    ensure(count <= inputs.len().min(outputs.len()), "the state has too many tensors")?;
+    ensure(count > 0 || *state == StateLayout::default(), "a state without tensors has sizes")?;
+    ensure(state.lengths.len() <= MOST_LENGTHS, "the state has too many lengths")?;
+    state.lengths.iter().try_for_each(|&length| check_index("symbol", length, symbols.len()))?;
+    let (outside, inputs) = inputs.split_at(inputs.len() - count);
+    let given: HashSet<_> = outside.iter().flat_map(|input| &input.shape).collect();
+    let ports = inputs.iter().zip(&outputs[outputs.len() - count..]);
+    for (tensor, (input, output)) in state.tensors.iter().zip(ports) {
+        let StateTensor { first_shape, row_axis, length_axis, in_place } = tensor;
+        let rank = first_shape.len();
+        let is_alike = input.element == output.element
+            && input.shape.len() == rank
+            && output.shape.len() == rank;
+        ensure(is_alike, "a state's input and output differ in type or rank")?;
+        ensure(input.element.bits() >= 8, "a state has elements of under a byte")?;
+        let is_known =
+            |size: &Dimension| matches!(size, Dimension::Fixed(_)) || given.contains(size);
+        ensure(first_shape.iter().all(is_known), "a state's first shape has an unknown size")?;
+        row_axis.iter().chain(length_axis).try_for_each(|&axis| check_index("axis", axis, rank))?;
+        ensure(row_axis.is_none() || row_axis != length_axis, "a state's rows are its length")?;
+        let can_grow = length_axis.is_some_and(|axis| {
+            first_shape[axis as usize] == Dimension::Fixed(0)
+                && output.shape[axis as usize].is_some()
+        });
+        ensure(!in_place || can_grow && state.capacity.is_some(), "a state cannot stay in place")?;
+    }
+    Ok(())
 }
 
 fn is_identifier(name: &str) -> bool {

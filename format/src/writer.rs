@@ -2,7 +2,7 @@
 
 use crate::encoding::encode;
 use crate::validate::{SectionLengths, validate};
-use crate::{Digest, Entry, Provenance, Section, SectionKind, Span, Target, header};
+use crate::{Digest, Entry, Provenance, Section, SectionKind, Span, StateLayout, Target, header};
 use sha2::{Digest as _, Sha256};
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -23,6 +23,7 @@ pub struct Writer<W> {
     sources: Pieces,
     source_bytes: Vec<u8>,
     notes: String,
+    states: Vec<StateLayout>,
 }
 
 impl<W: Write + Seek> Writer<W> {
@@ -38,6 +39,7 @@ impl<W: Write + Seek> Writer<W> {
             sources: Pieces::default(),
             source_bytes: Vec::new(),
             notes: String::new(),
+            states: Vec::new(),
         })
     }
 
@@ -68,6 +70,11 @@ impl<W: Write + Seek> Writer<W> {
         self.notes = notes;
     }
 
+    /// Gives the first entries their states.
+    pub fn set_states(&mut self, states: Vec<StateLayout>) {
+        self.states = states;
+    }
+
     /// Validates the entries, writes the rest, and returns the output and the bundle's digest.
     pub fn finish(mut self, entries: &[Entry], provenance: &Provenance) -> io::Result<(W, Digest)> {
         let lengths = SectionLengths {
@@ -75,7 +82,8 @@ impl<W: Write + Seek> Writer<W> {
             code: self.code.length,
             sources: self.sources.length,
         };
-        validate(entries, lengths).map_err(io::Error::other)?;
+        self.states.resize(entries.len(), StateLayout::default());
+        validate(entries, &self.states, lengths).map_err(io::Error::other)?;
 
         let weights = Section {
             kind: SectionKind::WEIGHTS,
@@ -86,13 +94,17 @@ impl<W: Write + Seek> Writer<W> {
         };
         let mut end = weights.offset + weights.length;
         let mut sections = vec![weights];
-        for (kind, required, bytes) in [
+        let mut rest = vec![
             (SectionKind::CODE, true, self.code_bytes),
             (SectionKind::SOURCES, true, self.source_bytes),
             (SectionKind::ENTRIES, true, encode(entries)?),
             (SectionKind::PROVENANCE, false, encode(provenance)?),
             (SectionKind::NOTES, false, self.notes.into_bytes()),
-        ] {
+        ];
+        if self.states.iter().any(|state| !state.tensors.is_empty()) {
+            rest.push((SectionKind::STATES, true, encode(&self.states)?));
+        }
+        for (kind, required, bytes) in rest {
             let offset = end.next_multiple_of(kind.alignment());
             let length = bytes.len() as u64;
             write_zeros(&mut self.output, offset - end)?;

@@ -146,7 +146,7 @@ pub(crate) trait Queue: Send {
     }
 
     /// Runs the graph that was recorded from these commands. Those at the `changed` positions
-    /// have other addresses than at the last replay, and differ in nothing else.
+    /// have other addresses or sizes than the graph has, and the same kernels.
     fn replay(
         &mut self,
         _graph: &mut Graph,
@@ -154,6 +154,21 @@ pub(crate) trait Queue: Send {
         _changed: &[usize],
     ) -> Result<()> {
         self.submit(commands)
+    }
+
+    /// Whether `update` can work while the graph is running.
+    fn updates_running_graphs(&self) -> bool {
+        false
+    }
+
+    /// The part of `replay` that brings a graph up to date.
+    fn update(
+        &mut self,
+        _graph: &mut Graph,
+        _commands: &[Command],
+        _changed: &[usize],
+    ) -> Result<()> {
+        Ok(())
     }
 
     /// Queues a copy of host bytes, which may be overwritten as soon as this returns.

@@ -2,7 +2,7 @@
 
 use crate::{Error, ErrorKind, Result, TensorInfo, interface};
 use memmap2::{Mmap, MmapMut};
-use migx_format::{Contents, Digest, Entry, SectionKind, Span};
+use migx_format::{Contents, Digest, Entry, SectionKind, Span, StateLayout};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -124,12 +124,19 @@ impl Bundle {
         self.0.contents.digest.to_string()
     }
 
+    /// Those that a [`State`](crate::State) holds are left out.
     pub fn inputs(&self) -> &[TensorInfo] {
-        &self.0.inputs
+        &self.0.inputs[..self.0.inputs.len() - self.state().tensors.len()]
     }
 
+    /// Those that a [`State`](crate::State) holds are left out.
     pub fn outputs(&self) -> &[TensorInfo] {
-        &self.0.outputs
+        &self.0.outputs[..self.0.outputs.len() - self.state().tensors.len()]
+    }
+
+    /// Whether it was built with `--state`, so that each run needs a [`State`](crate::State).
+    pub fn has_state(&self) -> bool {
+        !self.state().tensors.is_empty()
     }
 
     /// The targets that the bundle has code for, such as `cuda:sm_90`.
@@ -139,6 +146,15 @@ impl Bundle {
 
     pub(crate) fn entry(&self) -> &Entry {
         &self.0.contents.entries[0]
+    }
+
+    pub(crate) fn state(&self) -> &StateLayout {
+        &self.0.contents.states[0]
+    }
+
+    /// Any of the signature's inputs, a state's too.
+    pub(crate) fn input(&self, position: usize) -> &TensorInfo {
+        &self.0.inputs[position]
     }
 
     pub(crate) fn weights(&self) -> &[u8] {

@@ -2,7 +2,7 @@
 
 use crate::engine::Engine;
 use crate::run::{Destination, Request, Runner};
-use crate::{Device, Error, OutputBuffer, Result, Stream, Tensor, TensorView, Timing};
+use crate::{Device, Error, OutputBuffer, Result, State, Stream, Tensor, TensorView, Timing};
 use std::sync::Arc;
 
 /// A stream, the memory for intermediate values, and what is known about recent shapes.
@@ -18,13 +18,13 @@ impl Context {
 
     /// Runs the model, and returns the outputs on the host.
     pub fn run(&mut self, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
-        self.0.run(Request::new(inputs, Destination::Host))
+        self.with_state(None).run(inputs)
     }
 
     /// Runs the model, and leaves the outputs on the device.
     /// [`Tensor::view`] makes one an input of a later run.
     pub fn run_on_device(&mut self, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
-        self.0.run(Request::new(inputs, Destination::Device))
+        self.with_state(None).run_on_device(inputs)
     }
 
     /// Runs the model into one buffer for each output. [`output_shape`](Self::output_shape)
@@ -32,7 +32,7 @@ impl Context {
     ///
     /// Once a shape is warm this allocates nothing, unless sizes depend on data.
     pub fn run_into(&mut self, inputs: &[TensorView], outputs: &mut [OutputBuffer]) -> Result<()> {
-        self.0.run(Request::new(inputs, Destination::Buffers(outputs))).map(drop)
+        self.with_state(None).run_into(inputs, outputs)
     }
 
     /// As [`run_into`](Self::run_into), but returns once the work is queued. It still waits
@@ -51,7 +51,7 @@ impl Context {
     ) -> Result<()> {
         let request =
             Request { wait: false, ..Request::new(inputs, Destination::Buffers(outputs)) };
-        self.0.run(request).map(drop)
+        self.0.run(request, None).map(drop)
     }
 
     /// Waits for the queued runs, and reports a fault in any of them.
@@ -75,9 +75,53 @@ impl Context {
 
     /// Runs the model one step at a time, and returns how long each step took.
     pub fn profile(&mut self, inputs: &[TensorView]) -> Result<Vec<Timing>> {
+        self.with_state(None).profile(inputs)
+    }
+
+    /// For a run that continues from a state and advances it, as in
+    /// `context.with_state(&mut state).run(&inputs)`. Any context of the state's session will do.
+    pub fn with_state<'run>(
+        &'run mut self,
+        state: impl Into<Option<&'run mut State>>,
+    ) -> WithState<'run> {
+        WithState { runner: &mut self.0, state: state.into() }
+    }
+}
+
+/// A context and the state for its next run. Each method is as [`Context`]'s of that name.
+///
+/// There is no `enqueue`: a state advances only when the run is known to have succeeded.
+#[must_use]
+pub struct WithState<'run> {
+    runner: &'run mut Runner,
+    state: Option<&'run mut State>,
+}
+
+impl WithState<'_> {
+    pub fn run(self, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
+        self.runner.run(Request::new(inputs, Destination::Host), self.state)
+    }
+
+    /// Brings only the outputs at these positions to the host, in the bundle's order. For the
+    /// Python package alone.
+    #[doc(hidden)]
+    pub fn run_for(self, wanted: &[usize], inputs: &[TensorView]) -> Result<Vec<Tensor>> {
+        let request = Request { wanted: Some(wanted), ..Request::new(inputs, Destination::Host) };
+        self.runner.run(request, self.state)
+    }
+
+    pub fn run_on_device(self, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
+        self.runner.run(Request::new(inputs, Destination::Device), self.state)
+    }
+
+    pub fn run_into(self, inputs: &[TensorView], outputs: &mut [OutputBuffer]) -> Result<()> {
+        self.runner.run(Request::new(inputs, Destination::Buffers(outputs)), self.state).map(drop)
+    }
+
+    pub fn profile(self, inputs: &[TensorView]) -> Result<Vec<Timing>> {
         let mut timings = Vec::new();
         let request = Request::new(inputs, Destination::Device);
-        self.0.run(Request { timings: Some(&mut timings), ..request })?;
+        self.runner.run(Request { timings: Some(&mut timings), ..request }, self.state)?;
         Ok(timings)
     }
 }

@@ -1,6 +1,6 @@
 //! What the contexts of one session share.
 
-use crate::backend::{Backend, Fit};
+use crate::backend::{Backend, Fit, Queue};
 use crate::choice::Choice;
 use crate::finishing::{Finisher, KernelCompiler};
 use crate::kernels::Kernels;
@@ -21,6 +21,10 @@ pub(crate) struct Engine {
     pub finisher: Finisher,
     pub host_tensors: Arc<Recycler>,
     pub device_tensors: Arc<Recycler>,
+    /// For the tensors that states keep in place.
+    pub state_memory: Arc<Recycler>,
+    /// For the copies that states make between runs.
+    pub state_queue: Mutex<Option<Box<dyn Queue>>>,
     pub most_shapes: usize,
     pub shape_log: Option<Mutex<ShapeLog>>,
     pub runs: AtomicU64,
@@ -70,6 +74,9 @@ impl Engine {
         Ok(Self {
             bundle: bundle.clone(),
             finisher: Finisher::new(compiler, options),
+            // One spare lets a new conversation or a step of beam search allocate nothing.
+            state_memory: Recycler::new(backend.clone(), 1),
+            state_queue: Mutex::new(None),
             backend,
             device,
             weights,
@@ -97,5 +104,6 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.host_tensors.close();
         self.device_tensors.close();
+        self.state_memory.close();
     }
 }

@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Fit, Function};
 use crate::finishing::KernelCompiler;
 use crate::{Bundle, Error, Result};
-use migx_format::{KernelId, KernelKey, Program, Span};
+use migx_format::{Expression, ExpressionId, KernelId, KernelKey, Operator, Program, Span};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -15,6 +15,8 @@ pub(crate) struct Kernels {
     generic: Vec<OnceLock<Arc<Function>>>,
     /// Empty unless the bundle's code objects run as they are.
     listed: HashMap<KernelKey, (Span, OnceLock<Arc<Function>>)>,
+    /// For each of the program's expressions, whether it changes with a state's lengths.
+    varying: Vec<bool>,
 }
 
 impl Kernels {
@@ -24,12 +26,26 @@ impl Kernels {
         let mut listed = HashMap::new();
         for (kernel, id) in kernels.iter().zip(0..).filter(|_| fit == Fit::Code) {
             for code in &kernel.listed {
-                let key = KernelKey { kernel: id, sizes: code.sizes.clone() };
+                let key =
+                    KernelKey { kernel: id, sizes: code.sizes.iter().copied().map(Some).collect() };
                 listed.insert(key, (code.code, OnceLock::new()));
             }
         }
         let generic = kernels.iter().map(|_| OnceLock::new()).collect();
-        Self { bundle: bundle.clone(), program, backend, fit, generic, listed }
+        let varying = bundle.state().varying(&bundle.entry().programs[program].expressions);
+        Self { bundle: bundle.clone(), program, backend, fit, generic, listed, varying }
+    }
+
+    pub fn varies(&self, size: ExpressionId) -> bool {
+        self.varying[size as usize]
+    }
+
+    /// Whether finishing leaves a size as an argument, since it would never recur. A test, such as
+    /// whether 32-bit offsets will do, seldom changes its outcome.
+    pub fn stays_open(&self, size: ExpressionId) -> bool {
+        let expression = self.program().expressions[size as usize];
+        self.varies(size)
+            && !matches!(expression, Expression::Binary(Operator::Less | Operator::Equal, ..))
     }
 
     /// Loads every generic and static kernel, so that no later shape waits for a driver.

@@ -15,7 +15,8 @@
 //!
 //! A [`Bundle`] is the file. A [`Session`] holds its weights and kernels on one device, and is
 //! shared by threads. A [`Context`] serves one run at a time, and adds caller-owned outputs,
-//! outputs that stay on the device, streams and profiles.
+//! outputs that stay on the device, streams and profiles. A [`State`] holds what one run hands
+//! to the next, such as a decoder's cache.
 //!
 //! A bundle holds machine code, so running one needs the trust that loading a shared library
 //! does. Opening and inspecting one is safe for any bytes.
@@ -39,13 +40,14 @@ mod recycler;
 mod run;
 mod session;
 mod shape_log;
+mod state;
 mod statistics;
 mod tensor;
 mod view;
 mod weights;
 
 pub use bundle::Bundle;
-pub use context::Context;
+pub use context::{Context, WithState};
 pub use device::{Device, Stream};
 pub use error::{Error, ErrorKind, Result};
 pub use interface::{Dimension, TensorInfo};
@@ -53,6 +55,7 @@ pub use migx_format::ElementType;
 pub use options::{Finish, Options, WarningHandler};
 pub use session::Session;
 pub use shape_log::ShapeLog;
+pub use state::State;
 pub use statistics::{Counters, Form, Timing};
 pub use tensor::Tensor;
 pub use view::{Element, OutputBuffer, TensorView};

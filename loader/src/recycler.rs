@@ -66,6 +66,11 @@ impl RecycledMemory {
         &*self.recycler.backend
     }
 
+    /// Frees memory whose size will not be asked for again.
+    pub fn free(mut self) {
+        self.memory = None;
+    }
+
     pub fn recycler(&self) -> &Arc<Recycler> {
         &self.recycler
     }

@@ -4,7 +4,7 @@ use crate::binding::{bind_names, bind_shapes, check_requirements, takes};
 use crate::choice::choose;
 use crate::engine::Engine;
 use crate::{Bundle, Context, Counters, Device, Error, Options, Result, ShapeLog};
-use crate::{Tensor, TensorView, lock};
+use crate::{State, Tensor, TensorView, lock};
 use migx_format::Sizes;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -40,12 +40,31 @@ impl Session {
     /// Runs the model, and returns the outputs on the host, in the order of
     /// [`Bundle::outputs`]. Calls from several threads proceed side by side.
     pub fn run(&self, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
+        self.run_in_idle_context(inputs, None)
+    }
+
+    /// As [`run`](Self::run), for a bundle that was built with `--state`. The run continues from
+    /// the state and advances it, unless it fails.
+    pub fn run_with_state(&self, inputs: &[TensorView], state: &mut State) -> Result<Vec<Tensor>> {
+        self.run_in_idle_context(inputs, Some(state))
+    }
+
+    /// Makes an empty state, for one conversation or stream.
+    pub fn new_state(&self) -> Result<State> {
+        State::new(self.engine.clone())
+    }
+
+    fn run_in_idle_context(
+        &self,
+        inputs: &[TensorView],
+        state: Option<&mut State>,
+    ) -> Result<Vec<Tensor>> {
         let idle = lock(&self.idle).pop();
         let mut context = match idle {
             Some(context) => context,
             None => self.context()?,
         };
-        let outputs = context.run(inputs);
+        let outputs = context.with_state(state).run(inputs);
         lock(&self.idle).push(context);
         outputs
     }
@@ -64,7 +83,7 @@ impl Session {
         let signature = self.engine.signature();
         let mut all_symbols = Vec::new();
         for shape in shapes {
-            let symbols = bind_names(signature, shape)?;
+            let symbols = bind_names(self.bundle(), shape)?;
             check_requirements(signature, &symbols)?;
             all_symbols.push(symbols);
         }
@@ -72,9 +91,15 @@ impl Session {
     }
 
     /// The shapes of the outputs, given those of the inputs in the order of [`Bundle::inputs`].
-    /// `None` stands for a size that depends on data.
+    /// `None` stands for a size that depends on data. A bundle with a state is refused, since
+    /// its shapes depend on that too.
     pub fn output_shapes(&self, inputs: &[&[usize]]) -> Result<Vec<Vec<Option<usize>>>> {
         let (bundle, signature) = (self.bundle(), self.engine.signature());
+        if bundle.has_state() {
+            return Err(Error::argument(
+                "the shapes depend on the state, so only a run tells them",
+            ));
+        }
         if inputs.len() != signature.inputs.len() {
             let message = format!("found {} shapes; {}", inputs.len(), takes(bundle));
             return Err(Error::argument(message));

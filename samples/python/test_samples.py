@@ -71,7 +71,7 @@ def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def build(model: Path, bundle: Path) -> Path:
+def build(model: Path, bundle: Path, *flags: str) -> Path:
     run(
         os.environ.get("MIGX_AOT", "migx-aot"),
         "build",
@@ -79,6 +79,7 @@ def build(model: Path, bundle: Path) -> Path:
         "-o",
         bundle,
         "--no-cache",
+        *flags,
     )
     return bundle
 
@@ -123,7 +124,17 @@ def test_generating_with_a_cache_agrees_with_starting_over(
     tokenizer = Tokenizer(models.WordLevel({str(n): n for n in range(WORDS)}, "0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    bundle = build(tmp_path / "model.onnx", tmp_path / "model.migx")
+    bundle = build(tmp_path / "model.onnx", tmp_path / "model.migx", "--state", "auto")
     arguments = bundle, tmp_path / "tokenizer.json", "7 3 41"
     said = run(sys.executable, HERE / "generate.py", *arguments)
     assert [int(word) for word in said.split()] == tokens
+
+    def generate(flags: str) -> list[int]:
+        said = run(sys.executable, HERE / "generate.py", *arguments, *flags.split())
+        return [int(word) for word in said.split()]
+
+    sampled = generate("--temperature 20 --seed 1")
+    assert sampled != tokens and sampled == generate("--temperature 20 --seed 1")
+    assert generate("--temperature 20 --top-k 1") == tokens
+    assert generate("--temperature 20 --top-p 0.001") == tokens
+    assert generate(f"--stop {tokens[6]}") == tokens[: tokens.index(tokens[6], 3)]

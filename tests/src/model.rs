@@ -131,6 +131,13 @@ impl Model {
         self.graph.borrow_mut().output.push(info);
     }
 
+    pub fn named_output(&self, name: &str, value: Value) {
+        let mut copy = self.node("Identity", [value]).proto;
+        copy.output = vec![name.to_owned()];
+        self.graph.borrow_mut().node.push(copy);
+        self.output(Value::named(name));
+    }
+
     pub fn typed_output(&self, value: Value, element: ElementType, shape: &str) {
         self.graph.borrow_mut().output.push(value_info(value.0, element, shape));
     }

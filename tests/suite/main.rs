@@ -25,6 +25,7 @@ mod released;
 mod rewrites;
 mod schedules;
 mod sharing;
+mod state;
 mod stored;
 mod table;
 mod toolchains;

@@ -119,25 +119,70 @@ pub fn control_flow() -> Model {
     model
 }
 
+/// A cache that is appended to in place. The output is the sum of all the steps so far.
+fn cache() -> Model {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "batch,steps,4");
+    let past = model.input("past", F32, "batch,seen,4");
+    let present = model.node("Concat", [past, x]).with("axis", 1).output();
+    model.output(model.op("ReduceSum", [present, model.ints(&[1])]));
+    model.named_output("present", present);
+    model
+}
+
+/// A state that each run replaces.
+fn recurrent() -> Model {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "batch,steps,4");
+    let state = model.input("state", F32, "batch,1,4");
+    let next = model.op("Add", [state, model.op("ReduceSum", [x, model.ints(&[1])])]);
+    model.output(model.op("Tanh", [next]));
+    model.named_output("stateN", next);
+    model
+}
+
+/// The outputs of runs in which the last output is the next run's last input.
+fn interpret_in_turn(model: &Model, sets: &[Vec<Tensor>], mut state: Tensor) -> Vec<Vec<Tensor>> {
+    let run = |set: &Vec<Tensor>| {
+        let mut outputs = model.interpret(&[[&set[..], &[state.clone()]].concat()]).remove(0);
+        state = outputs.pop().unwrap();
+        outputs
+    };
+    sets.iter().map(run).collect()
+}
+
 #[test]
 #[ignore = "tests/bundles/make runs it"]
 fn make() {
-    let Some(version) = std::env::var_os("MIGX_NEW_BUNDLES") else { return };
+    let Some(version) = std::env::var_os("MIGX_NEW_BUNDLES").map(PathBuf::from) else { return };
     let loops = |length, times| vec![Tensor::random(F32, &[length], 1), Tensor::i64(&[], &[times])];
-    for (name, model, flags, sets) in [
-        ("static", dense_layer(), "", vec![vec![Tensor::random(F16, &[64, 64], 2)]]),
+    let turns = || [3, 1, 2, 300].map(|steps| vec![Tensor::random(F32, &[2, steps, 4], 1)]).into();
+    let zeros = |length| Some(Tensor::filled(F32, &[2, length, 4], 0.0));
+    let listing = "--dim rows=0..99:4 --dim count=0..99:4";
+    for (name, model, flags, sets, state) in [
         (
-            "dynamic",
-            lookup(),
-            "--dim rows=0..99:4 --dim count=0..99:4",
-            [4, 7, 0].map(lookups).into(),
+            "version-1/static",
+            dense_layer(),
+            "",
+            vec![vec![Tensor::random(F16, &[64, 64], 2)]],
+            None,
         ),
-        ("control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)]),
+        ("version-1/dynamic", lookup(), listing, [4, 7, 0].map(lookups).into(), None),
+        ("version-1/control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)], None),
+        ("version-2/cache", cache(), "--state auto", turns(), zeros(0)),
+        ("version-2/recurrent", recurrent(), "--state auto", turns(), zeros(1)),
     ] {
+        let folder = version.with_file_name(name);
+        if !folder.starts_with(&version) || folder.exists() {
+            continue;
+        }
         let targets = TARGETS.split_whitespace().flat_map(|target| ["--target", target]);
         let built = model.build(&Vec::from_iter(targets.chain(flags.split_whitespace())));
-        let folder = Path::new(&version).join(name);
-        for (number, outputs) in model.interpret(&sets).iter().enumerate() {
+        let outputs = match state {
+            Some(state) => interpret_in_turn(&model, &sets, state),
+            None => model.interpret(&sets),
+        };
+        for (number, outputs) in outputs.iter().enumerate() {
             let set = folder.join(format!("test_data_set_{number}"));
             save_tensors(&set, "input", &sets[number]);
             save_tensors(&set, "output", outputs);

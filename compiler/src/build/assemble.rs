@@ -38,10 +38,12 @@ pub(super) fn assemble(
     let graph = model.import()?;
     dump(environment, "imported.txt", || graph.to_string())?;
     progress.stage("optimising");
+    let (graph, state) = model.separate_state(graph)?;
     let graph = model.optimize(graph)?;
     dump(environment, "optimized.txt", || graph.to_string())?;
     let signature = backend::signature(&graph);
-    let shapes = model.bounds.listed_shapes(&signature, &model.recorded_shapes, progress)?;
+    let recorded = &model.recorded_shapes;
+    let shapes = model.bounds.listed_shapes(&signature, &state.lengths, recorded, progress)?;
 
     let mut writer = Writer::new(BufWriter::new(file)).writing(path)?;
     let mut drafts = Vec::new();
@@ -52,7 +54,7 @@ pub(super) fn assemble(
         let tilings = || format!("{:#}\n", serde_json::json!(settings.tuning.survey()));
         dump(environment, &format!("{}/tilings.json", folder_name(toolchain.target())), tilings)?;
         let macros: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
-        let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes);
+        let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes, &state.lengths);
         drafts.push(Draft { lowered, toolchain, listed });
     }
     drop(graph);
@@ -64,6 +66,7 @@ pub(super) fn assemble(
     let programs =
         drafts.into_iter().map(|draft| draft.complete(&mut codes, &mut writer, &mut notes));
     let entry = Entry { name: "main".into(), signature, programs: programs.collect() };
+    writer.set_states(vec![state]);
     writer.set_notes(serde_json::json!(notes).to_string());
     let (_, digest) = writer.finish(&[entry], &recipe.provenance).writing(path)?;
     Ok((digest, compiler.compiled()))

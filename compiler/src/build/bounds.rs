@@ -5,7 +5,7 @@ use super::{DimensionOption, ShapeOption, Sizes, listed};
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::onnx::{Dimension, Input};
 use crate::progress::Progress;
-use migx_format::{Signature, Symbol};
+use migx_format::{Signature, Symbol, SymbolId};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Each listed shape compiles every dynamic kernel once more.
@@ -207,12 +207,13 @@ impl Bounds {
     pub(super) fn listed_shapes(
         &self,
         signature: &Signature,
+        lengths: &[SymbolId],
         recorded: &BTreeSet<NamedShape>,
         progress: &dyn Progress,
     ) -> Result<Vec<Vec<i64>>> {
-        let mut shapes = self.combinations(&signature.symbols, progress)?;
+        let mut shapes = self.combinations(&signature.symbols, lengths, progress)?;
         let has_lists = !shapes.is_empty();
-        shapes.retain(|shape| listed::is_allowed(signature, shape));
+        shapes.retain(|shape| listed::is_allowed(signature, shape, lengths));
         if has_lists && shapes.is_empty() {
             progress.warn(
                 "the model allows no combination of the listed sizes, so none is compiled; \
@@ -221,7 +222,7 @@ impl Bounds {
         }
         let sizes = recorded.iter().map(|shape| self.recorded_sizes(shape, &signature.symbols));
         let fitting: Vec<_> =
-            sizes.flatten().filter(|shape| listed::is_allowed(signature, shape)).collect();
+            sizes.flatten().filter(|shape| listed::is_allowed(signature, shape, lengths)).collect();
         if fitting.len() < recorded.len() {
             let names: Vec<_> = signature.symbols.iter().map(|symbol| &symbol.name).collect();
             let (unfit, all) = (recorded.len() - fitting.len(), recorded.len());
@@ -237,17 +238,22 @@ impl Bounds {
         Ok(shapes)
     }
 
-    fn combinations(&self, symbols: &[Symbol], progress: &dyn Progress) -> Result<Vec<Vec<i64>>> {
+    fn combinations(
+        &self,
+        symbols: &[Symbol],
+        lengths: &[SymbolId],
+        progress: &dyn Progress,
+    ) -> Result<Vec<Vec<i64>>> {
         let listed =
             |symbol: &Symbol| self.ranges.get(&symbol.name).map_or(&[][..], |sizes| &sizes.listed);
         if symbols.iter().all(|symbol| listed(symbol).is_empty()) {
             return Ok(Vec::new());
         }
         let mut shapes = vec![Vec::new()];
-        for symbol in symbols {
+        for (symbol, id) in symbols.iter().zip(0..) {
             let least = [symbol.minimum.max(1)];
             let sizes = if listed(symbol).is_empty() { &least } else { listed(symbol) };
-            if listed(symbol).is_empty() {
+            if listed(symbol).is_empty() && !lengths.contains(&id) {
                 progress.warn(&format!(
                     "{:?} lists no sizes, so those of the others are compiled with it at {}",
                     symbol.name, least[0]

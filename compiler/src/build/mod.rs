@@ -25,6 +25,7 @@ pub(crate) use sizes::{DimensionOption, ShapeOption, Sizes, UNBOUNDED};
 pub(crate) use targets::TargetChoice;
 
 use crate::cache::Cache;
+use crate::passes::state::StateOption;
 use crate::progress::Progress;
 use crate::settings::Precision;
 use std::ffi::OsString;
@@ -39,6 +40,7 @@ pub(crate) struct Options {
     pub(crate) sizes: SizeOptions,
     /// Each is `INPUT=FILE`.
     pub(crate) frozen: Vec<OsString>,
+    pub(crate) state: Vec<StateOption>,
     pub(crate) shapes_from: Vec<PathBuf>,
     pub(crate) precision: Precision,
     pub(crate) convert_io: bool,

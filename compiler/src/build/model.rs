@@ -6,13 +6,14 @@ use super::{Options, SizeOptions, TargetChoice, parallel};
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Graph, Tensor};
 use crate::onnx::{self, ImportOptions, Input, Model, ReadError};
+use crate::passes::state::{self, StateOption};
 use crate::progress::Progress;
 use crate::settings::{Precision, Settings};
 use crate::tuning::Tuning;
 use crate::{files, tensor_file};
 use bytes::Bytes;
 use migx_finish::Key;
-use migx_format::{Digest, Provenance};
+use migx_format::{Digest, Provenance, StateLayout};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -29,6 +30,7 @@ pub(crate) struct ConfiguredModel {
     pub(super) bounds: Bounds,
     pub(super) recorded_shapes: BTreeSet<NamedShape>,
     import_options: ImportOptions,
+    state: Vec<StateOption>,
     /// Every option, as the key and the bundle hold it.
     recorded: BTreeMap<String, String>,
     files: Vec<(PathBuf, Stamp)>,
@@ -58,6 +60,7 @@ impl ConfiguredModel {
             targets,
             sizes,
             frozen,
+            state,
             shapes_from,
             precision,
             convert_io,
@@ -112,6 +115,10 @@ impl ConfiguredModel {
             let hash = Digest::of(serde_json::json!(recorded_shapes).to_string().as_bytes());
             record("shapes-from", format!("{} shapes {hash}", recorded_shapes.len()));
         }
+        if !state.is_empty() {
+            let options: BTreeSet<_> = state.iter().map(StateOption::to_string).collect();
+            record("state", serde_json::json!(options).to_string());
+        }
         if let Some(outputs) = outputs {
             record("outputs", serde_json::json!(outputs).to_string());
         }
@@ -132,6 +139,7 @@ impl ConfiguredModel {
             bounds,
             recorded_shapes,
             import_options,
+            state: state.clone(),
             recorded,
             files: stamps,
         })
@@ -157,6 +165,13 @@ impl ConfiguredModel {
 
     pub(crate) fn import(&self) -> Result<Graph> {
         onnx::import(&self.onnx, &self.import_options).explain(|| &self.name)
+    }
+
+    pub(crate) fn separate_state(&self, graph: Graph) -> Result<(Graph, StateLayout)> {
+        // No caller sees a cache, so it can be narrow wherever the activations are.
+        let is_narrow = self.settings.convert_io || !self.targets.iter().any(TargetChoice::is_cpu);
+        let narrow = self.settings.precision.narrow().filter(|_| is_narrow);
+        state::run(graph, &self.state, narrow).explain(|| self.files[0].0.display())
     }
 
     pub(crate) fn optimize(&self, graph: Graph) -> Result<Graph> {

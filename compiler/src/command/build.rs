@@ -3,11 +3,13 @@
 use super::depfile;
 use super::flags::ModelFlags;
 use super::progress_bar::ProgressBar;
+use super::state;
 use super::text::{byte_size, count, print_error, print_json, print_note};
 use crate::build::{BuildEnvironment, Built, Options, Recipe};
 use crate::cache::Origin;
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
+use migx_format::Contents;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -108,7 +110,12 @@ impl Batch<'_> {
         let outcome = self.build_quietly(model, output);
         self.environment.progress.clear();
         let (recipe, Built { digest, bytes, origin, compiled }) = outcome?;
+        let contents = Contents::read(&bytes).explain(|| output.display())?;
         if !self.arguments.json {
+            for [pair, update] in state::rows(&contents) {
+                print_note(&format!("state {pair}: {update}"));
+            }
+
             let how = match origin {
                 Some(Origin::Local) => "from the cache".into(),
                 Some(Origin::Remote) => "from the remote cache".into(),
@@ -133,6 +140,7 @@ impl Batch<'_> {
             "cache": cache,
             "remote": origin == Some(Origin::Remote),
             "compiled": compiled,
+            "state": state::json(&contents),
         }))
     }
 

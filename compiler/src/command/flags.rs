@@ -7,6 +7,7 @@ use crate::build::{
 };
 use crate::cache::{LocalCache, remote::RemoteCache};
 use crate::failure::{Failure, Result};
+use crate::passes::state::StateOption;
 use crate::progress::Progress;
 use crate::settings::Precision;
 use clap::Args;
@@ -75,6 +76,10 @@ pub(super) struct BuildFlags {
     /// Make an input a constant, from a .npy or .pb file
     #[arg(long = "freeze", value_name = "INPUT=FILE", value_parser = name_and_file())]
     pub(super) frozen: Vec<OsString>,
+    /// Keep outputs that feed inputs on the device between runs: auto pairs the usual names;
+    /// repeatable, and * stands for the same text on both sides
+    #[arg(long, value_name = "auto|INPUT=OUTPUT")]
+    state: Vec<StateOption>,
     /// Compile statically for the shapes that `run --record-shapes` logged
     #[arg(long, value_name = "FILE")]
     shapes_from: Vec<PathBuf>,
@@ -121,6 +126,7 @@ impl BuildFlags {
             targets: self.targets.iter().chain(&self.gpu_arch).cloned().collect(),
             sizes: sizes.options()?,
             frozen: self.frozen.clone(),
+            state: self.state.clone(),
             shapes_from: self.shapes_from.clone(),
             precision,
             convert_io: self.convert_io,

@@ -1,5 +1,6 @@
 //! `migx-aot perf`
 
+use super::generation_timing;
 use super::inputs::{InputFlags, InputSet};
 use super::session::{Loaded, Packed, Purpose, SessionFlags};
 use super::text::{Page, milliseconds, print_json, print_warning};
@@ -25,6 +26,9 @@ pub(super) struct Arguments {
     /// How many runs to time [default: 100, or as many as fit in 10 seconds]
     #[arg(long, short = 'n', value_name = "N")]
     iterations: Option<NonZeroU32>,
+    /// Time a prompt and then N tokens, one after another, of a decoder with a state
+    #[arg(long, value_name = "N", conflicts_with_all = ["iterations", "launches", "trace"])]
+    generate: Option<NonZeroU32>,
     /// List every launch in order, instead of totals for each kernel
     #[arg(long)]
     launches: bool,
@@ -63,6 +67,17 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let signature = file.interface().signature;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
     let mut loaded = flags.load(&file, Purpose::Run)?;
+    if let Some(count) = arguments.generate {
+        let layout = &file.inspected.contents.states[0];
+        return generation_timing::report(
+            &mut loaded,
+            signature,
+            layout,
+            &set,
+            count.get(),
+            flags.json,
+        );
+    }
     let measurement = set.blame(measure(&mut loaded, signature, &set, arguments))?;
     if let Some(path) = &arguments.trace {
         let text = trace(&loaded.session.target(), &measurement.profile).to_string();
@@ -115,38 +130,38 @@ fn measure(
     set: &InputSet,
     arguments: &Arguments,
 ) -> migx_loader::Result<Measurement> {
-    let Loaded { session, context, .. } = loaded;
     let packed = Packed::new(&set.tensors);
     let start = Instant::now();
-    let uploaded = packed.views().into_iter().map(|view| session.upload(view));
+    let uploaded = packed.views().into_iter().map(|view| loaded.session.upload(view));
     let uploaded = uploaded.collect::<migx_loader::Result<Vec<_>>>()?;
     let inputs: Vec<_> = uploaded.iter().map(Tensor::view).collect();
-    let mut outputs = context.run_on_device(&inputs)?;
+    let mut outputs = loaded.fresh_runner().run_on_device(&inputs)?;
     let first_run = start.elapsed();
 
     // The steady state of lazy finishing, without a compiler competing for the cores.
     if arguments.session.finish == Finish::Lazy
-        && let Err(error) = session.prepare(&[&dimensions(signature, set)])
+        && let Err(error) = loaded.session.prepare(&[&dimensions(signature, set)])
     {
         print_warning(&format!("timing generic kernels: {error}"));
     }
     let mut buffers: Vec<_> = outputs.iter_mut().map(Tensor::as_output).collect();
     let start = Instant::now();
     while start.elapsed() < WARM_UP {
-        context.run_into(&inputs, &mut buffers)?;
+        loaded.fresh_runner().run_into(&inputs, &mut buffers)?;
     }
 
     let mut samples = Vec::new();
     for _ in 0..arguments.iterations.map_or(DEFAULT_ITERATIONS, NonZeroU32::get) {
         let before = Instant::now();
-        context.run_into(&inputs, &mut buffers)?;
+        loaded.fresh_runner().run_into(&inputs, &mut buffers)?;
         samples.push(before.elapsed());
         if arguments.iterations.is_none() && start.elapsed() > DEFAULT_PATIENCE {
             break;
         }
     }
     samples.sort_unstable();
-    let profiles = (0..PROFILED_RUNS.min(samples.len())).map(|_| context.profile(&inputs));
+    let profiles =
+        (0..PROFILED_RUNS.min(samples.len())).map(|_| loaded.fresh_runner().profile(&inputs));
     let profile = median_profile(profiles.collect::<migx_loader::Result<_>>()?);
     Ok(Measurement { first_run, samples, profile })
 }
@@ -163,7 +178,9 @@ fn dimensions<'a>(signature: &'a Signature, set: &InputSet) -> Vec<(&'a str, usi
         }
         Dimension::Fixed(_) => None,
     });
-    named.collect::<std::collections::BTreeMap<_, _>>().into_iter().collect()
+    // The dimensions that only a state has start at their least.
+    let least = signature.symbols.iter().map(|it| (it.name.as_str(), it.minimum as usize));
+    least.chain(named).collect::<std::collections::BTreeMap<_, _>>().into_iter().collect()
 }
 
 /// Each launch's median time, laid end to end. Equal inputs give equal lists of launches.

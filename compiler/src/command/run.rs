@@ -50,7 +50,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         let set = set?;
         let packed = Packed::new(&set.tensors);
         let start = Instant::now();
-        let outputs = set.blame(loaded.context.run(&packed.views()))?;
+        let outputs = set.blame(loaded.runner().run(&packed.views()))?;
         let elapsed = start.elapsed();
         let after = loaded.session.counters();
         runs.push(json!({

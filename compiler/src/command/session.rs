@@ -12,7 +12,7 @@ use crate::files;
 use crate::graph::Tensor;
 use bytes::Bytes;
 use migx_format::Digest;
-use migx_loader::{Bundle, Context, Device, Finish, Session, TensorView};
+use migx_loader::{Bundle, Context, Device, Finish, Session, State, TensorView, WithState};
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -61,10 +61,7 @@ pub(super) struct BundleFile {
 
 impl BundleFile {
     pub(super) fn interface(&self) -> Interface<'_> {
-        Interface {
-            signature: &self.inspected.entry().signature,
-            provenance: &self.inspected.provenance,
-        }
+        Interface { signature: &self.inspected.signature, provenance: &self.inspected.provenance }
     }
 }
 
@@ -78,10 +75,28 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct Loaded {
-    pub(super) context: Context,
+    context: Context,
+    state: Option<State>,
     pub(super) session: Session,
     /// From opening the file to a ready context, less the driver's own start-up.
     pub(super) load_time: Duration,
+}
+
+impl Loaded {
+    /// For one run, which continues from the last if the bundle has a state.
+    pub(super) fn runner(&mut self) -> WithState<'_> {
+        self.context.with_state(self.state.as_mut())
+    }
+
+    /// For one run that is like the first.
+    pub(super) fn fresh_runner(&mut self) -> WithState<'_> {
+        self.reset_state();
+        self.runner()
+    }
+
+    pub(super) fn reset_state(&mut self) {
+        self.state.iter_mut().for_each(State::reset);
+    }
 }
 
 impl SessionFlags {
@@ -165,7 +180,7 @@ impl SessionFlags {
     /// Takes over a bundle that was just built with `options`.
     pub(super) fn built_file(&self, file: File, options: Options) -> Result<BundleFile> {
         let inspected = Inspected::new(&self.file, map_temporary(&file)?)?;
-        let sizes = options.sizes.left_open_in(&inspected.entry().signature);
+        let sizes = options.sizes.left_open_in(&inspected.signature);
         Ok(BundleFile { inspected, built_with: Some(options), sizes, temporary: Some(file) })
     }
 
@@ -219,8 +234,9 @@ impl SessionFlags {
         // says that this needs trust.
         let session = unsafe { Session::new(&bundle, &options) }.plainly()?;
         let context = session.context().plainly()?;
+        let state = bundle.has_state().then(|| session.new_state()).transpose().plainly()?;
         let load_time = start.elapsed().saturating_sub(session.driver_startup());
-        Ok(Loaded { context, session, load_time })
+        Ok(Loaded { context, state, session, load_time })
     }
 }
 

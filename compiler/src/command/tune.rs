@@ -193,7 +193,7 @@ impl Contender {
         let uploaded = packed.views().into_iter().map(|view| loaded.session.upload(view));
         let inputs = set.blame(uploaded.collect::<migx_loader::Result<Vec<_>>>())?;
         let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
-        let outputs = set.blame(loaded.context.run_on_device(&views))?;
+        let outputs = set.blame(loaded.fresh_runner().run_on_device(&views))?;
         Ok(Self { inputs, outputs, loaded })
     }
 
@@ -202,7 +202,7 @@ impl Contender {
         let mut outputs: Vec<_> = self.outputs.iter_mut().map(Tensor::as_output).collect();
         let run = |_| {
             let start = Instant::now();
-            self.loaded.context.run_into(&inputs, &mut outputs).map(|_| start.elapsed())
+            self.loaded.fresh_runner().run_into(&inputs, &mut outputs).map(|_| start.elapsed())
         };
         (0..runs).map(run).collect()
     }

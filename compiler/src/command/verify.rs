@@ -4,6 +4,7 @@ use super::inputs::{InputFlags, InputSet, Interface, numbered_files};
 use super::locate::Search;
 use super::progress_bar::ProgressBar;
 use super::session::{BundleFile, Loaded, Packed, Purpose, SessionFlags, unpack};
+use super::state::InterpretedState;
 use super::text::{Page, count, print_json, print_warning};
 use super::tolerance::{Comparison, Tolerance};
 use crate::build::{ConfiguredModel, Options};
@@ -54,6 +55,11 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         ));
     }
     let interface = file.interface();
+    if arguments.locate && interface.option("state").is_some() {
+        return Err(Failure::usage(
+            "--locate builds parts of a model, so it needs a build without --state",
+        ));
+    }
     let names: Vec<&str> =
         interface.signature.outputs.iter().map(|output| output.name.as_str()).collect();
     if file.built_with.is_none()
@@ -65,6 +71,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 
     let mut loaded = flags.load(&file, Purpose::Verify)?;
     let mut graph = None;
+    let contents = &file.inspected.contents;
+    let mut state = InterpretedState::default();
     let (mut page, mut reports, mut mismatches, mut first_wrong) =
         (Page::default(), Vec::new(), Vec::new(), None);
     for set in arguments.inputs.sets(interface, &file.sizes) {
@@ -76,7 +84,11 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             if graph.is_none() {
                 graph = Some(arguments.reference(&file)?.graph(None)?);
             }
-            expected = graph.as_ref().map(|graph| interpret_set(graph, &set)).transpose()?;
+            if let Some(graph) = &graph {
+                let inputs = state.complete(contents, interface, graph, &set.tensors);
+                expected =
+                    Some(state.advance(contents, graph, set.blame(interpret(graph, &inputs))?));
+            }
         }
         let comparisons =
             compare(&arguments.tolerance, interface, &found, &expected.unwrap_or_default());
@@ -202,15 +214,18 @@ fn frozen_only_in<'a>(
 }
 
 pub(super) fn run(loaded: &mut Loaded, set: &InputSet) -> Result<Vec<Tensor>> {
-    unpack(&set.blame(loaded.context.run(&Packed::new(&set.tensors).views()))?)
+    unpack(&set.blame(loaded.runner().run(&Packed::new(&set.tensors).views()))?)
 }
 
 pub(super) fn interpret_set(graph: &Graph, set: &InputSet) -> Result<Vec<Tensor>> {
+    set.blame(interpret(graph, &set.tensors))
+}
+
+fn interpret(graph: &Graph, inputs: &[Tensor]) -> crate::graph::Result<Vec<Tensor>> {
     let progress = ProgressBar::new();
     progress.stage("interpreting");
-    let inputs =
-        set.tensors.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
-    set.blame(super::interpret::interpret_tensors(graph, &inputs.collect::<Vec<_>>()))
+    let inputs = inputs.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
+    super::interpret::interpret_tensors(graph, &inputs.collect::<Vec<_>>())
 }
 
 /// Undoes `--convert-io`.

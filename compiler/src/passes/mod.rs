@@ -10,6 +10,7 @@ mod matching;
 mod merge_products;
 mod reciprocals;
 mod rewrite;
+pub mod state;
 #[cfg(test)]
 mod tests;
 

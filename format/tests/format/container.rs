@@ -103,8 +103,8 @@ fn other_files_are_named() {
 #[test]
 fn a_newer_format_is_told_from_damage() {
     let mut file = sample::bundle();
-    file[8] = 2;
-    assert_eq!(refusal(&file), Error::Version { found: 2, supported: 1 });
+    file[8] = 3;
+    assert_eq!(refusal(&file), Error::Version { found: 3, supported: 2 });
 
     let with_section =
         |flags| join(&[split(&sample::bundle()), vec![(99, flags, vec![1])]].concat());

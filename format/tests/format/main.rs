@@ -4,6 +4,7 @@ mod container;
 mod sample;
 mod sizes;
 mod specification;
+mod states;
 mod validation;
 
 /// A seeded source of numbers (SplitMix64).

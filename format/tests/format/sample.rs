@@ -18,6 +18,29 @@ pub fn bundle() -> Vec<u8> {
 
 /// Writes the sample after a change to its entry.
 pub fn edited(edit: impl FnOnce(&mut Entry)) -> io::Result<(Vec<u8>, Digest)> {
+    write(edit, StateLayout::default())
+}
+
+/// Writes the sample with a cache, after a change to its state.
+pub fn with_state(edit: impl FnOnce(&mut StateLayout)) -> io::Result<Vec<u8>> {
+    let first_shape = vec![Dimension::Symbol(0), Dimension::Fixed(0)];
+    let cache =
+        StateTensor { first_shape, row_axis: Some(0), length_axis: Some(1), in_place: true };
+    let mut state = StateLayout { tensors: vec![cache], lengths: vec![1, 2], capacity: Some(2) };
+    edit(&mut state);
+    let add_cache = |Entry { signature, programs, .. }: &mut Entry| {
+        let symbol = |name: &str| Symbol { name: name.into(), minimum: 0, maximum: 99 };
+        signature.symbols.extend(["past", "capacity"].map(symbol));
+        let element = ElementType::F16;
+        let shape = vec![Dimension::Symbol(0), Dimension::Symbol(1)];
+        signature.inputs.push(Input { name: "past".into(), element, shape });
+        signature.outputs.push(Output { name: "present".into(), element, shape: vec![Some(0); 2] });
+        programs.clear();
+    };
+    Ok(write(add_cache, state)?.0)
+}
+
+fn write(edit: impl FnOnce(&mut Entry), state: StateLayout) -> io::Result<(Vec<u8>, Digest)> {
     let mut writer = Writer::new(Cursor::new(Vec::new()))?;
     let target = Target::Cuda(90);
     writer.add_weight(b"first")?;
@@ -30,6 +53,7 @@ pub fn edited(edit: impl FnOnce(&mut Entry)) -> io::Result<(Vec<u8>, Digest)> {
         size_macros: vec![SizeMacro { name: "N".into(), argument: 1 }],
         listed: vec![ListedCode { sizes: vec![8], code: writer.add_code(&target, b"listed") }],
     };
+    writer.set_states(vec![state]);
     writer.set_notes("notes".into());
     let mut entry = entry(target, weight, kernel);
     edit(&mut entry);

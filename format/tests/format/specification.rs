@@ -68,6 +68,7 @@ impl<'text> Decoder<'text> {
                 let folded = self.number();
                 ((folded >> 1) as i64 ^ -((folded & 1) as i64)).to_string()
             }
+            "bool" => (self.take(1) == [1]).to_string(),
             "Digest" => Digest(self.take(32).try_into().unwrap()).to_string(),
             "String" => {
                 let length = self.number();
@@ -132,6 +133,10 @@ fn the_specification_decodes_a_bundle() {
     assert_eq!(entries, format!("{:?}", contents.entries));
     let provenance = decode(SectionKind::PROVENANCE, &["Provenance"]);
     assert_eq!(provenance, format!("{:?}", sample::provenance()));
+    let file = sample::with_state(|_| {}).unwrap();
+    let contents = Contents::read(&file).unwrap();
+    let mut decoder = Decoder { declarations, bytes: contents.section(&file, SectionKind::STATES) };
+    assert_eq!(decoder.value(&["Vec", "<", "StateLayout", ">"]), format!("{:?}", contents.states));
 
     let variants =
         |name| format!("[{}]", items(&declaration(declarations, name).1[1..]).concat().join(", "));

@@ -1,21 +1,21 @@
 //! Contexts.
 
-use crate::pointer::{array_mut, borrow, create, free};
-use crate::status::{Failure, Result, Status, guard};
+use crate::pointer::{array_mut, borrow, create, enter, free};
+use crate::state::enter_state;
+use crate::status::{Result, Status, guard};
 use crate::tensor::{element_number, views};
-use crate::{Outputs, RawTensor, SessionHandle};
+use crate::{Outputs, RawTensor, SessionHandle, StateHandle};
 use migx_loader::{Bundle, Context, OutputBuffer, Stream};
 use std::ffi::c_void;
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Mutex, MutexGuard};
 
 /// A stream and the memory for one run at a time. It keeps its session's weights alive.
 pub struct ContextHandle {
-    /// The lock turns a second thread's call into an error.
-    state: Mutex<State>,
+    inner: Mutex<Inner>,
     bundle: Bundle,
 }
 
-struct State {
+struct Inner {
     context: Context,
     /// The output shapes that the caller points to. They are copies, since one may come back as
     /// the shape of an input while the context is overwriting its own.
@@ -23,15 +23,15 @@ struct State {
 }
 
 impl ContextHandle {
-    fn enter(&self) -> Result<MutexGuard<'_, State>> {
-        self.state.try_lock().map_err(|error| {
-            let fault = match error {
-                TryLockError::WouldBlock => "is in use; make one for each thread",
-                TryLockError::Poisoned(_) => "met a bug earlier; make another",
-            };
-            Failure::argument(format!("the context {fault}"))
-        })
+    fn enter(&self) -> Result<MutexGuard<'_, Inner>> {
+        enter(&self.inner, "context")
     }
+}
+
+enum Manner {
+    Wait,
+    Enqueue,
+    WithState(*const StateHandle),
 }
 
 /// Runs into the caller's buffers, and describes what was written in the same structures.
@@ -39,7 +39,7 @@ unsafe fn run_into(
     context: *const ContextHandle,
     (inputs, input_count): (*const RawTensor, usize),
     (outputs, output_count): (*mut RawTensor, usize),
-    wait: bool,
+    manner: Manner,
 ) -> Result {
     // SAFETY: the library's contract. The views keep no reference to the array of inputs.
     let (inputs, outputs) =
@@ -49,17 +49,19 @@ unsafe fn run_into(
     }
     // SAFETY: the library's contract.
     let handle = unsafe { borrow(context, "context") }?;
-    let State { context, shapes } = &mut *handle.enter()?;
+    let Inner { context, shapes } = &mut *handle.enter()?;
     // SAFETY: the library's contract; the loader checks for null data and for overlap.
     let result = unsafe {
         let buffer = |output: &RawTensor| {
             Ok(OutputBuffer::from_raw(output.device.device()?, output.data, output.bytes))
         };
         let mut buffers = outputs.iter().map(buffer).collect::<Result<Vec<_>>>()?;
-        if wait {
-            context.run_into(&inputs?, &mut buffers)
-        } else {
-            context.enqueue(&inputs?, &mut buffers)
+        match manner {
+            Manner::Wait => context.run_into(&inputs?, &mut buffers),
+            Manner::Enqueue => context.enqueue(&inputs?, &mut buffers),
+            Manner::WithState(state) => {
+                context.with_state(&mut *enter_state(state)?).run_into(&inputs?, &mut buffers)
+            }
         }
     };
     for (position, (output, info)) in outputs.iter_mut().zip(handle.bundle.outputs()).enumerate() {
@@ -84,7 +86,7 @@ pub unsafe extern "C" fn migx_context_new(
             let bundle = session.bundle().clone();
             let shapes = vec![Vec::new(); bundle.outputs().len()];
             Ok(ContextHandle {
-                state: Mutex::new(State { context: session.context()?, shapes }),
+                inner: Mutex::new(Inner { context: session.context()?, shapes }),
                 bundle,
             })
         })
@@ -123,7 +125,45 @@ pub unsafe extern "C" fn migx_context_run_into(
     output_count: usize,
 ) -> Status {
     // SAFETY: the library's contract.
-    guard(|| unsafe { run_into(context, (inputs, input_count), (outputs, output_count), true) })
+    guard(|| unsafe {
+        run_into(context, (inputs, input_count), (outputs, output_count), Manner::Wait)
+    })
+}
+
+/// As migx_context_run_on_device. The run continues from the state, and advances it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_run_on_device_with_state(
+    context: *mut ContextHandle,
+    state: *mut StateHandle,
+    inputs: *const RawTensor,
+    input_count: usize,
+    outputs: *mut *mut Outputs,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(outputs, "outputs", || {
+            let handle = borrow(context, "context")?;
+            let context = &mut handle.enter()?.context;
+            let state = &mut *enter_state(state)?;
+            let tensors = context.with_state(state).run_on_device(&views(inputs, input_count)?)?;
+            Ok(Outputs::new(tensors, handle.bundle.outputs()))
+        })
+    })
+}
+
+/// As migx_context_run_into. The run continues from the state, and advances it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_context_run_into_with_state(
+    context: *mut ContextHandle,
+    state: *mut StateHandle,
+    inputs: *const RawTensor,
+    input_count: usize,
+    outputs: *mut RawTensor,
+    output_count: usize,
+) -> Status {
+    let manner = Manner::WithState(state);
+    // SAFETY: the library's contract.
+    guard(|| unsafe { run_into(context, (inputs, input_count), (outputs, output_count), manner) })
 }
 
 /// As migx_context_run_into, but returns once the work is queued. Until the stream has passed it,
@@ -138,7 +178,9 @@ pub unsafe extern "C" fn migx_context_enqueue(
     output_count: usize,
 ) -> Status {
     // SAFETY: the library's contract.
-    guard(|| unsafe { run_into(context, (inputs, input_count), (outputs, output_count), false) })
+    guard(|| unsafe {
+        run_into(context, (inputs, input_count), (outputs, output_count), Manner::Enqueue)
+    })
 }
 
 /// Waits for the queued runs, and reports a fault in any of them.

@@ -8,6 +8,7 @@ mod context;
 mod options;
 mod pointer;
 mod session;
+mod state;
 mod status;
 mod tensor;
 
@@ -15,5 +16,6 @@ pub use bundle::*;
 pub use context::*;
 pub use options::*;
 pub use session::*;
+pub use state::*;
 pub use status::*;
 pub use tensor::*;

@@ -3,6 +3,7 @@
 use crate::status::{Failure, Result, guard};
 use std::ffi::{CStr, CString, c_char};
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 fn check<T>(pointer: *const T, name: &str) -> Result {
     let fault = match pointer {
@@ -23,6 +24,17 @@ pub(crate) unsafe fn borrow_mut<'call, T>(pointer: *mut T, name: &str) -> Result
     check(pointer, name)?;
     // SAFETY: as for `borrow`.
     Ok(unsafe { &mut *pointer })
+}
+
+/// The lock turns a second thread's call into an error.
+pub(crate) fn enter<'call, T>(object: &'call Mutex<T>, name: &str) -> Result<MutexGuard<'call, T>> {
+    object.try_lock().map_err(|error| {
+        let fault = match error {
+            TryLockError::WouldBlock => "is in use; make one for each thread",
+            TryLockError::Poisoned(_) => "met a bug earlier; make another",
+        };
+        Failure::argument(format!("the {name} {fault}"))
+    })
 }
 
 /// An empty array may be null.

@@ -1,9 +1,10 @@
 //! Sessions.
 
 use crate::pointer::{array, borrow, c_string, create, free, store, text};
+use crate::state::enter_state;
 use crate::status::{Failure, Result, Status, guard};
 use crate::tensor::views;
-use crate::{BundleHandle, DeviceId, OptionsHandle, Outputs, RawTensor};
+use crate::{BundleHandle, DeviceId, OptionsHandle, Outputs, RawTensor, StateHandle};
 use migx_loader::{Options, Session};
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
@@ -43,6 +44,26 @@ pub unsafe extern "C" fn migx_session_run(
         create(outputs, "outputs", || {
             let session = &borrow(session, "session")?.0;
             Ok(Outputs::new(session.run(&views(inputs, input_count)?)?, session.bundle().outputs()))
+        })
+    })
+}
+
+/// As migx_session_run. The run continues from the state, and advances it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_session_run_with_state(
+    session: *const SessionHandle,
+    state: *mut StateHandle,
+    inputs: *const RawTensor,
+    input_count: usize,
+    outputs: *mut *mut Outputs,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(outputs, "outputs", || {
+            let session = &borrow(session, "session")?.0;
+            let tensors =
+                session.run_with_state(&views(inputs, input_count)?, &mut *enter_state(state)?)?;
+            Ok(Outputs::new(tensors, session.bundle().outputs()))
         })
     })
 }

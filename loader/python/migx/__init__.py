@@ -7,6 +7,7 @@
 from ._errors import ArgumentError, Error, FileError, PerformanceWarning
 from ._native import __version__
 from ._session import Session, TensorInfo
+from ._state import State
 from ._tensor import Tensor
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "FileError",
     "PerformanceWarning",
     "Session",
+    "State",
     "Tensor",
     "TensorInfo",
     "__version__",

@@ -13,6 +13,7 @@ from . import _native
 from ._elements import onnx_type
 from ._errors import ArgumentError, PerformanceWarning
 from ._loan import Description, Loan
+from ._state import State
 from ._tensor import Tensor, to_numpy
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -42,6 +43,13 @@ def _info(
     ]
     ranges = [(least, most if most < sys.maxsize else None) for _, least, most in axes]
     return TensorInfo(name, onnx_type(element), shape, element, ranges)
+
+
+def _native_state(state: State | None) -> _native.State | None:
+    if state is not None and not isinstance(state, State):
+        found = type(state).__name__
+        raise ArgumentError(f"found a {found} for the state; new_state() makes one")
+    return None if state is None else state._native
 
 
 class Session:
@@ -117,19 +125,26 @@ class Session:
     def get_outputs(self) -> list[TensorInfo]:
         return [_info(*port) for port in self._native.outputs()]
 
+    def new_state(self) -> State:
+        """An empty state, for one conversation or stream."""
+        return State(self._native.new_state())
+
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         *,
+        state: State | None = None,
         stream: int | None = None,
     ) -> list[NDArray[Any]]:
         """Runs the model, and returns the named outputs, or all, as NumPy arrays.
 
+        A bundle that was built with `--state` needs a `state`, which the run advances.
+
         `stream` is a GPU stream's handle, such as `torch.cuda.Stream.cuda_stream`. The
         run follows the work that is queued on it, and is complete when this returns.
         """
-        outputs = self._run(output_names, input_feed, False, stream)
+        outputs = self._run(output_names, input_feed, False, stream, state)
         return [to_numpy(output) for output in outputs]
 
     def run_on_device(
@@ -137,13 +152,14 @@ class Session:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         *,
+        state: State | None = None,
         stream: int | None = None,
     ) -> list[Tensor]:
         """As `run`, but leaves the outputs on the device."""
         # Consumers of the outputs use the default stream, and their memory is reused.
         if stream is None and self.device != "cpu":
             stream = 0
-        outputs = self._run(output_names, input_feed, True, stream)
+        outputs = self._run(output_names, input_feed, True, stream, state)
         return [Tensor(output) for output in outputs]
 
     def run_into(
@@ -151,6 +167,7 @@ class Session:
         outputs: Mapping[str, Any],
         input_feed: Mapping[str, Any],
         *,
+        state: State | None = None,
         stream: int | None = None,
     ) -> dict[str, tuple[int, ...]]:
         """As `run`, but writes every output to the caller's array of that name.
@@ -164,7 +181,9 @@ class Session:
         loan = Loan(stream)
         inputs = self._lend(loan, input_feed)
         arrays = [(name, loan.output(name, outputs[name])) for name in self._outputs]
-        shapes = self._native.run_into(inputs, arrays, self._stream(loan, stream))
+        shapes = self._native.run_into(
+            inputs, arrays, self._stream(loan, stream), _native_state(state)
+        )
         self._warn(level=3)
         return dict(zip(self._outputs, map(tuple, shapes), strict=True))
 
@@ -208,13 +227,18 @@ class Session:
         input_feed: Mapping[str, Any],
         on_device: bool,
         stream: int | None,
+        state: State | None,
     ) -> list[_native.Tensor]:
-        positions = self._positions(output_names) if output_names else None
+        everything = range(len(self._outputs))
+        positions = self._positions(output_names) if output_names else everything
+        wanted = sorted(set(positions))
         loan = Loan(stream)
         inputs = self._lend(loan, input_feed)
-        outputs = self._native.run(inputs, on_device, self._stream(loan, stream))
+        outputs = self._native.run(
+            inputs, wanted, on_device, self._stream(loan, stream), _native_state(state)
+        )
         self._warn(level=4)
-        return [outputs[position] for position in positions] if positions else outputs
+        return [outputs[wanted.index(position)] for position in positions]
 
     def _lend(
         self, loan: Loan, input_feed: Mapping[str, Any]

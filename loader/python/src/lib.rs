@@ -4,6 +4,7 @@
 
 mod dlpack;
 mod session;
+mod state;
 mod tensor;
 
 use migx_loader::ErrorKind;
@@ -45,6 +46,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     std::panic::set_hook(Box::new(|_| {}));
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<session::Session>()?;
+    module.add_class::<state::State>()?;
     module.add_class::<tensor::Tensor>()?;
     module.add_function(wrap_pyfunction!(dlpack::describe_capsule, module)?)
 }

@@ -1,5 +1,6 @@
 //! A session and its pool of contexts. Whatever takes time runs without the GIL.
 
+use crate::state::State;
 use crate::tensor::{Description, Lent, Tensor};
 use crate::{argument_error, raise};
 use migx_loader::{Bundle, Context, Dimension, Options, Stream, TensorInfo};
@@ -127,17 +128,26 @@ impl Session {
         Ok(Self { idle: Mutex::default(), session: python.detach(open).map_err(raise)?, warnings })
     }
 
+    /// Returns the wanted outputs in the bundle's order.
     fn run(
         &self,
         python: Python,
         inputs: Vec<(String, Description)>,
+        wanted: Vec<usize>,
         on_device: bool,
         stream: Option<usize>,
+        state: Option<&State>,
     ) -> PyResult<Vec<Tensor>> {
+        let mut state = state.map(State::enter).transpose()?;
+        let state = state.as_deref_mut();
         let inputs = lend(inputs)?;
         let outputs = self.with_context(python, stream, |context| {
             let views: Vec<_> = inputs.iter().map(Lent::as_input).collect();
-            if on_device { context.run_on_device(&views) } else { context.run(&views) }
+            if !on_device {
+                return context.with_state(state).run_for(&wanted, &views);
+            }
+            let outputs = context.with_state(state).run_on_device(&views)?.into_iter().enumerate();
+            Ok(outputs.filter(|output| wanted.contains(&output.0)).map(|output| output.1).collect())
         })?;
         Ok(outputs.into_iter().map(|tensor| Tensor(Arc::new(tensor))).collect())
     }
@@ -149,7 +159,10 @@ impl Session {
         inputs: Vec<(String, Description)>,
         outputs: Vec<(String, Description)>,
         stream: Option<usize>,
+        state: Option<&State>,
     ) -> PyResult<Vec<Vec<usize>>> {
+        let mut state = state.map(State::enter).transpose()?;
+        let state = state.as_deref_mut();
         let (inputs, outputs) = (lend(inputs)?, lend(outputs)?);
         for (info, output) in self.session.bundle().outputs().iter().zip(&outputs) {
             if output.element != info.element {
@@ -164,9 +177,14 @@ impl Session {
         self.with_context(python, stream, |context| {
             let views: Vec<_> = inputs.iter().map(Lent::as_input).collect();
             context
+                .with_state(state)
                 .run_into(&views, &mut outputs.iter().map(Lent::as_output).collect::<Vec<_>>())?;
             Ok((0..).map_while(|output| context.output_shape(output).map(<[_]>::to_vec)).collect())
         })
+    }
+
+    fn new_state(&self) -> PyResult<State> {
+        self.session.new_state().map(State::new).map_err(raise)
     }
 
     fn prepare(&self, python: Python, shapes: Vec<Vec<(String, usize)>>) -> PyResult<()> {

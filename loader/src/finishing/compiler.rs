@@ -75,7 +75,10 @@ impl KernelCompiler {
         let program = &self.bundle.entry().programs[self.program];
         let kernel = &program.kernels[key.kernel as usize];
         let template = self.bundle.source(&kernel.source);
-        let source = Kernel::finished_source(&kernel.size_macros, &key.sizes, &template);
+        let macros = kernel.size_macros.iter().zip(&key.sizes);
+        let (macros, sizes): (Vec<_>, Vec<_>) =
+            macros.filter_map(|(item, size)| Some((item.clone(), (*size)?))).unzip();
+        let source = Kernel::finished_source(&macros, &sizes, &template);
         let compiled = self.tools.compile(&kernel.name, &source, &program.options, &self.cancelled);
         let (code, origin) = compiled.map_err(|reason| {
             let message = format!("cannot finish kernel {}: {reason}", kernel.name);

@@ -133,7 +133,8 @@ impl Finisher {
     fn slots(&self, kernels: &Kernels, symbols: &[i64]) -> Vec<Arc<Slot>> {
         let program = kernels.program();
         let macros: Vec<_> = program.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
-        let mut keys = forecast(program, &macros, Sizes::new(symbols));
+        let mut keys =
+            forecast(program, &macros, Sizes::new(symbols), &|id| kernels.stays_open(id));
         keys.retain(|key| !kernels.is_listed(key));
         let slots = lock(&self.cache).slots(keys);
         let hits = slots.iter().filter(|slot| slot.is_finished()).count();

@@ -71,7 +71,7 @@ impl GpuGraph {
         is_hip && self.updates >= LEAST_UPDATES.max(UPDATES_PER_NODE * self.nodes.len())
     }
 
-    /// Gives the command at this position its new addresses, for later launches.
+    /// Gives the command at this position its new addresses and sizes, for later launches.
     pub fn update(
         &mut self,
         launcher: &mut Launcher,

@@ -112,15 +112,14 @@ impl GpuQueue {
         }
     }
 
-    fn update(
+    fn update_nodes(
         &mut self,
         graph: &mut GpuGraph,
         commands: &[Command],
         changed: &[usize],
     ) -> Result<()> {
         let was_stale = std::mem::replace(&mut graph.stale, true);
-        // Only CUDA promises that an update leaves the launches in progress alone.
-        if !self.is_cuda() {
+        if !self.updates_running_graphs() {
             self.synchronize()?;
         }
         let launcher = &mut self.launcher;
@@ -200,10 +199,19 @@ impl Queue for GpuQueue {
     fn replay(&mut self, graph: &mut Graph, commands: &[Command], changed: &[usize]) -> Result<()> {
         let Some(graph) = graph.downcast_mut::<GpuGraph>() else { return self.submit(commands) };
         if graph.stale || !changed.is_empty() {
-            self.update(graph, commands, changed)?;
+            self.update_nodes(graph, commands, changed)?;
         }
         self.unfinished = Unfinished::OnStream;
         graph.launch(self.stream)
+    }
+
+    fn updates_running_graphs(&self) -> bool {
+        // Only CUDA promises that an update leaves the launches in progress alone.
+        self.is_cuda()
+    }
+
+    fn update(&mut self, graph: &mut Graph, commands: &[Command], changed: &[usize]) -> Result<()> {
+        graph.downcast_mut().map_or(Ok(()), |graph| self.update_nodes(graph, commands, changed))
     }
 
     fn upload(&mut self, from: &[u8], to: Address) -> Result<()> {

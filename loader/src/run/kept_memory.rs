@@ -5,6 +5,8 @@ use crate::backend::{Address, Backend, Memory, Queue};
 
 /// Memory this small is not worth giving back.
 const ALWAYS_KEPT: usize = 1 << 20;
+/// Allocating waits for the device, so a small mask must not do it at every few tokens.
+const LEAST_GROWTH: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct KeptMemory(Option<Memory>);
@@ -20,7 +22,7 @@ impl KeptMemory {
         let wanted = match &self.0 {
             Some(memory) if memory.bytes >= bytes => return Ok(memory.address),
             // What has grown once will grow again, as a decoder's cache does at each token.
-            Some(_) => bytes.saturating_add(bytes / 8),
+            Some(_) => bytes.saturating_add((bytes / 8).max(LEAST_GROWTH)),
             None => bytes.max(1),
         };
         if self.0.is_some() {

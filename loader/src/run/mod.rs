@@ -10,6 +10,7 @@ mod kept_memory;
 mod placement;
 mod plan;
 mod ports;
+mod resizing;
 mod runner;
 mod stepper;
 mod walk;
@@ -35,12 +36,14 @@ pub(crate) struct Request<'run> {
     pub inputs: &'run [TensorView<'run>],
     pub destination: Destination<'run>,
     pub wait: bool,
+    /// The outputs to return as tensors, if not all.
+    pub wanted: Option<&'run [usize]>,
     pub timings: Option<&'run mut Vec<Timing>>,
 }
 
 impl<'run> Request<'run> {
     pub fn new(inputs: &'run [TensorView<'run>], destination: Destination<'run>) -> Self {
-        Self { inputs, destination, wait: true, timings: None }
+        Self { inputs, destination, wait: true, wanted: None, timings: None }
     }
 }
 

@@ -1,11 +1,15 @@
-//! The commands of one shape, resolved once and replayed with any input and output addresses.
+//! The commands of one shape, resolved once and replayed with any input and output addresses,
+//! and with other lengths of a state.
 
+use super::evaluate_size;
 use super::placement::{self, ALIGNMENT, Event};
+use super::resizing::set_sizes;
 use super::walk::{Executor, Outcome, Place, Reference, Start, StepName, Stop, Walked};
 use super::walk::{set_address, walk};
 use crate::backend::{Address, Command, Graph, Queue};
 use crate::engine::Engine;
 use crate::{Error, Result, Timing};
+use migx_format::Sizes;
 
 /// Loops with known trip counts are unrolled, until they have made this many passes or commands.
 const MOST_UNROLLED: usize = 8192;
@@ -15,7 +19,7 @@ pub(super) struct RunPlan {
     commands: Vec<Command>,
     /// For each input, each output and the arena: where its address goes.
     bases: Vec<Base>,
-    /// The commands whose addresses have changed since the graph last ran.
+    /// The commands whose addresses or sizes have changed since the graph last ran.
     changed: Vec<usize>,
     pub arena_bytes: usize,
     pub output_bytes: Vec<usize>,
@@ -81,6 +85,40 @@ impl RunPlan {
 
     pub fn has_graph(&self) -> bool {
         matches!(self.graph, Replay::Graph(_))
+    }
+
+    /// Takes on other lengths, which its [`Resizing`](super::resizing::Resizing) must allow.
+    pub fn resize(&mut self, engine: &Engine, sizes: &mut Sizes) -> Result<()> {
+        if self.outcome.resizing.is_exact() {
+            return Ok(());
+        }
+        let has_graph = self.has_graph();
+        let program = engine.program();
+        let table = &program.expressions;
+        for (position, launch) in &self.outcome.resizing.launches {
+            if let Command::Launch(call) = &mut self.commands[*position]
+                && set_sizes(call, launch, sizes, table)?
+            {
+                self.changed.extend(has_graph.then_some(*position));
+            }
+        }
+        for &(output, bytes) in &self.outcome.resizing.outputs {
+            self.output_bytes[output] = evaluate_size(sizes, table, bytes)?;
+        }
+        let dimensions = self.outcome.output_shapes.iter_mut().flatten();
+        for (size, &id) in dimensions.zip(program.output_shapes.iter().flatten()) {
+            *size = evaluate_size(sizes, table, id)?;
+        }
+        Ok(())
+    }
+
+    /// Brings the graph up to date now, so that the next run need not.
+    pub fn update_graph(&mut self, queue: &mut dyn Queue) -> Result<()> {
+        if let Replay::Graph(graph) = &mut self.graph {
+            queue.update(graph, &self.commands, &self.changed)?;
+            self.changed.clear();
+        }
+        Ok(())
     }
 
     /// `addresses` are those of the inputs, the outputs and the arena.

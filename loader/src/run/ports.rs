@@ -1,13 +1,13 @@
 //! Brings inputs to the device and outputs to the caller, copying only where it must.
 
-use super::Destination;
 use super::kept_memory::KeptMemory;
 use super::walk::Outcome;
+use super::{Destination, Request};
 use crate::backend::{Address, Command, Queue};
 use crate::engine::Engine;
 use crate::recycler::RecycledMemory;
 use crate::view::Region;
-use crate::{Device, ElementType, Error, OutputBuffer, Result, Tensor, TensorView};
+use crate::{Device, ElementType, Error, OutputBuffer, Result, State, Tensor, TensorView};
 
 const GPU_ALIGNMENT: u64 = 16;
 
@@ -23,13 +23,13 @@ pub(super) struct Ports {
     /// The address of every empty port.
     nothing: Address,
     staging: Vec<KeptMemory>,
-    /// The memory of outputs that will be returned as tensors.
+    /// The memory of outputs that will be returned as tensors, or handed to a state.
     blocks: Vec<Option<RecycledMemory>>,
 }
 
 impl Ports {
     pub fn new(engine: &Engine, nothing: Address) -> Self {
-        let (inputs, outputs) = (engine.bundle.inputs().len(), engine.bundle.outputs().len());
+        let (inputs, outputs) = (engine.signature().inputs.len(), engine.signature().outputs.len());
         Self {
             addresses: vec![nothing; inputs + outputs + 1],
             bytes: vec![0; inputs + outputs],
@@ -68,6 +68,20 @@ impl Ports {
         Ok(())
     }
 
+    /// A state's tensors are on the device already.
+    pub fn open_state(&mut self, engine: &Engine, state: &State) {
+        for (input, (address, bytes)) in (engine.bundle.inputs().len()..).zip(state.regions()) {
+            self.addresses[input] = if bytes == 0 { self.nothing } else { address };
+            self.bytes[input] = bytes;
+        }
+    }
+
+    /// Hands a state its outputs, after a run that has succeeded.
+    pub fn close_state(&mut self, engine: &Engine, state: &mut State) {
+        let first = engine.bundle.outputs().len();
+        state.advance(&self.output_shapes[first..], &mut self.blocks[first..]);
+    }
+
     pub fn open_output(
         &mut self,
         engine: &Engine,
@@ -77,8 +91,19 @@ impl Ports {
         bytes: usize,
     ) -> Result<()> {
         let port = self.inputs + output;
-        let element = engine.bundle.outputs()[output].element;
-        let in_place = match destination {
+        let element = engine.signature().outputs[output].element;
+        let held = output.checked_sub(engine.bundle.outputs().len());
+        if let Some(tensor) = held.filter(|&tensor| engine.bundle.state().tensors[tensor].in_place)
+        {
+            let input = engine.bundle.inputs().len() + tensor;
+            if bytes > self.bytes[input] {
+                return Err(Error::malformed("an output exceeds its state"));
+            }
+            self.addresses[port] = self.addresses[input];
+            self.bytes[port] = bytes;
+            return Ok(());
+        }
+        let in_place = match if held.is_some() { Destination::Device } else { destination } {
             Destination::Buffers(_) if bytes == 0 => Some(self.nothing),
             Destination::Buffers(buffers) => Some(buffers[output].region)
                 .filter(|&region| region.bytes >= bytes && serves_in_place(engine, region, element))
@@ -124,14 +149,22 @@ impl Ports {
         &mut self,
         engine: &Engine,
         queue: &mut dyn Queue,
-        destination: Destination,
+        request: &Request,
         tensors: &mut Vec<Tensor>,
     ) -> Result<()> {
+        for (output, shape) in self.output_shapes.iter().enumerate() {
+            let bytes = engine.signature().outputs[output].element.bytes(shape);
+            if bytes.is_none_or(|bytes| bytes > self.bytes[self.inputs + output]) {
+                return Err(Error::malformed("an output exceeds its buffer"));
+            }
+        }
         for (output, info) in engine.bundle.outputs().iter().enumerate() {
+            if request.wanted.is_some_and(|wanted| !wanted.contains(&output)) {
+                continue;
+            }
             let (port, shape) = (self.inputs + output, &self.output_shapes[output]);
-            let bytes = info.element.bytes(shape).filter(|&bytes| bytes <= self.bytes[port]);
-            let bytes = bytes.ok_or_else(|| Error::malformed("an output exceeds its buffer"))?;
-            let (device, to) = if let Destination::Buffers(buffers) = destination {
+            let bytes = info.element.bytes(shape).ok_or_else(Error::too_large)?;
+            let (device, to) = if let Destination::Buffers(buffers) = request.destination {
                 (buffers[output].region.device, buffers[output].region.address)
             } else {
                 let block = match self.blocks[output].take() {
@@ -170,7 +203,7 @@ impl Ports {
         }
     }
 
-    /// Lets go of the outputs of a run that failed. The queue must be idle.
+    /// Lets go of the outputs that nobody has taken. The queue must be idle.
     pub fn abandon_outputs(&mut self) {
         self.blocks.fill_with(|| None);
     }

@@ -12,7 +12,8 @@ use crate::backend::Queue;
 use crate::binding::{Binding, check_requirements};
 use crate::engine::Engine;
 use crate::finishing::Finishing;
-use crate::{Device, Error, ErrorKind, Result, Stream, Tensor, lock};
+use crate::{Device, Error, ErrorKind, Result, State, Stream, Tensor, lock};
+use migx_format::Sizes;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +21,8 @@ pub(crate) struct Runner {
     /// The most recently used last. Their graphs must be dropped before the queue.
     shapes: Vec<KnownShape>,
     binding: Binding,
+    /// For the program's expressions, when a plan is resized.
+    sizes: Sizes,
     memory: Workspace,
     pub stream: Option<Stream>,
     /// Whether a run may still be in progress on the device.
@@ -36,9 +39,12 @@ struct Workspace {
     heap: Heap,
 }
 
-/// What a context remembers about one set of input sizes.
+/// What a context remembers about one set of input sizes, whatever the lengths of a state.
 struct KnownShape {
+    /// Those of its last run.
     symbols: Vec<i64>,
+    /// Those that its next run will have, if each changes as much as it last did.
+    next_symbols: Vec<i64>,
     /// `None` if it runs step by step.
     plan: Option<RunPlan>,
     finishing: Finishing,
@@ -60,8 +66,16 @@ impl Runner {
             arena: KeptMemory::default(),
             heap: Heap::default(),
         };
-        let (shapes, binding) = Default::default();
-        Ok(Self { shapes, binding, memory, stream: None, pending: false, queue, engine })
+        Ok(Self {
+            shapes: Vec::new(),
+            binding: Binding::default(),
+            sizes: Sizes::default(),
+            memory,
+            stream: None,
+            pending: false,
+            queue,
+            engine,
+        })
     }
 
     pub fn device(&self) -> Device {
@@ -70,12 +84,17 @@ impl Runner {
 
     pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
         let ports = &self.memory.ports;
-        ports.output_shapes.get(output).filter(|_| ports.knows_shapes).map(Vec::as_slice)
+        let is_known = ports.knows_shapes && output < self.engine.bundle.outputs().len();
+        ports.output_shapes.get(output).filter(|_| is_known).map(Vec::as_slice)
     }
 
-    pub fn run(&mut self, request: Request) -> Result<Vec<Tensor>> {
+    pub fn run(&mut self, request: Request, mut state: Option<&mut State>) -> Result<Vec<Tensor>> {
         self.memory.ports.knows_shapes = false;
-        self.binding.bind(&self.engine.bundle, request.inputs)?;
+        State::check_for(state.as_deref(), &self.engine)?;
+        self.binding.bind(&self.engine.bundle, request.inputs, state.as_deref_mut())?;
+        if let Some(state) = &state {
+            self.memory.ports.open_state(&self.engine, state);
+        }
         if let Destination::Buffers(buffers) = request.destination {
             check_buffers(&self.engine, request.inputs, buffers)?;
         }
@@ -93,10 +112,12 @@ impl Runner {
             };
         }
         if result.is_err() {
-            self.memory.ports.abandon_outputs();
             // A kernel that stopped at a fault may have left them counting.
             self.memory.counters_are_clear = false;
+        } else if let Some(state) = state {
+            self.memory.ports.close_state(&self.engine, state);
         }
+        self.memory.ports.abandon_outputs();
         self.queue.end();
         self.memory.ports.mend_bools(destination);
         result.map(|()| tensors)
@@ -122,7 +143,7 @@ impl Runner {
             *bytes = request.inputs[position].region.bytes;
         }
         self.recall_shape()?;
-        let Self { engine, memory, binding, .. } = self;
+        let Self { engine, memory, binding, sizes, .. } = self;
         let (engine, queue) = (&**engine, &mut *self.queue);
         let shape = self.shapes.last_mut().expect("the shape was just recalled");
 
@@ -142,18 +163,37 @@ impl Runner {
         if let Some(log) = &engine.shape_log {
             lock(log).record(&shape.symbols);
         }
-        memory.ports.close_outputs(engine, queue, request.destination, tensors)
+        // While the GPU works, the host has the time to prepare the next token's graph.
+        if engine.bundle.has_state()
+            && queue.updates_running_graphs()
+            && let Some(plan) = shape.plan.as_mut().filter(|plan| plan.has_graph())
+        {
+            sizes.restart(&shape.next_symbols);
+            // A guess may lead to sizes that no run would have.
+            if plan.outcome.resizing.allows(engine, &shape.next_symbols, sizes)
+                && plan.resize(engine, sizes).is_ok()
+            {
+                plan.update_graph(queue)?;
+            }
+        }
+        memory.ports.close_outputs(engine, queue, &request, tensors)
     }
 
     /// Makes the bound shape the last of `shapes`, with the best kernels that are ready for it.
     fn recall_shape(&mut self) -> Result<()> {
-        let symbols = &self.binding.symbols;
-        let Some(position) = self.shapes.iter().rposition(|shape| shape.symbols == *symbols) else {
-            return self.add_shape();
+        let Self { engine, memory, sizes, binding: Binding { symbols, .. }, .. } = self;
+        let position = if engine.bundle.has_state() {
+            sizes.restart(symbols);
+            self.shapes.iter().rposition(|shape| shape.serves(engine, symbols, sizes))
+        } else {
+            self.shapes.iter().rposition(|shape| shape.symbols == *symbols)
         };
+        let Some(position) = position else { return self.add_shape() };
         self.shapes[position..].rotate_left(1);
-        let Self { engine, memory, .. } = self;
         let shape = self.shapes.last_mut().expect("a shape was found");
+        if engine.bundle.has_state() {
+            shape.take_lengths(engine, symbols, sizes)?;
+        }
         engine.finisher.advance(&engine.kernels, &mut shape.finishing);
         // A graph is costly to record again, so it waits until all its kernels have come.
         if shape.planned_with != shape.finishing.ready_count()
@@ -171,6 +211,7 @@ impl Runner {
         check_requirements(engine.signature(), symbols)?;
         let mut shape = KnownShape {
             symbols: symbols.clone(),
+            next_symbols: symbols.clone(),
             plan: None,
             finishing: engine.finisher.start(&engine.kernels, symbols)?,
             planned_with: 0,
@@ -186,6 +227,31 @@ impl Runner {
             memory.trim(&self.shapes);
         }
         Ok(())
+    }
+}
+
+impl KnownShape {
+    /// Whether the symbols differ from its own only in lengths that its plan can take.
+    fn serves(&self, engine: &Engine, symbols: &[i64], sizes: &mut Sizes) -> bool {
+        let lengths = &engine.bundle.state().lengths;
+        let mut pairs = self.symbols.iter().zip(symbols).zip(0..);
+        pairs.all(|((own, other), symbol)| own == other || lengths.contains(&symbol))
+            && self
+                .plan
+                .as_ref()
+                .is_none_or(|plan| plan.outcome.resizing.allows(engine, symbols, sizes))
+    }
+
+    fn take_lengths(&mut self, engine: &Engine, symbols: &[i64], sizes: &mut Sizes) -> Result<()> {
+        for ((own, next), &new) in self.symbols.iter_mut().zip(&mut self.next_symbols).zip(symbols)
+        {
+            *next = new.saturating_add(new - *own);
+            *own = new;
+        }
+        if let Some(capacity) = engine.bundle.state().capacity {
+            self.next_symbols[capacity as usize] = symbols[capacity as usize];
+        }
+        self.plan.as_mut().map_or(Ok(()), |plan| plan.resize(engine, sizes))
     }
 }
 

@@ -3,13 +3,15 @@
 //! Planning and step-by-step running are two executors under this one walk.
 
 use super::evaluate_size;
+use super::resizing::{Resizing, set_sizes};
 use crate::backend::{Address, Call, Command, Function, TensorMapCall};
 use crate::binding::violation;
 use crate::engine::Engine;
 use crate::finishing::Finishing;
 use crate::{Error, ErrorKind, Form, Result, Timing};
-use migx_format::{Argument, Buffer, BufferId, ExpressionId, KernelId, Launch, Program, Sizes};
+use migx_format::{Argument, Buffer, BufferId, ExpressionId, Launch, Program, Sizes};
 use migx_format::{Follower, KernelKey, Step, SymbolId, TensorMap};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -102,6 +104,7 @@ pub(super) struct Outcome {
     pub launches: u64,
     pub generic_launches: u64,
     pub output_shapes: Vec<Vec<usize>>,
+    pub resizing: Resizing,
 }
 
 struct Walk<'walk, 'program> {
@@ -114,6 +117,7 @@ struct Walk<'walk, 'program> {
     /// The address of every empty temporary.
     nothing: Address,
     references: Vec<Reference>,
+    commands: usize,
     outcome: Outcome,
 }
 
@@ -141,7 +145,8 @@ pub(super) fn walk<'program>(
         live: start.live,
         nothing: start.nothing,
         references: Vec::new(),
-        outcome: Outcome::default(),
+        commands: 0,
+        outcome: Outcome { resizing: Resizing::new(engine, start.symbols), ..Outcome::default() },
     };
     walk.follow(&program.steps)?;
     for shape in &program.output_shapes {
@@ -159,7 +164,9 @@ impl<'program> Follower<'program> for Walk<'_, 'program> {
     }
 
     fn decide(&mut self, id: ExpressionId) -> Walked<Option<i64>> {
-        Ok(Some(self.value(id)?))
+        let value = self.value(id)?;
+        self.rely_on(id, Resizing::same_sign(value));
+        Ok(Some(value))
     }
 
     fn repeat(&mut self) -> Walked<bool> {
@@ -167,35 +174,39 @@ impl<'program> Follower<'program> for Walk<'_, 'program> {
     }
 
     fn launch(&mut self, label: &'program str, launch: &Launch) -> Walked {
-        let mut grid = [0; 3];
-        for (size, &id) in grid.iter_mut().zip(&launch.grid) {
-            *size = self.size(id)? as u64;
+        let mut is_empty = false;
+        for &id in &launch.grid {
+            let blocks = self.size(id)?;
+            self.rely_on(id, Resizing::same_sign(blocks as i64));
+            is_empty |= blocks == 0;
         }
-        if grid.contains(&0) {
+        if is_empty {
             return Ok(());
         }
         self.references.clear();
-        let mut arguments = vec![0; launch.arguments.len()];
         let mut tensor_maps = Vec::new();
         for (slot, argument) in launch.arguments.iter().enumerate() {
             match argument {
-                Argument::Size(size) => arguments[slot] = self.value(*size)? as u64,
+                Argument::Size(_) => {}
                 Argument::Buffer(buffer) => self.refer(slot, *buffer, 0)?,
                 Argument::TensorMap(map) => tensor_maps.push(self.tensor_map(slot, map)?),
             }
         }
-        let (function, form) = self.function(launch.kernel, &arguments)?;
+        let (function, form) = self.function(launch)?;
         self.outcome.launches += 1;
         self.outcome.generic_launches += u64::from(form == Form::Generic);
-        let call = Call {
+        let mut call = Call {
             function,
-            arguments,
+            arguments: vec![0; launch.arguments.len()],
             tensor_maps,
-            grid,
+            grid: [0; 3],
             block: launch.block,
-            scratch_bytes: self.size(launch.scratch_bytes)?,
+            scratch_bytes: 0,
             attributes: launch.attributes.clone(),
         };
+        set_sizes(&mut call, launch, &mut self.sizes, &self.program.expressions)?;
+        self.outcome.resizing.add_launch(self.engine, self.commands, launch);
+        self.commands += 1;
         let kernel = &self.program.kernels[launch.kernel as usize].name;
         self.executor.emit(
             Command::Launch(call),
@@ -223,6 +234,7 @@ impl<'program> Follower<'program> for Walk<'_, 'program> {
                 if let Some(fault) = violation(requirement, table, &mut self.sizes)? {
                     return Err(Error::new(ErrorKind::Fault, fault).into());
                 }
+                self.decide(requirement.condition)?;
             }
             Step::Launch { .. } | Step::Assign(_) | Step::If { .. } | Step::Loop { .. } => {}
         }
@@ -231,27 +243,34 @@ impl<'program> Follower<'program> for Walk<'_, 'program> {
 }
 
 impl Walk<'_, '_> {
-    fn allocate(&mut self, buffer: BufferId, bytes: ExpressionId) -> Walked {
-        let bytes = self.size(bytes)?;
+    fn allocate(&mut self, buffer: BufferId, size: ExpressionId) -> Walked {
+        let mut bytes = self.size(size)?;
         let place = match self.program.buffers[buffer as usize] {
             Buffer::Output(output) => {
+                self.outcome.resizing.add_output(self.engine, output as usize, size);
                 self.executor.open_output(output as usize, bytes)?;
                 Place::Port(self.engine.signature().inputs.len() + output as usize)
             }
-            _ if bytes == 0 => Place::Fixed(self.nothing),
-            _ => Place::Temporary(self.executor.allocate(bytes)?),
+            _ => {
+                bytes = self.outcome.resizing.reserve(self.engine, size, bytes);
+                match bytes {
+                    0 => Place::Fixed(self.nothing),
+                    _ => Place::Temporary(self.executor.allocate(bytes)?),
+                }
+            }
         };
         Ok(self.put(buffer, Extent { place, bytes })?)
     }
 
     fn copy(&mut self, from: BufferId, to: BufferId, bytes: ExpressionId) -> Walked {
-        let bytes = self.size(bytes)?;
+        let bytes = self.fixed_size(bytes)?;
         let places = [self.at_least(from, bytes)?, self.at_least(to, bytes)?];
         if bytes == 0 || from == to {
             return Ok(());
         }
         let references = [0, 1].map(|slot| Reference { slot, place: places[slot], offset: 0 });
         let name = StepName { label: "copy", kernel: "", form: Form::Static };
+        self.commands += 1;
         self.executor.emit(Command::Copy { from: 0, to: 0, bytes }, &references, name)
     }
 
@@ -266,13 +285,24 @@ impl Walk<'_, '_> {
     }
 
     /// The best form of a kernel that is at hand for these arguments.
-    fn function(&self, kernel: KernelId, arguments: &[u64]) -> Result<(Arc<Function>, Form)> {
+    fn function(&mut self, launch: &Launch) -> Result<(Arc<Function>, Form)> {
         let kernels = &self.engine.kernels;
+        let kernel = launch.kernel;
         let macros = &self.program.kernels[kernel as usize].size_macros;
         if macros.is_empty() {
             return Ok((kernels.generic(kernel)?, Form::Static));
         }
-        let sizes = macros.iter().map(|item| arguments[item.argument as usize] as i64).collect();
+        let mut sizes = Vec::with_capacity(macros.len());
+        for item in macros {
+            sizes.push(match launch.arguments[item.argument as usize] {
+                Argument::Size(id) if !kernels.stays_open(id) => {
+                    let size = self.value(id)?;
+                    self.rely_on(id, size..=size);
+                    Some(size)
+                }
+                _ => None,
+            });
+        }
         let key = KernelKey { kernel, sizes };
         if let Some(function) = kernels.listed(&key) {
             return Ok((function?, Form::Listed));
@@ -283,17 +313,15 @@ impl Walk<'_, '_> {
         }
     }
 
+    /// Its sizes have yet to be set.
     fn tensor_map(&mut self, argument: usize, map: &TensorMap) -> Result<TensorMapCall> {
-        let offset = self.size(map.byte_offset)?;
+        let offset = self.fixed_size(map.byte_offset)?;
         self.refer(argument, map.buffer, offset)?;
-        let mut sizes = |ids: &[ExpressionId]| -> Result<Vec<u64>> {
-            ids.iter().map(|&id| Ok(self.size(id)? as u64)).collect()
-        };
         Ok(TensorMapCall {
             argument,
             element: map.element,
-            shape: sizes(&map.shape)?,
-            byte_strides: sizes(&map.byte_strides)?,
+            shape: vec![0; map.shape.len()],
+            byte_strides: vec![0; map.byte_strides.len()],
             element_strides: map.element_strides.clone(),
             swizzle_bytes: map.swizzle_bytes,
             window: map.window.clone(),
@@ -323,6 +351,18 @@ impl Walk<'_, '_> {
             Some(_) => Err(Error::malformed(&format!("buffer {buffer} is made live twice"))),
             None => Ok(()),
         }
+    }
+
+    /// Notes that the commands are right only while a size stays in a range.
+    fn rely_on(&mut self, id: ExpressionId, range: RangeInclusive<i64>) {
+        self.outcome.resizing.add_limit(self.engine, id, range);
+    }
+
+    /// A size that a plan cannot change.
+    fn fixed_size(&mut self, id: ExpressionId) -> Result<usize> {
+        let size = self.size(id)?;
+        self.rely_on(id, size as i64..=size as i64);
+        Ok(size)
     }
 
     fn value(&mut self, id: ExpressionId) -> Result<i64> {

@@ -93,9 +93,9 @@ fn altered_weights_and_other_bundles_are_refused_on_request() {
     }
     desk.write("model.migx", &file[..file.len() - 1]);
     desk.run("run model.migx --data data").fails_with(&["truncated"]);
-    file[8] = 2;
+    file[8] = 3;
     desk.write("model.migx", &file);
-    desk.run("run model.migx --data data").fails_with(&["version 2", "upgrade"]);
+    desk.run("run model.migx --data data").fails_with(&["version 3", "upgrade"]);
     desk.build("--dim batch=1");
     desk.run(&pinned).fails_with(&["another bundle", &digest]);
 }

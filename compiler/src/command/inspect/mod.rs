@@ -10,7 +10,7 @@ use crate::build::TargetChoice;
 use crate::failure::{Explain, Result, fail};
 use crate::files;
 use bytes::Bytes;
-use migx_format::{Contents, Digest, Entry, Kernel, Program, Provenance, Span, Target};
+use migx_format::{Contents, Digest, Entry, Kernel, Program, Provenance, Signature, Span, Target};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -43,7 +43,9 @@ pub(super) struct Arguments {
 /// A bundle, opened to be looked at.
 pub(super) struct Inspected {
     bytes: Bytes,
-    contents: Contents,
+    pub(super) contents: Contents,
+    /// The inputs and outputs that a caller sees.
+    pub(super) signature: Signature,
     pub(super) provenance: Provenance,
 }
 
@@ -61,7 +63,8 @@ impl Inspected {
         });
         let contents = contents.explain(|| path.display())?;
         let provenance = contents.provenance(&bytes).explain(|| path.display())?;
-        Ok(Self { bytes, contents, provenance })
+        let signature = contents.states[0].outside(&contents.entries[0].signature);
+        Ok(Self { bytes, contents, signature, provenance })
     }
 
     pub(super) fn entry(&self) -> &Entry {

@@ -3,19 +3,20 @@
 use super::Inspected;
 use crate::build::notes::{Notes, ProgramNotes};
 use crate::build::{Sizes, UNBOUNDED};
+use crate::command::state;
 use crate::command::text::{Page, byte_size, count};
 use migx_format::{
-    Buffer, Dimension, Expression, FORMAT_VERSION, Input, Launch, Output, Program, SectionKind,
-    Signature, Span, Step, Symbol, describe,
+    Buffer, Dimension, Expression, Input, Launch, Output, Program, SectionKind, Signature, Span,
+    Step, Symbol, describe,
 };
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
 pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
-    let (signature, provenance) = (&bundle.entry().signature, &bundle.provenance);
+    let (signature, provenance) = (&bundle.signature, &bundle.provenance);
     let mut page = Page::default();
     let facts = [
-        ("format", format!("version {FORMAT_VERSION}")),
+        ("format", format!("version {}", bundle.contents.version)),
         ("size", byte_size(bundle.bytes.len() as u64)),
         ("digest", bundle.contents.digest.to_string()),
         ("model", provenance.model.to_string()),
@@ -43,6 +44,7 @@ pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
         "Outputs",
         outputs.map(|output| typed(&output.name, output.element, output_shape(signature, output))),
     );
+    page.section("State", state::rows(&bundle.contents));
     page.section(
         "Dimensions",
         signature.symbols.iter().map(|symbol| [symbol.name.clone(), range(symbol)]),
@@ -109,7 +111,7 @@ pub(super) fn launches(bundle: &Inspected, program: &Program) -> Page {
 }
 
 pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
-    let (signature, provenance) = (&bundle.entry().signature, &bundle.provenance);
+    let (signature, provenance) = (&bundle.signature, &bundle.provenance);
     let object = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<Value>();
     let tensor = |name, element: migx_format::ElementType, shape| json!({"name": name, "type": element.name(), "shape": shape});
     let dimension = |symbol: &Symbol| {
@@ -126,7 +128,7 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
         .iter()
         .map(|output| tensor(&output.name, output.element, output_shape(signature, output)));
     json!({
-        "format_version": FORMAT_VERSION,
+        "format_version": bundle.contents.version,
         "bytes": bundle.bytes.len(),
         "digest": bundle.contents.digest.to_string(),
         "model_hash": provenance.model.to_string(),
@@ -135,6 +137,7 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
         "tools": object(&provenance.tools),
         "inputs": inputs.collect::<Value>(),
         "outputs": outputs.collect::<Value>(),
+        "state": state::json(&bundle.contents),
         "dimensions": signature.symbols.iter().map(dimension).collect::<Value>(),
         "sections": bundle.contents.sections.iter().map(section).collect::<Value>(),
         "programs": programs.iter().map(|program| program_json(bundle, program)).collect::<Value>(),
