@@ -8,13 +8,14 @@ use std::fmt::Display;
 
 /// Each variant takes time to compile and room in the bundle.
 const MOST_BANDS: usize = 4;
-const LEAST_BAND_ROWS: usize = 64;
 const MOST_BAND_ROWS: usize = 1 << 20;
 
 /// One way to compute contractions. A value of the type is that way made ready for one of them.
 pub trait Method: Sized {
     /// In tuning files.
     const NAME: &str;
+    /// Fewer rows than these are not worth a tiling of their own.
+    const LEAST_BAND_ROWS: usize = 32;
     /// Its text stands in tuning files too, so a tiling that has been released stays on offer.
     type Tiling: Copy + Display;
 
@@ -154,7 +155,7 @@ fn bands_within<M: Method>(method: &M, most_ratio: f64) -> Vec<(M::Tiling, Optio
     let mut bands = Vec::new();
     // The tilings that have been good enough for the whole band, and their summed excess.
     let mut fit: Vec<(M::Tiling, f64)> = Vec::new();
-    let mut rows = LEAST_BAND_ROWS.next_multiple_of(method.rows().content() as usize);
+    let mut rows = M::LEAST_BAND_ROWS.next_multiple_of(method.rows().content() as usize);
     loop {
         let best = all.iter().map(|tiling| method.cycles(tiling, rows)).fold(f64::MAX, f64::min);
         let keep = |(tiling, sum): (M::Tiling, f64)| {

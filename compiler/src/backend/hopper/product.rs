@@ -129,6 +129,7 @@ impl Product {
 
 impl Method for Product {
     const NAME: &str = "product";
+    const LEAST_BAND_ROWS: usize = 64;
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
