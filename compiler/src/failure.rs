@@ -48,7 +48,14 @@ macro_rules! fail {
         return Err($crate::failure::Failure::new(format!($($message)*)))
     };
 }
-pub(crate) use fail;
+
+/// Returns a [`Failure::usage`] with a formatted message.
+macro_rules! wrong_usage {
+    ($($message:tt)*) => {
+        return Err($crate::failure::Failure::usage(format!($($message)*)))
+    };
+}
+pub(crate) use {fail, wrong_usage};
 
 /// Turns any error into a [`Failure`].
 pub(crate) trait Explain<T>: Sized {

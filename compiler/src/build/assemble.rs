@@ -1,7 +1,7 @@
 //! The compiler's stages, in order, ending in a bundle.
 
 use super::compile::{Compiler, Piece};
-use super::layout::{extensions, file_stem, folder_name};
+use super::file_names::{extensions, file_stem, folder_name};
 use super::notes::{Notes, ProgramNotes};
 use super::{BuildEnvironment, Recipe, listed};
 use crate::backend::{self, LowerError, Lowered};

@@ -1,7 +1,7 @@
 //! What the flags about sizes mean for one model.
 
 use super::shape_file::NamedShape;
-use super::{DimensionOption, ShapeOption, Sizes, listed};
+use super::{DimensionOption, ShapeOption, SizeRange, listed};
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::onnx::{Dimension, Input};
 use crate::progress::Progress;
@@ -17,7 +17,7 @@ pub(crate) struct SizeOptions {
     pub(crate) dimensions: Vec<DimensionOption>,
     pub(crate) shapes: Vec<ShapeOption>,
     /// For each dimension that nothing else mentions.
-    pub(crate) default: Option<Sizes>,
+    pub(crate) default: Option<SizeRange>,
     /// For each input's first dimension, if nothing else mentions it.
     pub(crate) batch: Option<u64>,
     /// Whether a model may lack what the flags name, as the models of a folder may.
@@ -45,7 +45,7 @@ impl SizeOptions {
                 ("dim", name) => sizes.dimensions.push(format!("{name}={value}").parse()?),
                 ("shape", input) => sizes.shapes.push(format!("{input}={value}").parse()?),
                 ("default-dyn-dim", _) => sizes.default = Some(value.parse()?),
-                ("batch", _) => sizes.batch = value.parse::<Sizes>()?.fixed(),
+                ("batch", _) => sizes.batch = value.parse::<SizeRange>()?.fixed(),
                 _ => {}
             }
         }
@@ -55,7 +55,7 @@ impl SizeOptions {
 
 #[derive(Default)]
 pub(super) struct Bounds {
-    pub(super) ranges: BTreeMap<String, Sizes>,
+    pub(super) ranges: BTreeMap<String, SizeRange>,
     /// Shapes that replace the declared ones.
     pub(super) shapes: BTreeMap<String, Vec<Dimension>>,
     /// The flags that took effect, in a form that does not depend on their order or spelling.
@@ -91,10 +91,8 @@ impl Bounds {
         let names = || inputs.iter().map(|input| input.name.as_str());
         for ShapeOption { input, .. } in &options.shapes {
             if !names().any(|name| name == input) {
-                unknown(format!(
-                    "the model has no input {input:?}. {}",
-                    alternatives(input, "inputs", names())
-                ))?;
+                let others = alternatives(input, "inputs", names());
+                unknown(format!("the model has no input {input:?}. {others}"))?;
             }
         }
         for input in inputs {
@@ -107,7 +105,7 @@ impl Bounds {
         for (own, original) in inputs.iter().flat_map(|input| &input.renamed) {
             if let Some(sizes) = bounds.ranges.get(original).cloned() {
                 let minimum = sizes.fixed().unwrap_or(0);
-                bounds.ranges.entry(own.clone()).or_insert(Sizes { minimum, ..sizes });
+                bounds.ranges.entry(own.clone()).or_insert(SizeRange { minimum, ..sizes });
             }
         }
 
@@ -145,13 +143,9 @@ impl Bounds {
         warn: &dyn Fn(String),
     ) -> Result<()> {
         let name = &input.name;
-        let axes = option
-            .axes(input.shape.as_ref().map(Vec::len))
-            .explain(|| format!("the shape for {name:?}"))?;
-        self.record(
-            format!("shape {name}"),
-            axes.iter().map(Sizes::to_string).collect::<Vec<_>>().join(","),
-        )?;
+        let axes = option.axes(input.shape.as_ref().map(Vec::len))?;
+        let written: Vec<_> = axes.iter().map(SizeRange::to_string).collect();
+        self.record(format!("shape {name}"), written.join(","))?;
         let mut shape = Vec::new();
         for (axis, sizes) in axes.into_iter().enumerate() {
             let own_name = format!("{name}[{axis}]");
@@ -194,11 +188,12 @@ impl Bounds {
         let leading: Vec<Dimension> = shapes.filter_map(|shape| shape.first().cloned()).collect();
         for name in names_in(&leading) {
             if !self.ranges.contains_key(name) {
-                self.ranges.insert(name.into(), Sizes::exactly(batch).plainly()?);
+                self.ranges.insert(name.into(), SizeRange::exactly(batch).plainly()?);
                 self.record("batch".into(), batch.to_string())?;
             }
         }
-        let fits = |name| self.ranges.get(name).is_some_and(|sizes: &Sizes| sizes.contains(batch));
+        let fits =
+            |name| self.ranges.get(name).is_some_and(|sizes: &SizeRange| sizes.contains(batch));
         Ok(leading.contains(&Dimension::Fixed(batch)) || names_in(&leading).any(fits))
     }
 
@@ -225,7 +220,8 @@ impl Bounds {
             sizes.flatten().filter(|shape| listed::is_allowed(signature, shape, lengths)).collect();
         if fitting.len() < recorded.len() {
             let names: Vec<_> = signature.symbols.iter().map(|symbol| &symbol.name).collect();
-            let (unfit, all) = (recorded.len() - fitting.len(), recorded.len());
+            let all = recorded.len();
+            let unfit = all - fitting.len();
             let message = format!(
                 "{unfit} of the {all} recorded shapes do not fit the dimensions {names:?} and their ranges"
             );

@@ -6,7 +6,7 @@
 mod assemble;
 mod bounds;
 mod compile;
-pub(crate) mod layout;
+pub(crate) mod file_names;
 mod listed;
 mod model;
 pub(crate) mod notes;
@@ -21,7 +21,7 @@ pub(crate) use bounds::SizeOptions;
 pub(crate) use model::ConfiguredModel;
 pub(crate) use recipe::{Built, COMPILER_IDENTITY, Recipe};
 pub(crate) use shape_file::ShapeFile;
-pub(crate) use sizes::{DimensionOption, ShapeOption, Sizes, UNBOUNDED};
+pub(crate) use sizes::{DimensionOption, ShapeOption, SizeRange, UNBOUNDED};
 pub(crate) use targets::TargetChoice;
 
 use crate::cache::Cache;

@@ -171,7 +171,7 @@ impl ConfiguredModel {
         // No caller sees a cache, so it can be narrow wherever the activations are.
         let is_narrow = self.settings.convert_io || !self.targets.iter().any(TargetChoice::is_cpu);
         let narrow = self.settings.precision.narrow().filter(|_| is_narrow);
-        state::run(graph, &self.state, narrow).explain(|| self.files[0].0.display())
+        state::run(graph, &self.state, narrow).explain(|| &self.name)
     }
 
     pub(crate) fn optimize(&self, graph: Graph) -> Result<Graph> {
@@ -197,11 +197,8 @@ impl Options {
         for (name, value) in &provenance.options {
             match name.as_str() {
                 "target" => {
-                    self.targets = value
-                        .split(',')
-                        .map(str::parse)
-                        .collect::<std::result::Result<_, _>>()
-                        .explain(unreadable)?
+                    let targets = value.split(',').map(|name| name.parse().explain(unreadable));
+                    self.targets = targets.collect::<Result<_>>()?;
                 }
                 "convert-io" => self.convert_io = true,
                 "precision" => {

@@ -1,5 +1,6 @@
 //! The notation of `--dim` and `--shape`.
 
+use crate::failure::{Explain, Failure};
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,14 +9,14 @@ pub(crate) const UNBOUNDED: u64 = i64::MAX as u64;
 
 /// The sizes that a dimension may take, ends included, and those to compile ahead of time.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Sizes {
+pub(crate) struct SizeRange {
     pub(crate) minimum: u64,
     pub(crate) maximum: u64,
     /// Ascending and distinct.
     pub(crate) listed: Vec<u64>,
 }
 
-impl Sizes {
+impl SizeRange {
     pub(crate) fn new(minimum: u64, maximum: u64, mut listed: Vec<u64>) -> Result<Self, String> {
         if maximum > UNBOUNDED {
             return Err(format!("{maximum} is too large for a size"));
@@ -46,7 +47,7 @@ impl Sizes {
     }
 }
 
-impl FromStr for Sizes {
+impl FromStr for SizeRange {
     type Err = String;
 
     /// Reads `8`, `1..512` or `1..512:128,384`. Either end of a range may be left out.
@@ -66,7 +67,7 @@ impl FromStr for Sizes {
     }
 }
 
-impl fmt::Display for Sizes {
+impl fmt::Display for SizeRange {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.fixed(), self.maximum) {
             (Some(size), _) => write!(formatter, "{size}")?,
@@ -89,7 +90,7 @@ fn size(text: &str) -> Result<u64, String> {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DimensionOption {
     pub(crate) name: String,
-    pub(crate) sizes: Sizes,
+    pub(crate) sizes: SizeRange,
 }
 
 impl FromStr for DimensionOption {
@@ -107,7 +108,7 @@ impl FromStr for DimensionOption {
 pub(crate) struct ShapeOption {
     pub(crate) input: String,
     /// What stands between the commas. After a `:`, these may be axes or more listed sizes.
-    pub(crate) items: Vec<Sizes>,
+    pub(crate) items: Vec<SizeRange>,
     /// Whether an item's list may go on past a comma.
     pub(crate) lists_may_continue: bool,
 }
@@ -126,8 +127,12 @@ impl FromStr for ShapeOption {
 impl ShapeOption {
     /// One item for each axis. Commas part both axes and listed sizes, so the input's rank
     /// decides: `1..64:1,8,3` is two axes, or three.
-    pub(crate) fn axes(&self, rank: Option<usize>) -> Result<Vec<Sizes>, String> {
-        let rank = rank.unwrap_or(self.items.len());
+    pub(crate) fn axes(&self, rank: Option<usize>) -> Result<Vec<SizeRange>, Failure> {
+        let axes = self.split_axes(rank.unwrap_or(self.items.len()));
+        axes.explain(|| format!("the shape for {:?}", self.input))
+    }
+
+    fn split_axes(&self, rank: usize) -> Result<Vec<SizeRange>, String> {
         let wrong_rank =
             || format!("it has {} sizes, and the input has {rank} axes", self.items.len());
         let surplus = self.items.len().checked_sub(rank).ok_or_else(wrong_rank)?;
@@ -151,7 +156,7 @@ impl ShapeOption {
             let taken = room[position].min(surplus);
             let more = self.items[position + 1..][..taken].iter().map(|size| size.minimum);
             let listed = item.listed.iter().copied().chain(more).collect();
-            axes.push(Sizes::new(item.minimum, item.maximum, listed)?);
+            axes.push(SizeRange::new(item.minimum, item.maximum, listed)?);
             position += 1 + taken;
         }
         Ok(axes)
@@ -163,7 +168,7 @@ impl ShapeOption {
         if item.listed.is_empty() || !self.lists_may_continue {
             return 0;
         }
-        let fits = |next: &&Sizes| next.fixed().is_some_and(|size| item.contains(size));
+        let fits = |next: &&SizeRange| next.fixed().is_some_and(|size| item.contains(size));
         self.items[position + 1..].iter().take_while(fits).count()
     }
 }
@@ -181,20 +186,20 @@ mod tests {
             ("1..", "1.."),
             ("1..512:384,128,384", "1..512:128/384"),
         ] {
-            let sizes: Sizes = text.parse().unwrap();
+            let sizes: SizeRange = text.parse().unwrap();
             assert_eq!(sizes.to_string(), canonical);
             assert_eq!(canonical.parse(), Ok(sizes));
         }
         for text in ["", "-1", "1.5", "9..1", "1..8:9", "1..8:", "18446744073709551615"] {
-            assert!(text.parse::<Sizes>().is_err(), "{text}");
+            assert!(text.parse::<SizeRange>().is_err(), "{text}");
         }
     }
 
     #[test]
     fn the_rank_parts_axes_from_listed_sizes() {
         let axes = |text: &str, rank| {
-            let axes = text.parse::<ShapeOption>().unwrap().axes(Some(rank))?;
-            Ok::<_, String>(axes.iter().map(Sizes::to_string).collect::<Vec<_>>().join(" "))
+            let axes = text.parse::<ShapeOption>().unwrap().split_axes(rank)?;
+            Ok::<_, String>(axes.iter().map(SizeRange::to_string).collect::<Vec<_>>().join(" "))
         };
         assert_eq!(axes("x=", 0).unwrap(), "");
         assert_eq!(axes("a=b=1x3x8", 3).unwrap(), "1 3 8");

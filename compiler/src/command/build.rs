@@ -40,6 +40,7 @@ struct Batch<'a> {
     arguments: &'a Arguments,
     options: Options,
     environment: BuildEnvironment,
+    /// The text of the depfile.
     rules: String,
 }
 
@@ -48,24 +49,17 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let environment = arguments.flags.environment.open(ProgressBar::new())?;
     let mut batch = Batch { arguments, options, environment, rules: String::new() };
     let model = &arguments.model;
-    let (report, outcome) = if model.is_dir() {
-        batch.build_folder(model)?
-    } else {
-        let beside = model.with_extension("migx");
-        let output = match &arguments.output {
-            Some(path) if names_folder(path) => path.join(beside.file_name().unwrap_or_default()),
-            other => other.clone().unwrap_or(beside),
-        };
-        batch.environment.dump.clone_from(&arguments.dump);
-        (batch.build(model, &output)?, Ok(()))
+    if model.is_dir() {
+        return batch.build_folder(model);
+    }
+    let beside = model.with_extension("migx");
+    let output = match &arguments.output {
+        Some(path) if names_folder(path) => path.join(beside.file_name().unwrap_or_default()),
+        other => other.clone().unwrap_or(beside),
     };
-    if let (Some(path), Ok(())) = (&arguments.depfile, &outcome) {
-        files::write_output(path, &batch.rules)?;
-    }
-    if arguments.json {
-        print_json(&report)?;
-    }
-    outcome
+    batch.environment.dump.clone_from(&arguments.dump);
+    let report = batch.build(model, &output)?;
+    batch.finish(&report, 0)
 }
 
 fn names_folder(path: &Path) -> bool {
@@ -74,7 +68,7 @@ fn names_folder(path: &Path) -> bool {
 
 impl Batch<'_> {
     /// One bad model does not keep the others from being built.
-    fn build_folder(&mut self, root: &Path) -> Result<(Value, Result<()>)> {
+    fn build_folder(&mut self, root: &Path) -> Result<()> {
         self.options.sizes.names_are_optional = true;
         let mut reports = Vec::new();
         let mut failures = 0;
@@ -99,10 +93,18 @@ impl Batch<'_> {
                 json!({"model": model.display().to_string(), "error": failure.to_string()})
             }));
         }
-        let total = count(reports.len(), "model", "models");
-        let outcome =
-            if failures == 0 { Ok(()) } else { Err(format!("{failures} of {total} failed")) };
-        Ok((json!({"models": reports}), outcome.plainly()))
+        self.finish(&json!({"models": reports}), failures)?;
+        if failures > 0 {
+            fail!("{failures} of {} failed", count(reports.len(), "model", "models"));
+        }
+        Ok(())
+    }
+
+    fn finish(&self, report: &Value, failures: usize) -> Result<()> {
+        if let Some(path) = self.arguments.depfile.as_ref().filter(|_| failures == 0) {
+            files::write_output(path, &self.rules)?;
+        }
+        if self.arguments.json { print_json(report) } else { Ok(()) }
     }
 
     fn build(&mut self, model: &Path, output: &Path) -> Result<Value> {
@@ -121,10 +123,10 @@ impl Batch<'_> {
                 Some(Origin::Remote) => "from the remote cache".into(),
                 None => format!("{} compiled", count(compiled, "kernel", "kernels")),
             };
-            let (size, seconds) = (byte_size(bytes.len() as u64), start.elapsed().as_secs_f32());
-            let summary = format!("{}: {size}, {how}, {seconds:.1} s", output.display());
+            let size = byte_size(bytes.len() as u64);
+            let seconds = start.elapsed().as_secs_f32();
             // Standard output may be where the bundle went.
-            print_note(&summary);
+            print_note(&format!("{}: {size}, {how}, {seconds:.1} s", output.display()));
         }
         let cache = match origin {
             Some(_) => "hit",
@@ -161,12 +163,8 @@ fn models_under(root: &Path) -> Result<Vec<PathBuf>> {
     let is_visible =
         |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut models = Vec::new();
-    for entry in walkdir::WalkDir::new(root)
-        .min_depth(1)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(is_visible)
-    {
+    let walk = walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name();
+    for entry in walk.into_iter().filter_entry(is_visible) {
         let path = entry.reading(root)?.into_path();
         if files::has_model_name(&path) && !path.is_dir() {
             models.push(path);

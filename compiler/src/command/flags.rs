@@ -3,10 +3,10 @@
 use super::migraphx;
 use super::text::parse_byte_size;
 use crate::build::{
-    BuildEnvironment, DimensionOption, Options, ShapeOption, SizeOptions, Sizes, TargetChoice,
+    BuildEnvironment, DimensionOption, Options, ShapeOption, SizeOptions, SizeRange, TargetChoice,
 };
 use crate::cache::{LocalCache, remote::RemoteCache};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, wrong_usage};
 use crate::passes::state::StateOption;
 use crate::progress::Progress;
 use crate::settings::Precision;
@@ -42,7 +42,7 @@ pub(super) struct SizeFlags {
     dim_param: Vec<String>,
     /// The range of each dimension that no other flag mentions: "{min:1,max:64}"
     #[arg(long, value_name = "JSON", value_parser = migraphx::dimension, help_heading = MIGRAPHX)]
-    default_dyn_dim: Option<Sizes>,
+    default_dyn_dim: Option<SizeRange>,
     /// Fix each input's first dimension; if that has a range, the size to run at
     #[arg(long, value_name = "N", help_heading = MIGRAPHX)]
     batch: Option<u32>,
@@ -245,10 +245,10 @@ impl ModelFlags {
         let mut options = self.build.options(&self.sizes)?;
         options.targets.extend(self.cpu.then_some(TargetChoice::Cpu));
         if self.gpu && options.targets.iter().all(TargetChoice::is_cpu) {
-            return Err(Failure::usage(
+            wrong_usage!(
                 "a build never asks the machine for its GPU; name the chip, as in --gpu-arch gfx942 \
-                 or --target cuda:sm_90 (`migx-aot doctor` lists this machine's)",
-            ));
+                 or --target cuda:sm_90 (`migx-aot doctor` lists this machine's)"
+            );
         }
         Ok(options)
     }

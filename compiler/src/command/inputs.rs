@@ -1,7 +1,7 @@
 //! The tensors that go into a run: from folders, from single files, or generated.
 
 use super::flags::{MIGRAPHX, name_and_file};
-use super::generate::{Fill, generate, input_position};
+use super::generated_inputs::{Fill, generate, input_position};
 use crate::build::SizeOptions;
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Tensor};
@@ -149,6 +149,15 @@ impl Interface<'_> {
         } else {
             tensor
         }
+    }
+}
+
+/// Undoes `--convert-io`.
+pub(super) fn widen(tensor: &Tensor, wanted: ElementType) -> Tensor {
+    if tensor.element().is_half() && wanted == ElementType::F32 {
+        Tensor::from_numbers(wanted, tensor.shape().to_vec(), tensor.numbers())
+    } else {
+        tensor.clone()
     }
 }
 

@@ -2,14 +2,16 @@
 //! no part of the documented command line.
 
 use super::flags::{BuildFlags, SizeFlags};
-use super::inputs::{InputFlags, Interface};
+use super::inputs::{InputFlags, Interface, widen};
 use super::outputs::{OutputFlags, preview};
+use super::progress_bar::ProgressBar;
 use super::text::{Page, print_warning};
 use crate::build::ConfiguredModel;
 use crate::failure::Result;
 use crate::graph::interpret::{self, PortTensor};
 use crate::graph::{Graph, Tensor};
 use crate::onnx;
+use crate::progress::Progress;
 use migx_format::Provenance;
 use std::path::PathBuf;
 
@@ -53,11 +55,13 @@ pub(super) fn interpret_tensors(
     graph: &Graph,
     inputs: &[Tensor],
 ) -> crate::graph::Result<Vec<Tensor>> {
-    let port = |tensor: &Tensor| PortTensor {
-        element: tensor.element(),
-        shape: tensor.shape().to_vec(),
-        data: onnx::pack(tensor),
-    };
-    let outputs = interpret::run(graph, &inputs.iter().map(port).collect::<Vec<_>>())?;
+    let progress = ProgressBar::new();
+    progress.stage("interpreting");
+    let ports = inputs.iter().zip(&graph.inputs).map(|(tensor, port)| {
+        let tensor = widen(tensor, port.element);
+        let data = onnx::pack(&tensor);
+        PortTensor { element: tensor.element(), shape: tensor.shape().to_vec(), data }
+    });
+    let outputs = interpret::run(graph, &Vec::from_iter(ports))?;
     Ok(outputs.into_iter().map(|port| onnx::unpack(port.element, port.shape, port.data)).collect())
 }

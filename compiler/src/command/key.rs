@@ -5,6 +5,7 @@ use super::progress_bar::ProgressBar;
 use super::text::{print, print_json};
 use crate::build::Recipe;
 use crate::failure::Result;
+use migx_format::Provenance;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -30,10 +31,14 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     if !arguments.json {
         return print(&format!("{}\n", provenance.key));
     }
-    print_json(&json!({
+    print_json(&provenance_json(&provenance))
+}
+
+pub(super) fn provenance_json(provenance: &Provenance) -> Value {
+    json!({
         "key": provenance.key.to_string(),
         "model_hash": provenance.model.to_string(),
-        "options": provenance.options.into_iter().collect::<Value>(),
-        "tools": provenance.tools.into_iter().collect::<Value>(),
-    }))
+        "options": provenance.options.iter().cloned().collect::<Value>(),
+        "tools": provenance.tools.iter().cloned().collect::<Value>(),
+    })
 }

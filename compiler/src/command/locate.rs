@@ -5,10 +5,11 @@
 //! model. Halving the range of cuts takes about ten builds for a thousand nodes.
 
 use super::inputs::InputSet;
-use super::session::Purpose;
-use super::text::print_warning;
-use super::verify::{self, Arguments, Reference};
-use crate::build::{ConfiguredModel, Options};
+use super::interpret::interpret_tensors;
+use super::reference::Reference;
+use super::session::{Purpose, SessionFlags};
+use super::tolerance::Tolerance;
+use crate::build::Options;
 use crate::failure::Result;
 use crate::onnx::NodeSummary;
 use std::collections::HashSet;
@@ -32,59 +33,50 @@ impl fmt::Display for WrongNode {
     }
 }
 
-pub(super) struct Search<'a> {
-    pub(super) arguments: &'a Arguments,
+pub(super) struct Bisection<'a> {
+    pub(super) flags: &'a SessionFlags,
+    pub(super) tolerance: &'a Tolerance,
     pub(super) reference: Reference,
     pub(super) set: InputSet,
 }
 
-impl Search<'_> {
+impl Bisection<'_> {
     /// `None` if the whole model agrees with the interpreter.
     pub(super) fn first_wrong_node(&self) -> Result<Option<WrongNode>> {
-        let model =
-            ConfiguredModel::open(&self.reference.path, &self.reference.options, &print_warning)?;
-        let nodes = model.onnx.nodes();
-        let outputs: Vec<String> =
-            model.onnx.output_names().into_iter().map(String::from).collect();
+        let model = self.reference.open(None)?.onnx;
+        let nodes = model.nodes();
+        let outputs: Vec<String> = model.output_names().into_iter().map(String::from).collect();
         let Some(mut found) = self.mismatch_in(outputs.clone())? else { return Ok(None) };
-        // The first `right` nodes give right values, and the first `wrong` nodes do not.
-        let (mut right, mut wrong) = (0, nodes.len());
-        while wrong - right > 1 {
-            let middle = right.midpoint(wrong);
-            match self.mismatch_in(crossing(&nodes, middle, &outputs))? {
-                Some(mismatch) => (wrong, found) = (middle, mismatch),
-                None => right = middle,
+        // The nodes before its start give right values, and those before its end do not.
+        let mut suspects = 0..nodes.len();
+        while suspects.len() > 1 {
+            let middle = suspects.start.midpoint(suspects.end);
+            if let Some(mismatch) = self.mismatch_in(crossing(&nodes, middle, &outputs))? {
+                found = mismatch;
+                suspects.end = middle;
+            } else {
+                suspects.start = middle;
             }
         }
         let (value, mismatch) = found;
-        let maker = nodes.iter().find(|node| node.outputs.contains(&value));
-        Ok(maker.map(|node| WrongNode {
-            name: node.name.clone(),
-            operator: node.operator.clone(),
-            value,
-            mismatch,
-        }))
+        let node = nodes.into_iter().find(|node| node.outputs.contains(&value));
+        Ok(node.map(|node| WrongNode { name: node.name, operator: node.operator, value, mismatch }))
     }
 
     /// The first of these values that a build gets wrong, and how.
     fn mismatch_in(&self, values: Vec<String>) -> Result<Option<(String, String)>> {
-        let graph = self.reference.graph(Some(values))?;
+        let graph = self.reference.open(Some(values))?.import()?;
         // Sequences and optionals cannot be outputs, and have been left out.
         let values: Vec<String> = graph.outputs.iter().map(|port| port.name.clone()).collect();
         if values.is_empty() {
             return Ok(None);
         }
-        let expected = verify::interpret_set(&graph, &self.set)?;
-        let options = Options { outputs: Some(values.clone()), ..self.reference.options.clone() };
-        let flags = &self.arguments.session;
-        let file = flags.build(&self.reference.path, options)?;
-        let found = verify::run(&mut flags.load(&file, Purpose::Probe)?, &self.set)?;
-        let comparisons =
-            verify::compare(&self.arguments.tolerance, file.interface(), &found, &expected);
-        Ok(values
-            .into_iter()
-            .zip(comparisons)
-            .find_map(|(value, result)| Some((value, result.mismatch?))))
+        let expected = self.set.blame(interpret_tensors(&graph, &self.set.tensors))?;
+        let options = Options { outputs: Some(values), ..self.reference.options.clone() };
+        let file = self.flags.build(&self.reference.path, options)?;
+        let found = self.flags.load(&file, Purpose::Trial)?.run(&self.set)?;
+        let comparisons = self.tolerance.compare(file.interface(), &found, &expected);
+        Ok(comparisons.into_iter().find_map(|output| Some((output.name, output.mismatch?))))
     }
 }
 

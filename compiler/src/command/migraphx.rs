@@ -1,6 +1,6 @@
 //! The spellings of MIGraphX's driver, as its users type them.
 
-use crate::build::{DimensionOption, ShapeOption, Sizes};
+use crate::build::{DimensionOption, ShapeOption, SizeRange};
 use serde::Deserialize;
 use std::ffi::OsString;
 
@@ -55,7 +55,7 @@ pub(super) fn dimensions(words: &[String]) -> Result<Vec<DimensionOption>, Strin
 }
 
 /// `128`, or `{min:1,max:64,optimals:[1,8]}`.
-pub(super) fn dimension(text: &str) -> Result<Sizes, String> {
+pub(super) fn dimension(text: &str) -> Result<SizeRange, String> {
     parse_loose_json::<Dimension>(text)?.sizes()
 }
 
@@ -84,10 +84,10 @@ enum Dimension {
 }
 
 impl Dimension {
-    fn sizes(self) -> Result<Sizes, String> {
+    fn sizes(self) -> Result<SizeRange, String> {
         match self {
-            Self::Fixed(size) => Sizes::exactly(size),
-            Self::Range { min, max, optimals } => Sizes::new(min, max, optimals),
+            Self::Fixed(size) => SizeRange::exactly(size),
+            Self::Range { min, max, optimals } => SizeRange::new(min, max, optimals),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::generation_timing;
 use super::inputs::{InputFlags, InputSet};
 use super::session::{Loaded, Packed, Purpose, SessionFlags};
 use super::text::{Page, milliseconds, print_json, print_warning};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, wrong_usage};
 use crate::files;
 use crate::tensor_file::type_and_shape;
 use migx_format::{Dimension, Signature};
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 const DEFAULT_ITERATIONS: u32 = 100;
 /// Ends the default number of iterations early.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_TIMING: Duration = Duration::from_secs(10);
 /// Long enough for a GPU to raise its clock.
 const WARM_UP: Duration = Duration::from_millis(100);
 const PROFILED_RUNS: usize = 5;
@@ -58,7 +58,7 @@ struct Row<'a> {
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { session: flags, inputs, .. } = arguments;
     if inputs.data.len() > 1 {
-        return Err(Failure::usage("perf times one set of inputs; give --data once"));
+        wrong_usage!("perf times one set of inputs; give --data once");
     }
     if let Some(path) = &arguments.trace {
         files::check_output(path, &[inputs.paths(), vec![flags.file.clone()]].concat())?;
@@ -79,9 +79,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         );
     }
     let measurement = set.blame(measure(&mut loaded, signature, &set, arguments))?;
+    let target = loaded.session.target();
     if let Some(path) = &arguments.trace {
-        let text = trace(&loaded.session.target(), &measurement.profile).to_string();
-        files::write_output(path, &text)?;
+        files::write_output(path, &trace(&target, &measurement.profile).to_string())?;
     }
 
     let rows = rows(&measurement.profile, arguments.launches);
@@ -94,7 +94,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         ("min", samples[0]),
         ("p90", samples[samples.len() * 9 / 10]),
     ];
-    let (device, target) = (loaded.session.device().to_string(), loaded.session.target());
+    let device = loaded.session.device().to_string();
     let named_inputs = signature.inputs.iter().map(|input| input.name.clone()).zip(&set.tensors);
     if flags.json {
         let mut report = json!({
@@ -155,7 +155,7 @@ fn measure(
         let before = Instant::now();
         loaded.fresh_runner().run_into(&inputs, &mut buffers)?;
         samples.push(before.elapsed());
-        if arguments.iterations.is_none() && start.elapsed() > DEFAULT_PATIENCE {
+        if arguments.iterations.is_none() && start.elapsed() > LONGEST_TIMING {
             break;
         }
     }
@@ -167,11 +167,8 @@ fn measure(
 }
 
 fn dimensions<'a>(signature: &'a Signature, set: &InputSet) -> Vec<(&'a str, usize)> {
-    let axes = signature
-        .inputs
-        .iter()
-        .zip(&set.tensors)
-        .flat_map(|(input, tensor)| input.shape.iter().zip(tensor.shape()));
+    let inputs = signature.inputs.iter().zip(&set.tensors);
+    let axes = inputs.flat_map(|(input, tensor)| input.shape.iter().zip(tensor.shape()));
     let named = axes.filter_map(|(dimension, &size)| match dimension {
         Dimension::Symbol(symbol) => {
             Some((signature.symbols[*symbol as usize].name.as_str(), size))
@@ -191,7 +188,8 @@ fn median_profile(profiles: Vec<Vec<Timing>>) -> Vec<Timing> {
         let mut times: Vec<_> =
             profiles.iter().filter_map(|profile| Some(profile.get(position)?.duration)).collect();
         times.sort_unstable();
-        (timing.start, timing.duration) = (clock, times[times.len() / 2]);
+        timing.start = clock;
+        timing.duration = times[times.len() / 2];
         clock += timing.duration;
     }
     result
@@ -204,7 +202,8 @@ fn rows(profile: &[Timing], each_launch: bool) -> Vec<Row<'_>> {
         let place = *places.entry((&timing.kernel, timing.form, timing.grid)).or_insert(rows.len());
         match rows.get_mut(place).filter(|_| !each_launch) {
             Some(row) => {
-                (row.launches, row.total) = (row.launches + 1, row.total + timing.duration)
+                row.launches += 1;
+                row.total += timing.duration;
             }
             None => rows.push(Row { first: timing, launches: 1, total: timing.duration }),
         }
@@ -230,13 +229,11 @@ impl Row<'_> {
 
     fn cells(&self, total: Duration) -> [String; 7] {
         let Timing { label, kernel, form, grid, .. } = self.first;
+        let share = self.total.div_duration_f64(total.max(Duration::from_nanos(1)));
         let axes = grid.iter().rposition(|&size| size != 1).unwrap_or(0) + 1;
         [
             format!("{:9.4}", milliseconds(self.total)),
-            format!(
-                "{:5.1}%",
-                100.0 * self.total.div_duration_f64(total.max(Duration::from_nanos(1)))
-            ),
+            format!("{:5.1}%", 100.0 * share),
             format!("{:8}", self.launches),
             form.to_string(),
             grid[..axes].iter().map(u64::to_string).collect::<Vec<_>>().join("x"),

@@ -13,7 +13,9 @@ impl ProgressBar {
     }
 
     fn show(&self, name: &str, template: &str) {
-        if let (false, Ok(style)) = (self.0.is_hidden(), ProgressStyle::with_template(template)) {
+        if !self.0.is_hidden()
+            && let Ok(style) = ProgressStyle::with_template(template)
+        {
             self.0.set_style(style.progress_chars("=> "));
             self.0.reset();
             self.0.set_message(name.to_owned());

@@ -5,7 +5,7 @@ use super::outputs::{OutputFlags, preview};
 use super::session::{Packed, Purpose, SessionFlags, unpack};
 use super::text::{Page, milliseconds, print_json, print_warning};
 use crate::build::ShapeFile;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, wrong_usage};
 use serde_json::json;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -33,9 +33,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let interface = file.interface();
     if *inputs == InputFlags::default() && !interface.signature.inputs.is_empty() {
         if arguments.outputs.output_dir.is_some() {
-            return Err(Failure::usage(
-                "there are no inputs; add --data DIR or --input INPUT=FILE",
-            ));
+            wrong_usage!("there are no inputs; add --data DIR or --input INPUT=FILE");
         }
         print_warning("no --data or --input is given, so the inputs are random");
     }
@@ -43,6 +41,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         if arguments.record_shapes.is_some() { Purpose::RecordShapes } else { Purpose::Run };
     let mut loaded = flags.load(&file, purpose)?;
 
+    let target = loaded.session.target();
     let mut runs = Vec::new();
     let mut page = Page::default();
     let mut before = migx_loader::Counters::default();
@@ -63,8 +62,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         before = after;
         let outputs = unpack(&outputs)?;
         arguments.outputs.write(number, interface.signature, &outputs, inputs)?;
-        let title =
-            format!("Run {number} on {}: {:.3} ms", loaded.session.target(), milliseconds(elapsed));
+        let title = format!("Run {number} on {target}: {:.3} ms", milliseconds(elapsed));
         page.section(&title, preview(interface.signature, &outputs));
     }
 
@@ -72,15 +70,13 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         // Read again, as another command may have added to it during the runs.
         let mut shapes = ShapeFile::read_if_present(path)?;
         for (shape, runs) in loaded.session.recorded_shapes().shapes() {
-            shapes.add(
-                shape.into_iter().map(|(name, size)| (name.into(), size as u64)).collect(),
-                runs,
-            );
+            let sizes = shape.into_iter().map(|(name, size)| (name.into(), size as u64));
+            shapes.add(sizes.collect(), runs);
         }
         shapes.write(path)?;
     }
     if flags.json {
-        let (device, target) = (loaded.session.device().to_string(), loaded.session.target());
+        let device = loaded.session.device().to_string();
         print_json(&json!({"device": device, "target": target, "runs": runs}))
     } else {
         page.print()

@@ -1,13 +1,13 @@
 //! From the file that `run`, `perf` and `verify` are given to a ready session.
 
 use super::flags::{BuildFlags, ModelFlags};
-use super::inputs::Interface;
+use super::inputs::{InputSet, Interface};
 use super::inspect::Inspected;
 use super::progress_bar::ProgressBar;
 use super::text::print_warning;
 use crate::build::{Options, Recipe, SizeOptions, TargetChoice};
 use crate::cache::EntryKind;
-use crate::failure::{Explain, Failure, Result, fail};
+use crate::failure::{Explain, Result, fail, wrong_usage};
 use crate::files;
 use crate::graph::Tensor;
 use bytes::Bytes;
@@ -71,7 +71,7 @@ pub(super) enum Purpose {
     RecordShapes,
     Verify,
     /// A build that `verify --locate` or `tune` has made for its own use.
-    Probe,
+    Trial,
 }
 
 pub(super) struct Loaded {
@@ -83,6 +83,10 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
+    pub(super) fn run(&mut self, set: &InputSet) -> Result<Vec<Tensor>> {
+        unpack(&set.blame(self.runner().run(&Packed::new(&set.tensors).views()))?)
+    }
+
     /// For one run, which continues from the last if the bundle has a state.
     pub(super) fn runner(&mut self) -> WithState<'_> {
         self.context.with_state(self.state.as_mut())
@@ -104,8 +108,8 @@ impl SessionFlags {
     /// behind a bundle.
     pub(super) fn bundle_file(&self, with_reference: bool) -> Result<BundleFile> {
         let bytes = files::read(&self.file)?;
-        if !files::is_bundle(&bytes) && self.file.extension().is_none_or(|ending| ending != "migx")
-        {
+        let has_bundle_name = self.file.extension().is_some_and(|ending| ending == "migx");
+        if !files::is_bundle(&bytes) && !has_bundle_name {
             // The build would read a pipe a second time, and find it empty.
             if !self.file.is_file() {
                 let advice = "a model cannot be run from a pipe; save it to a file, or `build` it";
@@ -121,10 +125,10 @@ impl SessionFlags {
         }
         if self.model.build != allowed {
             let file = self.file.display();
-            return Err(Failure::usage(format!(
+            wrong_usage!(
                 "{file} is already built, so flags such as --target and --fp16 cannot change it; \
                  give them to `build`, or name the ONNX model"
-            )));
+            );
         }
         let inspected = Inspected::new(&self.file, bytes)?;
         let mut sizes = self.model.sizes.options()?;
@@ -153,16 +157,14 @@ impl SessionFlags {
         if !self.model.gpu && matches!(self.device, None | Some(Device::Cpu)) {
             return Ok(None);
         }
-        let drivers = migx_loader::gpu_drivers(&migx_loader::Options::default());
+        let mut drivers = migx_loader::gpu_drivers(&migx_loader::Options::default());
         let mut gpus = drivers.iter().flat_map(|driver| &driver.gpus);
         if let Some(gpu) = gpus.find(|gpu| self.device.is_none_or(|device| device == gpu.device)) {
             return Ok(Some((gpu.device, gpu.target.clone())));
         }
         let wanted = self.device.map(|device| device.to_string());
-        let asked = drivers
-            .iter()
-            .filter(|driver| wanted.as_ref().is_none_or(|name| name.starts_with(driver.name)));
-        let reasons = asked.map(|driver| match &driver.error {
+        drivers.retain(|driver| wanted.as_ref().is_none_or(|name| name.starts_with(driver.name)));
+        let reasons = drivers.iter().map(|driver| match &driver.error {
             Some(error) => error.to_string(),
             None => format!("{} has {} devices", driver.name, driver.gpus.len()),
         });
@@ -192,11 +194,11 @@ impl SessionFlags {
             // A pipe has been read to its end already.
             None => Bundle::from_bytes(file.inspected.bytes()).plainly()?,
         };
-        if bundle.digest() != file.inspected.digest().to_string() {
+        if bundle.digest() != file.inspected.contents.digest.to_string() {
             fail!("{} was replaced while it was being opened; try again", self.file.display());
         }
         let checked = match (self.expect_digest, purpose) {
-            (_, Purpose::Probe) => Ok(()),
+            (_, Purpose::Trial) => Ok(()),
             (Some(digest), _) => bundle.expect_digest(&digest.to_string()),
             _ if self.verify_weights || purpose == Purpose::Verify => bundle.verify(),
             _ => Ok(()),
@@ -262,8 +264,8 @@ impl<'a> Packed<'a> {
     }
 
     pub(super) fn views(&self) -> Vec<TensorView<'_>> {
-        let tensors = self.0.iter();
-        tensors
+        self.0
+            .iter()
             .map(|(tensor, bytes)| TensorView::from_bytes(tensor.element(), tensor.shape(), bytes))
             .collect()
     }
@@ -271,11 +273,8 @@ impl<'a> Packed<'a> {
 
 pub(super) fn unpack(outputs: &[migx_loader::Tensor]) -> Result<Vec<Tensor>> {
     let unpack = |output: &migx_loader::Tensor| {
-        Ok(crate::onnx::unpack(
-            output.element(),
-            output.shape().to_vec(),
-            output.to_bytes().plainly()?.into(),
-        ))
+        let bytes = output.to_bytes().plainly()?;
+        Ok(crate::onnx::unpack(output.element(), output.shape().to_vec(), bytes.into()))
     };
     outputs.iter().map(unpack).collect()
 }

@@ -1,5 +1,6 @@
 //! When two tensors count as equal.
 
+use super::inputs::{Interface, widen};
 use super::text::element_at;
 use crate::graph::{Element, ElementType, Tensor};
 use crate::tensor_file::type_and_shape;
@@ -28,8 +29,9 @@ fn amount(text: &str) -> Result<f64, &'static str> {
 }
 
 /// How one output compares.
-#[derive(Default)]
+#[derive(Default, serde::Serialize)]
 pub(super) struct Comparison {
+    pub(super) name: String,
     /// `None` if it is close enough.
     pub(super) mismatch: Option<String>,
     pub(super) max_error: f64,
@@ -37,8 +39,31 @@ pub(super) struct Comparison {
 }
 
 impl Tolerance {
-    /// `narrowest` is the least precise type that the bundle computes in.
+    /// Compares each output of a bundle.
     pub(super) fn compare(
+        &self,
+        interface: Interface,
+        found: &[Tensor],
+        expected: &[Tensor],
+    ) -> Vec<Comparison> {
+        let narrowest = match interface.option("precision") {
+            Some("fp16" | "tf32") => ElementType::F16,
+            Some("bf16") => ElementType::BF16,
+            _ => ElementType::F32,
+        };
+        let mut comparisons = Vec::new();
+        for ((output, found), expected) in
+            interface.signature.outputs.iter().zip(found).zip(expected)
+        {
+            let wanted = interface.option("convert-io").map_or(found, |_| expected).element();
+            let comparison = self.compare_tensors(&widen(found, wanted), expected, narrowest);
+            comparisons.push(Comparison { name: output.name.clone(), ..comparison });
+        }
+        comparisons
+    }
+
+    /// `narrowest` is the least precise type that the bundle computes in.
+    fn compare_tensors(
         &self,
         found: &Tensor,
         expected: &Tensor,
@@ -91,7 +116,8 @@ impl Tolerance {
             }
             _ => None,
         };
-        Comparison { mismatch, max_error: errors.into_iter().fold(0.0, f64::max), rms_error }
+        let max_error = errors.into_iter().fold(0.0, f64::max);
+        Comparison { mismatch, max_error, rms_error, ..Comparison::default() }
     }
 }
 

@@ -82,7 +82,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let file = flags.built_file(bundle, options)?;
     let bytes = file.inspected.bytes().len() as u64;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
-    let baseline = Contender::new(flags.load(&file, Purpose::Probe)?, &set)?;
+    let baseline = Contender::new(flags.load(&file, Purpose::Trial)?, &set)?;
     let trials_at_once = environment.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
     let mut tuner =
         Tuner { flags, recipe: &recipe, environment: &environment, set, baseline, trials_at_once };

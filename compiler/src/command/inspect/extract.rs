@@ -1,7 +1,7 @@
 //! A program's code objects and sources, as files.
 
 use super::Inspected;
-use crate::build::layout::{extensions, file_stem, folder_name};
+use crate::build::file_names::{extensions, file_stem, folder_name};
 use crate::failure::{Explain, Result};
 use migx_format::Program;
 use std::fs;

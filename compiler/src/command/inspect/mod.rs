@@ -10,7 +10,7 @@ use crate::build::TargetChoice;
 use crate::failure::{Explain, Result, fail};
 use crate::files;
 use bytes::Bytes;
-use migx_format::{Contents, Digest, Entry, Kernel, Program, Provenance, Signature, Span, Target};
+use migx_format::{Contents, Entry, Kernel, Program, Provenance, Signature, Span, Target};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -75,10 +75,6 @@ impl Inspected {
         &self.bytes
     }
 
-    pub(super) fn digest(&self) -> Digest {
-        self.contents.digest
-    }
-
     fn program(&self, target: &Target) -> Option<&Program> {
         self.entry().programs.iter().find(|program| program.target == *target)
     }
@@ -98,20 +94,13 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         return show_differences(&bundle, &Inspected::open(other)?, arguments.json);
     }
     let all = &bundle.entry().programs;
-    let is_chosen = |program: &&Program| {
-        arguments
-            .target
-            .as_ref()
-            .is_none_or(|choice| choice.targets(true).contains(&program.target))
-    };
+    let chosen = arguments.target.as_ref().map(|choice| choice.targets(true));
+    let is_chosen = |program: &&Program| chosen.iter().all(|it| it.contains(&program.target));
     let programs: Vec<&Program> = all.iter().filter(is_chosen).collect();
     let Some(&last) = programs.last() else {
         let targets: Vec<_> = all.iter().map(|program| program.target.to_string()).collect();
-        fail!(
-            "{} has no program for that target; it has {}",
-            arguments.file.display(),
-            targets.join(", ")
-        );
+        let file = arguments.file.display();
+        fail!("{file} has no program for that target; it has {}", targets.join(", "));
     };
     if let Some(folder) = &arguments.extract {
         programs.iter().try_for_each(|program| extract::write(&bundle, program, folder))?;

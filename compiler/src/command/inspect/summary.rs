@@ -2,69 +2,88 @@
 
 use super::Inspected;
 use crate::build::notes::{Notes, ProgramNotes};
-use crate::build::{Sizes, UNBOUNDED};
+use crate::build::{SizeRange, UNBOUNDED};
+use crate::command::key::provenance_json;
 use crate::command::state;
 use crate::command::text::{Page, byte_size, count};
 use migx_format::{
-    Buffer, Dimension, Expression, Input, Launch, Output, Program, SectionKind, Signature, Span,
-    Step, Symbol, describe,
+    Buffer, Dimension, Expression, Input, Launch, Output, Program, Section, SectionKind, Signature,
+    Span, Step, Symbol, describe,
 };
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
+/// An input or an output.
+#[derive(serde::Serialize)]
+struct Port<'a> {
+    name: &'a str,
+    #[serde(rename = "type")]
+    element: &'static str,
+    /// A number, a name or a formula for each axis, or null for a size that depends on data.
+    shape: Vec<Value>,
+}
+
+impl Port<'_> {
+    fn row(self) -> [String; 2] {
+        let size = |size: Value| match size {
+            Value::Null => "?".into(),
+            Value::String(formula) => formula,
+            number => number.to_string(),
+        };
+        let sizes: Vec<String> = self.shape.into_iter().map(size).collect();
+        [self.name.into(), format!("{}[{}]", self.element, sizes.join(", "))]
+    }
+}
+
+fn inputs(signature: &Signature) -> impl Iterator<Item = Port<'_>> {
+    let size = move |dimension: &Dimension| match *dimension {
+        Dimension::Fixed(size) => json!(size),
+        Dimension::Symbol(symbol) => json!(signature.symbols[symbol as usize].name),
+    };
+    signature.inputs.iter().map(move |Input { name, element, shape, .. }| {
+        let shape = shape.iter().map(size).collect();
+        Port { name, element: element.name(), shape }
+    })
+}
+
+fn outputs(signature: &Signature) -> impl Iterator<Item = Port<'_>> {
+    let size = move |id| match signature.expressions[id as usize] {
+        Expression::Constant(size) => json!(size),
+        _ => json!(describe(&signature.expressions, &signature.symbols, id)),
+    };
+    signature.outputs.iter().map(move |Output { name, element, shape, .. }| {
+        let shape = shape.iter().map(|id| id.map_or(Value::Null, size)).collect();
+        Port { name, element: element.name(), shape }
+    })
+}
+
 pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
-    let (signature, provenance) = (&bundle.signature, &bundle.provenance);
+    let Inspected { signature, provenance, contents, bytes } = bundle;
     let mut page = Page::default();
     let facts = [
-        ("format", format!("version {}", bundle.contents.version)),
-        ("size", byte_size(bundle.bytes.len() as u64)),
-        ("digest", bundle.contents.digest.to_string()),
+        ("format", format!("version {}", contents.version)),
+        ("size", byte_size(bytes.len() as u64)),
+        ("digest", contents.digest.to_string()),
         ("model", provenance.model.to_string()),
         ("key", provenance.key.to_string()),
     ];
     page.section("Bundle", facts.map(|(name, value)| [name.into(), value]));
-    let typed = |name: &String, element, shape: Vec<Value>| {
-        let size = |size: &Value| match size {
-            Value::Null => "?".into(),
-            Value::String(formula) => formula.clone(),
-            number => number.to_string(),
-        };
-        [
-            name.clone(),
-            format!("{element}[{}]", shape.iter().map(size).collect::<Vec<_>>().join(", ")),
-        ]
-    };
-    let inputs = signature.inputs.iter();
-    page.section(
-        "Inputs",
-        inputs.map(|input| typed(&input.name, input.element, input_shape(signature, input))),
-    );
-    let outputs = signature.outputs.iter();
-    page.section(
-        "Outputs",
-        outputs.map(|output| typed(&output.name, output.element, output_shape(signature, output))),
-    );
-    page.section("State", state::rows(&bundle.contents));
-    page.section(
-        "Dimensions",
-        signature.symbols.iter().map(|symbol| [symbol.name.clone(), range(symbol)]),
-    );
-    let requirements = signature.requirements.iter();
-    let conditions = requirements
-        .map(|item| [describe(&signature.expressions, &signature.symbols, item.condition)]);
-    page.section("Requirements", conditions);
+    page.section("Inputs", inputs(signature).map(Port::row));
+    page.section("Outputs", outputs(signature).map(Port::row));
+    page.section("State", state::rows(contents));
+    page.section("Dimensions", signature.symbols.iter().map(dimension_row));
+    let formula = |id| [describe(&signature.expressions, &signature.symbols, id)];
+    page.section("Requirements", signature.requirements.iter().map(|it| formula(it.condition)));
     page.section("Programs", programs.iter().map(|program| program_row(program)));
-    let rows = |pairs: &[(String, String)]| {
-        pairs.iter().cloned().map(<[String; 2]>::from).collect::<Vec<_>>()
-    };
-    page.section("Options", rows(&provenance.options));
-    page.section("Tools", rows(&provenance.tools));
+    page.section("Options", provenance.options.iter().cloned().map(<[String; 2]>::from));
+    page.section("Tools", provenance.tools.iter().cloned().map(<[String; 2]>::from));
     page
 }
 
-fn range(symbol: &Symbol) -> String {
-    Sizes { minimum: symbol.minimum, maximum: symbol.maximum.min(UNBOUNDED), listed: Vec::new() }
-        .to_string()
+fn dimension_row(symbol: &Symbol) -> [String; 2] {
+    let maximum = symbol.maximum.min(UNBOUNDED);
+    let range = SizeRange { minimum: symbol.minimum, maximum, listed: Vec::new() };
+    [symbol.name.clone(), range.to_string()]
 }
 
 fn program_row(program: &Program) -> [String; 5] {
@@ -74,10 +93,8 @@ fn program_row(program: &Program) -> [String; 5] {
     [
         program.target.to_string(),
         count(launch_steps(&program.steps).len(), "launch", "launches"),
-        format!(
-            "{} ({dynamic} dynamic, {listed} listed)",
-            count(kernels.len(), "kernel", "kernels")
-        ),
+        count(kernels.len(), "kernel", "kernels")
+            + &format!(" ({dynamic} dynamic, {listed} listed)"),
         format!("{} of code", byte_size(code_bytes(program))),
         format!("{} of weights", byte_size(weight_bytes(program))),
     ]
@@ -90,20 +107,12 @@ pub(super) fn launches(bundle: &Inspected, program: &Program) -> Page {
     page.line(format!("The launches of {}", program.target));
     for (position, (label, variants)) in launch_steps(&program.steps).into_iter().enumerate() {
         let kernels = variants.iter().map(|launch| {
-            let guard = launch
-                .guard
-                .map(|guard| format!(" if {}", describe(&program.expressions, symbols, guard)));
-            [
-                "kernel".into(),
-                program.kernels[launch.kernel as usize].name.clone() + &guard.unwrap_or_default(),
-            ]
+            let condition = |id| format!(" if {}", describe(&program.expressions, symbols, id));
+            let name = program.kernels[launch.kernel as usize].name.clone();
+            ["kernel".into(), name + &launch.guard.map(condition).unwrap_or_default()]
         });
-        let nodes = notes
-            .nodes
-            .get(position)
-            .into_iter()
-            .flatten()
-            .map(|node| ["node".into(), node.clone()]);
+        let nodes = notes.nodes.get(position).into_iter().flatten();
+        let nodes = nodes.map(|node| ["node".into(), node.clone()]);
         page.section(&format!("{position}: {label}"), kernels.chain(nodes));
     }
     page.section("Missed fusions", notes.missed_fusions.into_iter().map(|text| [text]));
@@ -111,37 +120,26 @@ pub(super) fn launches(bundle: &Inspected, program: &Program) -> Page {
 }
 
 pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
-    let (signature, provenance) = (&bundle.signature, &bundle.provenance);
-    let object = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<Value>();
-    let tensor = |name, element: migx_format::ElementType, shape| json!({"name": name, "type": element.name(), "shape": shape});
+    let Inspected { signature, provenance, contents, bytes } = bundle;
     let dimension = |symbol: &Symbol| {
         let maximum = (symbol.maximum < UNBOUNDED).then_some(symbol.maximum);
         json!({"name": symbol.name, "min": symbol.minimum, "max": maximum})
     };
-    let section = |section: &migx_format::Section| json!({"kind": section.kind.to_string(), "offset": section.offset, "bytes": section.length, "sha256": section.hash.to_string()});
-    let inputs = signature
-        .inputs
-        .iter()
-        .map(|input| tensor(&input.name, input.element, input_shape(signature, input)));
-    let outputs = signature
-        .outputs
-        .iter()
-        .map(|output| tensor(&output.name, output.element, output_shape(signature, output)));
-    json!({
-        "format_version": bundle.contents.version,
-        "bytes": bundle.bytes.len(),
-        "digest": bundle.contents.digest.to_string(),
-        "model_hash": provenance.model.to_string(),
-        "key": provenance.key.to_string(),
-        "options": object(&provenance.options),
-        "tools": object(&provenance.tools),
-        "inputs": inputs.collect::<Value>(),
-        "outputs": outputs.collect::<Value>(),
-        "state": state::json(&bundle.contents),
-        "dimensions": signature.symbols.iter().map(dimension).collect::<Value>(),
-        "sections": bundle.contents.sections.iter().map(section).collect::<Value>(),
-        "programs": programs.iter().map(|program| program_json(bundle, program)).collect::<Value>(),
-    })
+    let section = |Section { kind, offset, length, hash, .. }: &Section| {
+        let kind = kind.to_string();
+        json!({"kind": kind, "offset": offset, "bytes": length, "sha256": hash.to_string()})
+    };
+    let mut report = provenance_json(provenance);
+    report["format_version"] = contents.version.into();
+    report["bytes"] = bytes.len().into();
+    report["digest"] = contents.digest.to_string().into();
+    report["inputs"] = json!(Vec::from_iter(inputs(signature)));
+    report["outputs"] = json!(Vec::from_iter(outputs(signature)));
+    report["state"] = state::json(contents);
+    report["dimensions"] = signature.symbols.iter().map(dimension).collect();
+    report["sections"] = contents.sections.iter().map(section).collect();
+    report["programs"] = programs.iter().map(|program| program_json(bundle, program)).collect();
+    report
 }
 
 fn program_json(bundle: &Inspected, program: &Program) -> Value {
@@ -154,15 +152,14 @@ fn program_json(bundle: &Inspected, program: &Program) -> Value {
             "listed": kernel.listed.iter().map(|listed| listed.sizes.clone()).collect::<Value>(),
         })
     });
-    let launches = launch_steps(&program.steps).into_iter().enumerate().map(
-        |(position, (label, variants))| {
-            json!({
-                "label": label,
-                "kernels": variants.iter().map(|launch| launch.kernel).collect::<Value>(),
-                "nodes": notes.nodes.get(position).cloned().unwrap_or_default(),
-            })
-        },
-    );
+    let steps = launch_steps(&program.steps).into_iter().enumerate();
+    let launches = steps.map(|(position, (label, variants))| {
+        json!({
+            "label": label,
+            "kernels": variants.iter().map(|launch| launch.kernel).collect::<Value>(),
+            "nodes": notes.nodes.get(position).cloned().unwrap_or_default(),
+        })
+    });
     json!({
         "target": program.target.to_string(),
         "least_driver": program.least_driver,
@@ -172,24 +169,6 @@ fn program_json(bundle: &Inspected, program: &Program) -> Value {
         "launches": launches.collect::<Value>(),
         "missed_fusions": notes.missed_fusions,
     })
-}
-
-/// A number or a name for each axis.
-fn input_shape(signature: &Signature, input: &Input) -> Vec<Value> {
-    let size = |dimension: &Dimension| match *dimension {
-        Dimension::Fixed(size) => json!(size),
-        Dimension::Symbol(symbol) => json!(signature.symbols[symbol as usize].name),
-    };
-    input.shape.iter().map(size).collect()
-}
-
-/// A number, a formula, or null for a size that depends on data.
-fn output_shape(signature: &Signature, output: &Output) -> Vec<Value> {
-    let size = |id| match signature.expressions[id as usize] {
-        Expression::Constant(size) => json!(size),
-        _ => json!(describe(&signature.expressions, &signature.symbols, id)),
-    };
-    output.shape.iter().map(|id| id.map_or(Value::Null, size)).collect()
 }
 
 fn notes(bundle: &Inspected, program: &Program) -> ProgramNotes {
@@ -215,12 +194,8 @@ fn launch_steps(steps: &[Step]) -> Vec<(&str, &[Launch])> {
 
 fn code_bytes(program: &Program) -> u64 {
     distinct_bytes(program.kernels.iter().flat_map(|kernel| {
-        kernel
-            .listed
-            .iter()
-            .map(|listed| listed.code)
-            .chain(kernel.portable_code)
-            .chain([kernel.code])
+        let listed = kernel.listed.iter().map(|listed| listed.code);
+        listed.chain(kernel.portable_code).chain([kernel.code])
     }))
 }
 

@@ -1,7 +1,7 @@
 //! Inputs for runs that are given no files.
 
-use crate::build::{SizeOptions, Sizes};
-use crate::failure::{Explain, Result, alternatives, fail};
+use crate::build::{SizeOptions, SizeRange};
+use crate::failure::{Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Number, Tensor};
 use migx_format::{Dimension, Input, Signature};
 
@@ -22,7 +22,7 @@ pub(super) fn generate(
     sizes: &SizeOptions,
 ) -> Result<Vec<Tensor>> {
     let requested = requested_sizes(signature, sizes)?;
-    let pick = |sizes: &Sizes| sizes.fixed().or(sizes.listed.first().copied());
+    let pick = |sizes: &SizeRange| sizes.fixed().or(sizes.listed.first().copied());
     let mut symbols: Vec<_> = requested.iter().map(|sizes| pick(sizes.as_ref()?)).collect();
     for (input, tensor) in signature.inputs.iter().zip(&given) {
         for (dimension, &size) in input.shape.iter().zip(tensor.iter().flat_map(Tensor::shape)) {
@@ -73,12 +73,13 @@ pub(super) fn input_position(signature: &Signature, name: &str) -> Result<usize>
 }
 
 /// What the flags say of each symbol.
-fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<Sizes>>> {
-    let mut symbols: Vec<Option<Sizes>> = vec![None; signature.symbols.len()];
+fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<SizeRange>>> {
+    let mut symbols: Vec<Option<SizeRange>> = vec![None; signature.symbols.len()];
     // A size may narrow a range that holds it. Nothing else may be said twice in two ways.
-    let mut request = |symbol: usize, sizes: &Sizes| {
-        let narrows =
-            |one: &Sizes, other: &Sizes| one.fixed().is_some_and(|size| other.contains(size));
+    let mut request = |symbol: usize, sizes: &SizeRange| {
+        let narrows = |one: &SizeRange, other: &SizeRange| {
+            one.fixed().is_some_and(|size| other.contains(size))
+        };
         match &symbols[symbol] {
             Some(earlier) if earlier == sizes || narrows(earlier, sizes) => {}
             Some(earlier) if !narrows(sizes, earlier) => {
@@ -100,8 +101,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
     for option in &options.shapes {
         let name = &option.input;
         let input = &signature.inputs[input_position(signature, name)?];
-        let axes =
-            option.axes(Some(input.shape.len())).explain(|| format!("the shape for {name:?}"))?;
+        let axes = option.axes(Some(input.shape.len()))?;
         for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
             match *dimension {
                 Dimension::Symbol(symbol) => request(symbol as usize, sizes)?,
@@ -123,7 +123,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
                 Dimension::Symbol(symbol) => {
                     let sizes = &mut symbols[symbol as usize];
                     if sizes.as_ref().is_none_or(|sizes| sizes.contains(batch)) {
-                        *sizes = Sizes::exactly(batch).ok();
+                        *sizes = SizeRange::exactly(batch).ok();
                         is_used = true;
                     }
                 }
