@@ -23,6 +23,8 @@ pub(crate) struct Engine {
     pub device_tensors: Arc<Recycler>,
     /// For the tensors that states keep in place.
     pub state_memory: Arc<Recycler>,
+    /// For those that runs replace. A caller's stream may still be reading a tensor that was its own.
+    pub state_tensors: Arc<Recycler>,
     /// For the copies that states make between runs.
     pub state_queue: Mutex<Option<Box<dyn Queue>>>,
     pub most_shapes: usize,
@@ -76,6 +78,7 @@ impl Engine {
             finisher: Finisher::new(compiler, options),
             // One spare lets a new conversation or a step of beam search allocate nothing.
             state_memory: Recycler::new(backend.clone(), 1),
+            state_tensors: Recycler::new(backend.clone(), 2 * bundle.state().tensors.len()),
             state_queue: Mutex::new(None),
             backend,
             device,
@@ -105,5 +108,6 @@ impl Drop for Engine {
         self.host_tensors.close();
         self.device_tensors.close();
         self.state_memory.close();
+        self.state_tensors.close();
     }
 }

@@ -40,6 +40,13 @@ fn a_loop_around_a_branch() {
     check("control-flow-cpu", &crate::stored::control_flow(), &Device::cpu(), &[]);
 }
 
+/// One dispatch turns the queries and the keys, and appends to both caches.
+#[test]
+fn a_decoder_with_a_state_on_a_gpu() {
+    let Some(gpu) = Device::double("gfx942") else { return };
+    check("decoder-gpu-state", &crate::state::models::grouped(), &gpu, &["--state", "auto"]);
+}
+
 /// The model that docs/architecture.md follows through the stages.
 #[test]
 fn a_layer_with_a_softmax() {

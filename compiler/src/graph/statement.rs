@@ -39,6 +39,10 @@ impl Statement {
         found
     }
 
+    pub fn has_loops(statements: &[Statement]) -> bool {
+        Self::walk(statements).iter().any(|it| matches!(it, Self::For(..) | Self::While(..)))
+    }
+
     /// The expressions that the statement itself evaluates, its sizes as `I64` scalars.
     pub fn expressions(&self) -> Vec<Scalar> {
         match self {

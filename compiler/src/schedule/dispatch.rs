@@ -62,6 +62,8 @@ pub struct Statements {
     pub body: Vec<Statement>,
     /// Each is row-major in this shape.
     pub results: Vec<(Buffer, Vec<Size>)>,
+    /// Independent fills that share its launch on a GPU.
+    pub fills: Vec<Fill>,
 }
 
 impl Fill {

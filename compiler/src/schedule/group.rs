@@ -1,8 +1,8 @@
 //! On a GPU, a small fill takes little longer than its launch. So neighbours that do not read each
 //! other share one, as when a decoder turns its queries and appends to its two caches.
 
-use super::{Dispatch, Fill, Step, Work};
-use crate::graph::ScalarKind;
+use super::{Dispatch, Fill, Statements, Step, Work};
+use crate::graph::{ScalarKind, Statement};
 
 const MOST_FILLS: usize = 4;
 /// Larger fills gain nothing, and would keep each other's buffers alive.
@@ -24,10 +24,33 @@ pub(super) fn small_fills(steps: Vec<Step>) -> Vec<Step> {
             let last = grouped.len() - 1;
             grouped.swap(last - 1, last);
         } else {
+            if let Step::Dispatch(Dispatch { work: Work::Statements(statements), .. }) = &mut step {
+                adopt_last_fills(statements, &mut grouped);
+            }
             grouped.push(step);
         }
     }
     grouped
+}
+
+/// Moves the fills that come just before short statements into their launch.
+fn adopt_last_fills(statements: &mut Statements, earlier: &mut Vec<Step>) {
+    let Some(last) = earlier.iter().rposition(|step| !matches!(step, Step::Allocate(_))) else {
+        return;
+    };
+    let Some(fills) = small_fills_of(&mut earlier[last]) else { return };
+    let is_written = |id| statements.results.iter().any(|(result, _)| result.id == id);
+    let is_independent = |Fill { definition, buffer, .. }: &Fill| {
+        statements.bindings.buffers.iter().all(|read| read.id != buffer.id)
+            && !definition.bindings.buffers.iter().chain([buffer]).any(|it| is_written(it.id))
+    };
+    if !Statement::has_loops(&statements.body)
+        && statements.bindings.buffers.len() <= MOST_BUFFERS
+        && fills.iter().all(is_independent)
+    {
+        statements.fills = std::mem::take(fills);
+        earlier.remove(last);
+    }
 }
 
 fn small_fills_of(step: &mut Step) -> Option<&mut Vec<Fill>> {

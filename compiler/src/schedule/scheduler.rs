@@ -168,7 +168,13 @@ impl Scheduler {
         for (result, (buffer, shape)) in node.results().into_iter().zip(&results) {
             self.places.views.insert(result, View::row_major(buffer.clone(), shape));
         }
-        self.dispatch(Work::Statements(Statements { bindings, domain, body, results }));
+        self.dispatch(Work::Statements(Statements {
+            bindings,
+            domain,
+            body,
+            results,
+            fills: Vec::new(),
+        }));
         Ok(())
     }
 

@@ -59,7 +59,8 @@ fn dispatch_lines(Dispatch { origin, work }: &Dispatch) -> Vec<String> {
             let results = statements.results.iter();
             let results = results.map(|(buffer, shape)| format!("update {buffer}{shape:?}"));
             let domain = format!("at each of {:?}", statements.domain);
-            ("statements", results.chain([domain]).chain(legend(&statements.bindings)).collect())
+            let own = results.chain([domain]).chain(legend(&statements.bindings));
+            ("statements", own.chain(statements.fills.iter().flat_map(fill_lines)).collect())
         }
     };
     [format!("{kind} {origin:?}")].into_iter().chain(indented(details)).collect()

@@ -103,7 +103,10 @@ impl Ports {
             self.bytes[port] = bytes;
             return Ok(());
         }
-        let in_place = match if held.is_some() { Destination::Device } else { destination } {
+        let in_place = match destination {
+            _ if held.is_some() => {
+                Some(self.blocks[output].insert(engine.state_tensors.take(bytes)?).address())
+            }
             Destination::Buffers(_) if bytes == 0 => Some(self.nothing),
             Destination::Buffers(buffers) => Some(buffers[output].region)
                 .filter(|&region| region.bytes >= bytes && serves_in_place(engine, region, element))

@@ -44,7 +44,7 @@ struct Held {
     address: Address,
     bytes: usize,
     /// Of a tensor that each run replaces.
-    _memory: Option<RecycledMemory>,
+    memory: Option<RecycledMemory>,
 }
 
 impl State {
@@ -230,7 +230,7 @@ impl State {
                 }
                 held.address = memory.address();
                 held.bytes = shape.iter().product::<usize>() * width(&self.engine, position);
-                held._memory = Some(memory);
+                held.memory = Some(memory);
                 has_overwritten |= tensor.length_axis.is_none();
             }
             held.shape.clone_from(shape);
@@ -257,7 +257,7 @@ impl State {
                 let end = end.and_then(|end| end.checked_next_multiple_of(ALIGNMENT));
                 block_bytes = end.ok_or_else(Error::too_large)?;
             } else if bytes > 0 {
-                held.address = held._memory.insert(engine.device_tensors.take(bytes)?).address();
+                held.address = held.memory.insert(engine.state_tensors.take(bytes)?).address();
             }
             state.tensors.push(held);
         }

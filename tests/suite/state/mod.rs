@@ -2,7 +2,7 @@
 
 mod commands;
 mod conversation;
-mod models;
+pub mod models;
 
 use conversation::{Sessions, open};
 use migx_loader::{ErrorKind, Finish, TensorView};
@@ -55,6 +55,25 @@ fn a_fixed_state_starts_as_zeros_and_cannot_be_cut_back() {
     conversation.say(&[4, 1]);
     refused(conversation.state.truncate(3), "overwritten at length 4");
     conversation.say(&[1]);
+}
+
+#[test]
+fn an_unnamed_batch_is_found_though_the_steps_come_first() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "steps,batch,4");
+    let first = model.input("h0", F32, "1,?,8");
+    let [input, recurrent] = [4, 8].map(|width| model.weight(&[1, 24, width]));
+    let node = model.node("GRU", [x, input, recurrent, Value::ABSENT, Value::ABSENT, first]);
+    let [_, last] = node.with("hidden_size", 8).outputs();
+    model.output(last);
+    model.named_output("hn", last);
+
+    let steps = Tensor::random(F32, &[6, 2, 4], 1);
+    let expected = model.interpret(&[[steps.clone(), Tensor::filled(F32, &[1, 2, 8], 0.0)]]);
+    let halves = steps.bytes.chunks(steps.bytes.len() / 2);
+    let halves = Vec::from_iter(halves.map(|it| [Tensor::from_bytes(F32, &[3, 2, 4], it.into())]));
+    let ran = model.build(&["--state", "auto"]).try_run(&halves, &[]).succeeds();
+    assert_close(&ran.outputs[1][0], &expected[0][0], Tolerance::of(F32));
 }
 
 #[test]

@@ -12,17 +12,25 @@ const BUSY_THREADS: usize = 1 << 15;
 /// A kernel must pass this line before it touches anything but weights.
 pub(super) const WAIT: &str = "wait_for_previous_kernel();";
 
+/// A domain, and the code that one thread runs for each of its points.
+type Points<'a> = (&'a [Index], Box<dyn FnOnce(&mut Writer) + 'a>);
+
 /// Each map has blocks of its own, after those of the maps before it.
-pub(super) fn maps(mut kernel: Kernel, maps: &[Loops]) -> Variant {
+pub(super) fn maps(mut kernel: Kernel, maps: &[Loops], points: Option<Points>) -> Variant {
     let maps: Vec<_> = maps.iter().map(|loops| in_packets(&mut kernel, loops)).collect();
     let mut starts = vec![Size::from(0)];
     for (domain, ..) in &maps {
         starts.push(&starts[starts.len() - 1] + count(domain).ceiling_divide(BLOCK_THREADS));
     }
-    entry(kernel, starts[maps.len()].clone(), BLOCK_THREADS, |writer| {
+    let after_maps = &starts[maps.len()];
+    let point_count = points.as_ref().map_or(0.into(), |(domain, _)| count(domain));
+    entry(kernel, after_maps + point_count.ceiling_divide(BLOCK_THREADS), BLOCK_THREADS, |writer| {
         writer.line(WAIT);
         for ((domain, vector, store), start) in maps.iter().zip(&starts) {
             at_own_point(writer, domain, start, |writer| writer.store_across(vector, store));
+        }
+        if let Some((domain, point)) = points {
+            at_own_point(writer, domain, after_maps, point);
         }
     })
 }
@@ -38,14 +46,6 @@ fn in_packets(kernel: &mut Kernel, loops: &Loops) -> (Vec<Index>, Vector, Store)
     let vector = Vector::full(kernel.index(width));
     let store = loops.store_at(Size::from(&packet) * width + &vector.index);
     (loops.outer.iter().chain([&packet]).cloned().collect(), vector, store)
-}
-
-/// Runs `point` on one thread for each point of `domain`.
-pub(super) fn points(kernel: Kernel, domain: &[Index], point: impl FnOnce(&mut Writer)) -> Variant {
-    entry(kernel, count(domain).ceiling_divide(BLOCK_THREADS), BLOCK_THREADS, |writer| {
-        writer.line(WAIT);
-        at_own_point(writer, domain, &0.into(), point);
-    })
 }
 
 /// Runs `body` if this thread has a point of `domain`, whose threads begin at `first_block`.

@@ -24,21 +24,22 @@ pub fn fills(chip: Chip, kind: &'static str, fills: &[Fill]) -> Variant {
         Chip::Cpu(_) if has_rows => cpu::rows(kernel, &all[0]),
         Chip::Cpu(_) => cpu::map(kernel, &all[0]),
         Chip::Gpu(gpu) if has_rows => gpu_rows::rows(gpu, kernel, &all[0]),
-        Chip::Gpu(_) => gpu::maps(kernel, &all),
+        Chip::Gpu(_) => gpu::maps(kernel, &all, None),
     }
 }
 
 pub fn statements(chip: Chip, statements: &Statements) -> Variant {
-    let Statements { bindings, domain, body, results } = statements;
+    let Statements { bindings, domain, body, results, fills } = statements;
     let mut kernel = chip.kernel("program");
     *kernel.bindings() = bindings.clone();
     let results = results.iter();
     let results = results.map(|(it, shape)| (kernel.parameters.written_slot(it), shape.clone()));
     let results = results.collect();
+    let maps = Vec::from_iter(fills.iter().map(|fill| Loops::new(&mut kernel, fill)));
     let point = |writer: &mut Writer| writer.program(body, results);
     match chip {
         Chip::Cpu(_) => cpu::points(kernel, domain, statement_cost(body).into(), point),
-        Chip::Gpu(_) => gpu::points(kernel, domain, point),
+        Chip::Gpu(_) => gpu::maps(kernel, &maps, Some((domain, Box::new(point)))),
     }
 }
 

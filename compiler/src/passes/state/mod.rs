@@ -90,44 +90,53 @@ fn tensor(
     length_axis: Option<usize>,
     in_place: bool,
 ) -> Result<StateTensor> {
-    let is_given = |size: &Size| outside.iter().any(|port| port.shape.contains(size));
-    let batches: Vec<&Size> = outside.iter().filter_map(|port| port.shape.first()).collect();
-    let batch = batches.iter().find_map(|size| symbol_id(size));
+    let known = |axis: usize| known_size(graph, outside, &input.shape[axis], &output.shape[axis]);
+    let leading: Vec<&Size> = outside.iter().filter_map(|port| port.shape.first()).collect();
+    let batch = leading.iter().find(|size| symbol_id(size).is_some()).or(leading.first());
+    let batch = batch.map_or(Size::from(1), |&size| size.clone());
     let axes = || (0..input.shape.len()).filter(|&axis| Some(axis) != length_axis);
-    // An export may only name a size, such as a head's, that its output has as a number.
-    let fixed_size = |axis: usize| input.shape[axis].as_usize().or(output.shape[axis].as_usize());
-    let is_dynamic = |axis: &usize| fixed_size(*axis).is_none();
+    let is_dynamic = |&axis: &usize| known(axis).is_none_or(|size| size.as_constant().is_none());
+    let is_batch = |&axis: &usize| known(axis).as_ref() == Some(&batch);
     // Exporters often leave a state's batch unnamed, or fix it where they fix the others'.
-    let row_axis = (axes().filter(is_dynamic).find(|&axis| batches.contains(&&input.shape[axis])))
-        .or_else(|| axes().filter(is_dynamic).find(|&axis| !is_given(&input.shape[axis])))
-        .or_else(|| axes().find(|&axis| batches.first() == Some(&&input.shape[axis])));
+    let row_axis = (axes().filter(is_dynamic).find(is_batch))
+        .or_else(|| axes().find(is_dynamic))
+        .or_else(|| axes().find(is_batch));
 
     let mut first_shape = Vec::new();
     for (axis, size) in input.shape.iter().enumerate() {
-        let Some(id) = symbol_id(size).filter(|_| is_dynamic(&axis) || is_given(size)) else {
-            first_shape.push(Dimension::Fixed(fixed_size(axis).unwrap_or_default() as u64));
-            continue;
-        };
-        let migx_format::Symbol { name, minimum, .. } = &graph.symbols[id as usize];
-        first_shape.push(if Some(axis) == length_axis {
-            if *minimum > 0 {
+        let symbol = symbol_id(size).map(|id| &graph.symbols[id as usize]);
+        let least = symbol.map_or(0, |symbol| symbol.minimum);
+        let size = match symbol {
+            Some(migx_format::Symbol { name, .. }) if Some(axis) == length_axis && least > 0 => {
                 return Err(GraphError::Invalid(format!(
-                    "a state starts empty, but {name:?} is at least {minimum}; let its range \
-                     start at 0, as in --dim {name}=0..4096"
+                    "a state starts empty, but {name:?} is at least {least}; let its range start \
+                     at 0, as in --dim {name}=0..4096"
                 )));
             }
-            Dimension::Fixed(0)
-        } else if is_given(size) {
-            Dimension::Symbol(id)
-        } else if Some(axis) == row_axis {
-            let fixed = batches.first().and_then(|size| size.as_usize()).unwrap_or(1);
-            batch.map_or(Dimension::Fixed(fixed as u64), Dimension::Symbol)
-        } else {
-            Dimension::Fixed(*minimum)
-        });
+            _ if Some(axis) == length_axis => Size::from(0),
+            _ if Some(axis) == row_axis => known(axis).unwrap_or(batch.clone()),
+            _ => known(axis).unwrap_or((least as usize).into()),
+        };
+        let fixed = || Dimension::Fixed(size.as_usize().unwrap_or_default() as u64);
+        first_shape.push(symbol_id(&size).map_or_else(fixed, Dimension::Symbol));
     }
     let [row_axis, length_axis] = [row_axis, length_axis].map(|axis| Some(axis? as u32));
     Ok(StateTensor { first_shape, row_axis, length_axis, in_place })
+}
+
+/// An axis of a state's input as a number or as a dimension of the caller's inputs. An export may
+/// give it a name of its own; then its output, or a size that it must equal, tells.
+fn known_size(graph: &Graph, outside: &[Port], input: &Size, output: &Size) -> Option<Size> {
+    let equals = graph.nodes.iter().filter_map(|node| match &node.operation {
+        Operation::Require(requirement) => {
+            requirement.values.iter().find(|&other| requirement.condition == input.equal(other))
+        }
+        _ => None,
+    });
+    let is_known = |size: &&Size| {
+        size.as_usize().is_some() || outside.iter().any(|port| port.shape.contains(size))
+    };
+    [input, output].into_iter().chain(equals).find(is_known).cloned()
 }
 
 fn symbol_id(size: &Size) -> Option<u32> {

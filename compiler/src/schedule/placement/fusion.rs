@@ -8,8 +8,8 @@
 use super::Placement;
 use super::layout::significant;
 use crate::graph::{
-    Binary, Element, ElementType, Function, Node, Operation, ScalarKind, Size, Unary, Value,
-    reshape_groups,
+    Binary, Element, ElementType, Function, Index, Node, Operation, ScalarKind, Size, Statement,
+    Unary, Value, reshape_groups,
 };
 use std::collections::HashMap;
 
@@ -68,7 +68,7 @@ impl Placement {
             let uses = if node.operation.has_definition() {
                 self.place_value(&mut fusion, &node.result(0))
             } else {
-                vec![Use { kernel: fusion.kernel(block, None), access: Access::Repeated }]
+                vec![Use { kernel: fusion.kernel(block, None), access: Access::Direct }]
             };
             for (position, operand) in node.operands.iter().enumerate() {
                 if node.operation.is_contraction() && position < 3 {
@@ -232,6 +232,14 @@ impl Access {
                 | Operation::Reduce { .. },
                 Access::Direct | Access::Once(_),
             ) => Access::Once(path(if let Access::Once(before) = self { *before } else { 0 })),
+            // It only puts each element somewhere, as an append to a cache does.
+            (Operation::Program(program), _)
+                if program.domain.iter().map(Index::extent).eq(source)
+                    && program.initial.iter().all(Option::is_none)
+                    && !Statement::has_loops(&program.body) =>
+            {
+                Access::Once(path(0))
+            }
             _ => Access::Repeated,
         }
     }
