@@ -4,7 +4,7 @@ use migx_finish::{Job, Toolchain, default_options};
 use migx_tests::prelude::*;
 
 /// One chip for each kind of matrix instruction.
-const FAMILIES: [&str; 4] = ["sm_80", "gfx942", "gfx1100", "gfx1201"];
+pub const FAMILIES: [&str; 4] = ["sm_80", "gfx942", "gfx1100", "gfx1201"];
 /// Templates without matrix instructions differ only in the number of lanes.
 const LANE_COUNTS: [&str; 2] = ["sm_80", "gfx942"];
 
@@ -12,16 +12,16 @@ const LANE_COUNTS: [&str; 2] = ["sm_80", "gfx942"];
 const HALF_ROUNDING: Tolerance = Tolerance::Scaled(2e-3);
 
 /// A model, the inputs to try, and the templates that it must use.
-struct Case {
-    model: Model,
-    sets: Vec<Vec<Tensor>>,
-    templates: &'static [&'static str],
+pub struct Case {
+    pub model: Model,
+    pub sets: Vec<Vec<Tensor>>,
+    pub templates: &'static [&'static str],
 }
 
 impl Case {
     /// Returns the bundle for the last chip.
     #[track_caller]
-    fn check(&self, chips: &[&str], flags: &[&str]) -> Option<Built> {
+    pub fn check(&self, chips: &[&str], flags: &[&str]) -> Option<Built> {
         let expected = self.model.interpret(&self.sets);
         let mut last = None;
         for chip in chips {
@@ -48,7 +48,7 @@ impl Case {
 
     /// Also checks that finished kernels give the bits of generic ones.
     #[track_caller]
-    fn check_finished(&self, chips: &[&str], flags: &[&str]) {
+    pub fn check_finished(&self, chips: &[&str], flags: &[&str]) {
         let Some(built) = self.check(chips, flags) else { return };
         let [generic, finished] = ["never", "eager"]
             .map(|mode| built.try_run(&self.sets[..1], &["--finish", mode]).succeeds());
@@ -58,7 +58,7 @@ impl Case {
 }
 
 /// Random tensors of these shapes.
-fn set(element: ElementType, shapes: &[&[usize]]) -> Vec<Tensor> {
+pub fn set(element: ElementType, shapes: &[&[usize]]) -> Vec<Tensor> {
     shapes.iter().zip(1..).map(|(shape, seed)| Tensor::random(element, shape, seed)).collect()
 }
 
@@ -163,23 +163,6 @@ fn products_of_bytes_are_exact() {
         model.output(model.op("MatMulInteger", operands));
         let templates: &[_] = if rows > 4 { &["matmul"] } else { &["few_rows"] };
         Case { model, sets, templates }.check(&LANE_COUNTS, &[]);
-    }
-}
-
-#[test]
-fn quantised_weights_are_read_as_codes_for_few_rows() {
-    for (element, bits, block, depth) in [(F16, 4, 32, 320), (F32, 8, 16, 80), (F32, 2, 32, 48)] {
-        let (model, columns, blocks) = (Model::new(18), 21, usize::div_ceil(depth, block));
-        let codes = Tensor::uniform(U8, &[columns, blocks, block * bits / 8], 0.0..256.0, 1);
-        let scales = Tensor::random(element, &[columns * blocks], 2);
-        let x = model.input("x", element, &format!("rows,{depth}"));
-        let node = model
-            .node("com.microsoft.MatMulNBits", [x, model.constant(codes), model.constant(scales)]);
-        let node =
-            node.with("K", depth).with("N", columns).with("bits", bits).with("block_size", block);
-        model.output(node.output());
-        let sets = [1, 4, 9].map(|rows| set(element, &[&[rows, depth]])).into();
-        Case { model, sets, templates: &["few_rows", "matmul"] }.check(&LANE_COUNTS[..1], &[]);
     }
 }
 
@@ -330,13 +313,13 @@ fn attention(
     Case {
         model,
         sets: sizes.iter().map(inputs).collect(),
-        templates: &["attention", "attention_row"],
+        templates: &["attention", "decode_attention"],
     }
 }
 
 #[test]
 fn attention_takes_any_lengths() {
-    let sizes = [[70, 131], [1, 1], [2, 150], [2, 700], [3, 64], [0, 4]];
+    let sizes = [[70, 131], [1, 1], [2, 150], [2, 700], [3, 64], [3, 0], [0, 4]];
     attention(F16, [64, 64], f64::NEG_INFINITY, &sizes).check_finished(&FAMILIES, &[]);
 }
 
@@ -346,6 +329,14 @@ fn attention_weighs_a_fully_masked_row_as_the_graph_does() {
     case.check(&LANE_COUNTS, &[]);
     case.check(&["sm_80", "gfx942"], &["--tf32"]);
     case.check(&["gfx950", "gfx1100"], &["--bf16"]);
+}
+
+/// Only long rows of keys are searched for hidden ones.
+#[test]
+fn skipping_hidden_keys_spares_a_fully_masked_row() {
+    let case = attention(F32, [16, 16], f32::MIN.into(), &[[19, 600], [3, 600], [2, 600]]);
+    case.check(&["gfx1100"], &[]);
+    case.check(&["sm_80", "sm_90"], &["--fp16"]);
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn layer_inputs(rows: usize, depth: usize, columns: usize) -> Vec<Tensor> {
     vec![random(&[rows, depth]).cast(F16), random(&[rows, columns]).cast(F16)]
 }
 
-fn tuning_file(folder: &Folder, problem: &str, choice: &str) -> String {
+pub fn tuning_file(folder: &Folder, problem: &str, choice: &str) -> String {
     let path = folder.join("tuning.json");
     std::fs::write(&path, json!({"version": 1, "choices": {problem: choice}}).to_string()).unwrap();
     format!("--tuning={}", path.display())
@@ -176,15 +176,15 @@ fn a_convolution_may_have_one_pixel_or_one_filter() {
 fn attention_over_no_keys_gives_zeros() {
     let Some(device) = device() else { return };
     let model = Model::new(20);
-    let query = model.input("query", F16, "2,5,64");
+    let query = model.input("query", F16, "2,17,64");
     let [key, value] = ["key", "value"].map(|name| model.input(name, F16, "2,keys,64"));
     let key = model.node("Transpose", [key]).with("perm", [0usize, 2, 1]).output();
     let weights = model.op("Softmax", [model.op("MatMul", [query, key])]);
     model.output(model.op("MatMul", [weights, value]));
     let built = model.build_for(&device, &[]);
     assert!(uses(&built, "wgmma_attention"));
-    let inputs = [5, 0, 0].map(|rows| Tensor::random(F16, &[2, rows, 64], 1));
-    built.expect(&inputs, &[Tensor::filled(F16, &[2, 5, 64], 0.0)]);
+    let inputs = [17, 0, 0].map(|rows| Tensor::random(F16, &[2, rows, 64], 1));
+    built.expect(&inputs, &[Tensor::filled(F16, &[2, 17, 64], 0.0)]);
 }
 
 #[test]

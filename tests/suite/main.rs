@@ -8,6 +8,7 @@ mod doubles;
 mod emulator;
 mod finishing;
 mod fusion;
+mod gpu_decoding;
 mod gpu_devices;
 mod gpu_templates;
 mod growth;

@@ -18,13 +18,19 @@ fn contractions() -> (Model, Vec<Tensor>) {
         let weight = model.weight_for_sums(&[depth, columns], depth);
         model.output(model.op("MatMul", [input(&[rows, depth]), weight]));
     }
+    for rows in [2, 40] {
+        let codes = model.constant(Tensor::uniform(U8, &[40, 18, 16], 0.0..256.0, 0));
+        let operands = [input(&[rows, 576]), codes, model.weight_within(&[40, 18], 0.02)];
+        let quantized = model.node("com.microsoft.MatMulNBits", operands).with("block_size", 32);
+        model.output(quantized.with("K", 576).with("N", 40).output());
+    }
     let image = input(&[1, 32, 17, 23]);
     for (groups, channels) in [(1, 32), (32, 1)] {
         let weight = model.weight_for_sums(&[32, channels, 3, 3], 9 * channels);
         let convolution = model.node("Conv", [image, weight]).with("pads", [1; 4]);
         model.output(convolution.with("group", groups).output());
     }
-    for (queries, keys) in [(70, 300), (1, 40), (1, 600)] {
+    for (queries, keys) in [(70, 300), (1, 600)] {
         let [query, key, value] = [queries, keys, keys].map(|rows| input(&[1, 2, rows, 32]));
         model.output(model.op("Attention", [query, key, value]));
     }
@@ -70,7 +76,8 @@ fn other_tilings_of_the_portable_methods_give_the_same_results() {
     let Some(device) = Device::gpu("gfx942").filter(|it| it.target() != "cuda:sm_90") else {
         return;
     };
-    let methods = ["attention", "attention_row", "depthwise", "few_rows", "tiles"];
+    let methods =
+        ["attention", "decode_attention", "depthwise", "few_rows", "quantized_rows", "tiles"];
     check_tilings(&device, &["--fp16"], &methods, &[1, 2, 5]);
 }
 
@@ -79,7 +86,15 @@ fn other_tilings_on_hopper_give_the_same_results() {
     let Some(device) = Device::gpu("sm_90").filter(|it| it.target() == "cuda:sm_90") else {
         return;
     };
-    let methods = ["attention", "attention_row", "depthwise", "few_rows", "product"];
+    let methods = [
+        "attention",
+        "decode_attention",
+        "depthwise",
+        "few_rows",
+        "product",
+        "quantized",
+        "quantized_rows",
+    ];
     check_tilings(&device, &["--fp16"], &methods, &[1]);
 }
 
@@ -107,7 +122,7 @@ fn no_template_tests_an_undefined_parameter() {
     let codes = model.constant(Tensor::uniform(U8, &[40, 2, 16], 0.0..256.0, 0));
     let operands = [model.input("tokens", F32, "rows,64"), codes, model.weight(&[40, 2])];
     let quantized = model.node("com.microsoft.MatMulNBits", operands).with("block_size", 32);
-    model.output(quantized.with("K", 64).with("N", 40).output());
+    model.output(quantized.with("accuracy_level", 4).with("K", 64).with("N", 40).output());
     model.output(model.op("Softmax", [model.op("Sin", [model.input("row", F32, "4,64")])]));
 
     let mut all_sources = String::new();

@@ -4,11 +4,13 @@
 //! optimised in debug builds too. Results are the same on every host. Bytes need no alignment.
 
 mod arithmetic;
+mod codes;
 mod convert;
 mod layout;
 mod product;
 
 pub use arithmetic::{Arithmetic, map, select};
+pub use codes::{CODE_SLICE, CODE_TILE, as_codes, code_fragments};
 pub use convert::{Magnitudes, convert, read_floats, read_integers, write_floats, write_integers};
 pub use layout::{Layout, copy, copy_range};
 pub use product::{Numbers, Window};

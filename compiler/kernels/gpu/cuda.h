@@ -11,6 +11,8 @@
 #define LAUNCH_BOUNDS(threads) __launch_bounds__(threads)
 // Lets the compiler take all the registers there are, where it might spill to fit more blocks.
 #define LAUNCH_BOUNDS_OF_LARGE(threads) __launch_bounds__(threads, 1)
+// Leaves registers for a second block.
+#define LAUNCH_BOUNDS_OF_PAIRED(threads) __launch_bounds__(threads, 2)
 #define SHARED __shared__
 
 INLINE int thread_index() { return threadIdx.x; }
@@ -50,3 +52,7 @@ INLINE void release_next_kernel() {}
 // NaN if either operand is.
 #define HARDWARE_MINIMUM(x, y) ptx_minimum(x, y)
 #define HARDWARE_MAXIMUM(x, y) ptx_maximum(x, y)
+// On words that hold two float16; the factor is one.
+#define HARDWARE_SUBTRACT_HALVES(x, y) ptx_subtract_halves(x, y)
+#define HARDWARE_SCALE_HALVES(pair, factor) ptx_scale_halves(pair, factor)
+#define HARDWARE_AND_OR(bits, kept, set) ptx_and_or(bits, kept, set)

@@ -3,65 +3,9 @@
 //
 // COLUMN_THREADS threads, within a warp or of whole warps, share the depth of one column. Each
 // thread has PIECES_AT_ONCE loads in flight, the first of them before the previous kernel ends.
-//
-// With CODE_BITS, the right operand is unsigned codes, which are read PIECE_WORDS at a time. Each
-// GROUP_LENGTH of them have a generated scale_of(column, group) and zero_point_of(column, group).
 
-#if CODE_BITS
-
-constexpr int CODES_PER_WORD = 32 / CODE_BITS, PIECE_LENGTH = PIECE_WORDS * CODES_PER_WORD;
-
-struct Piece {
-    Packet<unsigned, PIECE_WORDS> codes;
-    float scale, zero_point;
-};
-
-INLINE Piece load_piece(PARAMETERS, index batch, index column, index piece) {
-    const u8 *codes = (const u8 *)RIGHT + right_offset(ARGUMENTS, batch, column);
-    index group = piece / (GROUP_LENGTH / PIECE_LENGTH);
-    return {((const Packet<unsigned, PIECE_WORDS> *)codes)[piece],
-            scale_of(ARGUMENTS, column, group), zero_point_of(ARGUMENTS, column, group)};
-}
-
-// Puts the code under a float's leading bit, which is much faster than converting an integer.
-INLINE float code_of(const Piece &piece, int position) {
-    int bit = position % CODES_PER_WORD * CODE_BITS, shift = bit % 16;
-    unsigned word = piece.codes.at[position / CODES_PER_WORD] >> (bit - shift);
-    unsigned leading = unsigned(127 + 23 - shift) << 23, mask = ((1u << CODE_BITS) - 1) << shift;
-    return f32_from_bits(leading | (word & mask)) - f32_from_bits(leading);
-}
-
-INLINE Sum add_piece(Sum sum, const Operand *left, const Piece &piece) {
-    float unscaled = 0;
-#pragma unroll
-    for (int first = 0; first < PIECE_LENGTH; first += CHUNK_LENGTH) {
-        Chunk chunk = load_chunk(left + first);
-#pragma unroll
-        for (int i = 0; i < CHUNK_LENGTH; i++) {
-            float weight = code_of(piece, first + i) - piece.zero_point;
-            unscaled = fma_f32(element_of(chunk, i), weight, unscaled);
-        }
-    }
-    return fma_f32(unscaled, piece.scale, sum);
-}
-
-#else
-
-constexpr int PIECE_LENGTH = CHUNK_LENGTH;
-typedef Chunk Piece;
-
-INLINE Piece load_piece(PARAMETERS, index batch, index column, index piece) {
-    const Operand *right = (const Operand *)RIGHT + right_offset(ARGUMENTS, batch, column);
-    return load_chunk(right + piece * PIECE_LENGTH);
-}
-
-INLINE Sum add_piece(Sum sum, const Operand *left, const Piece &piece) {
-    return add_products(sum, load_chunk(left), piece);
-}
-
-#endif
-
-constexpr int BLOCK_COLUMNS = THREADS / COLUMN_THREADS, COLUMN_WARPS = DIVIDE_UP(COLUMN_THREADS, LANES);
+constexpr int BLOCK_COLUMNS = THREADS / COLUMN_THREADS,
+              COLUMN_WARPS = DIVIDE_UP(COLUMN_THREADS, LANES);
 
 // Gives every thread of a column its sums.
 INLINE void sum_over_column(Sum (&sums)[MOST_ROWS]) {
@@ -95,17 +39,18 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     unsigned across = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
     unsigned batch = IS_BATCHED ? block_index_x() / across : 0;
     int member = unsigned(thread_index()) % COLUMN_THREADS;
-    index own_column =
-        index(block_index_x() - batch * across) * BLOCK_COLUMNS + unsigned(thread_index()) / COLUMN_THREADS;
+    index own_column = index(block_index_x() - batch * across) * BLOCK_COLUMNS +
+                       unsigned(thread_index()) / COLUMN_THREADS;
     // Past an edge, threads repeat the last column or piece, so that no load is conditional.
-    index column = SMALLER(own_column, index(COLUMNS - 1)), count = DEPTH / PIECE_LENGTH;
+    index column = SMALLER(own_column, index(COLUMNS - 1)), count = DEPTH / CHUNK_LENGTH;
 
-    Piece pieces[PIECES_AT_ONCE];
+    const Operand *right = (const Operand *)RIGHT + right_offset(ARGUMENTS, batch, column);
+    Chunk pieces[PIECES_AT_ONCE];
     auto load_pieces = [&](index first) {
 #pragma unroll
         for (int i = 0; i < PIECES_AT_ONCE; i++) {
             index piece = SMALLER(first + i * COLUMN_THREADS + member, count - 1);
-            pieces[i] = load_piece(ARGUMENTS, batch, column, piece);
+            pieces[i] = load_chunk(right + piece * CHUNK_LENGTH);
         }
     };
     if (!RIGHT_IS_WEIGHT) wait_for_previous_kernel();
@@ -124,8 +69,9 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 #pragma unroll
             for (int i = 0; i < PIECES_AT_ONCE; i++) {
                 index piece = first + i * COLUMN_THREADS + member;
-                index depth = SMALLER(piece, count - 1) * PIECE_LENGTH;
-                Sum sum = add_piece(sums[row], (const Operand *)LEFT + offset + depth, pieces[i]);
+                index depth = SMALLER(piece, count - 1) * CHUNK_LENGTH;
+                Chunk left = load_chunk((const Operand *)LEFT + offset + depth);
+                Sum sum = add_products(sums[row], left, pieces[i]);
                 if (piece < count) sums[row] = sum;
             }
         }

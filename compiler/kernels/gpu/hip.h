@@ -18,6 +18,7 @@
 #endif
 #define LAUNCH_BOUNDS(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 #define LAUNCH_BOUNDS_OF_LARGE(threads) LAUNCH_BOUNDS(threads)
+#define LAUNCH_BOUNDS_OF_PAIRED(threads) LAUNCH_BOUNDS(threads)
 #define SHARED __shared__
 
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
@@ -61,3 +62,10 @@ INLINE void release_next_kernel() {}
 #define HARDWARE_FLOAT_TO_HALF(value) __builtin_bit_cast(unsigned short, _Float16(value))
 #define HARDWARE_EXP2(x) __builtin_amdgcn_exp2f(x)
 #define HARDWARE_RECIPROCAL(x) __builtin_amdgcn_rcpf(x)
+
+typedef _Float16 Halves __attribute__((ext_vector_type(2)));
+#define HALVES(word) __builtin_bit_cast(Halves, unsigned(word))
+#define HARDWARE_SUBTRACT_HALVES(x, y) __builtin_bit_cast(unsigned, HALVES(x) - HALVES(y))
+#define HARDWARE_SCALE_HALVES(pair, factor) \
+    __builtin_bit_cast(unsigned, HALVES(pair) * HALVES(factor).xx)
+#define HARDWARE_AND_OR(bits, kept, set) (((bits) & (kept)) | (set))

@@ -15,3 +15,14 @@ INLINE bool is_last_block(unsigned *counter, unsigned blocks, unsigned *flag) {
     device_fence();
     return true;
 }
+
+// The same for work that single warps of several blocks share.
+INLINE bool is_last_warp(unsigned *counter, unsigned warps) {
+    device_fence();
+    warp_barrier();
+    bool is_first_lane = thread_index() % LANES == 0;
+    if (shuffle(is_first_lane ? count_up(counter) : 0, 0) != warps - 1) return false;
+    if (is_first_lane) *counter = 0;
+    device_fence();
+    return true;
+}

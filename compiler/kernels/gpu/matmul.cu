@@ -7,6 +7,11 @@
 //
 // Generated: left_offset(batch, row) and right_offset(batch, column).
 // With HAS_WINDOWS, the left rows are those of windows.h.
+//
+// Without HAS_RIGHT, the right operand is the weights of codes.h. They wait in registers during
+// the products of one stage, and are unpacked on their way into the next.
+
+#define IS_QUANTIZED (!HAS_RIGHT)
 
 typedef Swizzled<DEPTH_CHUNKS> Layout;
 typedef Transfer<Layout, BLOCK_ROWS> LeftTransfer;
@@ -50,12 +55,18 @@ INLINE Block own_block(PARAMETERS) {
 // Where a thread's chunks come from.
 struct Sources {
     int rows, columns;
-    const Operand *left[LeftTransfer::SLOTS], *right[RightTransfer::SLOTS];
+    const Operand *left[LeftTransfer::SLOTS];
 #if HAS_WINDOWS
     int window_start[LeftTransfer::SLOTS][3];
 #endif
     LeftTransfer left_transfer;
+#if IS_QUANTIZED
+    unsigned first_column, span;
+    Weights right[RightTransfer::SLOTS];
+#else
+    const Operand *right[RightTransfer::SLOTS];
     RightTransfer right_transfer;
+#endif
 };
 
 INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
@@ -71,11 +82,15 @@ INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
         sources.window_start[slot][2] = window_start_2(ARGUMENTS, row);
 #endif
     }
+#if IS_QUANTIZED
+    sources.first_column = block.first_column;
+#else
 #pragma unroll
     for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
         index column = block.first_column + RightTransfer::row(slot);
         sources.right[slot] = (const Operand *)RIGHT + right_offset(ARGUMENTS, block.batch, column);
     }
+#endif
 }
 
 INLINE index own_depth(index slice) {
@@ -114,6 +129,39 @@ INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) 
     }
 }
 
+#if IS_QUANTIZED
+
+// Past an edge this repeats the last weights, which meet zeros or give sums that are not stored.
+INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *) {
+    unsigned depth = own_depth(slice);
+    if (CODE_SLICES * CODE_SLICE % BLOCK_DEPTH != 0) {
+        depth = SMALLER(depth, CODE_SLICES * CODE_SLICE - CHUNK_LENGTH);
+    }
+    sources.span = depth / SPAN;
+#pragma unroll
+    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
+        unsigned column = SMALLER(RightTransfer::row(slot), sources.columns - 1);
+        sources.right[slot] = load_weights(ARGUMENTS, sources.first_column + column, depth);
+    }
+}
+
+INLINE void finish_right(Sources &sources, Chunk *stage) {
+#pragma unroll
+    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
+        if (!RightTransfer::has(slot)) continue;
+        Chunk weights = unpack(sources.right[slot], sources.span);
+        unsigned own = RightTransfer::chunk(slot);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            unsigned word = word_in_span(own, i), chunk = own / 4 * 4 + word / 4;
+            int place = place_in_stack<Layout>(RightTransfer::row(slot), chunk);
+            stage[LeftTransfer::SIZE + place].at[word % 4] = weights.at[i];
+        }
+    }
+}
+
+#else
+
 INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *stage) {
     index depth = own_depth(slice);
 #pragma unroll
@@ -125,9 +173,15 @@ INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *stage)
     }
 }
 
+INLINE void finish_right(Sources &sources, Chunk *stage) {
+    sources.right_transfer.finish(stage + LeftTransfer::SIZE);
+}
+
+#endif
+
 INLINE void finish_copies(Sources &sources, Chunk *stage) {
     sources.left_transfer.finish(stage);
-    sources.right_transfer.finish(stage + LeftTransfer::SIZE);
+    finish_right(sources, stage);
 }
 
 // A warp's operands for one step.
@@ -166,6 +220,7 @@ INLINE void fill_stages(PARAMETERS, Sources &sources, index first, index end) {
 #pragma unroll
     for (int stage = 0; stage < STAGES - 1; stage++) {
         if (first + stage >= end) break;
+        if (stage > 0) finish_right(sources, shared_chunks + (stage - 1) * STAGE_SIZE);
         start_right(ARGUMENTS, sources, first + stage, shared_chunks + stage * STAGE_SIZE);
     }
     if (RIGHT_IS_WEIGHT) wait_for_previous_kernel();
@@ -174,7 +229,9 @@ INLINE void fill_stages(PARAMETERS, Sources &sources, index first, index end) {
     for (int stage = 0; stage < STAGES - 1; stage++) {
         if (first + stage < end) {
             start_left(ARGUMENTS, sources, first + stage, shared_chunks + stage * STAGE_SIZE);
-            finish_copies(sources, shared_chunks + stage * STAGE_SIZE);
+            sources.left_transfer.finish(shared_chunks + stage * STAGE_SIZE);
+            bool is_latest = stage == STAGES - 2 || first + stage + 1 == end;
+            if (is_latest) finish_right(sources, shared_chunks + stage * STAGE_SIZE);
         }
         commit_copies();
     }

@@ -17,6 +17,11 @@ PTX void ptx_copy_async(unsigned to, const void *from, unsigned source_bytes) {
                  : "memory");
 }
 
+template <int BYTES> PTX void ptx_copy_few_async(unsigned to, const void *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(BYTES)
+                 : "memory");
+}
+
 PTX void ptx_commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int GROUPS_LEFT> PTX void ptx_wait_for_copies() {
@@ -97,6 +102,24 @@ PTX unsigned ptx_floats_to_halves(float low, float high) {
 PTX unsigned ptx_floats_to_bfloats(float low, float high) {
     unsigned bits;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+PTX unsigned ptx_subtract_halves(unsigned x, unsigned y) {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    return x;
+}
+
+PTX unsigned ptx_scale_halves(unsigned pair, unsigned short factor) {
+    asm("{\n.reg .b32 both;\nmov.b32 both, {%1, %1};\nmul.rn.f16x2 %0, %0, both;\n}"
+        : "+r"(pair)
+        : "h"(factor));
+    return pair;
+}
+
+// The compiler makes two instructions of this if both masks are constants.
+PTX unsigned ptx_and_or(unsigned bits, unsigned kept, unsigned set) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(kept), "r"(set));
     return bits;
 }
 

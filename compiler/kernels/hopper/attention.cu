@@ -11,7 +11,8 @@ constexpr int KEY_SLICES = (KEY_DEPTH + SLICE - 1) / SLICE;
 constexpr int VALUE_SLICES = (VALUE_DEPTH + SLICE - 1) / SLICE;
 constexpr int QUERY_SLICE_BYTES = QUERY_BLOCK * SLICE_BYTES;
 constexpr int KEY_SLICE_BYTES = KEY_BLOCK * SLICE_BYTES;
-static_assert(QUERY_BYTES + STAGES * STAGE_BYTES + Ring::BYTES + BARRIER_BYTES <= SHARED_BYTES, "all must fit");
+static_assert(QUERY_BYTES + STAGES * STAGE_BYTES + Ring::BYTES + BARRIER_BYTES <= SHARED_BYTES,
+              "all must fit");
 constexpr int MASK_WORDS = KEY_BLOCK / 32;
 
 // A thread has two rows, 8 apart, and two adjacent columns of every 8.
@@ -204,7 +205,9 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
     Maps maps = {&QUERY, &KEY, &VALUE};
     SharedMemory shared;
     unsigned query_blocks = (QUERIES + QUERY_BLOCK - 1) / QUERY_BLOCK;
-    int batch = block_index_x() / query_blocks, top = block_index_x() % query_blocks * QUERY_BLOCK;
+    int batch = block_index_x() / query_blocks;
+    // Under a causal mask the last queries take longest, so they start first.
+    int top = (query_blocks - 1 - block_index_x() % query_blocks) * QUERY_BLOCK;
     int warp = shuffle(thread_index() / LANES, 0), lane = thread_index() % LANES;
     if (warp == 0 && ptx_elect()) {
         ptx_prefetch_map(&QUERY);
@@ -217,10 +220,14 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
     barrier();
     wait_for_previous_kernel();
     release_next_kernel();
+    KeyRange range = visible_keys<QUERY_BLOCK, KEY_BLOCK>(ARGUMENTS, [&](int row) {
+        return Query{batch, least<int>(top + row, QUERIES - 1)};
+    });
+    int first = range.first, end = range.end;
     if (warp == 0 && ptx_elect()) {
         copy_queries(ARGUMENTS, maps, shared, batch, top);
         Ring ring = shared.ring();
-        for (int key = 0; key < KEYS && ring.lap == 0; key += KEY_BLOCK, ring.step()) {
+        for (int key = first; key < end && ring.lap == 0; key += KEY_BLOCK, ring.step()) {
             copy_keys(ARGUMENTS, maps, shared, ring, batch, key);
         }
     }
@@ -232,14 +239,14 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
     Softmax softmax;
     Ring ring = shared.ring(), behind = ring;
 #pragma unroll 1
-    for (int key = 0; key < KEYS; key += KEY_BLOCK, ring.step()) {
+    for (int key = first; key < end; key += KEY_BLOCK, ring.step()) {
         unsigned mask[2][MASK_WORDS];
 #pragma unroll
         for (int i = 0; i < 2 * MASK_WORDS; i++) {
             int word = least<int>(key / 32 + i / 2, (KEYS - 1) / 32);
             mask[i % 2][i / 2] = mask_word(ARGUMENTS, batch, queries[i % 2], word) >> lane % 4 * 2;
         }
-        if (key == 0) ptx_wait_for_phase(shared.query_barrier(), 0);
+        if (key == first) ptx_wait_for_phase(shared.query_barrier(), 0);
         ring.wait_until_full();
         Scores scores;
         multiply_keys(scores, shared.queries + warp / 4 * 64 * SLICE_BYTES,
@@ -247,7 +254,7 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
 
         // The stage before is refilled only now, when the other warps have likely left it.
         int next = key + (STAGES - 1) * KEY_BLOCK;
-        if (key > 0 && next < KEYS) {
+        if (key > first && next < end) {
             if (warp == 0 && ptx_elect()) {
                 ptx_wait_for_phase(behind.free(), behind.lap);
                 copy_keys(ARGUMENTS, maps, shared, behind, batch, next);

@@ -15,6 +15,8 @@ PTX void ptx_load_shared(float (&values)[4], unsigned from) {
                  : "memory");
 }
 
+PTX void *ptx_shared_pointer(unsigned address) { return __cvta_shared_to_generic(address); }
+
 // Unlike a plain load, it stays where it is written, however far away its use is.
 PTX void ptx_load_global(unsigned (&words)[4], const void *from) {
     asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -221,6 +223,25 @@ PTX_PRODUCT(160)
 PTX_PRODUCT(192)
 PTX_PRODUCT(224)
 PTX_PRODUCT(256)
+
+// Adds 64 x 16 in registers, whose operands are named last, times 16 x `width` in shared memory
+// with the depth innermost.
+#define PTX_TRANSPOSED_PRODUCT(width, registers)                                                  \
+    PTX void ptx_transposed_product(float (&sums)[width / 2], const unsigned (&left)[4],          \
+                                    unsigned long long right) {                                   \
+        int adds = 1, unused = 0;                                                                 \
+        asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %2, 0;\n"                            \
+                     "wgmma.mma_async.sync.aligned.m64n" #width "k16" PTX_TYPES                   \
+                     " {" PTX_NAMES_##width "}, {" registers "}, %1, adds, 1, 1, 0;\n}"           \
+                     : "+r"(unused), "+l"(right), "+r"(adds), PTX_SUMS_##width                    \
+                     : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]));                   \
+    }
+
+PTX_TRANSPOSED_PRODUCT(32, "%19, %20, %21, %22")
+PTX_TRANSPOSED_PRODUCT(64, "%35, %36, %37, %38")
+PTX_TRANSPOSED_PRODUCT(128, "%67, %68, %69, %70")
+PTX_TRANSPOSED_PRODUCT(192, "%99, %100, %101, %102")
+PTX_TRANSPOSED_PRODUCT(256, "%131, %132, %133, %134")
 
 // Adds 64 x 16 in registers times 16 x 64 in shared memory with the columns innermost.
 PTX void ptx_product_from_registers(float (&sums)[32], const unsigned (&left)[4],

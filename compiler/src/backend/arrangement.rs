@@ -1,6 +1,6 @@
 //! Dense, zero-padded copies of operands, in the layouts that templates read.
 
-use super::{Lowering, Result, Variant, generic};
+use super::{Lowering, Result, generic};
 use crate::graph::{Element, ElementType, Scalar, Size, interpret};
 use crate::schedule::{Buffer, Definition, Fill, Operand};
 use migx_dense::Layout;
@@ -80,16 +80,11 @@ impl Arrangement {
     }
 
     /// Packs a constant, for which the origin must be zero, and copies anything else.
-    pub fn apply(
-        &self,
-        lowering: &mut Lowering,
-        operand: &Operand,
-        guard: &Size,
-    ) -> Result<Buffer> {
+    pub fn apply(&self, lowering: &mut Lowering, operand: &Operand) -> Result<Buffer> {
         if !operand.value.is_constant() {
-            return self.copy(lowering, operand, guard);
+            return self.copy(lowering, operand);
         }
-        lowering.shared(&(self, &operand.value), |lowering| {
+        lowering.packed_once(&(self, &operand.value), |lowering| {
             lowering.weight(self.element, &self.packed(operand)?)
         })
     }
@@ -128,15 +123,14 @@ impl Arrangement {
         Ok(packed)
     }
 
-    /// Launches a kernel that makes the copy, unless an earlier one has. Where `guard` is 0,
-    /// nothing is launched and the buffer is empty.
-    pub fn copy(&self, lowering: &mut Lowering, operand: &Operand, guard: &Size) -> Result<Buffer> {
-        lowering.shared(&(self, &operand.value, guard), |lowering| {
-            let buffer = lowering.temporary(self.element, Size::product(&self.shape()) * guard)?;
+    /// Launches a kernel that makes the copy, unless an earlier one has.
+    pub fn copy(&self, lowering: &mut Lowering, operand: &Operand) -> Result<Buffer> {
+        lowering.shared(&(self, &operand.value), |lowering| {
+            let buffer = lowering.temporary(self.element, Size::product(&self.shape()))?;
             if !buffer.count.is(0) {
                 let fill = Fill::row_major(self.definition(operand), buffer.clone());
                 let variant = generic::fills(lowering.chip, "copy", &[fill]);
-                lowering.launch(vec![Variant { guard: guard.clone(), ..variant }])?;
+                lowering.launch(vec![variant])?;
             }
             Ok(buffer)
         })

@@ -9,6 +9,7 @@ use crate::graph::{Element, ElementType, Graph, GraphError, Size, fingerprint, i
 use crate::schedule::{Buffer, Role, Schedule};
 use crate::tuning::Tuning;
 use migx_format::{self as format, Argument, Attribute, BufferId, Launch, Span, Step, Target};
+use std::any::Any;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
@@ -56,7 +57,7 @@ struct Tables {
     /// The program numbers only the buffers that its steps mention.
     ids: HashMap<u32, BufferId>,
     status: Option<BufferId>,
-    packed: HashMap<u128, Buffer>,
+    packed: HashMap<u128, Box<dyn Any>>,
     kernels: Kernels,
     faults: Vec<String>,
     nodes: Vec<Vec<String>>,
@@ -232,22 +233,34 @@ impl<'a> Lowering<'a> {
         self.tables.missed_fusions.push(format!("{}: {reason}", self.origin));
     }
 
-    /// The buffer that `make` filled for an equal key, or that it fills now. A temporary serves
-    /// the rest of its body, and a weight the whole program.
+    /// The temporary that `make` filled for an equal key earlier in this body, or that it fills now.
     pub fn shared(
         &mut self,
         key: &impl Hash,
         make: impl FnOnce(&mut Self) -> Result<Buffer>,
     ) -> Result<Buffer> {
         let key = fingerprint(key);
-        if let Some(buffer) = self.body.copies.get(&key).or(self.tables.packed.get(&key)) {
+        if let Some(buffer) = self.body.copies.get(&key) {
             return Ok(buffer.clone());
         }
         let buffer = make(self)?;
-        let known =
-            if buffer.is_weight() { &mut self.tables.packed } else { &mut self.body.copies };
-        known.insert(key, buffer.clone());
+        self.body.copies.insert(key, buffer.clone());
         Ok(buffer)
+    }
+
+    /// The weights that `pack` stored for an equal key anywhere in the program, or stores now.
+    pub fn packed_once<Packed: Any + Clone>(
+        &mut self,
+        key: &impl Hash,
+        pack: impl FnOnce(&mut Self) -> Result<Packed>,
+    ) -> Result<Packed> {
+        let key = fingerprint(key);
+        if let Some(packed) = self.tables.packed.get(&key).and_then(|it| it.downcast_ref()) {
+            return Ok(Packed::clone(packed));
+        }
+        let packed = pack(self)?;
+        self.tables.packed.insert(key, Box::new(packed.clone()));
+        Ok(packed)
     }
 
     /// Stores bytes in the bundle, as a buffer of `element`.

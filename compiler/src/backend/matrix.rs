@@ -59,7 +59,7 @@ pub fn dense(
         Some(view) if view.buffer.element == element && view.is_dense(order) => Ok(view),
         _ => {
             let arrangement = Arrangement::transposed(operand.shape(), order, element);
-            let buffer = arrangement.copy(lowering, operand, &1.into())?;
+            let buffer = arrangement.copy(lowering, operand)?;
             Ok(View::dense(buffer, operand.shape(), order))
         }
     }

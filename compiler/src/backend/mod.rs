@@ -30,6 +30,10 @@ use lowering::{Lowering, Result, Variant, WeightSink};
 use method::{Entry, variants};
 use migx_format::Target;
 
+/// How the names of kernels start that round an operand to bytes.
+#[cfg(feature = "command")]
+pub const BYTE_PRODUCT: &str = <cpu::ByteProduct as method::Method>::NAME;
+
 /// The methods of a chip. The first that serves a dispatch gets it, for the sizes of its guard.
 fn methods(chip: Chip) -> Vec<Entry> {
     let Chip::Gpu(gpu) = chip else {
@@ -37,16 +41,23 @@ fn methods(chip: Chip) -> Vec<Entry> {
             variants::<cpu::Attention>,
             variants::<cpu::Depthwise>,
             variants::<cpu::Winograd>,
+            variants::<cpu::ByteProduct>,
             variants::<cpu::Gemm>,
         ];
     };
     let for_special_shapes: [Entry; _] = [
-        variants::<gpu::RowAttention<true>>,
-        variants::<gpu::RowAttention<false>>,
+        variants::<gpu::DecodeAttention>,
         variants::<gpu::Depthwise>,
         variants::<gpu::FewRows>,
+        variants::<gpu::QuantizedRows<0>>,
+        variants::<gpu::QuantizedRows<1>>,
+        variants::<gpu::QuantizedRows<2>>,
     ];
-    let hopper: [Entry; _] = [variants::<hopper::Attention>, variants::<hopper::Product>];
+    let hopper: [Entry; _] = [
+        variants::<hopper::Attention>,
+        variants::<hopper::Product>,
+        variants::<hopper::QuantizedProduct>,
+    ];
     let portable: [Entry; _] = [variants::<gpu::TiledAttention>, variants::<gpu::TiledProduct>];
     [&for_special_shapes[..], if gpu.is_hopper { &hopper } else { &[] }, &portable].concat()
 }

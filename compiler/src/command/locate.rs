@@ -74,8 +74,10 @@ impl Bisection<'_> {
         let expected = self.set.blame(interpret_tensors(&graph, &self.set.tensors))?;
         let options = Options { outputs: Some(values), ..self.reference.options.clone() };
         let file = self.flags.build(&self.reference.path, options)?;
-        let found = self.flags.load(&file, Purpose::Trial)?.run(&self.set)?;
-        let comparisons = self.tolerance.compare(file.interface(), &found, &expected);
+        let mut loaded = self.flags.load(&file, Purpose::Trial)?;
+        let found = loaded.run(&self.set)?;
+        let comparisons =
+            self.tolerance.compare(&file, &loaded.session.target(), &found, &expected);
         Ok(comparisons.into_iter().find_map(|output| Some((output.name, output.mismatch?))))
     }
 }

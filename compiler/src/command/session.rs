@@ -63,6 +63,14 @@ impl BundleFile {
     pub(super) fn interface(&self) -> Interface<'_> {
         Interface { signature: &self.inspected.signature, provenance: &self.inspected.provenance }
     }
+
+    /// Whether the program for a target takes up what `accuracy_level=4` allows.
+    pub(super) fn rounds_to_bytes(&self, target: &str) -> bool {
+        let programs = self.inspected.entry().programs.iter();
+        let running = programs.filter(|program| program.target.to_string() == target);
+        let mut kernels = running.flat_map(|program| &program.kernels);
+        kernels.any(|kernel| kernel.name.starts_with(crate::backend::BYTE_PRODUCT))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

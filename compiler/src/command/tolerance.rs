@@ -1,6 +1,7 @@
 //! When two tensors count as equal.
 
-use super::inputs::{Interface, widen};
+use super::inputs::widen;
+use super::session::BundleFile;
 use super::text::element_at;
 use crate::graph::{Element, ElementType, Tensor};
 use crate::tensor_file::type_and_shape;
@@ -39,14 +40,18 @@ pub(super) struct Comparison {
 }
 
 impl Tolerance {
-    /// Compares each output of a bundle.
+    /// Compares each output of a bundle, whose program for `target` has run.
     pub(super) fn compare(
         &self,
-        interface: Interface,
+        file: &BundleFile,
+        target: &str,
         found: &[Tensor],
         expected: &[Tensor],
     ) -> Vec<Comparison> {
+        let interface = file.interface();
         let narrowest = match interface.option("precision") {
+            // A byte has as many digits as a bfloat16.
+            _ if file.rounds_to_bytes(target) => ElementType::BF16,
             Some("fp16" | "tf32") => ElementType::F16,
             Some("bf16") => ElementType::BF16,
             _ => ElementType::F32,

@@ -84,8 +84,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             None => ("the interpreter", interpret(&set)?),
         };
         let data = set.folder.as_ref().map(|folder| folder.display().to_string());
-        let run =
-            CheckedRun { data, against, outputs: tolerance.compare(interface, &found, &expected) };
+        let outputs = tolerance.compare(&file, &loaded.session.target(), &found, &expected);
+        let run = CheckedRun { data, against, outputs };
         if run.mismatches().next().is_some() {
             first_wrong_set.get_or_insert(set);
         }

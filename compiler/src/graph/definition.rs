@@ -53,7 +53,7 @@ impl Node {
             }
             Operation::Convolution(convolution) => self.convolved(convolution, at, operands),
             Operation::Attention(attention) => self.attended(attention, at, operands),
-            Operation::Dequantize(Dequantize { bits, block_size }) => {
+            Operation::Dequantize(Dequantize { bits, block_size, .. }) => {
                 let (column, block) = (at[1].clone(), at[0].floor_divide(*block_size));
                 let bit = at[0].remainder(*block_size) * *bits;
                 let byte =

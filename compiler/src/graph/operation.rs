@@ -79,6 +79,8 @@ pub struct Dequantize {
     /// 2, 4 or 8; the lowest bits of a byte come first.
     pub bits: usize,
     pub block_size: usize,
+    /// Whether a product with these weights may round its other operand to 8 bits.
+    pub allows_rounding: bool,
 }
 
 /// Each element of the result is an expression of its indices. Maps fuse with their neighbours.

@@ -24,6 +24,9 @@ pub(super) fn application(
         (Function::Binary(Binary::And), [x, one] | [one, x]) if is_bool && is(one, 1.0) => {
             x.clone()
         }
+        (Function::Binary(Binary::Add), [x, mask]) if shown_by(mask).is_some() => {
+            return both_masks(x, mask);
+        }
         _ => {
             let sizes: Vec<Size> = operands.iter().map(Scalar::as_size).collect::<Option<_>>()?;
             let size = on_sizes(function, operands[0].element(), &sizes)?;
@@ -33,6 +36,24 @@ pub(super) fn application(
             Scalar::typed_size(element, size)
         }
     })
+}
+
+/// The condition of `condition ? 0 : -infinity`, which attention adds to its scores.
+fn shown_by(mask: &Scalar) -> Option<&Scalar> {
+    let ScalarKind::Apply(Function::Select, parts) = mask.kind() else { return None };
+    let bits = |part: &Scalar| part.as_constant().map(|number| number.to_f64().to_bits());
+    (bits(&parts[1]) == Some(0) && bits(&parts[2]) == Some(f64::NEG_INFINITY.to_bits()))
+        .then(|| &parts[0])
+}
+
+/// One mask for two that are added in turn, so that a kernel can pack it into one bit.
+fn both_masks(masked: &Scalar, second: &Scalar) -> Option<Scalar> {
+    let ScalarKind::Apply(Function::Binary(Binary::Add), parts) = masked.kind() else {
+        return None;
+    };
+    let is_shown = shown_by(&parts[1])?.binary(Binary::And, shown_by(second)?);
+    let [zero, hidden] = [0.0, f64::NEG_INFINITY].map(|it| Scalar::float(second.element(), it));
+    Some(parts[0].binary(Binary::Add, &is_shown.select(&zero, &hidden)))
 }
 
 /// Whether the exact result may be outside the range of its type, though the operands are inside.

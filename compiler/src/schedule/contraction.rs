@@ -136,6 +136,14 @@ impl Contraction {
     }
 }
 
+impl Quantized {
+    /// Whether the weights can be packed when they are built.
+    pub fn is_constant(&self) -> bool {
+        let parts = [&self.codes, &self.scales, &self.zero_points];
+        parts.iter().all(|part| part.value.is_constant() && !part.value.count().is(0))
+    }
+}
+
 impl Operand {
     pub fn shape(&self) -> &[Size] {
         self.value.shape()

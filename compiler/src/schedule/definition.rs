@@ -80,6 +80,18 @@ impl Definition {
         self.axes.iter().map(|axis| axis.extent().clone()).collect()
     }
 
+    /// The shape, with 1 on the axes along which the elements stay the same.
+    pub fn varying_shape(&self) -> Vec<Size> {
+        let extent = |axis: &Index| self.body.depends_on(axis).then(|| axis.extent().clone());
+        self.axes.iter().map(|axis| extent(axis).unwrap_or(1.into())).collect()
+    }
+
+    /// What tells this definition from others on the same axes.
+    pub fn identity(&self) -> (&Scalar, Vec<u32>) {
+        let loaded = self.body.walk().into_iter().filter_map(|part| self.bindings.loaded_by(part));
+        (&self.body, loaded.map(|buffer| buffer.id).collect())
+    }
+
     /// Where the elements already are, if there is nothing to compute.
     pub fn view(&self) -> Option<View> {
         self.bindings

@@ -176,6 +176,12 @@ impl Storage {
             Some(_) => (f32::MIN_POSITIVE..half::bf16::MAX.to_f32(), 128.0),
             None => return false,
         };
+        if let Operation::Dequantize(format) = value.operation() {
+            let largest_weight =
+                |scales: Magnitudes| scales.largest * f32::from(1u16 << format.bits);
+            let largest = self.magnitudes(value.operand(1)).map(largest_weight);
+            return largest.is_some_and(|largest| largest > 0.0 && !normal.contains(&largest));
+        }
         self.magnitudes(value).is_some_and(|it| {
             it.largest > 0.0 && !normal.contains(&it.largest)
                 || holds_coordinates(it) && it.largest > exact_coordinates

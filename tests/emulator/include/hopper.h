@@ -23,7 +23,8 @@ struct GroupProduct {
     Format format;
     bool adds;
     unsigned long left, right;
-    const unsigned* left_registers;  // Replaces `left`, and makes `right` transposed.
+    const unsigned* left_registers;  // Replaces `left`.
+    bool has_columns_innermost;      // Of `right`.
 };
 
 void begin_products();
@@ -40,6 +41,10 @@ inline unsigned ptx_dynamic_shared() {
 inline void ptx_load_shared(float (&values)[4], unsigned from) {
     emulator::check_read(emulator::shared_pointer(from), 16, 16);
     __builtin_memcpy(values, emulator::shared_pointer(from), 16);
+}
+
+inline void* ptx_shared_pointer(unsigned address) {
+    return emulator::shared_pointer(address);
 }
 
 inline void ptx_load_global(unsigned (&words)[4], const void* from) {
@@ -111,4 +116,6 @@ template <class Value> void ptx_pin(Value&) {}
 #define ptx_product(sums, left, right, adds) \
     emulator::queue_product({sums, sizeof(sums) / 2, EMULATOR_OPERANDS, adds, left, right, nullptr})
 #define ptx_product_from_registers(sums, left, right) \
+    emulator::queue_product({sums, sizeof(sums) / 2, EMULATOR_OPERANDS, true, 0, right, left, true})
+#define ptx_transposed_product(sums, left, right) \
     emulator::queue_product({sums, sizeof(sums) / 2, EMULATOR_OPERANDS, true, 0, right, left})

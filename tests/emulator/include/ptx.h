@@ -10,6 +10,10 @@ inline void ptx_copy_async(unsigned to, const void* from, unsigned source_bytes)
     emulator::copy_async(emulator::shared_pointer(to), from, 16, source_bytes);
 }
 
+template <int BYTES> void ptx_copy_few_async(unsigned to, const void* from) {
+    emulator::copy_async(emulator::shared_pointer(to), from, BYTES, BYTES);
+}
+
 // Only stored bundles use this one.
 inline void ptx_prefetch(const void*) {}
 
@@ -68,6 +72,19 @@ inline unsigned ptx_floats_to_halves(float low, float high) {
 inline unsigned ptx_floats_to_bfloats(float low, float high) {
     return ptx_float_to_bfloat(low) | unsigned(ptx_float_to_bfloat(high)) << 16;
 }
+
+// A float holds any product of two float16, and rounding their difference twice is harmless.
+inline unsigned ptx_subtract_halves(unsigned x, unsigned y) {
+    return ptx_floats_to_halves(ptx_half_to_float(x) - ptx_half_to_float(y),
+                                ptx_half_to_float(x >> 16) - ptx_half_to_float(y >> 16));
+}
+
+inline unsigned ptx_scale_halves(unsigned pair, unsigned short factor) {
+    return ptx_floats_to_halves(ptx_half_to_float(pair) * ptx_half_to_float(factor),
+                                ptx_half_to_float(pair >> 16) * ptx_half_to_float(factor));
+}
+
+inline unsigned ptx_and_or(unsigned bits, unsigned kept, unsigned set) { return bits & kept | set; }
 
 inline float ptx_minimum(float x, float y) { return __builtin_elementwise_minimum(x, y); }
 inline float ptx_maximum(float x, float y) { return __builtin_elementwise_maximum(x, y); }

@@ -38,7 +38,7 @@ void read_piece(float* values, Format format, unsigned long description, unsigne
 void read_right(float (&right)[depth][most_width], const GroupProduct& product) {
     for (unsigned column = 0; column < product.width; column += 8) {
         for (unsigned i = 0; i < depth; i++) {
-            if (product.left_registers) {
+            if (product.has_columns_innermost) {
                 read_piece(&right[i][column], product.format, product.right, i, column * 2);
                 continue;
             }

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 /// A model of independent cases, with the inputs of each of its runs.
 pub struct Cases {
     pub model: Model,
-    sets: [Vec<Tensor>; 3],
+    pub sets: [Vec<Tensor>; 3],
 }
 
 impl Cases {
@@ -108,7 +108,7 @@ fn chooses_compilers() -> bool {
 }
 
 /// Bytes cover their whole range, where saturating instructions would go wrong.
-fn random(element: ElementType, shape: &[usize], seed: u64) -> Tensor {
+pub fn random(element: ElementType, shape: &[usize], seed: u64) -> Tensor {
     match element {
         U8 => Tensor::uniform(U8, shape, 0.0..256.0, seed),
         I8 => Tensor::uniform(I8, shape, -128.0..128.0, seed),

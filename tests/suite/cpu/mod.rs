@@ -1,5 +1,6 @@
 //! The CPU's templates on every level that this processor runs, under gcc and clang.
 
+mod byte_products;
 mod cases;
 
 use cases::{Cases, is_present};

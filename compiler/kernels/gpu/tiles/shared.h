@@ -43,38 +43,43 @@ INLINE Operand element_at(const Chunk *tile, unsigned row, unsigned column) {
     return ((const Operand *)chunk)[column % CHUNK_LENGTH];
 }
 
-// A thread's share in copying HEIGHT rows from global memory: one chunk for each slot.
+// A thread's share when a TEAM of threads copies HEIGHT rows from global memory: one chunk for each
+// slot.
 //
 // A copy goes: `start` each slot, `commit_copies`, other work, `finish`, `wait_for_copies`,
 // `barrier`. NVIDIA chips copy by themselves, several groups at once. On AMD chips the chunks
 // wait in registers, so there is one copy at a time.
-template <class Layout, int HEIGHT> struct Transfer {
+template <class Layout, int HEIGHT, int TEAM = THREADS> struct Transfer {
     static constexpr int ROW_CHUNKS = Layout::ROW_CHUNKS,
-                         SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, THREADS);
+                         SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, TEAM);
     static constexpr int SIZE = HEIGHT / TILE * Layout::SIZE;
     // The compilers do not find by themselves that slots then differ by whole rows.
-    static constexpr bool IS_REGULAR = THREADS % ROW_CHUNKS == 0;
+    static constexpr bool IS_REGULAR = TEAM % ROW_CHUNKS == 0;
+
+    static METHOD unsigned member() {
+        return TEAM == THREADS ? thread_index() : unsigned(thread_index()) % TEAM;
+    }
 
     static METHOD int row(int slot) {
-        unsigned thread = thread_index();
-        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (THREADS / ROW_CHUNKS)
-                          : (thread + slot * THREADS) / ROW_CHUNKS;
+        unsigned thread = member();
+        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (TEAM / ROW_CHUNKS)
+                          : (thread + slot * TEAM) / ROW_CHUNKS;
     }
 
     static METHOD int chunk(int slot) {
-        return unsigned(thread_index() + (IS_REGULAR ? 0 : slot * THREADS)) % ROW_CHUNKS;
+        return (member() + (IS_REGULAR ? 0 : slot * TEAM)) % ROW_CHUNKS;
     }
 
     static METHOD bool has(int slot) {
-        return (slot + 1) * THREADS <= HEIGHT * ROW_CHUNKS || row(slot) < HEIGHT;
+        return (slot + 1) * TEAM <= HEIGHT * ROW_CHUNKS || row(slot) < HEIGHT;
     }
 
     // Whether the slot is in the first `rows`.
     static METHOD bool is_among(int slot, int rows) { return rows == HEIGHT || row(slot) < rows; }
 
     static METHOD int place(int slot) {
-        constexpr int TILES_APART = THREADS / (ROW_CHUNKS * TILE);
-        if (THREADS % (ROW_CHUNKS * TILE) != 0)
+        constexpr int TILES_APART = TEAM / (ROW_CHUNKS * TILE);
+        if (TEAM % (ROW_CHUNKS * TILE) != 0)
             return place_in_stack<Layout>(row(slot), chunk(slot));
         return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;
     }

@@ -133,5 +133,5 @@ fn image(
     dimensions.push(Dimension::new([Walk::new(1, *channels)]).padded(arithmetic.run_multiple()));
     let mut arrangement = arithmetic.arrangement(rank, dimensions);
     arrangement.origin[rank - 1] = start;
-    arrangement.copy(lowering, input, &1.into())
+    arrangement.copy(lowering, input)
 }

@@ -61,7 +61,7 @@ impl Method for Depthwise {
         let element = input.value.element().computed();
         let stored = weights.value.element().computed();
         let right = Arrangement::transposed(weights.shape(), &self.0.filters_last(), stored)
-            .apply(lowering, weights, &1.into())?;
+            .apply(lowering, weights)?;
         let image = dense(lowering, input, &channels_last(axes.len() + 2), element)?.buffer;
         let padding = Arithmetic::reading(element).zeros(lowering, channels)?;
 

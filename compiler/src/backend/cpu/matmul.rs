@@ -57,5 +57,5 @@ fn left_view(
     let mut dimensions = Vec::from_iter((0..shape.len()).map(|it| Dimension::over(shape, [it])));
     dimensions[shape.len() - 1].extent = run.clone();
     let arrangement = arithmetic.arrangement(shape.len(), dimensions);
-    Ok(View::row_major(arrangement.copy(lowering, left, &1.into())?, &arrangement.shape()))
+    Ok(View::row_major(arrangement.copy(lowering, left)?, &arrangement.shape()))
 }

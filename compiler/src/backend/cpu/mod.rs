@@ -1,6 +1,7 @@
 //! The methods of CPUs. Their templates are in `kernels/cpu`.
 
 mod attention;
+mod byte_product;
 mod convolution;
 mod depthwise;
 mod gemm;
@@ -11,6 +12,7 @@ mod tasks;
 mod winograd;
 
 pub use attention::Attention;
+pub use byte_product::ByteProduct;
 pub use depthwise::Depthwise;
 pub use gemm::Gemm;
 pub use winograd::Winograd;

@@ -31,6 +31,8 @@ template! {
         zero_points: Option<Buffer>,
         zero_point: f32,
         zero_points_are_bfloat: bool,
+        /// Whether they are values that a code can have.
+        whole_zero_points: bool,
     }
 }
 
@@ -94,6 +96,8 @@ impl Right {
                 .next()
                 .filter(|_| is_uniform)
                 .map_or(0.0, |it| it.to_f64() as f32),
+            whole_zero_points: migx_dense::as_codes(zeros.element(), zeros.data(), format.bits)
+                .is_some(),
             zero_points_are_bfloat: zeros.element() == BF16,
         };
         let stored = Stored {

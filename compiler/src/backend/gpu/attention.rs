@@ -2,12 +2,12 @@
 
 use super::multiplier::Unit;
 use super::tiling::{BlockTile, TILE};
-use super::{CHUNK_BYTES, Multiplier};
+use super::{CHUNK_BYTES, KeyRanges, Multiplier};
 use crate::backend::chip::Family;
 use crate::backend::matrix::MatrixAxes;
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant, epilogue};
-use crate::emit::{Kernel, template};
+use crate::emit::{Kernel, source, template};
 use crate::graph::Size;
 use crate::schedule::{Contraction, View};
 
@@ -35,7 +35,13 @@ template! {
 }
 
 template! {
-    struct MainLoop for "gpu/attention.cu" { block_keys: usize }
+    pub struct Steps for "gpu/attention_tiles.h" {
+        block_keys: usize,
+        warp_keys: usize,
+        /// Otherwise their rows are padded.
+        swizzles_keys: bool,
+        swizzles_values: bool,
+    }
 }
 
 impl Heads {
@@ -58,7 +64,7 @@ impl Heads {
                 Some(view) if view.stride(1).is_some() => view,
                 _ => {
                     let dimensions = axes.dimensions(operand.shape());
-                    multiplier.arranged(lowering, operand, 0, dimensions, &1.into())?
+                    multiplier.arranged(lowering, operand, 0, dimensions)?
                 }
             };
             let pitch = view.stride(1).expect("a copy has a pitch");
@@ -83,6 +89,34 @@ impl Heads {
 
     pub fn batches(&self) -> &Size {
         self.query.axes[0].extent()
+    }
+
+    /// Wide heads are shared among blocks, each of which computes the scores again, so that their
+    /// sums fit in registers.
+    pub(super) fn tile(&self, multiplier: Multiplier, warps: usize) -> BlockTile {
+        let has_few_registers =
+            multiplier.gpu.family == Family::Rdna && multiplier.unit() == Unit::Fma;
+        let parts = self.width.div_ceil(if has_few_registers { 64 } else { 128 });
+        let columns = self.width.div_ceil(parts).next_multiple_of(TILE);
+        BlockTile { rows: warps * TILE, columns, warps_down: warps, warps_across: 1 }
+    }
+
+    /// The chunks of a query or key, in whole steps.
+    pub(super) fn depth_chunks(&self, multiplier: Multiplier) -> usize {
+        (self.depth / multiplier.chunk()).next_multiple_of(multiplier.unit().step_chunks().max(2))
+    }
+
+    /// The size of the three operands in shared memory, if they are padded. Templates check it.
+    pub(super) fn operand_bytes(
+        &self,
+        multiplier: Multiplier,
+        tile: BlockTile,
+        keys: usize,
+    ) -> usize {
+        let stack =
+            |rows: usize, chunks: usize| rows / TILE * (TILE * (chunks + 1) + 2) * CHUNK_BYTES;
+        stack(tile.rows + keys, self.depth_chunks(multiplier))
+            + stack(keys, tile.columns / multiplier.chunk())
     }
 
     /// Starts a kernel whose epilogue takes up to `most_columns` adjacent columns.
@@ -121,25 +155,8 @@ pub struct TiledAttention {
 }
 
 impl TiledAttention {
-    /// Wide heads are shared among blocks, each of which computes the scores again, so that their
-    /// sums fit in registers.
-    fn tile(&self, warps: usize) -> BlockTile {
-        let has_few_registers =
-            self.multiplier.gpu.family == Family::Rdna && self.multiplier.unit() == Unit::Fma;
-        let parts = self.heads.width.div_ceil(if has_few_registers { 64 } else { 128 });
-        let columns = self.heads.width.div_ceil(parts).next_multiple_of(TILE);
-        BlockTile { rows: warps * TILE, columns, warps_down: warps, warps_across: 1 }
-    }
-
-    /// The size of the three `Padded` operands. The template checks it.
     fn shared_bytes(&self, Tiling { warps, keys }: Tiling) -> usize {
-        let chunk = self.multiplier.chunk();
-        let step = self.multiplier.unit().step_chunks();
-        let stack =
-            |rows: usize, chunks: usize| rows / TILE * (TILE * (chunks + 1) + 2) * CHUNK_BYTES;
-        let depth_chunks = (self.heads.depth / chunk).next_multiple_of(step.max(2));
-        let tile = self.tile(warps);
-        stack(tile.rows + keys, depth_chunks) + stack(keys, tile.columns / chunk)
+        self.heads.operand_bytes(self.multiplier, self.heads.tile(self.multiplier, warps), keys)
     }
 }
 
@@ -156,10 +173,12 @@ impl Method for TiledAttention {
         let Self { multiplier, heads } = self;
         let most_keys = match multiplier.unit() {
             Unit::Mma | Unit::Mfma if multiplier.element_bytes() == 2 && heads.depth <= 128 => 64,
-            Unit::Fma | Unit::Wmma if heads.depth.max(self.tile(1).columns) > 64 => 16,
+            Unit::Fma | Unit::Wmma if heads.depth.max(heads.tile(*multiplier, 1).columns) > 64 => {
+                16
+            }
             _ => 32,
         };
-        let least_keys = (multiplier.unit().step_chunks() * multiplier.chunk()).max(TILE);
+        let least_keys = multiplier.least_keys();
         let mut all = Vec::new();
         for (warps, keys) in [(4, most_keys), (4, least_keys), (2, least_keys), (2, most_keys)] {
             let tiling = Tiling { warps, keys };
@@ -178,12 +197,20 @@ impl Method for TiledAttention {
         band: &Band<Tiling>,
     ) -> Result<Variant> {
         let Self { multiplier, heads } = self;
-        let tile = self.tile(band.tiling.warps);
+        let tile = heads.tile(*multiplier, band.tiling.warps);
         let threads = tile.warps() * multiplier.gpu.warp_size();
         let kernel = lowering.chip.kernel("attention");
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 8);
         let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.shared_bytes(band.tiling));
-        kernel.add(MainLoop { block_keys: band.tiling.keys });
+        let keys = band.tiling.keys;
+        kernel.add(KeyRanges::find(lowering, contraction)?);
+        kernel.add(Steps {
+            block_keys: keys,
+            warp_keys: keys,
+            swizzles_keys: false,
+            swizzles_values: false,
+        });
+        kernel.include(source!("gpu/attention.cu"));
         let across = heads.columns.ceiling_divide(tile.columns);
         let blocks = heads.batches() * heads.rows.ceiling_divide(tile.rows) * across;
         Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))

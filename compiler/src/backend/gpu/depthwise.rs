@@ -79,11 +79,8 @@ impl Method for Depthwise {
         let shape = operands[1].shape();
         let dimensions =
             [Dimension::over(shape, 2..shape.len()), Dimension::over(shape, [0]).padded(chunk)];
-        let weights = Arrangement::new(shape.len(), dimensions, multiplier.element(1)).apply(
-            lowering,
-            &operands[1],
-            &1.into(),
-        )?;
+        let weights = Arrangement::new(shape.len(), dimensions, multiplier.element(1))
+            .apply(lowering, &operands[1])?;
 
         let pixels = band.tiling.pixels;
         let (last, outer) = windows.axes.split_last().expect("convolutions have a spatial axis");

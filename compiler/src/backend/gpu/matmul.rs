@@ -19,7 +19,8 @@ template! {
 template! {
     struct MainLoop for "gpu/matmul.cu" {
         left: View,
-        right: View,
+        /// Unless it is quantised.
+        right: Option<View>,
         right_is_weight: bool,
         is_batched: bool,
         has_windows: bool,
@@ -118,7 +119,7 @@ impl Method for TiledProduct {
         }
         kernel.add(MainLoop {
             left: self.0.left.clone(),
-            right: self.0.right.clone(),
+            right: self.0.right.view().cloned(),
             right_is_weight: self.0.has_packed_weights(),
             is_batched: !batches.is(1),
             has_windows: self.0.scattered_rows().is_some(),

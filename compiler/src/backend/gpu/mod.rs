@@ -2,21 +2,27 @@
 //! a family of chips differs only in its prelude, its tiles and the figures that choose them.
 
 mod attention;
+mod codes;
+mod decode_attention;
 mod depthwise;
 mod few_rows;
+mod key_range;
 mod matmul;
 mod multiplier;
 mod operands;
 mod product;
-mod row_attention;
+mod quantized_rows;
 mod tiling;
 mod windows;
 
 pub use attention::{Heads, TiledAttention};
+pub use codes::Codes;
+pub use decode_attention::DecodeAttention;
 pub use depthwise::Depthwise;
 pub use few_rows::FewRows;
-pub use matmul::TiledProduct;
+pub use key_range::KeyRanges;
+pub use matmul::{Joining, TiledProduct};
 pub use multiplier::{CHUNK_BYTES, Multiplier};
-pub use product::Product;
-pub use row_attention::RowAttention;
+pub use product::{Product, Right};
+pub use quantized_rows::QuantizedRows;
 pub use windows::Windows;

@@ -76,6 +76,11 @@ impl Multiplier {
         }
     }
 
+    /// The fewest keys that attention can take at a time: one step of the product with the values.
+    pub fn least_keys(self) -> usize {
+        (self.unit().step_chunks() * self.chunk()).max(super::tiling::TILE)
+    }
+
     /// A processor's multiply-adds in one cycle.
     pub fn rate(self) -> usize {
         match self.unit() {

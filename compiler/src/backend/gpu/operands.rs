@@ -39,7 +39,6 @@ impl Multiplier {
         operand: &Operand,
         position: usize,
         [batch, row, depth]: [Dimension; 3],
-        guard: &Size,
     ) -> Result<View> {
         let counts = [batch.extent.clone(), row.extent.clone()];
         let is_constant = operand.value.is_constant();
@@ -50,7 +49,7 @@ impl Multiplier {
         let row = row.padded(if is_grouped { WEIGHT_ROW_GROUP } else { 1 });
         let rank = operand.shape().len();
         let arrangement = Arrangement::new(rank, [batch, row, depth], self.element(position));
-        Ok(View::new(arrangement.apply(lowering, operand, guard)?, &counts, |at| {
+        Ok(View::new(arrangement.apply(lowering, operand)?, &counts, |at| {
             Size::flatten(&[at, &[0.into()]].concat(), &arrangement.shape())
         }))
     }

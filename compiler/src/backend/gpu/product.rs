@@ -1,7 +1,7 @@
 //! Matrix products and convolutions, brought to one form.
 
 use super::windows::{MOST_AXES, Windows};
-use super::{Multiplier, few_rows};
+use super::{Codes, Multiplier};
 use crate::backend::matrix::MatrixAxes;
 use crate::backend::{Lowering, Result, epilogue};
 use crate::emit::Kernel;
@@ -23,10 +23,21 @@ pub struct Product {
     /// Whole chunks.
     pub depth: Size,
     pub left: View,
-    /// Quantised weights are expanded into it only when there are many rows.
-    pub right: View,
+    pub right: Right,
     /// For a convolution: the taps that make up each row of `left`.
     pub windows: Option<Windows>,
+}
+
+#[derive(Clone)]
+pub enum Right {
+    Rows(View),
+    Codes(Codes),
+}
+
+impl Right {
+    pub fn view(&self) -> Option<&View> {
+        if let Self::Rows(view) = self { Some(view) } else { None }
+    }
 }
 
 impl Product {
@@ -47,7 +58,7 @@ impl Product {
                     columns: contraction.columns.floor_divide(groups),
                     depth: windows.depth().extent,
                     left: windows.starts(groups, &contraction.rows),
-                    right: windows.weights(lowering, contraction, groups)?,
+                    right: Right::Rows(windows.weights(lowering, contraction, groups)?),
                     windows: Some(windows),
                 }))
             }
@@ -66,16 +77,13 @@ impl Product {
         let operands = &contraction.operands;
         let axes = [MatrixAxes::of_left(contraction), MatrixAxes::of_right(contraction)];
         let [batches, rows] = axes[0].counts(operands[0].shape());
-        let mut matrices = |position: usize, guard: Size| {
+        let codes = Codes::of(lowering, multiplier, &operands[1])?;
+        let mut matrices = |position: usize| {
             let operand = &operands[position];
             multiplier.in_place(operand, position, &axes[position]).map(Ok).unwrap_or_else(|| {
                 let dimensions = axes[position].dimensions(operand.shape());
-                multiplier.arranged(lowering, operand, position, dimensions, &guard)
+                multiplier.arranged(lowering, operand, position, dimensions)
             })
-        };
-        let needs_right = match few_rows::piece_length(multiplier, &operands[1]) {
-            Some(_) => Size::from(few_rows::MOST_ROWS).less(&rows),
-            None => 1.into(),
         };
         let chunk = multiplier.chunk();
         Ok(Self {
@@ -84,8 +92,11 @@ impl Product {
             rows,
             columns: contraction.columns.clone(),
             depth: operands[0].shape()[axes[0].depth].ceiling_divide(chunk) * chunk,
-            left: matrices(0, 1.into())?,
-            right: matrices(1, needs_right)?,
+            left: matrices(0)?,
+            right: match codes {
+                Some(codes) => Right::Codes(codes),
+                None => Right::Rows(matrices(1)?),
+            },
             windows: None,
         })
     }
@@ -96,7 +107,7 @@ impl Product {
     }
 
     pub fn has_packed_weights(&self) -> bool {
-        matches!(self.right.buffer.role, Role::Packed(_))
+        self.right.view().is_none_or(|view| matches!(view.buffer.role, Role::Packed(_)))
     }
 
     /// Starts a kernel whose epilogue takes up to `most_columns` adjacent columns.
@@ -115,6 +126,10 @@ impl Product {
         let epilogue =
             epilogue::generate_vector(&mut kernel, contraction, shape, most_columns, place);
         kernel.add(self.multiplier.common(threads, epilogue));
+        if let Right::Codes(codes) = &self.right {
+            kernel.parameters.loads_weights_early = true;
+            kernel.add(codes.clone());
+        }
         kernel
     }
 }

@@ -77,7 +77,7 @@ impl Windows {
         let within = (2..).zip(&folds).map(|(at, &fold)| Walk::new(at, fold));
         dimensions.push(Dimension::new(within.chain([Walk::new(1, own)])).padded(chunk));
         let arrangement = Arrangement::new(rank, dimensions, multiplier.element(0));
-        let buffer = Arrangement { origin, ..arrangement }.copy(lowering, input, &1.into())?;
+        let buffer = Arrangement { origin, ..arrangement }.copy(lowering, input)?;
 
         let channels = (own * folds.iter().product::<usize>()).next_multiple_of(chunk);
         let mut shape = vec![images.clone(), (groups * channels).into()];
@@ -106,7 +106,7 @@ impl Windows {
         let [batch, row] = [Walk::new(0, groups).by(columns), Walk::new(0, columns)];
         let dimensions = [Dimension::new([batch]), Dimension::new([row]), self.depth()];
         let multiplier = Multiplier::of(lowering.chip, contraction);
-        multiplier.arranged(lowering, weights, 1, dimensions, &1.into())
+        multiplier.arranged(lowering, weights, 1, dimensions)
     }
 
     /// Whether each window is one place within the image.

@@ -3,7 +3,7 @@
 use super::{BARRIER_BYTES, MULTIPROCESSORS, MapAxis, SLICE_BYTES};
 use super::{chunk, operand_type, pitch_of, slice, tiled_map};
 use crate::backend::epilogue::{self, Epilogue, find_unguarded};
-use crate::backend::gpu::Heads;
+use crate::backend::gpu::{Heads, KeyRanges};
 use crate::backend::method::{Band, Method};
 use crate::backend::{Lowering, Result, Variant, generic};
 use crate::emit::{Kernel, TensorMap, template};
@@ -14,6 +14,7 @@ use std::fmt;
 
 /// Beyond this, the results do not fit in a thread's registers.
 const MOST_DEPTH: usize = 128;
+const MOST_QUERIES_OF_ONE_GROUP: usize = 1024;
 const WORD_BITS: usize = 32;
 
 template! {
@@ -123,6 +124,25 @@ impl Method for Attention {
         ranked
     }
 
+    /// Only for wide heads is it worth a second variant.
+    fn rows(&self) -> Size {
+        let is_wide = self.heads.depth.max(self.heads.width) > slice(self.element);
+        if is_wide && self.fixed_sizes().is_none() { self.heads.rows.clone() } else { 1.into() }
+    }
+
+    /// One warpgroup alone waits for the cache, once there are queries enough for two.
+    fn cycles(&self, tiling: &Tiling, queries: usize) -> f64 {
+        match tiling.groups {
+            _ if self.fixed_sizes().is_some() => 0.0,
+            groups if (groups == 1) == (queries <= MOST_QUERIES_OF_ONE_GROUP) => 1.0,
+            _ => 2.0,
+        }
+    }
+
+    fn is_saturated(&self, _: &Tiling, queries: usize) -> bool {
+        queries > MOST_QUERIES_OF_ONE_GROUP
+    }
+
     fn problem(&self, _: &Target, _: &Contraction) -> Option<String> {
         let [batches, queries, keys] = self.fixed_sizes()?;
         let Heads { depth, width, .. } = self.heads;
@@ -148,7 +168,8 @@ impl Method for Attention {
         let shared_bytes = query_bytes + stages * stage_bytes + BARRIER_BYTES;
 
         let mut kernel =
-            super::kernel(lowering.chip, "wgmma_attention", contraction, stages, shared_bytes);
+            super::pipelined(lowering.chip, "wgmma_attention", contraction, stages, shared_bytes);
+        kernel.add(super::Output::of(contraction));
         generate_score(lowering, &mut kernel, &contraction.scores())?;
         epilogue::generate_result_row(&mut kernel, contraction);
         let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
@@ -157,6 +178,7 @@ impl Method for Attention {
             .map(|(position, tile)| self.map(&mut kernel, position, tile));
         let most_chunks = query.shape[2].maximum(&key.shape[2]).maximum(&value.shape[2]);
         let blocks = self.heads.batches() * rows.ceiling_divide(block_queries);
+        kernel.add(KeyRanges::find(lowering, contraction)?);
         kernel.add(MainLoop {
             query,
             key,
@@ -213,13 +235,8 @@ fn mask_of(scores: &Definition) -> Option<Definition> {
 fn packed(lowering: &mut Lowering, mask: &Definition) -> Result<View> {
     let (key, outer) = mask.axes.split_last().expect("scores have axes");
     let keys = key.extent();
-    let extents = outer
-        .iter()
-        .map(|it| if mask.body.depends_on(it) { it.extent().clone() } else { 1.into() });
-    let shape = Vec::from_iter(extents.chain([keys.ceiling_divide(WORD_BITS)]));
-    let loaded = mask.body.walk().into_iter().filter_map(|part| mask.bindings.loaded_by(part));
-    let loaded = Vec::from_iter(loaded.map(|buffer| buffer.id));
-    let buffer = lowering.shared(&(&mask.body, loaded, keys), |lowering| {
+    let shape = [&mask.varying_shape()[..outer.len()], &[keys.ceiling_divide(WORD_BITS)]].concat();
+    let buffer = lowering.shared(&(mask.identity(), keys), |lowering| {
         let words = Definition::new(&shape, |bindings, at| {
             let bit = bindings.index(WORD_BITS);
             let key = (&at[outer.len()] * WORD_BITS + &bit).minimum(keys - 1);

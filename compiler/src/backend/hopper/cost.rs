@@ -42,7 +42,7 @@ const CACHE_BYTES: f64 = 40e6;
 
 /// Like the largest time, but more where others come near it. Only operations that round the same
 /// everywhere are used, so that every machine makes the same choices.
-fn overlapped(times: &[f64]) -> f64 {
+pub(super) fn overlapped(times: &[f64]) -> f64 {
     times.iter().map(|time| (time * time) * (time * time)).sum::<f64>().sqrt().sqrt()
 }
 

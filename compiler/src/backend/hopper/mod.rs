@@ -5,10 +5,12 @@ mod attention;
 mod cost;
 mod left;
 mod product;
+mod quantized;
 mod tiling;
 
 pub use attention::Attention;
 pub use product::Product;
+pub use quantized::QuantizedProduct;
 
 use super::chip::Chip;
 use super::gpu::CHUNK_BYTES;
@@ -23,6 +25,8 @@ const MULTIPROCESSORS: usize = 132;
 const SLICE_BYTES: usize = 128;
 /// The columns that four neighbouring threads store.
 const STRIP: usize = 32;
+/// About as much of one operand as stays in the second-level cache while the other streams by.
+const CACHED_BYTES: usize = 16 << 20;
 /// Enough for all the barriers of a block.
 const BARRIER_BYTES: usize = 512;
 
@@ -61,8 +65,8 @@ fn chunk(element: ElementType) -> usize {
     CHUNK_BYTES / element.width()
 }
 
-/// A kernel with what both templates start with.
-fn kernel(
+/// A kernel with what all templates start with.
+fn pipelined(
     chip: Chip,
     kind: &'static str,
     contraction: &Contraction,
@@ -70,17 +74,21 @@ fn kernel(
     shared_bytes: usize,
 ) -> Kernel {
     let element = operand_type(contraction).expect("the method serves the contraction");
-    let output = contraction.epilogue.buffer.clone();
-    let wide_output = !output.element.is_half();
     let mut kernel = chip.kernel(kind);
-    if !wide_output {
+    if contraction.epilogue.buffer.element.is_half() {
         kernel.header(source!("hopper/activations.h"));
     }
     kernel.add(Instructions { bfloat_operands: element == ElementType::BF16 });
     let operand_bytes = element.width();
     kernel.add(Pipeline { operand_bytes, slice_bytes: SLICE_BYTES, stages, shared_bytes });
-    kernel.add(Output { output: Written(output), wide_output, strip: STRIP });
     kernel
+}
+
+impl Output {
+    fn of(contraction: &Contraction) -> Self {
+        let buffer = contraction.epilogue.buffer.clone();
+        Self { wide_output: !buffer.element.is_half(), output: Written(buffer), strip: STRIP }
+    }
 }
 
 /// The stride to give the copy engine for an axis of `size`, if the axis has one that it takes.

@@ -2,7 +2,10 @@
 
 use super::left::Left;
 use super::tiling::{Occupancy, Problem, Tiling};
-use super::{MapAxis, SLICE_BYTES, STRIP, chunk, cost, operand_type, pitch_of, slice, tiled_map};
+use super::{
+    CACHED_BYTES, MapAxis, SLICE_BYTES, STRIP, chunk, cost, operand_type, pitch_of, slice,
+    tiled_map,
+};
 use crate::backend::epilogue::Epilogue;
 use crate::backend::method::{Band, Method};
 use crate::backend::{Lowering, Result, Variant, gpu};
@@ -10,9 +13,6 @@ use crate::emit::{Kernel, TensorMap, template};
 use crate::graph::{ElementType, Scalar, Size};
 use crate::schedule::{Bindings, Contraction, View, WindowAxis};
 use migx_format::Target;
-
-/// About as much of one operand as stays in the second-level cache while the other streams by.
-const CACHED_BYTES: usize = 16 << 20;
 
 template! {
     struct Tiles for "hopper/product_tiles.h" {
@@ -64,6 +64,7 @@ pub struct Product {
     portable: gpu::Product,
     element: ElementType,
     left: Left,
+    weights: View,
     /// The distance between the weights of two columns.
     weight_pitch: Size,
     /// With any number of rows.
@@ -85,8 +86,9 @@ impl Product {
             has_residual: epilogue.residual(&bindings, element, chunk(element)).is_some(),
             instructions: epilogue.instructions(),
         };
-        let weight_pitch = pitch_of(element, portable.right.stride(1), &portable.columns)?;
-        Some(Self { portable, element, left, weight_pitch, problem })
+        let weights = portable.right.view()?.clone();
+        let weight_pitch = pitch_of(element, weights.stride(1), &portable.columns)?;
+        Some(Self { portable, element, left, weights, weight_pitch, problem })
     }
 
     /// Brings the weights of column `8 q + 2 j + e` of each strip to its row `8 j + 2 q + e`. The
@@ -100,7 +102,7 @@ impl Product {
         // Packed weights are whole strips.
         let strips = axis(self.problem.columns.div_ceil(STRIP), STRIP, columns / STRIP);
         let axes = [axis(2, 1, 2), axis(4, 8, 4), axis(4, 2, 4), strips];
-        tiled_map(&self.portable.right.buffer, &0.into(), self.portable.depth.clone(), &axes)
+        tiled_map(&self.weights.buffer, &0.into(), self.portable.depth.clone(), &axes)
     }
 
     /// Generates `bias(column)` and `finish(row, column, sum, bias, residual)`. Returns whether
@@ -174,8 +176,14 @@ impl Method for Product {
             &Problem { rows: band.most_rows.unwrap_or(i32::MAX as usize), ..self.problem };
         let kind = if problem.taps > 1 { "wgmma_convolution" } else { "wgmma" };
         let shared_bytes = tiling.shared_bytes(problem);
-        let mut kernel =
-            super::kernel(lowering.chip, kind, contraction, tiling.stages(problem), shared_bytes);
+        let mut kernel = super::pipelined(
+            lowering.chip,
+            kind,
+            contraction,
+            tiling.stages(problem),
+            shared_bytes,
+        );
+        kernel.add(super::Output::of(contraction));
 
         let patch_rows = tiling.rows() * tiling.cluster_rows();
         let row_bytes = problem.slices * SLICE_BYTES;

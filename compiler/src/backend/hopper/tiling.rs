@@ -5,7 +5,7 @@ use super::{BARRIER_BYTES, MULTIPROCESSORS, SLICE_BYTES, STRIP};
 use std::fmt;
 
 /// The most dynamic shared memory that a block may have.
-const WHOLE_SHARED_BYTES: usize = 227 << 10;
+pub(super) const WHOLE_SHARED_BYTES: usize = 227 << 10;
 /// The most with which two blocks fit on a multiprocessor.
 const HALF_SHARED_BYTES: usize = 112 << 10;
 const MOST_STAGES: usize = 24;

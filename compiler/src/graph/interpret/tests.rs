@@ -74,7 +74,8 @@ fn operations_agree_with_their_definitions() -> Result<()> {
         (sample(builder, F32, &[2, 4, 7, 6]), sample(builder, F32, &[6, 2, 3, 2]));
     values.push(builder.convolution(&image, &weights, convolution, &sizes(&[4, 7]))?);
     let (codes, scales) = (sample(builder, U8, &[3, 2, 8]), sample(builder, F32, &[3, 2]));
-    let format = Operation::Dequantize(Dequantize { bits: 4, block_size: 16 });
+    let format =
+        Operation::Dequantize(Dequantize { bits: 4, block_size: 16, allows_rounding: false });
     let types = vec![TensorType::new(F32, sizes(&[30, 3]))];
     values.extend(builder.push(format, vec![codes, scales.clone(), scales], types)?);
     for value in values {

@@ -240,7 +240,7 @@ fn blocked_weights(call: &Call, codes: &Value, element: ElementType) -> Result<O
     };
     small_weights(
         call,
-        Dequantize { bits: 4, block_size },
+        Dequantize { bits: 4, block_size, allows_rounding: false },
         [bytes, by_column(&scale)?, by_column(&zero)?],
         depth,
     )

@@ -155,8 +155,8 @@ fn unpacked(call: &Call, bytes: &Value, bits: usize, count: &Size) -> Result<Val
 
 fn packed_product(call: &Call) -> Result<Value> {
     refuse_flags(call, &["weight_prepacked"])?;
-    // It allows a less precise product, and never calls for one.
-    call.attribute::<i64>("accuracy_level")?;
+    // The lower levels allow half types, which would gain nothing.
+    let allows_rounding = call.attribute::<i64>("accuracy_level")? == Some(4);
     let (input, bits, block_size) = (call.floats(0)?, bits(call)?, call.count("block_size", None)?);
     if !block_size.is_power_of_two() || block_size < 16 {
         invalid!("its block_size must be a power of two from 16 up, but is {block_size}");
@@ -176,7 +176,12 @@ fn packed_product(call: &Call) -> Result<Value> {
     };
     let table = |value: &Value| call.reshape(&call.cast(value, element)?, &sizes![columns, blocks]);
     let operands = [bytes, table(&call.floats(2)?)?, table(&zeros)?];
-    let weights = small_weights(call, Dequantize { bits, block_size }, operands, &depth.into())?;
+    let weights = small_weights(
+        call,
+        Dequantize { bits, block_size, allows_rounding },
+        operands,
+        &depth.into(),
+    )?;
     call.biased(
         &with_vectors(call, &input, &weights, |left, right| call.matmul(left, right))?,
         call.optional(5)?.as_ref(),

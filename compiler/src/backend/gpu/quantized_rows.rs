@@ -1,0 +1,146 @@
+//! Products of a few rows with quantised weights, as in decoding.
+
+use super::multiplier::Unit;
+use super::{Codes, Product, Right};
+use crate::backend::method::{Band, Method, tiling};
+use crate::backend::{Lowering, Result, Variant};
+use crate::emit::template;
+use crate::graph::Size;
+use crate::schedule::{Contraction, View};
+use migx_dense::{CODE_SLICE, CODE_TILE};
+
+/// The threads that share a slice.
+const TEAM: usize = 32;
+/// For dynamic rows, the most that each variant takes. The work grows with that number.
+const LIMITS_ON_TENSOR_CORES: &[usize] = &[1, 8, 16];
+const LIMITS: &[usize] = &[1, 4];
+
+template! {
+    struct MainLoop for "gpu/quantized_rows.cu" {
+        left: View,
+        rows: Size,
+        columns: Size,
+        depth: Size,
+        most_rows: usize,
+        column_tiles: usize,
+        slices_at_once: usize,
+        on_tensor_cores: bool,
+        shared_bytes: usize,
+    }
+}
+
+tiling! {
+    pub struct Tiling {
+        /// Those of 16 columns in a block.
+        tiles,
+        /// Those that share a block's depth.
+        teams,
+        /// Those that a team has in flight.
+        slices,
+    }
+}
+
+/// `STEP` counts through the limits on rows.
+pub struct QuantizedRows<const STEP: usize> {
+    product: Product,
+    codes: Codes,
+    most_rows: usize,
+    on_tensor_cores: bool,
+}
+
+impl<const STEP: usize> QuantizedRows<STEP> {
+    fn blocks(&self, tiles: usize) -> usize {
+        self.product.columns.as_usize().expect("weights are fixed").div_ceil(tiles * CODE_TILE)
+    }
+
+    fn shared_bytes(&self, tiling: Tiling) -> usize {
+        let row_bytes = tiling.slices * CODE_SLICE * self.product.multiplier.element_bytes();
+        tiling.teams * self.most_rows * row_bytes
+    }
+
+    /// The tiling with no more teams than have work, and the most slices that waste the fewest.
+    fn tiling(&self, tiles: usize, most_teams: usize) -> Tiling {
+        let gpu = self.product.multiplier.gpu;
+        let own_slices = self.codes.code_slices.div_ceil(most_teams);
+        let teams = self.codes.code_slices.div_ceil(own_slices);
+        let teams = teams.next_multiple_of(gpu.warp_size() / TEAM);
+        // A block that has its processor to itself can take more registers.
+        let most = if self.blocks(tiles) <= gpu.processors { 8 / tiles } else { 4 };
+        let all = (1..=most.min(own_slices)).rev().map(|slices| Tiling { tiles, teams, slices });
+        // With one slice at a time, too little is in flight.
+        let waste = |it: &Tiling| {
+            own_slices.next_multiple_of(it.slices) + if it.slices == 1 { 2 } else { 0 }
+        };
+        let fitting = all.filter(|&tiling| self.shared_bytes(tiling) <= gpu.shared_bytes);
+        fitting.min_by_key(waste).expect("one slice fits")
+    }
+}
+
+impl<const STEP: usize> Method for QuantizedRows<STEP> {
+    const NAME: &str = "quantized_rows";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        if contraction.operands[1].quantized.is_none() {
+            return Ok(None);
+        }
+        let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
+        let Right::Codes(codes) = product.right.clone() else { return Ok(None) };
+        let multiplier = product.multiplier;
+        let on_tensor_cores = multiplier.unit() == Unit::Mma && multiplier.element_bytes() == 2;
+        let limits = if on_tensor_cores { LIMITS_ON_TENSOR_CORES } else { LIMITS };
+        // With a larger factor there are never so few rows, unless there are none to compute.
+        let limit = limits.get(STEP).filter(|&&limit| product.rows.content() <= limit as i64);
+        Ok(limit.map(|&limit| {
+            let most_rows = product.rows.as_usize().unwrap_or(limit);
+            Self { product, codes, most_rows, on_tensor_cores }
+        }))
+    }
+
+    fn guard(&self) -> Size {
+        self.product.rows.less_or_equal(self.most_rows)
+    }
+
+    /// The likeliest follows timings of Llama's layers on an H100.
+    fn tilings(&self) -> Vec<Tiling> {
+        let processors = self.product.multiplier.gpu.processors;
+        // Many rows take as long to read as the weights, unless two tiles share them.
+        let is_tall = self.most_rows > 8;
+        let tiles = if is_tall && self.blocks(2) >= processors * 9 / 10 { 2 } else { 1 };
+        let processor_teams = if is_tall { 11 } else { 20 };
+        let wanted = (processors * processor_teams).div_ceil(self.blocks(tiles));
+        let teams = wanted.next_power_of_two().clamp(if is_tall { 4 } else { 8 }, 16);
+        let mut all = vec![self.tiling(tiles, teams)];
+        for (tiles, teams) in [(1, 8), (1, 16), (2, 4), (2, 8), (2, 16), (1, 4)] {
+            let tiling = self.tiling(tiles, teams);
+            all.extend((!all.contains(&tiling)).then_some(tiling));
+        }
+        all
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Product { left, rows, columns, depth, .. } = &self.product;
+        let Tiling { tiles, teams, slices } = band.tiling;
+        let shared_bytes = self.shared_bytes(band.tiling);
+        let kernel = lowering.chip.kernel(Self::NAME);
+        let mut kernel = self.product.kernel(kernel, contraction, teams * TEAM, 1);
+        kernel.add(MainLoop {
+            left: left.clone(),
+            rows: rows.clone(),
+            columns: columns.clone(),
+            depth: depth.clone(),
+            most_rows: self.most_rows,
+            column_tiles: tiles,
+            slices_at_once: slices,
+            on_tensor_cores: self.on_tensor_cores,
+            shared_bytes,
+        });
+        let blocks = rows.minimum(1) * self.blocks(tiles);
+        Ok(Variant::new(kernel, blocks, teams * TEAM).with_scratch(shared_bytes))
+    }
+}
