@@ -159,3 +159,16 @@ fn assert_all_within(folder: &Path, sources: &str) {
         }
     }
 }
+
+#[test]
+fn bands_beyond_the_most_rows_get_no_kernel() {
+    let Some(device) = Device::double("gfx942") else { return };
+    let model = Model::new(18);
+    let x = model.input("x", F32, "rows,512");
+    let first = model.op("Slice", [x, model.ints(&[0]), model.ints(&[30])]);
+    model.output(model.op("MatMul", [first, model.weight(&[512, 512])]));
+    let built = model.build_for(&device, &[]);
+    // One for up to four rows, and one for up to 32.
+    assert_eq!(built.kernels().len(), 2);
+    built.verify(&[[Tensor::random(F32, &[33, 512], 1)]]);
+}

@@ -133,3 +133,79 @@ fn weights_are_narrowed_if_the_chosen_type_holds_them() {
         dump.built.verify(&[inputs]);
     }
 }
+
+#[test]
+fn a_large_table_of_position_biases_keeps_its_digits() {
+    let model = Model::new(18);
+    let inputs = [Tensor::random(F32, &[16, 4096], 1)];
+    let slopes =
+        Tensor::from_fn(F32, &[16, 4096], |at| (at % 4096) as f64 * 0.7 / (1 + at / 4096) as f64);
+    let scores = model.op("Add", [model.input_like(&inputs[0]), model.constant(slopes)]);
+    model.output(model.op("Softmax", [scores]));
+    check(&model, &inputs, 1e-4);
+}
+
+#[test]
+fn a_mask_that_was_cast_from_bfloat16_does_not_overflow_float16() {
+    let model = Model::new(18);
+    let inputs = [Tensor::random(F32, &[256, 256], 1)];
+    let mask =
+        Tensor::from_fn(BF16, &[256, 256], |at| if at % 256 < at / 256 { 0.0 } else { -3e38 });
+    let scores = [model.input_like(&inputs[0]), to_float(&model, model.constant(mask))];
+    model.output(model.op("Softmax", [model.op("Add", scores)]));
+    model.build(&["--fp16"]).within(Tolerance::Scaled(1e-4)).verify(&[inputs]);
+}
+
+/// The schedule of a GPU in bfloat16.
+fn narrow_schedule(model: &Model, flags: &[&str]) -> Option<String> {
+    Some(model.dump_for(&Device::double("gfx942")?, &[&["--bf16"], flags].concat()).schedule())
+}
+
+#[test]
+fn boxes_reach_their_suppression_in_float32() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "1,100,32");
+    let shares = model.op("Sigmoid", [model.op("MatMul", [x, model.weight(&[32, 4])])]);
+    let boxes = model.op("Mul", [shares, model.input("side", F32, "")]);
+    let scores = model.input("scores", F32, "1,1,100");
+    model.output(model.op("NonMaxSuppression", [boxes, scores, model.ints(&[10])]));
+    let Some(schedule) = narrow_schedule(&model, &[]) else { return };
+    assert!(schedule.contains("in bfloat16") && !schedule.contains(":bfloat16"), "{schedule}");
+}
+
+#[test]
+fn an_expected_position_is_summed_in_float32() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "40,length");
+    let length = model.op("Gather", [model.op("Shape", [x]), model.int(1)]);
+    let range = to_float(&model, model.op("Range", [model.int(0), length, model.int(1)]));
+    let column = model.op("Unsqueeze", [range, model.ints(&[1])]);
+    let both = model.node("Concat", [column, column]).with("axis", 1).output();
+    model.output(model.op("MatMul", [model.op("Softmax", [x]), both]));
+    check(&model, &[Tensor::random(F32, &[40, 3001], 1)], 1e-5);
+}
+
+#[test]
+fn an_angle_is_not_read_back_from_a_narrow_output() {
+    let model = Model::new(18);
+    let angles = model.op("MatMul", [model.input("x", F32, "40,64"), model.weight(&[64, 64])]);
+    model.output(model.op("Reshape", [angles, model.ints(&[-1])]));
+    model.output(model.op("Sin", [angles]));
+    let Some(schedule) = narrow_schedule(&model, &["--convert-io"]) else { return };
+    assert!(!schedule.contains("= output0"), "{schedule}");
+}
+
+#[test]
+fn attention_between_quantised_products_stays_narrow() {
+    let model = Model::new(23);
+    let layer = |x| {
+        let [codes, scale, zero] = model.node("DynamicQuantizeLinear", [x]).outputs();
+        let weights = model.constant(Tensor::random(I8, &[32, 32], 1));
+        let sums = to_float(&model, model.op("MatMulInteger", [codes, weights, zero]));
+        model.op("Mul", [sums, scale])
+    };
+    let heads = layer(model.input("x", F32, "1,2,40,32"));
+    model.output(layer(model.op("Attention", [heads, heads, heads])));
+    let Some(schedule) = narrow_schedule(&model, &[]) else { return };
+    assert!(schedule.contains("multiplied in bfloat16"), "{schedule}");
+}

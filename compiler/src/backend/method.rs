@@ -133,13 +133,16 @@ pub fn variants<M: Method>(
             vec![(tiling, Some(rows))]
         }
     };
-    let emit = |(tiling, most_rows): (M::Tiling, Option<usize>)| {
+    let mut variants: Vec<Variant> = Vec::new();
+    for (tiling, most_rows) in choices {
         let guard = method.guard() * most_rows.map_or(1.into(), |most| rows.less_or_equal(most));
-        let band = Band { tiling, most_rows, guard };
-        let variant = method.emit(lowering, contraction, &band)?;
-        Ok(Variant { guard: band.guard, ..variant })
-    };
-    choices.into_iter().map(emit).collect()
+        if !guard.is(0) && !variants.last().is_some_and(|earlier| earlier.guard.is(1)) {
+            let band = Band { tiling, most_rows, guard };
+            let variant = method.emit(lowering, contraction, &band)?;
+            variants.push(Variant { guard: band.guard, ..variant });
+        }
+    }
+    Ok(variants)
 }
 
 /// Tilings for any number of rows, each with the most rows that it is for.

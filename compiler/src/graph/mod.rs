@@ -50,6 +50,13 @@ pub struct Graph {
     counters: builder::Counters,
 }
 
+impl Graph {
+    /// The id of every [`Symbol::Variable`] is below this.
+    pub fn variable_count(&self) -> u32 {
+        self.counters.variables
+    }
+}
+
 /// An input or output as the user sees it.
 #[derive(Clone, Debug)]
 pub struct Port {

@@ -17,6 +17,7 @@ use std::sync::Arc;
 struct Scheduler {
     placement: Placement,
     places: Places,
+    variable_count: u32,
     on_gpu: bool,
     body: Body,
     /// The node that is being scheduled.
@@ -29,6 +30,7 @@ pub fn schedule(graph: &Graph, precision: Precision, on_gpu: bool) -> Result<Sch
     let mut scheduler = Scheduler {
         placement: Placement::new(graph, uses, &storage),
         places: Places { storage, views: HashMap::new(), buffer_count: 0 },
+        variable_count: graph.variable_count(),
         on_gpu,
         body: Body::default(),
         origin: "".into(),
@@ -195,8 +197,8 @@ impl Scheduler {
 
     fn repeat(&mut self, node: &Node, repeating: &Loop) -> Result<()> {
         let Loop { counter, parameters, body, symbols, .. } = repeating;
-        // Graph variables count up from zero, so one from the top of the range is free.
-        let goes_on = Symbol::Variable { id: u32::MAX - node.id, signed: true };
+        let goes_on = Symbol::Variable { id: self.variable_count, signed: true };
+        self.variable_count += 1;
         let buffers = self.result_buffers(node);
         let advance = |this: &mut Self, values: &[Value], count: Size, condition: &Size| {
             let mut sizes = shape_bindings(symbols, parameters, values);

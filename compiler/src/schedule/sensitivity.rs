@@ -2,66 +2,94 @@
 //!
 //! A narrow type keeps the relative error small, which serves learnt activations. But position
 //! 4,095 is off by 1 in float16, and its sine is then another number. Such values are known by
-//! their use: they lead to a periodic function, a rounding or a conversion to integers.
+//! their use: they lead to a periodic function, a rounding, a conversion to integers, or to
+//! statements that compare or add them up.
 
+use super::placement::source;
 use crate::graph::{
-    Binary, Element, Function, Node, Operation, Scalar, ScalarKind, Statement, Unary, Uses, Value,
+    Binary, Element, ElementType, Function, Node, Operation, Scalar, ScalarKind, Unary, Uses, Value,
 };
 use std::collections::{HashMap, HashSet};
 
 /// A matrix product with no more terms than this combines coordinates, or is an outer product.
 const MOST_SHALLOW_TERMS: usize = 4;
 
+#[derive(Default)]
 pub(super) struct Sensitive {
     pub values: HashSet<Value>,
-    /// The floats that follow from a contraction that is not shallow.
+    /// The results of the contractions that must multiply in full precision.
+    pub exact_products: HashSet<Value>,
+    /// Ranges, and what plain arithmetic with constants makes of them.
+    pub positions: HashSet<Value>,
+    /// What follows from a contraction that is not shallow. An index chosen from that does not.
     learnt: HashSet<Value>,
+    /// For each parameter of a loop, the result that it becomes.
+    carried: HashMap<Value, Value>,
 }
 
 impl Sensitive {
     pub fn new(uses: &Uses) -> Self {
-        let mut this = Self { values: HashSet::new(), learnt: HashSet::new() };
-        // For each parameter of a loop, the result that it becomes.
-        let mut carried = HashMap::new();
-        let mut pending = Vec::new();
-        for node in &uses.nodes {
-            let is_deep = node.operation.is_contraction() && !is_shallow(node);
-            if is_deep || node.reads().iter().any(|read| this.learnt.contains(read)) {
-                this.learnt.extend(node.results().into_iter().filter(is_float));
-            }
-            if let Operation::Loop(repeating) = &node.operation {
-                carried.extend(repeating.parameters.iter().cloned().zip(node.results()));
-            }
-            pending.extend(magnified_operands(node));
-        }
-        while let Some(value) = pending.pop() {
-            if is_float(&value) && this.values.insert(value.clone()) {
-                pending.extend(carried.get(&value).cloned());
-                pending.extend(this.sources(&value));
-            }
-        }
+        let mut this = Self::default();
+        uses.nodes.iter().for_each(|node| this.follow(node));
+        this.spread(uses.nodes.iter().flat_map(magnified_operands).collect(), true);
+        // Scores that are sorted may come from a narrow product, as in a search of a large index.
+        this.spread(uses.nodes.iter().flat_map(ordered_operands).cloned().collect(), false);
         this
     }
 
-    /// Whether a contraction must multiply in full precision. Where it works on learnt
-    /// activations, those are rounded already, and it is enough that its result is not.
-    pub fn needs_exact_operands(&self, node: &Node) -> bool {
-        is_shallow(node)
-            || self.values.contains(&node.result(0))
-                && !node.operands.iter().any(|operand| self.learnt.contains(operand))
+    /// Notes what a node's results follow from.
+    fn follow(&mut self, node: &Node) {
+        let mut learnt = node.reads();
+        learnt.retain(|read| self.learnt.contains(read));
+        if node.operation.is_contraction() && !is_shallow(node) || !learnt.iter().all(is_float) {
+            self.learnt.extend(node.results());
+        } else if !learnt.is_empty() {
+            self.learnt.extend(node.results().into_iter().filter(is_float));
+        }
+        let has_positions = node.operands.iter().take(3).any(|it| self.positions.contains(it));
+        if node.operation.is_contraction() && (is_shallow(node) || has_positions) {
+            self.exact_products.insert(node.result(0));
+        } else if self.gives_positions(node) {
+            self.positions.insert(node.result(0));
+        } else if let Operation::Loop(repeating) = &node.operation {
+            self.carried.extend(repeating.parameters.iter().cloned().zip(node.results()));
+        }
     }
 
-    /// The values whose errors reach this one.
-    fn sources(&self, value: &Value) -> Vec<Value> {
-        let node = value.node();
-        let yielded = node.operation.blocks().iter().map(|it| it.results[value.position()].clone());
-        match &node.operation {
-            Operation::If(_) => yielded.collect(),
-            Operation::Loop(_) => {
-                yielded.chain([value.operand(value.position()).clone()]).collect()
+    /// Marks values, and all whose errors reach them. A contraction of learnt activations ends
+    /// that: its operands are rounded already, and it is enough that its result is not.
+    fn spread(&mut self, mut pending: Vec<Value>, widens_products: bool) {
+        while let Some(value) = pending.pop() {
+            if !is_float(&value) || !self.values.insert(value.clone()) {
+                continue;
             }
-            other if other.is_contraction() && !self.needs_exact_operands(node) => Vec::new(),
-            _ => node.operands.clone(),
+            let node = value.node();
+            let blocks = node.operation.blocks().iter();
+            pending.extend(blocks.map(|block| block.results[value.position()].clone()));
+            pending.extend(self.carried.get(&value).cloned());
+            if let Operation::Loop(_) = node.operation {
+                pending.push(value.operand(value.position()).clone());
+            } else if !node.operation.is_contraction() || self.exact_products.contains(&value) {
+                pending.extend_from_slice(&node.operands);
+            } else if widens_products && !node.operands.iter().any(|it| self.learnt.contains(it)) {
+                pending.extend_from_slice(&node.operands);
+                self.exact_products.insert(value);
+            }
+        }
+    }
+
+    fn gives_positions(&self, node: &Node) -> bool {
+        let is_plain = |it: &Value| it.is_constant() || source(it).count().is(1);
+        let is_position = |operand| self.positions.contains(operand);
+        match &node.operation {
+            other if !other.has_definition() || node.types[0].element == ElementType::Bool => false,
+            Operation::Map(_) => node.operands.iter().all(|it| is_position(it) || it.count().is(1)),
+            Operation::Elementwise(Function::Unary(Unary::Sin | Unary::Cos)) => false,
+            other => {
+                !other.is_contraction()
+                    && node.operands.iter().any(is_position)
+                    && node.operands.iter().all(|it| is_position(it) || is_plain(it))
+            }
         }
     }
 }
@@ -104,13 +132,16 @@ fn magnified_operands(node: &Node) -> Vec<Value> {
             let magnified = map.body.walk().into_iter().filter(magnifies_float);
             magnified.flat_map(Scalar::walk).filter_map(loaded).collect()
         }
-        // Locals hide which operand reaches which function.
-        Operation::Program(program) => {
-            let statements = Statement::walk(&program.body).into_iter();
-            let mut expressions = statements.flat_map(Statement::expressions);
-            let has_any = expressions.any(|it| it.walk().iter().any(magnifies_float));
-            if has_any { node.operands.clone() } else { Vec::new() }
-        }
         _ => Vec::new(),
+    }
+}
+
+/// The operands of statements that sort, scan or suppress boxes, and do not write into a cache.
+fn ordered_operands(node: &Node) -> &[Value] {
+    match &node.operation {
+        Operation::Program(program) if program.initial.iter().all(Option::is_none) => {
+            &node.operands
+        }
+        _ => &[],
     }
 }

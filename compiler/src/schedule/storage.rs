@@ -19,8 +19,10 @@ const LEAST_NARROWED: usize = 1 << 16;
 /// Masks and grids are the constants that make other values large. Weights have more elements.
 const MOST_TABLE_ELEMENTS: usize = 1 << 22;
 const LEAST_LARGE: f32 = 1e3;
-/// A table of whole and half numbers that reaches this holds coordinates.
+/// A table that reaches this may hold coordinates.
 const LEAST_COORDINATE: f32 = 16.0;
+/// A table in which rows this long are looked up holds embeddings.
+const LEAST_EMBEDDING: usize = 64;
 
 /// The type that a contraction's operands are multiplied in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,17 +87,17 @@ impl Storage {
         let sensitive = Sensitive::new(uses);
         let mut multiplied = HashSet::new();
         for node in uses.nodes.iter().filter(|node| node.operation.is_contraction()) {
-            let factors = node.operands.iter().take(3).map(source);
-            let is_spared = sensitive.needs_exact_operands(node)
+            let factors = node.operands.iter().take(3);
+            let is_spared = sensitive.exact_products.contains(&node.result(0))
                 || factors.clone().any(|factor| this.is_unfit_constant(factor));
             let format = Format::of(node, if is_spared { Precision::Native } else { precision });
             this.formats.extend(format.map(|format| (node.result(0), format)));
-            multiplied.extend(factors.filter(|_| !is_spared).cloned());
+            multiplied.extend(factors.filter(|_| !is_spared).map(source).cloned());
         }
         if this.narrow.is_some() {
             this.narrow_constants(uses);
             if narrows_activations {
-                this.narrow_activations(uses, &multiplied);
+                this.narrow_activations(uses, &multiplied, sensitive.positions);
             }
             this.narrowed.retain(|value| !sensitive.values.contains(value));
         }
@@ -111,29 +113,48 @@ impl Storage {
     }
 
     fn narrow_constants(&mut self, uses: &Uses) {
-        for mut value in uses.nodes.iter().flat_map(|node| &node.operands) {
-            while matches!(value.operation(), Operation::Broadcast) {
-                value = value.operand(0);
-            }
-            if is_float32_constant(value)
-                && !value.count().at_most(LEAST_NARROWED - 1)
-                && !self.is_unfit_constant(value)
-            {
+        let mut spared = HashSet::new();
+        for node in &uses.nodes {
+            for mut value in &node.operands {
+                while matches!(value.operation(), Operation::Broadcast) {
+                    value = value.operand(0);
+                }
+                if !value.is_constant()
+                    || value.element() != ElementType::F32
+                    || value.count().at_most(LEAST_NARROWED - 1)
+                {
+                    continue;
+                }
+                let is_embedding = matches!(node.operation, Operation::Map(_))
+                    && !value.shape()[value.rank() - 1].at_most(LEAST_EMBEDDING - 1);
+                let is_large =
+                    self.magnitudes(value).is_some_and(|it| it.largest >= LEAST_COORDINATE);
+                if is_large && !is_embedding || self.is_unfit_constant(value) {
+                    spared.insert(value);
+                }
                 self.narrowed.insert(value.clone());
             }
         }
+        self.narrowed.retain(|value| !spared.contains(value));
     }
 
-    fn narrow_activations(&mut self, uses: &Uses, multiplied: &HashSet<Value>) {
+    fn narrow_activations(
+        &mut self,
+        uses: &Uses,
+        multiplied: &HashSet<Value>,
+        mut large: HashSet<Value>,
+    ) {
         let mut follows_product = HashSet::new();
-        let mut large = HashSet::new();
         for node in uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             let value = node.result(0);
             let follows = self.format(&value).is_some_and(|format| format != Format::F32)
                 || node.operands.iter().any(|operand| follows_product.contains(operand));
-            if !multiplied.contains(&value) && self.may_be_large(&value, &large) {
+            if large.contains(&value)
+                || !multiplied.contains(&value) && self.may_be_large(&value, &large)
+            {
                 large.insert(value.clone());
             } else if value.element() == ElementType::F32
+                && !value.count().is(1)
                 && (follows || multiplied.contains(&value))
             {
                 self.narrowed.insert(value.clone());
@@ -155,14 +176,18 @@ impl Storage {
             Elementwise(Function::Binary(Binary::Multiply)) if ends_norm(&operands[1]) => false,
             Elementwise(Function::Binary(Binary::Multiply)) if operands[0] == operands[1] => true,
             Elementwise(Function::Cast(_)) => operands[0].element().bits() > 16,
-            // A range of positions.
-            Operation::Map(_) if operands.iter().all(|operand| operand.count().is(1)) => true,
-            Operation::Attention(_) => false,
+            Operation::Attention(_) => {
+                large.contains(&operands[2]) || self.table(&operands[2]).is_some_and(is_grid)
+            }
             other if other.is_contraction() && self.format(value) != Some(Format::F32) => {
-                operands.iter().any(|it| self.table(it).is_some_and(holds_coordinates))
+                operands.iter().any(|it| self.table(it).is_some_and(is_grid))
             }
             _ => operands.iter().any(|operand| {
-                let is_large = |it: Magnitudes| it.largest > LEAST_LARGE || holds_coordinates(it);
+                // A bias or a gain changes along one axis only.
+                let axes = source(operand).shape().iter().filter(|size| !size.is(1)).count();
+                let is_field = axes > 1 && matches!(value.operation(), Elementwise(_));
+                let least = if is_field { LEAST_COORDINATE } else { LEAST_LARGE };
+                let is_large = |it: Magnitudes| it.largest > least || is_grid(it);
                 large.contains(operand) || self.table(operand).is_some_and(is_large)
             }),
         }
@@ -184,7 +209,7 @@ impl Storage {
         }
         self.magnitudes(value).is_some_and(|it| {
             it.largest > 0.0 && !normal.contains(&it.largest)
-                || holds_coordinates(it) && it.largest > exact_coordinates
+                || is_grid(it) && it.largest > exact_coordinates
         })
     }
 
@@ -194,21 +219,22 @@ impl Storage {
     }
 
     fn magnitudes(&mut self, value: &Value) -> Option<Magnitudes> {
-        let constant = Some(source(value)).filter(|source| is_float32_constant(source))?;
-        if !self.magnitudes.contains_key(constant) {
+        let constant = source(value);
+        let element = Some(constant.element());
+        if !constant.is_constant() || value.element() != ElementType::F32 || element == self.narrow
+        {
+            return None;
+        } else if !self.magnitudes.contains_key(constant) {
             // A constant that cannot be computed is reported where it is stored.
             let tensor = interpret::constant(constant).ok()?;
-            self.magnitudes.insert(constant.clone(), Magnitudes::of(tensor.data()));
+            self.magnitudes
+                .insert(constant.clone(), Magnitudes::of(&tensor.bytes_as(ElementType::F32)));
         }
         Some(self.magnitudes[constant])
     }
 }
 
-fn is_float32_constant(value: &Value) -> bool {
-    value.is_constant() && value.element() == ElementType::F32
-}
-
-fn holds_coordinates(magnitudes: Magnitudes) -> bool {
+fn is_grid(magnitudes: Magnitudes) -> bool {
     magnitudes.is_grid && magnitudes.largest >= LEAST_COORDINATE
 }
 

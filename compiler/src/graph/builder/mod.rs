@@ -31,7 +31,7 @@ const MOST_NESTING: u32 = 4096;
 pub(super) struct Counters {
     nodes: u32,
     indices: u32,
-    variables: u32,
+    pub(super) variables: u32,
 }
 
 #[derive(Default)]

@@ -81,15 +81,11 @@ impl Placement {
     /// Finds the value behind each output that can be computed right there.
     fn choose_outputs(&mut self, graph: &Graph, storage: &Storage) {
         for (position, port) in (0..).zip(&graph.outputs) {
-            let has_same_bytes = |value: &Value| match value.operation() {
-                Operation::Elementwise(Function::Cast(to)) => {
-                    *to == port.value.element() && storage.element(value.operand(0)) == *to
-                }
-                other => matches!(other, Operation::Reshape),
-            };
-            let mut value = &port.value;
-            while has_same_bytes(value) {
-                value = value.operand(0);
+            let mut value = before_reshapes(&port.value);
+            if let Operation::Elementwise(Function::Cast(to)) = value.operation()
+                && storage.element(before_reshapes(value.operand(0))) == *to
+            {
+                value = before_reshapes(value.operand(0));
             }
             let is_computed = value.operation().has_definition()
                 || matches!(value.operation(), Operation::Program(_));
@@ -107,4 +103,11 @@ impl Placement {
             }
         }
     }
+}
+
+fn before_reshapes(mut value: &Value) -> &Value {
+    while matches!(value.operation(), Operation::Reshape) {
+        value = value.operand(0);
+    }
+    value
 }
