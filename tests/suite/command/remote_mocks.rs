@@ -20,6 +20,7 @@ impl Mock {
         let mock = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
         let requests = mock.requests.clone();
         let serve = move |mut stream: &TcpStream| loop {
+            greet_socks_client(stream)?;
             let request = read_request(stream)?;
             requests.lock().unwrap().push(request.clone());
             if !request.starts_with("CONNECT") {
@@ -38,6 +39,19 @@ impl Mock {
     fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.requests.lock().unwrap())
     }
+}
+
+/// Does nothing for a client that starts with HTTP.
+fn greet_socks_client(mut stream: &TcpStream) -> io::Result<()> {
+    let mut message = [0; 64];
+    if stream.peek(&mut message)? > 0 && message[0] == 5 {
+        // No password is needed; then, the connection is made.
+        for answer in [&[5, 0][..], &[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]] {
+            let _ = stream.read(&mut message)?;
+            stream.write_all(answer)?;
+        }
+    }
+    Ok(())
 }
 
 fn read_request(mut stream: &TcpStream) -> io::Result<String> {
@@ -68,9 +82,11 @@ fn proxies_are_chosen_by_scheme_and_passed_by_for_exceptions() {
     let [store, proxy] = [(); 2].map(|()| Mock::start(|_, stream| reply(stream, 404, "")));
     let remote = format!("{} --remote-read-only", store.url());
     let url = proxy.url();
+    let socks_url = url.replace("http", "socks5h");
     for (machine, (variables, is_proxied)) in [
         (&[("http_proxy", &*url)][..], true),
         (&[("ALL_PROXY", &url), ("NO_PROXY", "127.0.1.0/24, .test")], true),
+        (&[("all_proxy", &socks_url)], true),
         (&[("HTTPS_PROXY", &url)], false),
         (&[("HTTP_PROXY", &url), ("NO_PROXY", ".test, 127.0.0.0/8")], false),
     ]
