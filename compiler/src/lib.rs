@@ -4,7 +4,7 @@
 //! to bytes, and `build`, with which a Cargo build script compiles a model file for the application
 //! to embed. Without the default feature `command` there is only the first, with few dependencies.
 
-#![cfg_attr(not(feature = "command"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "command"), allow(dead_code, unused_imports, unused_macros))]
 
 mod backend;
 mod build;
