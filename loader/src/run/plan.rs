@@ -96,11 +96,13 @@ impl RunPlan {
         let program = engine.program();
         let table = &program.expressions;
         for (position, launch) in &self.outcome.resizing.launches {
-            if let Command::Launch(call) = &mut self.commands[*position]
-                && set_sizes(call, launch, sizes, table)?
-            {
-                self.changed.extend(has_graph.then_some(*position));
+            let Command::Launch(call) = &mut self.commands[*position] else { continue };
+            let has_changed = set_sizes(call, launch, sizes, table);
+            // A failure may have set some of the sizes.
+            if has_graph && !matches!(has_changed, Ok(false)) {
+                self.changed.push(*position);
             }
+            has_changed?;
         }
         for &(output, bytes) in &self.outcome.resizing.outputs {
             self.output_bytes[output] = evaluate_size(sizes, table, bytes)?;

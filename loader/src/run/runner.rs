@@ -163,18 +163,8 @@ impl Runner {
         if let Some(log) = &engine.shape_log {
             lock(log).record(&shape.symbols);
         }
-        // While the GPU works, the host has the time to prepare the next token's graph.
-        if engine.bundle.has_state()
-            && queue.updates_running_graphs()
-            && let Some(plan) = shape.plan.as_mut().filter(|plan| plan.has_graph())
-        {
-            sizes.restart(&shape.next_symbols);
-            // A guess may lead to sizes that no run would have.
-            if plan.outcome.resizing.allows(engine, &shape.next_symbols, sizes)
-                && plan.resize(engine, sizes).is_ok()
-            {
-                plan.update_graph(queue)?;
-            }
+        if engine.bundle.has_state() && queue.updates_running_graphs() {
+            shape.anticipate(engine, queue, sizes);
         }
         memory.ports.close_outputs(engine, queue, &request, tensors)
     }
@@ -252,6 +242,17 @@ impl KnownShape {
             self.next_symbols[capacity as usize] = symbols[capacity as usize];
         }
         self.plan.as_mut().map_or(Ok(()), |plan| plan.resize(engine, sizes))
+    }
+
+    /// Prepares the graph for the next token, while the GPU works on this one.
+    fn anticipate(&mut self, engine: &Engine, queue: &mut dyn Queue, sizes: &mut Sizes) {
+        let Some(plan) = self.plan.as_mut().filter(|plan| plan.has_graph()) else { return };
+        sizes.restart(&self.next_symbols);
+        let is_growing = self.next_symbols.iter().zip(&self.symbols).all(|(next, own)| next >= own);
+        if is_growing && plan.outcome.resizing.allows(engine, &self.next_symbols, sizes) {
+            // A guess may have sizes that no run would. The next run mends what a failure leaves.
+            let _ = plan.resize(engine, sizes).and_then(|()| plan.update_graph(queue));
+        }
     }
 }
 

@@ -95,4 +95,12 @@ fn every_token_replays_one_graph_and_allocates_nothing() {
     let names = ["cuGraphLaunch", "cuGraphInstantiate", "cuLaunchKernel", "cuMemcpyDtoD"];
     assert_eq!(names.map(added), [20, 0, 0, 0]);
     assert_eq!(added("cuMemAlloc"), 0);
+
+    // The nodes were updated before the wait for the run before, so nothing delays a launch.
+    let calls = Vec::from_iter(many.lines());
+    let last = calls.iter().rposition(|&call| call == "cuGraphLaunch").unwrap();
+    let is_update = |call: &&str| call.starts_with("cuGraphExecKernelNodeSetParams");
+    let mut since_wait =
+        calls[..last].iter().rev().take_while(|call| !call.contains("Synchronize"));
+    assert!(is_update(&calls[last + 1]) && !since_wait.any(is_update));
 }
