@@ -1,9 +1,10 @@
 //! One element of an operation's result, as an expression of its operands' elements.
 
 use super::{
-    Attention, Binary, Convolution, Dequantize, Element, ElementType, Index, Node, Operands,
-    Operation, Reduction, Scalar, Size, Substitution, Unary,
+    Attention, Binary, Closures, Convolution, Dequantize, Element, ElementType, Index, Node,
+    Operands, Operation, Reduction, Scalar, Size, Substitution, Unary,
 };
+use std::ops::Range;
 
 impl Node {
     /// The element at `at`, for operations that have a definition.
@@ -54,7 +55,8 @@ impl Node {
             Operation::Convolution(convolution) => self.convolved(convolution, at, operands),
             Operation::Attention(attention) => self.attended(attention, at, operands),
             Operation::Dequantize(Dequantize { bits, block_size, .. }) => {
-                let (column, block) = (at[1].clone(), at[0].floor_divide(*block_size));
+                let column = at[1].clone();
+                let block = at[0].floor_divide(*block_size);
                 let bit = at[0].remainder(*block_size) * *bits;
                 let byte =
                     operands.load(0, vec![column.clone(), block.clone(), bit.floor_divide(8)]);
@@ -71,7 +73,8 @@ impl Node {
 
     /// Where in its operand a remap finds the element at `at`.
     pub fn remap(&self, at: &[Size]) -> Vec<Size> {
-        let (source, shape) = (self.operands[0].shape(), &self.types[0].shape);
+        let source = self.operands[0].shape();
+        let shape = &self.types[0].shape;
         match &self.operation {
             Operation::Reshape => {
                 let mut indices = vec![Size::from(0); source.len()];
@@ -103,7 +106,7 @@ impl Node {
     /// Finds the piece by bisection; `at` counts from the start of the first of `pieces`.
     fn concatenated(
         &self,
-        pieces: std::ops::Range<usize>,
+        pieces: Range<usize>,
         axis: usize,
         at: &[Size],
         operands: &mut dyn Operands,
@@ -133,7 +136,7 @@ impl Node {
         at: &[Size],
         operands: &mut dyn Operands,
     ) -> Scalar {
-        let (input, weights) = (self.operands[0].shape(), self.operands[1].shape());
+        let [input, weights] = [0, 1].map(|position| self.operands[position].shape());
         let element = self.types[0].element.computed();
         let channel = operands.index(weights[1].clone());
         let taps: Vec<Index> =
@@ -163,7 +166,8 @@ impl Node {
         let place =
             |first: &Size, second: &Size| [batch, &[first.clone(), second.clone()]].concat();
         let score = |operands: &mut dyn Operands| {
-            let (key, inner) = (operands.index(keys.clone()), operands.index(depth.clone()));
+            let key = operands.index(keys.clone());
+            let inner = operands.index(depth.clone());
             let query = operands.load(0, place(row, &(&inner).into()));
             let product = query * operands.load(1, place(&(&key).into(), &(&inner).into()));
             let product = product.reduce(Reduction::Sum, &inner);
@@ -186,40 +190,32 @@ impl Node {
 impl Attention {
     /// The score at `at`, which is `[batch.., query, key]`, given the dot product there.
     pub fn score_at(&self, product: Scalar, at: Vec<Size>, operands: &mut dyn Operands) -> Scalar {
-        struct Place<'a>(Scalar, Vec<Size>, &'a mut dyn Operands);
-        impl Operands for Place<'_> {
-            fn load(&mut self, operand: usize, _: Vec<Size>) -> Scalar {
-                if operand == 0 { self.0.clone() } else { self.2.load(operand, self.1.clone()) }
-            }
-            fn index(&mut self, extent: Size) -> Index {
-                self.2.index(extent)
-            }
-        }
-        Substitution::new(&mut Place(product, at, operands), &[], &[]).scalar(&self.score)
+        let load = |operand, _| match operand {
+            0 => product.clone(),
+            _ => operands.load(operand, at.clone()),
+        };
+        let index = |_| unreachable!("a score has no loop");
+        Substitution::new(&mut Closures { load, index }, &[], &[]).scalar(&self.score)
     }
 }
 
 /// Splits a reshape into runs of axes that hold the same elements, as finely as can be proved.
-pub fn reshape_groups(
-    from: &[Size],
-    to: &[Size],
-) -> Vec<(std::ops::Range<usize>, std::ops::Range<usize>)> {
-    let prefixes = |shape: &[Size]| -> Vec<Size> {
-        (0..=shape.len()).map(|end| Size::product(&shape[..end])).collect()
-    };
-    let suffix = |shape: &[Size], start: usize| Size::product(&shape[start..]);
-    let (before_from, before_to) = (prefixes(from), prefixes(to));
-    let (mut groups, mut start) = (Vec::new(), (0, 0));
-    for (end_from, before) in before_from.iter().enumerate().take(from.len()).skip(1) {
+pub fn reshape_groups(from: &[Size], to: &[Size]) -> Vec<(Range<usize>, Range<usize>)> {
+    let mut groups = Vec::new();
+    let mut from_start = 0;
+    let mut to_start = 0;
+    for from_end in 1..from.len() {
+        let [before, after] = [&from[..from_end], &from[from_end..]].map(Size::product);
         // The counts are equal, so either side of a cut proves it, unless the tensor is empty.
-        let cut = (start.1 + 1..to.len()).find(|&end_to| {
-            *before == before_to[end_to] || suffix(from, end_from) == suffix(to, end_to)
-        });
-        if let Some(end_to) = cut {
-            groups.push((start.0..end_from, start.1..end_to));
-            start = (end_from, end_to);
+        let is_cut = |&to_end: &usize| {
+            before == Size::product(&to[..to_end]) || after == Size::product(&to[to_end..])
+        };
+        if let Some(to_end) = (to_start + 1..to.len()).find(is_cut) {
+            groups.push((from_start..from_end, to_start..to_end));
+            from_start = from_end;
+            to_start = to_end;
         }
     }
-    groups.push((start.0..from.len(), start.1..to.len()));
+    groups.push((from_start..from.len(), to_start..to.len()));
     groups
 }

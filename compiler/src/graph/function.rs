@@ -143,7 +143,8 @@ impl Function {
 
     /// The defining result, which is the same on every host.
     pub fn evaluate(self, operands: &[Number]) -> Number {
-        let (x, element) = (operands[0], operands[0].element());
+        let x = operands[0];
+        let element = x.element();
         match self {
             Self::Select => operands[if x.is_zero() { 2 } else { 1 }],
             Self::Cast(to) => x.cast(to),
@@ -235,7 +236,9 @@ impl Binary {
             Self::Remainder => x.checked_rem(y).unwrap_or(0),
             Self::Power if y < 0 && x.abs() != 1 => 0,
             Self::Power => {
-                let (mut result, mut base, mut exponent) = (1i128, x, y.unsigned_abs());
+                let mut result = 1i128;
+                let mut base = x;
+                let mut exponent = y.unsigned_abs();
                 while exponent > 0 {
                     result = if exponent & 1 == 1 { result.wrapping_mul(base) } else { result };
                     base = base.wrapping_mul(base);

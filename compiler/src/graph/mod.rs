@@ -1,5 +1,22 @@
 //! The compiler's picture of a model: tensors with symbolic sizes, and a small set of operations.
 
+/// Makes a type that points to shared data compare and hash as one field of that data does.
+macro_rules! identified_by {
+    ($name:ident, $field:ident) => {
+        impl PartialEq for $name {
+            fn eq(&self, other: &Self) -> bool {
+                self.0.$field == other.0.$field
+            }
+        }
+        impl Eq for $name {}
+        impl std::hash::Hash for $name {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                self.0.$field.hash(state);
+            }
+        }
+    };
+}
+
 mod builder;
 mod definition;
 mod element;
@@ -30,7 +47,7 @@ pub use operation::{
 pub use scalar::{Local, Scalar, ScalarKind};
 pub use size::{Atom, AtomKind, Index, Size, Symbol, Term};
 pub use statement::Statement;
-pub use substitute::{Operands, Substitution};
+pub use substitute::{Closures, Operands, Substitution};
 pub use tensor::Tensor;
 pub use uses::Uses;
 
@@ -83,18 +100,13 @@ pub enum GraphError {
 
 pub type Result<T, E = GraphError> = std::result::Result<T, E>;
 
+fn invalid<T>(message: impl Into<String>) -> Result<T> {
+    Err(GraphError::Invalid(message.into()))
+}
+
 /// A 128-bit structural hash, by which expressions are compared and ordered.
 pub fn fingerprint(value: &impl std::hash::Hash) -> u128 {
-    struct Bytes(Vec<u8>);
-    impl std::hash::Hasher for Bytes {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0.extend_from_slice(bytes);
-        }
-        fn finish(&self) -> u64 {
-            xxhash_rust::xxh3::xxh3_64(&self.0)
-        }
-    }
-    let mut bytes = Bytes(Vec::with_capacity(128));
-    value.hash(&mut bytes);
-    xxhash_rust::xxh3::xxh3_128(&bytes.0)
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    value.hash(&mut hasher);
+    hasher.digest128()
 }

@@ -63,6 +63,18 @@ impl Node {
 }
 
 impl Value {
+    /// Its node and all that this reads through operands, oldest first.
+    pub fn ancestors(&self) -> Vec<Node> {
+        let mut found = std::collections::BTreeSet::new();
+        let mut pending = vec![self.node()];
+        while let Some(node) = pending.pop() {
+            if found.insert(node) {
+                pending.extend(node.operands.iter().map(Value::node));
+            }
+        }
+        found.into_iter().cloned().collect()
+    }
+
     pub fn node(&self) -> &Node {
         &self.node
     }
@@ -138,13 +150,7 @@ impl std::ops::Deref for Node {
     }
 }
 
-impl PartialEq for Node {
-    fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-}
-
-impl Eq for Node {}
+identified_by!(Node, id);
 
 impl PartialOrd for Node {
     fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
@@ -155,11 +161,5 @@ impl PartialOrd for Node {
 impl Ord for Node {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.id.cmp(&other.id)
-    }
-}
-
-impl std::hash::Hash for Node {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
     }
 }

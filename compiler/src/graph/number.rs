@@ -71,6 +71,20 @@ impl Number {
         }
     }
 
+    /// The element at `position` in dense, little-endian bytes.
+    pub fn load(element: ElementType, bytes: &[u8], position: usize) -> Self {
+        let width = element.width();
+        let mut bits = [0; 8];
+        bits[..width].copy_from_slice(&bytes[position * width..][..width]);
+        Self::from_stored(element, u64::from_le_bytes(bits))
+    }
+
+    pub fn store(self, element: ElementType, bytes: &mut [u8], position: usize) {
+        let width = element.width();
+        let bits = self.to_stored(element).to_le_bytes();
+        bytes[position * width..][..width].copy_from_slice(&bits[..width]);
+    }
+
     pub fn element(self) -> ElementType {
         self.element
     }

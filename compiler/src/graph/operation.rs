@@ -136,6 +136,13 @@ pub struct Loop {
     pub symbols: Vec<Symbol>,
 }
 
+impl Program {
+    /// What its statements evaluate, at any depth.
+    pub fn expressions(&self) -> Vec<Scalar> {
+        Statement::walk(&self.body).into_iter().flat_map(Statement::expressions).collect()
+    }
+}
+
 impl Operation {
     pub fn blocks(&self) -> &[Block] {
         match self {

@@ -1,6 +1,6 @@
 //! Scalar expressions: the bodies of indexed operations and of generated kernels.
 
-use super::size::Uses;
+use super::size::Dependencies;
 use super::{
     Atom, AtomKind, Binary, Element, ElementType, Function, Index, Number, Reduction, Size, Unary,
     fingerprint,
@@ -10,13 +10,13 @@ use std::{ops, sync::Arc};
 /// An immutable expression, compared by structure. Its type is always a computed type (see
 /// [`Element::computed`]). Constructors fold what they can, and panic on mismatched types.
 #[derive(Clone)]
-pub struct Scalar(Arc<Inner>);
+pub struct Scalar(Arc<ScalarData>);
 
-struct Inner {
+struct ScalarData {
     kind: ScalarKind,
     element: ElementType,
     hash: u128,
-    uses: Uses,
+    dependencies: Dependencies,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -72,14 +72,19 @@ pub struct Local {
 
 impl Scalar {
     fn new(element: ElementType, kind: ScalarKind) -> Self {
-        let mut uses = Uses::default();
-        kind.scalars().iter().for_each(|scalar| uses.add(scalar.uses()));
+        let mut dependencies = Dependencies::default();
+        kind.scalars().iter().for_each(|scalar| dependencies.add(scalar.dependencies()));
         if let ScalarKind::Reduce { index, .. } = &kind {
-            uses.indices.retain(|id| *id != index.id());
+            dependencies.indices.retain(|id| *id != index.id());
         }
-        kind.sizes().iter().for_each(|size| uses.add(size.uses()));
+        kind.sizes().iter().for_each(|size| dependencies.add(size.dependencies()));
         let element = element.computed();
-        Self(Arc::new(Inner { hash: fingerprint(&(element, &kind)), kind, element, uses }))
+        Self(Arc::new(ScalarData {
+            hash: fingerprint(&(element, &kind)),
+            kind,
+            element,
+            dependencies,
+        }))
     }
 
     /// A constant of the type that `element` is computed in.
@@ -150,12 +155,12 @@ impl Scalar {
         assert_eq!((self.element(), then.element()), (ElementType::Bool, otherwise.element()));
         let is_safe = |side: &Scalar| {
             matches!(side.kind(), ScalarKind::Constant(_) | ScalarKind::Size(_))
-                && !side.uses().data
+                && !side.dependencies().data
         };
         if self.as_constant().is_some() || (is_safe(then) && is_safe(otherwise)) {
             return self.select(then, otherwise);
         }
-        let (condition, then, otherwise) = (self.clone(), then.clone(), otherwise.clone());
+        let [condition, then, otherwise] = [self, then, otherwise].map(Scalar::clone);
         Self::new(then.element(), ScalarKind::Guard { condition, then, otherwise })
     }
 
@@ -179,11 +184,9 @@ impl Scalar {
         match value.as_size() {
             Some(size) if size.is_nonnegative() && (&size + 1).at_most(extent) => size,
             _ => {
-                let (extent, fault) = (extent.clone(), Fault(fault.into()));
-                Size::data(&Self::new(
-                    ElementType::I64,
-                    ScalarKind::Checked { value, extent, fault },
-                ))
+                let fault = Fault(fault.into());
+                let kind = ScalarKind::Checked { value, extent: extent.clone(), fault };
+                Size::data(&Self::new(ElementType::I64, kind))
             }
         }
     }
@@ -196,8 +199,8 @@ impl Scalar {
         self.0.element
     }
 
-    pub(super) fn uses(&self) -> &Uses {
-        &self.0.uses
+    pub(super) fn dependencies(&self) -> &Dependencies {
+        &self.0.dependencies
     }
 
     pub(super) fn is_checked(&self) -> bool {
@@ -205,7 +208,7 @@ impl Scalar {
     }
 
     pub fn depends_on(&self, index: &Index) -> bool {
-        self.uses().indices.contains(&index.id())
+        self.dependencies().indices.contains(&index.id())
     }
 
     pub fn as_constant(&self) -> Option<Number> {
@@ -236,7 +239,8 @@ impl Scalar {
 
     /// Every distinct expression in this one, parents first.
     pub fn walk(&self) -> Vec<&Scalar> {
-        let (mut found, mut seen) = (vec![self], std::collections::HashSet::new());
+        let mut found = vec![self];
+        let mut seen = std::collections::HashSet::new();
         let mut next = 0;
         while let Some(&scalar) = found.get(next) {
             found.extend(scalar.children().into_iter().filter(|child| seen.insert(*child)));
@@ -292,19 +296,7 @@ impl From<Local> for Scalar {
     }
 }
 
-impl PartialEq for Scalar {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.hash == other.0.hash
-    }
-}
-
-impl Eq for Scalar {}
-
-impl std::hash::Hash for Scalar {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.hash.hash(state);
-    }
-}
+identified_by!(Scalar, hash);
 
 impl std::fmt::Debug for Scalar {
     /// The precision, 6 by default, is the depth at which the text stops.

@@ -15,6 +15,26 @@ pub trait Operands {
     fn index(&mut self, extent: Size) -> Index;
 }
 
+/// [`Operands`] from a closure for each method.
+pub struct Closures<Load, NewIndex> {
+    pub load: Load,
+    pub index: NewIndex,
+}
+
+impl<Load, NewIndex> Operands for Closures<Load, NewIndex>
+where
+    Load: FnMut(usize, Vec<Size>) -> Scalar,
+    NewIndex: FnMut(Size) -> Index,
+{
+    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar {
+        (self.load)(operand, indices)
+    }
+
+    fn index(&mut self, extent: Size) -> Index {
+        (self.index)(extent)
+    }
+}
+
 /// Replaces all bound indices at once, and sends loads to an [`Operands`].
 pub struct Substitution<'a> {
     /// Without them, loads and loop variables stay as they are.
@@ -111,7 +131,8 @@ impl<'a> Substitution<'a> {
         if let Some(known) = self.scalars.get(scalar) {
             return known.clone();
         }
-        let is_affected = scalar.uses().indices.iter().any(|id| self.indices.contains_key(id));
+        let is_affected =
+            scalar.dependencies().indices.iter().any(|id| self.indices.contains_key(id));
         if self.operands.is_none() && !is_affected {
             return scalar.clone();
         }

@@ -63,9 +63,7 @@ impl Tensor {
 
     /// The element at a row-major position.
     pub fn get(&self, position: usize) -> Number {
-        let (size, mut bits) = (self.element.width(), [0; 8]);
-        bits[..size].copy_from_slice(&self.data[position * size..][..size]);
-        Number::from_stored(self.element, u64::from_le_bytes(bits))
+        Number::load(self.element, &self.data, position)
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = Number> + '_ {

@@ -1,6 +1,6 @@
 //! The graph as text, for people and for tests.
 
-use super::{Graph, Node, Operation, TensorType, Value};
+use super::{Graph, Loop, Node, Operation, TensorType, Value};
 use std::collections::HashMap;
 use std::fmt::{Debug, Display, Formatter, Result};
 
@@ -29,7 +29,8 @@ impl Display for Graph {
             writeln!(printer.formatter, "symbol s{id} {:?}", symbol.name)?;
         }
         for input in &self.inputs {
-            let (name, tensor) = (printer.name(&input.value), input.value.tensor_type());
+            let name = printer.name(&input.value);
+            let tensor = input.value.tensor_type();
             writeln!(printer.formatter, "input {name}: {tensor:?} {:?}", input.name)?;
         }
         printer.nodes(&self.nodes, "")?;
@@ -68,15 +69,15 @@ impl Printer<'_, '_> {
             let operation = match &node.operation {
                 Operation::Elementwise(function) => format!("{function:?}"),
                 Operation::If(branching) => format!("If {}", branching.condition),
-                Operation::Loop(repeating) => {
-                    let parameters = self.names(&repeating.parameters);
-                    let (first, next) = (&repeating.condition, &repeating.next_condition);
-                    format!("Loop [{parameters}] while {first}, then {next}")
+                Operation::Loop(Loop { parameters, condition, next_condition, .. }) => {
+                    let parameters = self.names(parameters);
+                    format!("Loop [{parameters}] while {condition}, then {next_condition}")
                 }
                 Operation::Require(requirement) => format!("Require {}", requirement.condition),
                 other => format!("{other:?}"),
             };
-            let (operands, results) = (self.names(&node.operands), self.names(&node.results()));
+            let operands = self.names(&node.operands);
+            let results = self.names(&node.results());
             writeln!(
                 self.formatter,
                 "{indent}{results} = {operation} ({operands}): {:?}",

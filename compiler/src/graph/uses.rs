@@ -1,7 +1,7 @@
 //! Who reads each value.
 
-use super::{Graph, Node, Operation, Scalar, ScalarKind, Statement, Value};
-use std::collections::HashMap;
+use super::{Graph, Node, Operation, Program, Scalar, ScalarKind, Value};
+use std::collections::{HashMap, HashSet};
 
 #[derive(Default)]
 pub struct Uses {
@@ -39,27 +39,23 @@ impl Uses {
                 self.readers.entry(operand.clone()).or_default().push(node.clone());
             }
             if let Operation::Program(program) = &node.operation {
-                let expressions: Vec<Scalar> = Statement::walk(&program.body)
-                    .into_iter()
-                    .flat_map(Statement::expressions)
-                    .collect();
-                for scalar in expressions.iter().flat_map(Scalar::walk) {
-                    if let ScalarKind::Load { operand, .. } = scalar.kind()
-                        && program.initial.contains(&Some(*operand))
-                    {
-                        self.add_other_read(&node.operands[*operand]);
-                    }
-                }
-                for (result, initial) in program.initial.iter().enumerate() {
-                    if let Some(operand) =
-                        initial.filter(|_| program.initial[..result].contains(initial))
-                    {
-                        self.add_other_read(&node.operands[operand]);
-                    }
-                }
+                self.add_reads_of_updated(node, program);
             }
             self.places.insert(node.id, (self.nodes.len(), block));
             self.nodes.push(node.clone());
+        }
+    }
+
+    /// A program cannot update an operand in place if it also loads it, or starts two results from it.
+    fn add_reads_of_updated(&mut self, node: &Node, program: &Program) {
+        let mut read = HashSet::new();
+        for scalar in program.expressions().iter().flat_map(Scalar::walk) {
+            if let ScalarKind::Load { operand, .. } = scalar.kind() {
+                read.insert(*operand);
+            }
+        }
+        for &operand in program.initial.iter().flatten().filter(|&&operand| !read.insert(operand)) {
+            self.add_other_read(&node.operands[operand]);
         }
     }
 

@@ -9,10 +9,10 @@ use std::collections::HashSet;
 impl Graph {
     /// `stage` names what made the graph, for the message.
     pub fn verify(&self, stage: &str) -> Result<()> {
-        let mut scope = Scope::default();
-        scope.nodes.extend(self.inputs.iter().map(|port| port.value.node().id));
+        let mut verifier = Verifier::default();
+        verifier.nodes.extend(self.inputs.iter().map(|port| port.value.node().id));
         let outputs: Vec<Value> = self.outputs.iter().map(|port| port.value.clone()).collect();
-        scope.block(&self.nodes, &outputs).map_err(|problem| {
+        verifier.block(&self.nodes, &outputs).map_err(|problem| {
             GraphError::Unsupported(format!(
                 "a fault in this compiler: after the stage \"{stage}\", {problem}"
             ))
@@ -22,14 +22,14 @@ impl Graph {
 
 /// What is defined at one point of the graph.
 #[derive(Default)]
-struct Scope<'a> {
+struct Verifier<'a> {
     nodes: HashSet<u32>,
     variables: HashSet<Symbol>,
     /// The parts of sizes whose variables are known to be set.
     checked: HashSet<&'a Atom>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Verifier<'a> {
     fn block(&mut self, nodes: &'a [Node], results: &[Value]) -> Result<(), String> {
         for node in nodes {
             self.node(node).map_err(|problem| format!("{node:?} {problem}"))?;
@@ -66,7 +66,7 @@ impl<'a> Scope<'a> {
         }
         for size in node.types.iter().flat_map(|tensor| &tensor.shape) {
             let is_set = |symbol: Symbol| self.variables.contains(&symbol);
-            let atoms = size.walk(&mut self.checked, |atom| atom.uses().variables);
+            let atoms = size.walk(&mut self.checked, |atom| atom.dependencies().variables);
             if !size.is_uniform() || !atoms.into_iter().filter_map(Atom::as_symbol).all(is_set) {
                 return Err(format!("has the dimension {size}, which is not known there"));
             }
@@ -132,7 +132,7 @@ fn has_sound_types(node: &Node) -> bool {
         | Operation::Concat { .. }
         | Operation::Reduce { .. } => keeps_type && keeps_rank,
         Operation::MatMul => {
-            let (left, right) = (operands[0].shape(), operands[1].shape());
+            let [left, right] = [0, 1].map(|position| operands[position].shape());
             left.starts_with(batch)
                 && (right.len() == 2 || right.starts_with(batch))
                 && left.last() == right.get(right.len() - 2)

@@ -35,12 +35,15 @@ fn attention(builder: &Builder, result: &Value) -> Result<Option<Value>> {
     {
         return Ok(None);
     }
-    let (mut weights, values) = (result.operand(0), result.operand(1));
-    let (mut remaps, mut zeroes_masked_rows) = (Vec::new(), false);
+    let mut weights = result.operand(0);
+    let values = result.operand(1);
+    let mut remaps = Vec::new();
+    let mut zeroes_masked_rows = false;
     loop {
         weights = uncast(weights);
         if let Some(inner) = without_nan(weights) {
-            (weights, zeroes_masked_rows) = (inner, true);
+            weights = inner;
+            zeroes_masked_rows = true;
         } else if keeps_rows(weights) && !matches!(weights.operation(), Operation::Broadcast) {
             remaps.push(weights);
             weights = weights.operand(0);
@@ -74,10 +77,10 @@ fn attention(builder: &Builder, result: &Value) -> Result<Option<Value>> {
 /// `x`, if the value is `x` with zeros in place of NaNs.
 fn without_nan(value: &Value) -> Option<&Value> {
     let Operation::Elementwise(Function::Select) = value.operation() else { return None };
-    let (mut test, mut kept, mut zero) = (value.operand(0), value.operand(1), value.operand(2));
-    if let Some(opposite) = unary(test, Unary::Not) {
-        (test, kept, zero) = (opposite, zero, kept);
-    }
+    let [test, kept, zero] = match unary(value.operand(0), Unary::Not) {
+        Some(opposite) => [opposite, value.operand(2), value.operand(1)],
+        None => [0, 1, 2].map(|position| value.operand(position)),
+    };
     (binary(test, Binary::Equal)? == (kept, kept) && number(zero)? == 0.0).then_some(kept)
 }
 
@@ -102,12 +105,8 @@ fn scores(builder: &Builder, value: &Value, depth: usize) -> Result<Option<Score
             let (query, query_scale) = unscaled(builder, value.operand(0))?;
             let (keys, key_scale) = unscaled(builder, value.operand(1))?;
             let score = Scalar::load(0, value.element(), Vec::new()) * (query_scale * key_scale);
-            Ok(Some(Scores {
-                query,
-                key: builder.transpose_matrices(&keys)?,
-                score,
-                others: Vec::new(),
-            }))
+            let key = builder.transpose_matrices(&keys)?;
+            Ok(Some(Scores { query, key, score, others: Vec::new() }))
         }
         // Factors are merged and quotients become products, which moves a score's last digit.
         Operation::Elementwise(function) if !function.has_jumps() => {
@@ -166,7 +165,8 @@ impl Scores {
             let shape = [batch, &[rows.clone(), width]].concat();
             // Empty scores can take any batch, which the query or the key may not have.
             if matches!(like.operation(), Operation::Reshape) {
-                let (wanted, found) = (Size::product(&shape), source.count());
+                let wanted = Size::product(&shape);
+                let found = source.count();
                 let message = "an attention without scores needs {} elements of an operand with {}";
                 builder.require(wanted.less_or_equal(&found), message, &[&wanted, &found])?;
             }

@@ -2,9 +2,7 @@
 //! that is true everywhere. A mask that loses an axis this way is read far less.
 
 use super::rewrite::rewrite;
-use crate::graph::{
-    Builder, Element, Graph, Index, Node, Operands, Operation, Result, Scalar, Size, Tensor, Value,
-};
+use crate::graph::{Builder, Element, Graph, Operation, Result, Scalar, Size, Tensor, Value};
 
 /// How far up the graph the definitions of operands are followed.
 const MOST_DEPTH: usize = 4;
@@ -17,60 +15,43 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         }
         let at: Vec<Size> =
             value.shape().iter().map(|size| Size::from(&builder.index(size))).collect();
-        let element = value.node().element(
-            &at,
-            &mut Known { builder, node: value.node(), depth: MOST_DEPTH, is_complete: true },
-        );
+        let load = |position: usize, at: Vec<Size>| {
+            let operand = value.operand(position);
+            known(builder, operand, &at, MOST_DEPTH)
+                .unwrap_or_else(|| Scalar::load(position, operand.element(), at))
+        };
+        let element = builder.element(value.node(), &at, load);
         if let Some(number) = element.as_constant() {
             let single =
                 builder.constant(Tensor::from_numbers(value.element(), Vec::new(), [number]));
             return builder.broadcast(&single, value.shape()).map(Some);
         }
-        let mut operands = value.node().operands.iter().enumerate();
-        Ok(operands.find_map(|(position, operand)| {
-            let mut known =
-                Known { builder, node: value.node(), depth: MOST_DEPTH, is_complete: true };
-            (operand.element() == value.element() && known.load(position, at.clone()) == element)
-                .then(|| operand.clone())
-        }))
+        let is_unchanged = |&position: &usize| {
+            value.operand(position).element() == value.element()
+                && load(position, at.clone()) == element
+        };
+        let unchanged = (0..value.node().operands.len()).find(is_unchanged);
+        Ok(unchanged.map(|position| value.operand(position).clone()))
     })
 }
 
-/// Gives an operand's definition if it needs no tensor's elements, else a plain load.
-struct Known<'a> {
-    builder: &'a Builder,
-    node: &'a Node,
-    depth: usize,
-    /// Whether all loads so far had a definition.
-    is_complete: bool,
-}
-
-impl Known<'_> {
-    fn definition(&self, value: &Value, at: &[Size]) -> Option<Scalar> {
-        if value.is_constant() && value.count().is(1) {
-            return Some(self.builder.constant_value(value).ok()??.get(0).into());
-        }
-        let is_cheap = match value.operation() {
-            Operation::Elementwise(_) => !value.element().is_float(),
-            Operation::Map(_) => value.node().operands.is_empty(),
-            operation => operation.is_remap(),
-        };
-        let depth = self.depth.checked_sub(1).filter(|_| is_cheap)?;
-        let mut inner = Known { node: value.node(), depth, is_complete: true, ..*self };
-        Some(value.node().element(at, &mut inner)).filter(|_| inner.is_complete)
+/// The value's element, if it follows from positions and single numbers alone.
+fn known(builder: &Builder, value: &Value, at: &[Size], depth: usize) -> Option<Scalar> {
+    if value.is_constant() && value.count().is(1) {
+        return Some(builder.constant_value(value).ok()??.get(0).into());
     }
-}
-
-impl Operands for Known<'_> {
-    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar {
-        let value = &self.node.operands[operand];
-        self.definition(value, &indices).unwrap_or_else(|| {
-            self.is_complete = false;
-            Scalar::load(operand, value.element(), indices)
+    let is_cheap = match value.operation() {
+        Operation::Elementwise(_) => !value.element().is_float(),
+        Operation::Map(_) => value.node().operands.is_empty(),
+        operation => operation.is_remap(),
+    };
+    let depth = depth.checked_sub(1).filter(|_| is_cheap)?;
+    let mut is_known = true;
+    let element = builder.element(value.node(), at, |position, at| {
+        known(builder, value.operand(position), &at, depth).unwrap_or_else(|| {
+            is_known = false;
+            Scalar::load(position, value.operand(position).element(), at)
         })
-    }
-
-    fn index(&mut self, extent: Size) -> Index {
-        self.builder.index(extent)
-    }
+    });
+    is_known.then_some(element)
 }

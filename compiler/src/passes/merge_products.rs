@@ -31,7 +31,8 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 
 fn projection(uses: &Uses, product: &Value) -> Option<Projection> {
     let weights = product.operand(1).clone();
-    let (mut result, mut bias) = (product.clone(), None);
+    let mut result = product.clone();
+    let mut bias = None;
     if let ([reader], 1) = (uses.readers(product), uses.count(product))
         && let [sum] = &reader.results()[..]
         && let Some((x, y)) = binary(sum, Binary::Add)
@@ -42,7 +43,8 @@ fn projection(uses: &Uses, product: &Value) -> Option<Projection> {
             && source.shape().last() == weights.shape().last()
             && source.count() == weights.shape()[1]
         {
-            (result, bias) = (sum.clone(), Some(source.clone()));
+            result = sum.clone();
+            bias = Some(source.clone());
         }
     }
     // Other arithmetic is better off in the epilogue of a product of its own.

@@ -1,27 +1,16 @@
 use crate::graph::{
-    Builder, Convolution, ElementType::F32, Graph, Number, Operation, Port, Result, Size, Tensor,
+    Builder, Convolution, ElementType::F32, Graph, Number, Operation, Result, Size, Tensor,
     TensorType, Unary, Value,
 };
 
 /// The graph after all passes, for a function of float32 inputs with these shapes.
 fn optimised(shapes: &[&[usize]], body: impl FnOnce(&Builder, &[Value]) -> Result<Value>) -> Graph {
     let builder = Builder::default();
-    let port = |value: &Value| Port {
-        name: "x".into(),
-        element: F32,
-        shape: value.shape().to_vec(),
-        value: value.clone(),
-    };
     let parameter =
-        |shape: &&[usize]| builder.parameter(TensorType::new(F32, sizes(shape))).unwrap();
+        |shape: &&[usize]| builder.parameter(TensorType::new(F32, Size::list(shape))).unwrap();
     let inputs: Vec<Value> = shapes.iter().map(parameter).collect();
     let output = body(&builder, &inputs).unwrap();
-    let graph = builder.finish(inputs.iter().map(port).collect(), vec![port(&output)], Vec::new());
-    super::run(graph, &Default::default()).unwrap()
-}
-
-fn sizes(shape: &[usize]) -> Vec<Size> {
-    shape.iter().map(|&size| size.into()).collect()
+    super::run(builder.finish_unnamed(&inputs, &[output]), &Default::default()).unwrap()
 }
 
 fn weights(builder: &Builder, shape: &[usize], first: i64) -> Value {
@@ -44,7 +33,8 @@ fn work(graph: &Graph) -> Vec<String> {
 fn gelu_is_found_in_any_order_of_its_factors() {
     for order in 0..3 {
         let graph = optimised(&[&[4]], |builder, inputs| {
-            let (x, half) = (&inputs[0], &builder.float(F32, 0.5));
+            let x = &inputs[0];
+            let half = &builder.float(F32, 0.5);
             let curve =
                 builder.unary(Unary::Erf, &builder.divide(x, &builder.float(F32, 2f64.sqrt()))?)?;
             let gate = &builder.add(&curve, &builder.float(F32, 1.0))?;
@@ -61,7 +51,7 @@ fn a_layer_of_attention_is_one_product_and_one_attention() {
         let heads = |first, order: &[usize]| {
             let product = builder.matmul(&inputs[0], &weights(builder, &[8, 8], first))?;
             let biased = builder.add(&product, &weights(builder, &[8], first))?;
-            builder.transpose(&builder.reshape(&biased, &sizes(&[2, 5, 2, 4]))?, order)
+            builder.transpose(&builder.reshape(&biased, &Size::list(&[2, 5, 2, 4]))?, order)
         };
         let query = builder.multiply(&heads(1, &[0, 2, 1, 3])?, &builder.float(F32, 0.3))?;
         let scores =

@@ -156,7 +156,7 @@ impl Builder {
         if lengths.iter().any(|length| [input.rank(), weights.rank()] != [length + 2; 2])
             || strides.iter().chain(dilations).chain([groups]).any(|&step| step == 0)
         {
-            let (input, weights) = (input.tensor_type(), weights.tensor_type());
+            let [input, weights] = [input, weights].map(Value::tensor_type);
             return invalid(format!(
                 "cannot convolve {input:?} with {weights:?} by {convolution:?}"
             ));
@@ -173,7 +173,7 @@ impl Builder {
 }
 
 fn same_number_type(left: &Value, right: &Value) -> Result<ElementType> {
-    let (left, right) = (left.element(), right.element());
+    let [left, right] = [left, right].map(Value::element);
     Function::Binary(Binary::Multiply)
         .result(&[left, right])
         .ok_or_else(|| GraphError::Malformed(format!("cannot multiply {left} by {right}")))

@@ -2,8 +2,8 @@
 
 use super::{Builder, check_nesting};
 use crate::graph::{
-    ElementType, GraphError, Index, Node, Number, Operands, Operation, Result, Scalar, ScalarKind,
-    Size, Statement, Tensor, TensorType, Value, interpret, simplify,
+    ElementType, GraphError, Node, Number, Operation, Result, Scalar, ScalarKind, Size, Tensor,
+    TensorType, Value, interpret, simplify,
 };
 
 /// Integer tensors up to this size carry their elements as sizes. Pads have two for each axis.
@@ -24,8 +24,7 @@ impl Builder {
             let numbers = known.into_iter().map(|value| Number::from_i64(element, value));
             return self.constant(Tensor::from_numbers(element, shape.to_vec(), numbers));
         }
-        let shape: Vec<Size> = shape.iter().map(|&size| size.into()).collect();
-        let types = vec![TensorType::new(element, shape)];
+        let types = vec![TensorType::new(element, Size::list(shape))];
         self.share(Operation::Sizes(sizes), Vec::new(), types, false).result(0)
     }
 
@@ -110,11 +109,8 @@ impl Builder {
     /// The node's result as a constant or as sizes, if it is small and its operands are known.
     pub(super) fn fold(&self, node: &Node) -> Result<Option<Value>> {
         let [result] = &node.types[..] else { return Ok(None) };
-        let is_small = |tensor: &TensorType| {
-            Size::product(&tensor.shape).as_usize().is_some_and(|count| count <= MOST_SIZES)
-        };
         let is_known = |value: &Value| {
-            is_small(value.tensor_type())
+            value.count().as_usize().is_some_and(|count| count <= MOST_SIZES)
                 && (value.is_constant()
                     || matches!(value.operation(), Operation::Sizes(_))
                     || self.state.borrow().wrapping.contains_key(value))
@@ -138,10 +134,16 @@ impl Builder {
                 elements.into_iter().flatten().reduce(combine).into_iter().collect()
             }
             _ => {
-                let mut operands = KnownOperands { builder: self, node, elements };
-                let element =
-                    |at| node.element(&Size::from(at).unflatten(&result.shape), &mut operands);
-                (0..count).map(element).collect()
+                let load = |operand: usize, indices: Vec<Size>| {
+                    let value = &node.operands[operand];
+                    let position = Size::flatten(&indices, value.shape()).as_usize();
+                    let known = position.and_then(|position| elements[operand].get(position));
+                    known
+                        .cloned()
+                        .unwrap_or_else(|| Scalar::load(operand, value.element(), indices))
+                };
+                let places = (0..count).map(|at| Size::from(at).unflatten(&result.shape));
+                places.map(|at| self.element(node, &at, load)).collect()
             }
         };
         if let Some(numbers) = elements.iter().map(Scalar::as_constant).collect::<Option<Vec<_>>>()
@@ -182,38 +184,17 @@ fn is_arithmetic_on_sizes(scalar: &Scalar) -> bool {
         })
 }
 
-struct KnownOperands<'a> {
-    builder: &'a Builder,
-    node: &'a Node,
-    elements: Vec<Vec<Scalar>>,
-}
-
-impl Operands for KnownOperands<'_> {
-    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar {
-        let value = &self.node.operands[operand];
-        let position = Size::flatten(&indices, value.shape()).as_usize();
-        let known = position.and_then(|position| self.elements[operand].get(position));
-        known.cloned().unwrap_or_else(|| Scalar::load(operand, value.element(), indices))
-    }
-
-    fn index(&mut self, extent: Size) -> Index {
-        self.builder.index(extent)
-    }
-}
-
 /// Whether the operation gives constant results for constant operands and fixed shapes.
-pub(super) fn is_closed(operation: &Operation) -> bool {
+pub(super) fn needs_no_symbols(operation: &Operation) -> bool {
     let fixed = |sizes: &[Size]| sizes.iter().all(|size| size.as_constant().is_some());
     match operation {
         Operation::Slice { starts, steps } => fixed(starts) && fixed(steps),
         Operation::Convolution(convolution) => fixed(&convolution.padding),
-        Operation::Attention(attention) => !attention.score.uses().symbols,
-        Operation::Map(map) => !map.body.uses().symbols,
+        Operation::Attention(attention) => !attention.score.dependencies().symbols,
+        Operation::Map(map) => !map.body.dependencies().symbols,
         Operation::Program(program) => {
-            let statements = Statement::walk(&program.body);
-            let mut expressions = statements.iter().flat_map(|statement| statement.expressions());
             program.domain.iter().all(|index| index.extent().as_constant().is_some())
-                && expressions.all(|expression| !expression.uses().symbols)
+                && program.expressions().iter().all(|scalar| !scalar.dependencies().symbols)
         }
         Operation::Parameter | Operation::Sizes(_) | Operation::Dequantize(_) => false,
         other => !other.has_effect(),

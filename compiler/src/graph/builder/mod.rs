@@ -15,15 +15,15 @@ pub use indexed::Operand;
 use super::interpret::FoldingBudget;
 use super::node::NodeData;
 use super::{
-    Element, ElementType, Graph, GraphError, Index, Local, Node, Number, Operation, Port,
-    Requirement, Result, Scalar, Size, Symbol, Tensor, TensorType, Value, fingerprint,
+    Closures, Element, ElementType, Graph, GraphError, Index, Local, Node, Number, Operation, Port,
+    Requirement, Result, Scalar, Size, Symbol, Tensor, TensorType, Value, fingerprint, invalid,
 };
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub const MOST_AXES: usize = 32;
-const MOST_ELEMENTS: i64 = 1 << 40;
+const MOST_BYTES: i64 = 1 << 40;
 /// Of the parts of a size within each other. Later stages follow them by recursion.
 const MOST_NESTING: u32 = 4096;
 
@@ -64,15 +64,12 @@ struct Scope {
     control_nodes: usize,
 }
 
-pub(super) fn invalid<T>(message: impl Into<String>) -> Result<T> {
-    Err(GraphError::Invalid(message.into()))
-}
-
 impl Builder {
     /// A builder whose new nodes can be mixed with those of `graph`.
     pub fn continuing(graph: &Graph) -> Self {
-        let (counters, symbols) = (graph.counters.clone(), graph.symbols.clone());
-        Self { state: RefCell::new(State { counters, symbols, ..State::default() }) }
+        let mut state = State { counters: graph.counters.clone(), ..State::default() };
+        state.symbols.clone_from(&graph.symbols);
+        Self { state: state.into() }
     }
 
     /// Ends the graph, leaving out the nodes that no output needs.
@@ -85,6 +82,15 @@ impl Builder {
         let State { counters, symbols, scope, .. } = self.state.into_inner();
         let results: Vec<Value> = outputs.iter().map(|port| port.value.clone()).collect();
         Graph { symbols, inputs, outputs, frozen, nodes: needed(scope.nodes, &results), counters }
+    }
+
+    #[cfg(test)]
+    pub fn finish_unnamed(self, inputs: &[Value], outputs: &[Value]) -> Graph {
+        let port = |value: &Value| {
+            let TensorType { element, shape } = value.tensor_type().clone();
+            Port { name: "x".into(), element, shape, value: value.clone() }
+        };
+        self.finish(inputs.iter().map(port).collect(), outputs.iter().map(port).collect(), vec![])
     }
 
     /// Names the model's node that the next nodes come from.
@@ -121,6 +127,16 @@ impl Builder {
         Index::new(MOST_AXES as u32 + counters.indices, extent.into())
     }
 
+    /// A node's element at `at`, where `load` gives those of its operands.
+    pub fn element(
+        &self,
+        node: &Node,
+        at: &[Size],
+        load: impl FnMut(usize, Vec<Size>) -> Scalar,
+    ) -> Scalar {
+        node.element(at, &mut Closures { load, index: |extent| self.index(extent) })
+    }
+
     pub fn local(&self, element: ElementType) -> Local {
         Local { id: self.index(0).id(), element: element.computed() }
     }
@@ -138,8 +154,7 @@ impl Builder {
     }
 
     pub fn constant(&self, tensor: Tensor) -> Value {
-        let shape: Vec<Size> = tensor.shape().iter().map(|&size| size.into()).collect();
-        let types = vec![TensorType::new(tensor.element(), shape)];
+        let types = vec![TensorType::new(tensor.element(), Size::list(tensor.shape()))];
         // Hashing weights would read them all; the bundle's writer merges equal ones anyway.
         if tensor.data().len() > 1024 {
             return self.create(Operation::Constant(tensor), Vec::new(), types, true).result(0);
@@ -236,7 +251,7 @@ impl Builder {
         }
         let is_constant = operands.iter().all(Value::is_constant)
             && types.iter().all(|tensor| tensor.static_shape().is_some())
-            && known::is_closed(&operation);
+            && known::needs_no_symbols(&operation);
         let node = self.share(operation, operands, types, is_constant);
         Ok(self.fold(&node)?.map_or_else(|| node.results(), |folded| vec![folded]))
     }
@@ -299,7 +314,8 @@ impl Builder {
     ) -> Node {
         let mut state = self.state.borrow_mut();
         state.counters.nodes += 1;
-        let (id, origin) = (state.counters.nodes, state.origin.clone());
+        let id = state.counters.nodes;
+        let origin = state.origin.clone();
         Node::new(NodeData { id, operation, operands, types, origin, is_constant })
     }
 }
@@ -320,12 +336,9 @@ fn check_limits(tensor: &TensorType) -> Result<()> {
     let count = known().fold(1i64, |all, size| all.saturating_mul(size.max(1)));
     if known().any(|size| size < 0) {
         invalid(format!("the shape {:?} has a negative dimension", tensor.shape))
-    } else if tensor.shape.len() > MOST_AXES
-        || count > MOST_ELEMENTS / tensor.element.width() as i64
-    {
-        let limits = format!("{MOST_AXES} axes and {MOST_ELEMENTS} bytes");
+    } else if tensor.shape.len() > MOST_AXES || count > MOST_BYTES / tensor.element.width() as i64 {
         Err(GraphError::Unsupported(format!(
-            "the tensor {tensor:?} is past the limits of {limits}"
+            "the tensor {tensor:?} is past the limits of {MOST_AXES} axes and {MOST_BYTES} bytes"
         )))
     } else {
         Ok(())

@@ -1,7 +1,7 @@
 //! Operations that only move elements.
 
 use super::{Builder, invalid};
-use crate::graph::{AtomKind, Operation, Result, Size, Value};
+use crate::graph::{AtomKind, Operation, Result, Size, TensorType, Value};
 
 impl Builder {
     pub fn reshape(&self, value: &Value, shape: &[Size]) -> Result<Value> {
@@ -60,16 +60,17 @@ impl Builder {
 
     /// A run of one axis. The caller keeps it in range.
     pub fn narrow(&self, value: &Value, axis: usize, start: Size, length: Size) -> Result<Value> {
-        let (mut starts, mut shape) = (vec![Size::from(0); value.rank()], value.shape().to_vec());
-        (starts[axis], shape[axis]) = (start, length);
+        let mut starts = vec![Size::from(0); value.rank()];
+        let mut shape = value.shape().to_vec();
+        starts[axis] = start;
+        shape[axis] = length;
         self.slice(value, starts, vec![Size::from(1); value.rank()], &shape)
     }
 
     /// The value with its shape written as `shape`, which it is required to have.
     pub fn with_shape(&self, value: &Value, shape: &[Size], what: &str) -> Result<Value> {
         if value.rank() != shape.len() {
-            let (found, expected) =
-                (self.describe_shape(value.shape()), self.describe_shape(shape));
+            let [found, expected] = [value.shape(), shape].map(|shape| self.describe_shape(shape));
             return invalid(format!("{what} must be equal, but are {found} and {expected}"));
         }
         for (found, expected) in value.shape().iter().zip(shape) {
@@ -93,7 +94,7 @@ impl Builder {
     /// Repeats the value to exactly `shape`, aligning the last axes.
     pub fn broadcast(&self, value: &Value, shape: &[Size]) -> Result<Value> {
         let Some(missing) = shape.len().checked_sub(value.rank()) else {
-            let (from, to) = (self.describe_shape(value.shape()), self.describe_shape(shape));
+            let [from, to] = [value.shape(), shape].map(|shape| self.describe_shape(shape));
             return invalid(format!("cannot broadcast {from} to {to}"));
         };
         let mut source = [&vec![Size::from(1); missing], value.shape()].concat();
@@ -165,7 +166,7 @@ impl Builder {
                 || value.rank() != first.rank()
                 || axis >= value.rank()
         }) {
-            let (first, other) = (first.tensor_type(), other.tensor_type());
+            let [first, other] = [first, other].map(Value::tensor_type);
             return invalid(format!("cannot concatenate {first:?} and {other:?} on axis {axis}"));
         }
         let mut pieces: Vec<&Value> =
@@ -179,24 +180,20 @@ impl Builder {
         let mut shape: Vec<Size> = (0..first.rank())
             .map(|axis| simplest(pieces.iter().map(|piece| &piece.shape()[axis])))
             .collect();
-        let (mut total, mut operands) = (Size::from(0), Vec::new());
+        let mut total = Size::from(0);
+        let mut operands = Vec::new();
         for piece in pieces {
             shape[axis] = piece.shape()[axis].clone();
             total = total + &shape[axis];
-            operands.push(self.with_shape(
-                piece,
-                &shape,
-                "the other dimensions of joined tensors",
-            )?);
+            let what = "the other dimensions of joined tensors";
+            operands.push(self.with_shape(piece, &shape, what)?);
         }
         shape[axis] = total;
-        match &operands[..] {
-            [only] => Ok(only.clone()),
-            all => {
-                let all: Vec<&Value> = all.iter().collect();
-                self.push_one(Operation::Concat { axis }, &all, first.element(), shape)
-            }
+        if operands.len() > 1 {
+            let types = vec![TensorType::new(first.element(), shape)];
+            return Ok(self.push(Operation::Concat { axis }, operands, types)?.remove(0));
         }
+        Ok(operands.remove(0))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Strided views of shared bytes, so that remaps copy nothing.
 
-use crate::graph::{Element, ElementType, GraphError, Number, Result, Tensor};
+use crate::graph::{Element, ElementType, GraphError, Result, Tensor};
 use bytes::Bytes;
 use migx_dense::Layout;
 
@@ -14,14 +14,14 @@ pub struct Array {
 
 /// The most bytes that one tensor may take.
 #[derive(Clone, Copy)]
-pub struct Budget(usize);
+pub struct MemoryLimit(usize);
 
 /// Saturates.
 pub fn byte_count(element: ElementType, shape: &[usize]) -> usize {
     shape.iter().fold(element.width(), |all, &one| all.saturating_mul(one))
 }
 
-impl Budget {
+impl MemoryLimit {
     pub const UNLIMITED: Self = Self(usize::MAX);
 
     /// Any amount of stored weights may be widened, but a few bytes may not fill the memory.
@@ -56,8 +56,12 @@ impl Array {
         byte_count(ElementType::U8, &self.shape)
     }
 
+    pub fn matrix_shape(&self) -> [usize; 2] {
+        *self.shape.last_chunk().expect("a matrix has two axes")
+    }
+
     /// The elements in row-major order, shared if they already are so.
-    pub fn bytes(&self, budget: Budget) -> Result<Bytes> {
+    pub fn bytes(&self, memory: MemoryLimit) -> Result<Bytes> {
         let width = self.element.width();
         if self.count() == 0 {
             return Ok(Bytes::new());
@@ -65,7 +69,7 @@ impl Array {
             let start = self.layout.offset as usize * width;
             return Ok(self.data.slice(start..start + self.count() * width));
         }
-        let mut bytes = budget.zeros(self.element, &self.shape)?;
+        let mut bytes = memory.zeros(self.element, &self.shape)?;
         self.copy_to(&mut bytes, &Layout::row_major(&self.shape));
         Ok(bytes.into())
     }
@@ -75,8 +79,8 @@ impl Array {
         migx_dense::copy(&self.shape, self.element.width(), from, (bytes, layout));
     }
 
-    pub fn to_tensor(&self, budget: Budget) -> Result<Tensor> {
-        Ok(Tensor::new(self.element, self.shape.clone(), self.bytes(budget)?))
+    pub fn to_tensor(&self, memory: MemoryLimit) -> Result<Tensor> {
+        Ok(Tensor::new(self.element, self.shape.clone(), self.bytes(memory)?))
     }
 
     pub fn transposed(&self, permutation: &[usize]) -> Self {
@@ -87,7 +91,8 @@ impl Array {
 
     /// The last `rank` axes, at a row-major position in the axes before them.
     pub fn item(&self, rank: usize, mut position: usize) -> Self {
-        let (outer, mut offset) = (self.shape.len() - rank, self.layout.offset);
+        let outer = self.shape.len() - rank;
+        let mut offset = self.layout.offset;
         for axis in (0..outer).rev() {
             offset += (position % self.shape[axis]) as isize * self.layout.strides[axis];
             position /= self.shape[axis];
@@ -95,11 +100,4 @@ impl Array {
         let layout = Layout { offset, strides: self.layout.strides[outer..].to_vec() };
         Self { shape: self.shape[outer..].to_vec(), layout, ..self.clone() }
     }
-}
-
-/// The element at `position` in `bytes`.
-pub fn load(element: ElementType, bytes: &[u8], position: usize) -> Number {
-    let (width, mut bits) = (element.width(), [0; 8]);
-    bits[..width].copy_from_slice(&bytes[position * width..][..width]);
-    Number::from_stored(element, u64::from_le_bytes(bits))
 }

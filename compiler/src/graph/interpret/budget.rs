@@ -39,15 +39,12 @@ impl FoldingBudget {
 
     /// Counts the work for one constant, which is computed from the stored tensors each time.
     pub fn spend(&mut self, value: &Value) -> Result<()> {
-        let mut seen = HashSet::new();
-        let mut pending = vec![value.node()];
-        while let Some(node) = pending.pop() {
+        for node in value.ancestors() {
             if !matches!(node.operation, Operation::Constant(_)) {
-                self.spent += PER_NODE + work(node);
+                self.spent += PER_NODE + work(&node);
             } else if self.stored.insert(node.clone()) {
                 self.stored_elements += count(&node.types[0].shape);
             }
-            pending.extend(node.operands.iter().map(Value::node).filter(|next| seen.insert(*next)));
         }
         let allowed = ALLOWED + self.stored_elements * ALLOWED_PER_STORED_ELEMENT;
         if self.spent <= allowed {

@@ -1,33 +1,30 @@
 //! Matrix products, convolutions and attention.
 
-use super::array::{Array, Budget, byte_count};
+use super::array::{Array, MemoryLimit, byte_count};
 use super::machine::Machine;
-use super::operations::Target;
+use super::operations::Destination;
 use super::{Symbols, translate};
 use crate::graph::{
-    Attention, Binary, Convolution, Element, ElementType, Index, Operands, Result, Scalar, Size,
+    Attention, Binary, Closures, Convolution, Element, ElementType, Index, Result, Scalar, Size,
     Statement,
 };
 use migx_dense::{Numbers, Window};
 
-fn widened(array: &Array, budget: Budget) -> Result<Numbers> {
-    budget.check(ElementType::F64, &array.shape)?;
-    Ok(Numbers::read(array.element, &array.bytes(budget)?))
+fn widened(array: &Array, memory: MemoryLimit) -> Result<Numbers> {
+    memory.check(ElementType::F64, &array.shape)?;
+    Ok(Numbers::read(array.element, &array.bytes(memory)?))
 }
 
-pub fn matmul(left: &Array, right: &Array, result: Target) -> Result<()> {
-    let (&[.., rows, depth], &[.., columns]) = (&left.shape[..], &right.shape[..]) else {
-        unreachable!("a product has two axes")
-    };
+pub fn matmul(left: &Array, right: &Array, result: Destination) -> Result<()> {
+    let [mut rows, depth] = left.matrix_shape();
+    let [_, columns] = right.matrix_shape();
     // With one right operand, all batches are rows of one product.
-    let (rank, rows) = match right.shape.len() {
-        2 => (left.shape.len(), result.bytes.len() / result.element.width() / columns),
-        _ => (2, rows),
-    };
+    let rank = if right.shape.len() == 2 { left.shape.len() } else { 2 };
+    rows *= left.shape[left.shape.len() - rank..left.shape.len() - 2].iter().product::<usize>();
     let bytes = byte_count(result.element, &[rows, columns]);
     for (batch, target) in result.bytes.chunks_mut(bytes).enumerate() {
-        let left = widened(&left.item(rank, batch), result.budget)?;
-        let right = widened(&right.item(2, batch), result.budget)?;
+        let left = widened(&left.item(rank, batch), result.memory)?;
+        let right = widened(&right.item(2, batch), result.memory)?;
         left.matmul(&right, [rows, depth, columns]).write(result.element, target);
     }
     Ok(())
@@ -37,9 +34,9 @@ pub fn convolve(
     convolution: &Convolution,
     operands: &[Array],
     symbols: &Symbols,
-    result: Target,
+    result: Destination,
 ) -> Result<()> {
-    let (input, weights) = (&operands[0], &operands[1]);
+    let [input, weights] = operands else { unreachable!("a convolution has two operands") };
     if input.count() == 0 || weights.count() == 0 {
         return Ok(());
     }
@@ -54,10 +51,10 @@ pub fn convolve(
         })
     };
     let windows = (0..convolution.strides.len()).map(window).collect::<Result<Vec<_>>>()?;
-    let weights = widened(weights, result.budget)?;
+    let weights = widened(weights, result.memory)?;
     let bytes = byte_count(result.element, &result.shape[1..]);
     for (batch, target) in result.bytes.chunks_mut(bytes).enumerate() {
-        let image = widened(&input.item(windows.len() + 1, batch), result.budget)?;
+        let image = widened(&input.item(windows.len() + 1, batch), result.memory)?;
         image.convolve(&weights, convolution.groups, &windows).write(result.element, target);
     }
     Ok(())
@@ -67,47 +64,44 @@ pub fn attend(
     attention: &Attention,
     operands: &[Array],
     symbols: &Symbols,
-    result: Target,
+    result: Destination,
 ) -> Result<()> {
-    let (&[.., rows, depth], &[.., keys, columns]) =
-        (&operands[0].shape[..], &operands[2].shape[..])
-    else {
-        unreachable!("attention has two axes")
-    };
+    let [rows, depth] = operands[0].matrix_shape();
+    let [keys, columns] = operands[2].matrix_shape();
     if keys == 0 {
         return Ok(());
     }
-    let (budget, computed) = (result.budget, attention.score.element());
+    let memory = result.memory;
+    let computed = attention.score.element();
     let domain = [Index::new(0, rows.into()), Index::new(1, keys.into())];
     let at: Vec<Size> = domain.iter().map(Size::from).collect();
     let product_type = result.element.computed();
     let product = Scalar::load(0, product_type, at.clone());
-    let value = attention.score_at(product, at.clone(), &mut Planes(operands));
-    let code = translate::program(
-        &domain,
-        &[Statement::Store { result: 0, indices: at, value }],
-        symbols,
-    )?;
+    let load = |operand: usize, indices| Scalar::load(operand, operands[operand].element, indices);
+    let index = |_| unreachable!("a score has no loop");
+    let value = attention.score_at(product, at.clone(), &mut Closures { load, index });
+    let store = Statement::Store { result: 0, indices: at, value };
+    let code = translate::program(&domain, &[store], symbols)?;
 
     let bytes = byte_count(result.element, &[rows, columns]);
     for (batch, target) in result.bytes.chunks_mut(bytes).enumerate() {
-        let mut planes: Vec<Array> =
+        let mut matrices: Vec<Array> =
             operands.iter().map(|operand| operand.item(2, batch)).collect();
-        let (query, key) =
-            (widened(&planes[0], budget)?, widened(&planes[1].transposed(&[1, 0]), budget)?);
-        let mut products = budget.zeros(product_type, &[rows, keys])?;
+        let query = widened(&matrices[0], memory)?;
+        let key = widened(&matrices[1].transposed(&[1, 0]), memory)?;
+        let mut products = memory.zeros(product_type, &[rows, keys])?;
         query.matmul(&key, [rows, depth, keys]).write(product_type, &mut products);
-        planes[0] = Array::dense(product_type, vec![rows, keys], products);
+        matrices[0] = Array::dense(product_type, vec![rows, keys], products);
 
-        let mut scores = budget.zeros(computed, &[rows, keys])?;
+        let mut scores = memory.zeros(computed, &[rows, keys])?;
         let scoring =
-            Target { element: computed, shape: &[rows, keys], bytes: &mut scores, budget };
-        Machine::new(&code, &planes, vec![scoring]).run(&code.body)?;
+            Destination { element: computed, shape: &[rows, keys], bytes: &mut scores, memory };
+        Machine::new(&code, &matrices, vec![scoring]).run(&code.body)?;
         let mut weights = vec![0.0; rows * keys];
         migx_dense::read_floats(computed, &scores, &mut weights);
         weights.chunks_mut(keys).for_each(|row| softmax(row, attention.zeroes_masked_rows));
         let sums =
-            Numbers::Floats(weights).matmul(&widened(&planes[2], budget)?, [rows, keys, columns]);
+            Numbers::Floats(weights).matmul(&widened(&matrices[2], memory)?, [rows, keys, columns]);
         sums.write(result.element, target);
     }
     Ok(())
@@ -122,18 +116,5 @@ fn softmax(row: &mut [f64], zeroes_masked_rows: bool) {
         row.fill(0.0);
     } else {
         row.iter_mut().for_each(|weight| *weight /= total);
-    }
-}
-
-/// The operands of attention, as the matrices of one batch.
-struct Planes<'a>(&'a [Array]);
-
-impl Operands for Planes<'_> {
-    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar {
-        Scalar::load(operand, self.0[operand].element, indices)
-    }
-
-    fn index(&mut self, _: Size) -> Index {
-        unreachable!("a score has no loop")
     }
 }

@@ -1,6 +1,6 @@
 //! Running lists of nodes: lifetimes, requirements, branches and loops.
 
-use super::array::{Array, Budget};
+use super::array::{Array, MemoryLimit};
 use super::{Symbols, fold, invalid, located, operations};
 use crate::graph::{Loop, Node, Operation, Result, Symbol, Value};
 use std::collections::HashMap;
@@ -8,13 +8,18 @@ use std::collections::HashMap;
 /// Folded constants up to this size are remembered, as a loop would fold them again and again.
 const SMALL_BYTES: usize = 1 << 20;
 
-#[derive(Default)]
-pub struct State {
+pub struct Interpreter {
     pub symbols: Symbols,
     pub values: HashMap<Value, Array>,
+    memory: MemoryLimit,
 }
 
-impl State {
+impl Interpreter {
+    pub fn new(memory: MemoryLimit) -> Self {
+        Self { symbols: Symbols::default(), values: HashMap::new(), memory }
+    }
+
+    /// Drops each value after its last use.
     pub fn run_block(&mut self, nodes: &[Node], results: &[Value]) -> Result<Vec<Array>> {
         let mut last_use = HashMap::new();
         for (position, node) in nodes.iter().enumerate() {
@@ -57,7 +62,7 @@ impl State {
         let operands = self.arrays(&node.operands)?;
         match &node.operation {
             Operation::ReadSizes(symbols) => {
-                let sizes = operands[0].to_tensor(Budget::UNLIMITED)?;
+                let sizes = operands[0].to_tensor(MemoryLimit::UNLIMITED)?;
                 for (&symbol, size) in symbols.iter().zip(sizes.numbers()) {
                     self.symbols.set(symbol, size.to_i64());
                 }
@@ -81,7 +86,7 @@ impl State {
                 Ok(results)
             }
             Operation::Loop(repeating) => self.run_loop(node, repeating, operands),
-            _ => operations::evaluate(node, &operands, &self.symbols, Budget::UNLIMITED)
+            _ => operations::evaluate(node, &operands, &self.symbols, self.memory)
                 .map_err(|error| located(error, node)),
         }
     }
@@ -90,9 +95,9 @@ impl State {
         &mut self,
         node: &Node,
         repeating: &Loop,
-        initial: Vec<Array>,
+        mut carried: Vec<Array>,
     ) -> Result<Vec<Array>> {
-        let (mut carried, mut counter) = (initial, 0);
+        let mut counter = 0;
         let mut goes_on = self.symbols.evaluate(&repeating.condition)? != 0;
         loop {
             self.symbols.set(repeating.counter, counter);

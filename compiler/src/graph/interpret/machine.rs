@@ -1,8 +1,8 @@
 //! A register machine that runs maps and programs.
 
-use super::array::{Array, load};
-use super::operations::Target;
-use super::{invalid, store};
+use super::array::Array;
+use super::invalid;
+use super::operations::Destination;
 use crate::graph::{ElementType, Function, Number, Reduction, Result};
 use migx_format::Operator;
 use std::sync::Arc;
@@ -41,16 +41,16 @@ pub enum Instruction {
     Reduce {
         total: Register,
         reduction: Reduction,
-        over: Repeat,
+        over: CountedLoop,
         term: Register,
     },
-    For(Repeat),
+    For(CountedLoop),
     /// The first list computes the condition.
     While(Vec<Instruction>, Register, Vec<Instruction>),
     If(Register, [Vec<Instruction>; 2]),
 }
 
-pub struct Repeat {
+pub struct CountedLoop {
     pub index: Integer,
     pub extent: Integer,
     pub body: Vec<Instruction>,
@@ -60,34 +60,27 @@ pub struct Machine<'a> {
     integers: Vec<i64>,
     numbers: Vec<Number>,
     operands: &'a [Array],
-    results: Vec<Target<'a>>,
+    results: Vec<Destination<'a>>,
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(code: &Code, operands: &'a [Array], results: Vec<Target<'a>>) -> Self {
+    pub fn new(code: &Code, operands: &'a [Array], results: Vec<Destination<'a>>) -> Self {
         Self { integers: code.integers.clone(), numbers: code.numbers.clone(), operands, results }
     }
 
     pub fn run(&mut self, instructions: &[Instruction]) -> Result<()> {
-        for instruction in instructions {
-            self.step(instruction)?;
-        }
-        Ok(())
+        instructions.iter().try_for_each(|instruction| self.step(instruction))
     }
 
     fn step(&mut self, instruction: &Instruction) -> Result<()> {
-        let (integers, numbers) = (&mut self.integers[..], &mut self.numbers[..]);
+        let integers = &mut self.integers[..];
+        let numbers = &mut self.numbers[..];
         match instruction {
             Instruction::Polynomial(to, terms) => {
-                let mut sum = 0i64;
-                for (coefficient, factors) in terms {
-                    let mut product = *coefficient;
-                    for &factor in factors {
-                        product = product.wrapping_mul(integers[factor]);
-                    }
-                    sum = sum.wrapping_add(product);
-                }
-                integers[*to] = sum;
+                let products = terms.iter().map(|(coefficient, factors)| {
+                    factors.iter().map(|&at| integers[at]).fold(*coefficient, i64::wrapping_mul)
+                });
+                integers[*to] = products.fold(0, i64::wrapping_add);
             }
             &Instruction::Operate(to, operator, [left, right]) => {
                 integers[to] = operator.apply(integers[left], integers[right]).unwrap_or(i64::MIN);
@@ -115,17 +108,17 @@ impl<'a> Machine<'a> {
                     position += in_range(integers[index], array.shape[axis])? as isize
                         * array.layout.strides[axis];
                 }
-                numbers[*to] = load(array.element, &array.data, position as usize);
+                numbers[*to] = Number::load(array.element, &array.data, position as usize);
             }
             Instruction::LoadResult(to, result, indices) => {
                 let result = &self.results[*result];
                 let position = position(result.shape, indices, integers)?;
-                numbers[*to] = load(result.element, result.bytes, position);
+                numbers[*to] = Number::load(result.element, result.bytes, position);
             }
             Instruction::Store(result, indices, value) => {
                 let result = &mut self.results[*result];
                 let position = position(result.shape, indices, integers)?;
-                store(result.element, result.bytes, position, numbers[*value]);
+                numbers[*value].store(result.element, result.bytes, position);
             }
             Instruction::Check { value, extent, fault } => {
                 if !(0..integers[*extent]).contains(&numbers[*value].to_i64()) {
@@ -156,11 +149,16 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    fn reduce(&mut self, reduction: Reduction, over: &Repeat, term: Register) -> Result<Number> {
+    fn reduce(
+        &mut self,
+        reduction: Reduction,
+        over: &CountedLoop,
+        term: Register,
+    ) -> Result<Number> {
         let element = self.numbers[term].element();
         let wide = if element == ElementType::F32 { ElementType::F64 } else { element };
-        let (mut total, combine) =
-            (reduction.identity(wide), Function::Binary(reduction.combiner()));
+        let mut total = reduction.identity(wide);
+        let combine = Function::Binary(reduction.combiner());
         for index in 0..self.integers[over.extent] {
             self.integers[over.index] = index;
             self.run(&over.body)?;

@@ -18,11 +18,11 @@ mod translate;
 
 pub use budget::FoldingBudget;
 
-use super::{Element, ElementType, Graph, GraphError, Node, Operation, Port, Result};
-use super::{Symbol, Tensor, Value};
-use array::{Array, Budget};
+use super::{ElementType, Graph, GraphError, Node, Operation, Port, Result};
+use super::{Symbol, Tensor, Value, invalid};
+use array::{Array, MemoryLimit};
 use bytes::Bytes;
-use std::collections::{BTreeMap, HashMap};
+use control::Interpreter;
 use symbols::Symbols;
 
 /// An input or output of a graph. Unlike in a [`Tensor`], types under 8 bits are packed.
@@ -38,14 +38,14 @@ pub fn constant(value: &Value) -> Result<Tensor> {
     if let Operation::Constant(tensor) = value.operation() {
         return Ok(tensor.clone());
     }
-    let (array, budget) = fold(value)?;
-    array.to_tensor(budget).map_err(|error| located(error, value.node()))
+    let (array, memory) = fold(value)?;
+    array.to_tensor(memory).map_err(|error| located(error, value.node()))
 }
 
 /// The elements of a constant value where they already lie, which spares copying a transpose.
 pub fn strided_constant(value: &Value) -> Result<(Bytes, migx_dense::Layout)> {
-    let (array, budget) = fold(value)?;
-    budget.check(array.element, &array.shape).map_err(|error| located(error, value.node()))?;
+    let (array, memory) = fold(value)?;
+    memory.check(array.element, &array.shape).map_err(|error| located(error, value.node()))?;
     Ok((array.data, array.layout))
 }
 
@@ -54,24 +54,30 @@ pub fn run(graph: &Graph, inputs: &[PortTensor]) -> Result<Vec<PortTensor>> {
     if inputs.len() != graph.inputs.len() {
         return invalid(format!("found {} inputs, expected {}", inputs.len(), graph.inputs.len()));
     }
-    let mut state = control::State::default();
+    let mut interpreter = Interpreter::new(MemoryLimit::UNLIMITED);
     for (port, input) in graph.inputs.iter().zip(inputs) {
-        bind(graph, port, input, &mut state.symbols)?;
+        bind(graph, port, input, &mut interpreter.symbols)?;
     }
     for (port, input) in graph.inputs.iter().zip(inputs) {
-        let (element, shape) = (port.value.element(), state.symbols.shape(port.value.shape())?);
+        let element = port.value.element();
+        let shape = interpreter.symbols.shape(port.value.shape())?;
         let expected = array::byte_count(element, &shape);
         if input.data.len() != expected {
-            let (name, found) = (&port.name, input.data.len());
-            return invalid(format!("input {name:?} has {found} bytes, expected {expected}"));
+            let found = input.data.len();
+            return invalid(format!(
+                "input {:?} has {found} bytes, expected {expected}",
+                port.name
+            ));
         }
-        state.values.insert(port.value.clone(), Array::dense(element, shape, input.data.clone()));
+        interpreter
+            .values
+            .insert(port.value.clone(), Array::dense(element, shape, input.data.clone()));
     }
     let results: Vec<Value> = graph.outputs.iter().map(|port| port.value.clone()).collect();
-    let results = state.run_block(&graph.nodes, &results)?;
+    let results = interpreter.run_block(&graph.nodes, &results)?;
     let output = |(port, array): (&Port, Array)| {
-        let (shape, data) = (state.symbols.shape(&port.shape)?, array.bytes(Budget::UNLIMITED)?);
-        Ok(PortTensor { element: port.element, shape, data })
+        let shape = interpreter.symbols.shape(&port.shape)?;
+        Ok(PortTensor { element: port.element, shape, data: array.bytes(MemoryLimit::UNLIMITED)? })
     };
     graph.outputs.iter().zip(results).map(output).collect()
 }
@@ -98,47 +104,22 @@ fn bind(graph: &Graph, port: &Port, input: &PortTensor, symbols: &mut Symbols) -
     }
     let name = |id: u32| graph.symbols[id as usize].name.clone();
     let expected: Vec<String> = port.shape.iter().map(|size| size.describe(&name)).collect();
-    let (found, expected) = (&input.shape, expected.join(", "));
-    let (name, element) = (&port.name, input.element);
-    invalid(format!("input {name:?} is {element}{found:?}, expected {}[{expected}]", port.element))
+    let expected = format!("{}[{}]", port.element, expected.join(", "));
+    invalid(format!(
+        "input {:?} is {}{:?}, expected {expected}",
+        port.name, input.element, input.shape
+    ))
 }
 
-/// Evaluates the nodes behind a constant, oldest first, dropping each result after its last use.
-fn fold(value: &Value) -> Result<(Array, Budget)> {
-    let mut uses = BTreeMap::from([(value.node().clone(), 1usize)]);
-    let (mut pending, mut stored) = (vec![value.node()], 0);
-    while let Some(node) = pending.pop() {
-        if let Operation::Constant(tensor) = &node.operation {
-            stored += tensor.count();
-        }
-        for operand in &node.operands {
-            let count = uses.entry(operand.node().clone()).or_default();
-            *count += 1;
-            if *count == 1 {
-                pending.push(operand.node());
-            }
-        }
-    }
-    let budget = Budget::for_folding(stored);
-    let mut live: HashMap<Node, (Vec<Array>, usize)> = HashMap::new();
-    for (node, count) in uses {
-        let mut operands = Vec::new();
-        for operand in &node.operands {
-            let (results, left) = live.get_mut(operand.node()).expect("operands are older");
-            operands.push(results[operand.position()].clone());
-            *left -= 1;
-            if *left == 0 {
-                live.remove(operand.node());
-            }
-        }
-        let results = operations::evaluate(&node, &operands, &Symbols::default(), budget);
-        live.insert(node.clone(), (results.map_err(|error| located(error, &node))?, count));
-    }
-    Ok((live[value.node()].0[value.position()].clone(), budget))
-}
-
-fn invalid<T>(message: impl Into<String>) -> Result<T> {
-    Err(GraphError::Invalid(message.into()))
+fn fold(value: &Value) -> Result<(Array, MemoryLimit)> {
+    let nodes = value.ancestors();
+    let stored = nodes.iter().map(|node| match &node.operation {
+        Operation::Constant(tensor) => tensor.count(),
+        _ => 0,
+    });
+    let memory = MemoryLimit::for_folding(stored.sum());
+    let mut results = Interpreter::new(memory).run_block(&nodes, std::slice::from_ref(value))?;
+    Ok((results.remove(0), memory))
 }
 
 /// Adds the node's name to an error that does not have it.
@@ -152,11 +133,4 @@ fn located(error: GraphError, node: &Node) -> GraphError {
         GraphError::Malformed(message) => GraphError::Malformed(locate(message)),
         GraphError::Unsupported(message) => GraphError::Unsupported(locate(message)),
     }
-}
-
-/// Writes one element of a dense array.
-fn store(element: ElementType, bytes: &mut [u8], position: usize, number: super::Number) {
-    let width = element.width();
-    bytes[position * width..][..width]
-        .copy_from_slice(&number.to_stored(element).to_le_bytes()[..width]);
 }

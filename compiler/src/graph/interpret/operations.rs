@@ -1,8 +1,8 @@
 //! The operations that only compute results from operands.
 
-use super::array::{Array, Budget, byte_count, load};
+use super::array::{Array, MemoryLimit, byte_count};
 use super::machine::Machine;
-use super::{Symbols, contraction, elementwise, invalid, store, translate};
+use super::{Symbols, contraction, elementwise, invalid, translate};
 use crate::graph::{
     Dequantize, Element, ElementType, Function, Node, Number, Operation, Program, Reduction,
     Result, Size, Statement,
@@ -13,16 +13,17 @@ pub fn evaluate(
     node: &Node,
     operands: &[Array],
     symbols: &Symbols,
-    budget: Budget,
+    memory: MemoryLimit,
 ) -> Result<Vec<Array>> {
     if let Operation::Program(program) = &node.operation {
-        return run_program(node, program, operands, symbols, budget);
+        return run_program(node, program, operands, symbols, memory);
     }
-    let (element, shape) = (node.types[0].element, symbols.shape(&node.types[0].shape)?);
+    let element = node.types[0].element;
+    let shape = symbols.shape(&node.types[0].shape)?;
     if shape.contains(&0) {
         return Ok(vec![Array::dense(element, shape, Vec::new())]);
     } else if node.operation.is_remap() {
-        return Ok(vec![remap(&node.operation, &operands[0], shape, symbols, budget)?]);
+        return Ok(vec![remap(&node.operation, &operands[0], shape, symbols, memory)?]);
     }
     let bytes = match &node.operation {
         Operation::Constant(tensor) => tensor.data().clone(),
@@ -30,8 +31,8 @@ pub fn evaluate(
             return Ok(vec![Array { element, ..operands[0].clone() }]);
         }
         _ => {
-            let mut bytes = budget.zeros(element, &shape)?;
-            let result = Target { element, shape: &shape, bytes: &mut bytes, budget };
+            let mut bytes = memory.zeros(element, &shape)?;
+            let result = Destination { element, shape: &shape, bytes: &mut bytes, memory };
             compute(&node.operation, operands, symbols, result)?;
             bytes.into()
         }
@@ -40,25 +41,25 @@ pub fn evaluate(
 }
 
 /// A dense result that is not empty, and starts as zeros.
-pub struct Target<'a> {
+pub struct Destination<'a> {
     pub element: ElementType,
     pub shape: &'a [usize],
     pub bytes: &'a mut [u8],
     /// For the intermediate arrays.
-    pub budget: Budget,
+    pub memory: MemoryLimit,
 }
 
 fn compute(
     operation: &Operation,
     operands: &[Array],
     symbols: &Symbols,
-    result: Target,
+    result: Destination,
 ) -> Result<()> {
     match operation {
         Operation::Sizes(sizes) => {
             for (position, size) in sizes.iter().enumerate() {
                 let number = Number::from_i64(result.element, symbols.evaluate(size)?);
-                store(result.element, result.bytes, position, number);
+                number.store(result.element, result.bytes, position);
             }
             Ok(())
         }
@@ -95,7 +96,7 @@ fn remap(
     source: &Array,
     shape: Vec<usize>,
     symbols: &Symbols,
-    budget: Budget,
+    memory: MemoryLimit,
 ) -> Result<Array> {
     let mut layout = source.layout.clone();
     let misfit = || invalid(format!("cannot view {:?} as {shape:?}", source.shape));
@@ -108,7 +109,7 @@ fn remap(
             layout.strides = vec![0; shape.len()];
         }
         Operation::Reshape => {
-            return Ok(Array::dense(source.element, shape, source.bytes(budget)?));
+            return Ok(Array::dense(source.element, shape, source.bytes(memory)?));
         }
         Operation::Slice { starts, steps } => {
             for (axis, stride) in layout.strides.iter_mut().enumerate() {
@@ -136,13 +137,15 @@ fn remap(
     Ok(Array { shape, layout, ..source.clone() })
 }
 
-fn reduce(reduction: Reduction, axes: &[usize], source: &Array, result: Target) -> Result<()> {
-    let (element, combiner) = (result.element, reduction.combiner());
+fn reduce(reduction: Reduction, axes: &[usize], source: &Array, result: Destination) -> Result<()> {
+    let element = result.element;
+    let combiner = reduction.combiner();
     let kept = (0..source.shape.len()).filter(|axis| !axes.contains(axis));
     let order: Vec<usize> = kept.chain(axes.iter().copied()).collect();
-    let bytes = source.transposed(&order).bytes(result.budget)?;
+    let bytes = source.transposed(&order).bytes(result.memory)?;
     let count = result.bytes.len() / element.width();
-    let (length, identity) = (source.count() / count, reduction.identity(element));
+    let length = source.count() / count;
+    let identity = reduction.identity(element);
     let mut floats = vec![0.0; if element.is_float() { length } else { 0 }];
     for position in 0..count {
         let row = &bytes[position * length * element.width()..][..length * element.width()];
@@ -152,20 +155,25 @@ fn reduce(reduction: Reduction, axes: &[usize], source: &Array, result: Target) 
                 floats.iter().fold(identity.to_f64(), |all, &one| combiner.on_floats(all, one));
             Number::from_f64(element, total)
         } else {
-            let combine =
-                |all, at| Function::Binary(combiner).evaluate(&[all, load(element, row, at)]);
+            let combine = |all, at| {
+                Function::Binary(combiner).evaluate(&[all, Number::load(element, row, at)])
+            };
             (0..length).fold(identity, combine)
         };
-        store(element, result.bytes, position, total);
+        total.store(element, result.bytes, position);
     }
     Ok(())
 }
 
-fn dequantize(format: &Dequantize, operands: &[Array], result: Target) -> Result<()> {
-    let (&[depth, columns], element) = (result.shape, result.element) else { unreachable!() };
-    let codes = operands[0].bytes(result.budget)?;
-    let (scales, zeros) = (operands[1].bytes(result.budget)?, operands[2].bytes(result.budget)?);
-    let (blocks, block_bytes) = (operands[0].shape[1], operands[0].shape[2]);
+fn dequantize(format: &Dequantize, operands: &[Array], result: Destination) -> Result<()> {
+    let &[depth, columns] = result.shape else { unreachable!("weights are a matrix") };
+    let element = result.element;
+    let codes = operands[0].bytes(result.memory)?;
+    let scales = operands[1].bytes(result.memory)?;
+    let zeros = operands[2].bytes(result.memory)?;
+    let [_, blocks, block_bytes] = operands[0].shape[..] else {
+        unreachable!("codes are in blocks")
+    };
     let mut row = vec![0.0; columns];
     for (step, bytes) in (0..depth).zip(result.bytes.chunks_mut(columns * element.width())) {
         let bit = step % format.block_size * format.bits;
@@ -173,8 +181,8 @@ fn dequantize(format: &Dequantize, operands: &[Array], result: Target) -> Result
             let block = column * blocks + step / format.block_size;
             let byte = usize::from(codes[block * block_bytes + bit / 8]);
             let code = (byte >> (bit % 8)) & ((1 << format.bits) - 1);
-            let centred = code as f64 - load(element, &zeros, block).to_f64();
-            *weight = centred * load(element, &scales, block).to_f64();
+            let centred = code as f64 - Number::load(element, &zeros, block).to_f64();
+            *weight = centred * Number::load(element, &scales, block).to_f64();
         }
         migx_dense::write_floats(element, &row, bytes);
     }
@@ -186,27 +194,26 @@ fn run_program(
     program: &Program,
     operands: &[Array],
     symbols: &Symbols,
-    budget: Budget,
+    memory: MemoryLimit,
 ) -> Result<Vec<Array>> {
     let mut results = Vec::new();
     for (tensor, initial) in node.types.iter().zip(&program.initial) {
         let shape = symbols.shape(&tensor.shape)?;
-        let mut bytes = budget.zeros(tensor.element, &shape)?;
+        let mut bytes = memory.zeros(tensor.element, &shape)?;
         if let Some(operand) = *initial {
             operands[operand].copy_to(&mut bytes, &Layout::row_major(&operands[operand].shape));
         }
         results.push((tensor.element, shape, bytes));
     }
     let code = translate::program(&program.domain, &program.body, symbols)?;
-    let targets = results.iter_mut().map(|(element, shape, bytes)| Target {
+    let targets = results.iter_mut().map(|(element, shape, bytes)| Destination {
         element: *element,
         shape,
         bytes,
-        budget,
+        memory,
     });
     Machine::new(&code, operands, targets.collect()).run(&code.body)?;
-    Ok(results
-        .into_iter()
-        .map(|(element, shape, bytes)| Array::dense(element, shape, bytes))
-        .collect())
+    let arrays =
+        results.into_iter().map(|(element, shape, bytes)| Array::dense(element, shape, bytes));
+    Ok(arrays.collect())
 }

@@ -1,13 +1,9 @@
 use super::*;
 use crate::graph::{
-    Attention, Binary, Builder, Convolution, Dequantize, Function, Index, Iteration, Number,
-    Operands, Reduction, Scalar, Size, Statement, TensorType, Unary,
+    Attention, Binary, Builder, Convolution, Dequantize, Function, Iteration, Number, Operand,
+    Reduction, Scalar, Size, Statement, TensorType, Unary,
 };
 use ElementType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U64};
-
-fn sizes(shape: &[usize]) -> Vec<Size> {
-    shape.iter().map(|&size| size.into()).collect()
-}
 
 /// Small multiples of a half, of both signs, so that sums are exact.
 fn sample(builder: &Builder, element: ElementType, shape: &[usize]) -> Value {
@@ -17,29 +13,19 @@ fn sample(builder: &Builder, element: ElementType, shape: &[usize]) -> Value {
     builder.constant(Tensor::from_numbers(element, shape.to_vec(), numbers))
 }
 
-struct Loads<'a>(&'a Builder, &'a Node);
-
-impl Operands for Loads<'_> {
-    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar {
-        Scalar::load(operand, self.1.operands[operand].element(), indices)
-    }
-
-    fn index(&mut self, extent: Size) -> Index {
-        self.0.index(extent)
-    }
-}
-
 fn evaluate(value: &Value) -> Vec<Number> {
-    let arrays =
-        control::State::default().run_block(&[value.node().clone()], std::slice::from_ref(value));
-    arrays.unwrap()[0].to_tensor(Budget::UNLIMITED).unwrap().numbers().collect()
+    let arrays = Interpreter::new(MemoryLimit::UNLIMITED)
+        .run_block(&[value.node().clone()], std::slice::from_ref(value));
+    arrays.unwrap()[0].to_tensor(MemoryLimit::UNLIMITED).unwrap().numbers().collect()
 }
 
 /// The value computed directly, and as a map of its definition.
 fn both_ways(builder: &Builder, value: &Value) -> [Vec<Number>; 2] {
     let node = value.node();
     let operands: Vec<&Value> = node.operands.iter().collect();
-    let define = |at: &[Size], _: &[_]| node.element(at, &mut Loads(builder, node));
+    let define = |at: &[Size], operands: &[Operand]| {
+        builder.element(node, at, |operand, indices| operands[operand].at(indices))
+    };
     let map = builder.map(value.element(), value.shape(), &operands, define).unwrap();
     [evaluate(value), evaluate(&map)]
 }
@@ -49,7 +35,8 @@ fn operations_agree_with_their_definitions() -> Result<()> {
     let builder = &Builder::default();
     let mut values = Vec::new();
     for element in [F32, F16, BF16, F64, I8, I32, U64] {
-        let (x, row) = (sample(builder, element, &[3, 41, 37]), sample(builder, element, &[37]));
+        let x = sample(builder, element, &[3, 41, 37]);
+        let row = sample(builder, element, &[37]);
         let turned = builder.transpose(&x, &[2, 0, 1])?;
         values.extend([
             builder.multiply(&x, &row)?,
@@ -57,26 +44,28 @@ fn operations_agree_with_their_definitions() -> Result<()> {
             builder.select(&builder.binary(Binary::Less, &x, &row)?, &x, &row)?,
             builder.unary(Unary::Negate, &turned)?,
             builder.cast(&turned, if element == F16 { U8 } else { F16 })?,
-            builder.reshape(&turned, &sizes(&[41, 111]))?,
+            builder.reshape(&turned, &Size::list(&[41, 111]))?,
             builder.reduce(Reduction::Sum, &x, &[0, 2])?,
             builder.matmul(&x, &sample(builder, element, &[37, 2]))?,
         ]);
     }
-    let (left, right) = (sample(builder, U8, &[2, 7, 5]), sample(builder, I8, &[2, 5, 9]));
+    let left = sample(builder, U8, &[2, 7, 5]);
+    let right = sample(builder, I8, &[2, 5, 9]);
     values.push(builder.integer_matmul(&left, &right)?);
     let convolution = Convolution {
         strides: vec![2, 1],
         dilations: vec![1, 2],
-        padding: sizes(&[1, 2]),
+        padding: Size::list(&[1, 2]),
         groups: 2,
     };
-    let (image, weights) =
-        (sample(builder, F32, &[2, 4, 7, 6]), sample(builder, F32, &[6, 2, 3, 2]));
-    values.push(builder.convolution(&image, &weights, convolution, &sizes(&[4, 7]))?);
-    let (codes, scales) = (sample(builder, U8, &[3, 2, 8]), sample(builder, F32, &[3, 2]));
+    let image = sample(builder, F32, &[2, 4, 7, 6]);
+    let weights = sample(builder, F32, &[6, 2, 3, 2]);
+    values.push(builder.convolution(&image, &weights, convolution, &Size::list(&[4, 7]))?);
+    let codes = sample(builder, U8, &[3, 2, 8]);
+    let scales = sample(builder, F32, &[3, 2]);
     let format =
         Operation::Dequantize(Dequantize { bits: 4, block_size: 16, allows_rounding: false });
-    let types = vec![TensorType::new(F32, sizes(&[30, 3]))];
+    let types = vec![TensorType::new(F32, Size::list(&[30, 3]))];
     values.extend(builder.push(format, vec![codes, scales.clone(), scales], types)?);
     for value in values {
         let [direct, defined] = both_ways(builder, &value);
@@ -95,7 +84,7 @@ fn attention_agrees_with_its_definition() -> Result<()> {
         Scalar::load(3, Bool, Vec::new()).select(&scaled, &Scalar::float(F32, f64::NEG_INFINITY));
     let operands = [[2, 3, 4], [2, 5, 4], [2, 5, 6]].map(|shape| sample(builder, F32, &shape));
     let attention = Operation::Attention(Attention { score, zeroes_masked_rows: true });
-    let types = vec![TensorType::new(F32, sizes(&[2, 3, 6]))];
+    let types = vec![TensorType::new(F32, Size::list(&[2, 3, 6]))];
     let value = builder.push(attention, [&operands[..], &[mask]].concat(), types)?.remove(0);
     let [direct, defined] = both_ways(builder, &value);
     assert!(direct[..6].iter().all(|number| number.is_zero()));
@@ -112,18 +101,9 @@ fn folding_is_iterative_and_bounded() -> Result<()> {
         chain = builder.elementwise(Function::Unary(Unary::Negate), &[&chain])?;
     }
     assert_eq!(constant(&chain)?, start);
-    let huge = builder.broadcast(&builder.float(F32, 1.0), &sizes(&[1 << 16, 1 << 16]))?;
+    let huge = builder.broadcast(&builder.float(F32, 1.0), &Size::list(&[1 << 16, 1 << 16]))?;
     assert!(matches!(constant(&huge), Err(GraphError::Unsupported(_))));
     Ok(())
-}
-
-fn port(value: &Value) -> Port {
-    Port {
-        name: "x".into(),
-        element: value.element(),
-        shape: value.shape().to_vec(),
-        value: value.clone(),
-    }
 }
 
 fn integers(values: &[i64]) -> PortTensor {
@@ -138,7 +118,8 @@ fn runs_loops_programs_requirements_and_faults() -> Result<()> {
     let input = builder.parameter(TensorType::new(I64, [length.clone()]))?;
     builder.require(length.less(5), "{} is too long", &[&length])?;
     // The running sum of the input's elements, each used as an index into the input.
-    let (index, total) = (builder.index(&length), builder.local(I64));
+    let index = builder.index(&length);
+    let total = builder.local(I64);
     let results = vec![(input.tensor_type().clone(), None)];
     let sums = builder.program(&[], &[&input], results, |_, operands| {
         let place = operands[0].at([(&index).into()]).checked(&length, "no such place");
@@ -151,7 +132,7 @@ fn runs_loops_programs_requirements_and_faults() -> Result<()> {
         let values = vec![builder.concat(&[values[0].clone(), input.clone()], 0)?];
         Ok(Iteration { values, condition: counter.less(1) })
     })?;
-    let graph = builder.finish(vec![port(&input)], vec![port(&grown[0])], Vec::new());
+    let graph = builder.finish_unnamed(&[input], &grown);
     assert_eq!(run(&graph, &[integers(&[2, 0, 1])])?, [integers(&[1, 3, 3, 2, 0, 1, 2, 0, 1])]);
     for (input, message) in
         [(&[0, 7][..], "no such place"), (&[0; 6], "6 is too long"), (&[], "1..9")]

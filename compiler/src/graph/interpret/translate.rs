@@ -1,6 +1,6 @@
 //! Turns statements and expressions into instructions, computing shared parts once.
 
-use super::machine::{Code, Instruction, Integer, Register, Repeat};
+use super::machine::{Code, CountedLoop, Instruction, Integer, Register};
 use super::symbols::{Symbols, binary};
 use crate::graph::{
     Atom, AtomKind, ElementType, Index, Local, Number, Result, Scalar, ScalarKind, Size, Statement,
@@ -12,7 +12,7 @@ pub fn program(domain: &[Index], body: &[Statement], symbols: &Symbols) -> Resul
     let mut translator = Translator {
         symbols,
         code: Code::default(),
-        known: Known::default(),
+        computed: Computed::default(),
         indices: HashMap::new(),
         locals: BTreeMap::new(),
     };
@@ -24,14 +24,14 @@ struct Translator<'a> {
     symbols: &'a Symbols,
     /// Its body is the innermost list of instructions.
     code: Code,
-    known: Known,
+    computed: Computed,
     indices: HashMap<u32, Integer>,
     locals: BTreeMap<Local, Register>,
 }
 
 /// What has been computed on the way to the current instruction, and is still valid.
 #[derive(Clone, Default)]
-struct Known {
+struct Computed {
     scalars: HashMap<Scalar, Register>,
     atoms: HashMap<Atom, Integer>,
 }
@@ -62,9 +62,10 @@ impl Translator<'_> {
         &mut self,
         fill: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(Vec<Instruction>, T)> {
-        let (outer, known) = (std::mem::take(&mut self.code.body), self.known.clone());
+        let outer = std::mem::take(&mut self.code.body);
+        let computed = self.computed.clone();
         let value = fill(self)?;
-        self.known = known;
+        self.computed = computed;
         Ok((std::mem::replace(&mut self.code.body, outer), value))
     }
 
@@ -72,17 +73,18 @@ impl Translator<'_> {
         &mut self,
         over: &Index,
         fill: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<(Repeat, T)> {
-        let (extent, index) = (self.size(over.extent())?, self.integer(0));
+    ) -> Result<(CountedLoop, T)> {
+        let extent = self.size(over.extent())?;
+        let index = self.integer(0);
         let outer = self.indices.insert(over.id(), index);
         let (body, value) = self.block(|this| {
             // One index may serve several loops, even nested ones.
-            this.known.scalars.retain(|scalar, _| !scalar.depends_on(over));
-            this.known.atoms.retain(|atom, _| !atom.depends_on(over));
+            this.computed.scalars.retain(|scalar, _| !scalar.depends_on(over));
+            this.computed.atoms.retain(|atom, _| !atom.depends_on(over));
             fill(this)
         })?;
         self.indices.extend(outer.map(|outer| (over.id(), outer)));
-        Ok((Repeat { index, extent, body }, value))
+        Ok((CountedLoop { index, extent, body }, value))
     }
 
     fn nest(&mut self, domain: &[Index], body: &[Statement]) -> Result<()> {
@@ -107,7 +109,7 @@ impl Translator<'_> {
 
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         // Locals and results may have changed since the last statement.
-        self.known = Known::default();
+        self.computed = Computed::default();
         let instruction = match statement {
             Statement::Set(local, value) => {
                 Instruction::Move(self.local(*local), self.scalar(value)?)
@@ -133,7 +135,7 @@ impl Translator<'_> {
     }
 
     fn scalar(&mut self, scalar: &Scalar) -> Result<Register> {
-        if let Some(&register) = self.known.scalars.get(scalar) {
+        if let Some(&register) = self.computed.scalars.get(scalar) {
             return Ok(register);
         }
         let mut to = self.zero(scalar.element());
@@ -165,7 +167,7 @@ impl Translator<'_> {
             }
         };
         self.code.body.push(instruction);
-        self.known.scalars.insert(scalar.clone(), to);
+        self.computed.scalars.insert(scalar.clone(), to);
         Ok(to)
     }
 
@@ -199,7 +201,7 @@ impl Translator<'_> {
     }
 
     fn atom(&mut self, atom: &Atom) -> Result<Integer> {
-        if let Some(&register) = self.known.atoms.get(atom) {
+        if let Some(&register) = self.computed.atoms.get(atom) {
             return Ok(register);
         } else if atom.is_uniform() {
             return self.size(&atom.clone().into());
@@ -218,7 +220,7 @@ impl Translator<'_> {
             }
         };
         self.code.body.push(instruction);
-        self.known.atoms.insert(atom.clone(), to);
+        self.computed.atoms.insert(atom.clone(), to);
         Ok(to)
     }
 }

@@ -1,6 +1,6 @@
 //! The parts of a size that polynomial arithmetic does not look into.
 
-use super::{Size, Uses};
+use super::{Dependencies, Size};
 use crate::graph::{Scalar, fingerprint};
 use std::sync::Arc;
 
@@ -69,12 +69,12 @@ impl AtomKind {
 }
 
 #[derive(Clone)]
-pub struct Atom(Arc<Inner>);
+pub struct Atom(Arc<AtomData>);
 
-struct Inner {
+struct AtomData {
     kind: AtomKind,
     hash: u128,
-    uses: Uses,
+    dependencies: Dependencies,
     nonnegative: bool,
     nesting: u32,
     magnitude: f64,
@@ -82,15 +82,17 @@ struct Inner {
 
 impl Atom {
     pub(super) fn new(kind: AtomKind) -> Self {
-        let mut uses = Uses::default();
-        kind.operands().iter().for_each(|operand| uses.add(operand.uses()));
+        let mut dependencies = Dependencies::default();
+        kind.operands().iter().for_each(|operand| dependencies.add(operand.dependencies()));
         match &kind {
             AtomKind::Symbol(symbol) => {
-                uses.symbols = true;
-                uses.variables = matches!(symbol, Symbol::Variable { .. });
+                dependencies.symbols = true;
+                dependencies.variables = matches!(symbol, Symbol::Variable { .. });
             }
-            AtomKind::Index(index) => uses.indices.push(index.id),
-            AtomKind::Data(scalar) => uses = Uses { data: true, ..scalar.uses().clone() },
+            AtomKind::Index(index) => dependencies.indices.push(index.id),
+            AtomKind::Data(scalar) => {
+                dependencies = Dependencies { data: true, ..scalar.dependencies().clone() }
+            }
             _ => {}
         }
         let nonnegative = match &kind {
@@ -110,10 +112,10 @@ impl Atom {
         };
         let nesting = inside.iter().map(|size| size.nesting() + 1).max().unwrap_or(0);
         let magnitude = kind.magnitude();
-        Self(Arc::new(Inner {
+        Self(Arc::new(AtomData {
             hash: fingerprint(&kind),
             kind,
-            uses,
+            dependencies,
             nonnegative,
             nesting,
             magnitude,
@@ -131,8 +133,8 @@ impl Atom {
         }
     }
 
-    pub(in crate::graph) fn uses(&self) -> &Uses {
-        &self.0.uses
+    pub(in crate::graph) fn dependencies(&self) -> &Dependencies {
+        &self.0.dependencies
     }
 
     pub fn is_nonnegative(&self) -> bool {
@@ -149,16 +151,16 @@ impl Atom {
     }
 
     pub fn is_uniform(&self) -> bool {
-        self.uses().indices.is_empty() && !self.uses().data
+        self.dependencies().indices.is_empty() && !self.dependencies().data
     }
 
     /// Whether it depends on a tensor's element or a local.
     pub fn has_data(&self) -> bool {
-        self.uses().data
+        self.dependencies().data
     }
 
     pub fn depends_on(&self, index: &Index) -> bool {
-        self.uses().indices.contains(&index.id)
+        self.dependencies().indices.contains(&index.id)
     }
 
     /// The same operation on other operands. Symbols, indices and data stay as they are.
@@ -184,13 +186,7 @@ impl Atom {
     }
 }
 
-impl PartialEq for Atom {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.hash == other.0.hash
-    }
-}
-
-impl Eq for Atom {}
+identified_by!(Atom, hash);
 
 impl PartialOrd for Atom {
     fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
@@ -201,11 +197,5 @@ impl PartialOrd for Atom {
 impl Ord for Atom {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.sort_key().cmp(&other.sort_key())
-    }
-}
-
-impl std::hash::Hash for Atom {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.hash.hash(state);
     }
 }

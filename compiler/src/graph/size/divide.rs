@@ -6,8 +6,7 @@
 use super::{AtomKind, Size, Term};
 
 impl Term {
-    /// The exact quotient, if there is one.
-    pub(super) fn over(&self, divisor: &Term) -> Option<Term> {
+    pub(super) fn exact_quotient(&self, divisor: &Term) -> Option<Term> {
         let mut factors = self.factors.clone();
         for factor in &divisor.factors {
             factors.remove(factors.iter().position(|atom| atom == factor)?);
@@ -17,12 +16,12 @@ impl Term {
     }
 
     fn common_factor(&self, other: &Term) -> Term {
-        let (mut a, mut b) =
-            (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
+        let [mut a, mut b] = [self, other].map(|term| term.coefficient.saturating_abs());
         while b != 0 {
             (a, b) = (b, a % b);
         }
-        let (mut left, mut factors) = (other.factors.clone(), Vec::new());
+        let mut left = other.factors.clone();
+        let mut factors = Vec::new();
         for factor in self.factors.iter().filter(|factor| factor.is_nonnegative()) {
             if let Some(place) = left.iter().position(|atom| atom == factor) {
                 factors.push(left.remove(place));
@@ -69,9 +68,10 @@ impl Size {
     /// Writes the size as `quotient * divisor + rest`, taking out the plain multiples.
     pub(super) fn split_multiples(&self, divisor: &Size) -> (Size, Size) {
         if let [single] = divisor.terms() {
-            let (mut quotient, mut rest) = (Vec::new(), Vec::new());
+            let mut quotient = Vec::new();
+            let mut rest = Vec::new();
             for term in self.terms() {
-                match term.over(single) {
+                match term.exact_quotient(single) {
                     Some(multiple) => quotient.push(multiple),
                     // Whole divisors leave a constant, so that (x + 3) / 2 is (x + 1) / 2 + 1.
                     None if term.factors.is_empty() && single.factors.is_empty() => {
@@ -84,14 +84,16 @@ impl Size {
             }
             return (Size::from_terms(quotient), Size::from_terms(rest));
         }
-        let (mut quotient, mut rest) = (Size::from(0), self.clone());
+        let mut quotient = Size::from(0);
+        let mut rest = self.clone();
         let leading = divisor.terms().iter().max_by_key(|term| term.factors.len());
         while let Some((multiple, smaller)) = rest.terms().iter().find_map(|term| {
-            let multiple = Size::from(term.over(leading?)?);
+            let multiple = Size::from(term.exact_quotient(leading?)?);
             let smaller = &rest - &multiple * divisor;
             (smaller.terms().len() < rest.terms().len()).then_some((multiple, smaller))
         }) {
-            (quotient, rest) = (quotient + multiple, smaller);
+            quotient = quotient + multiple;
+            rest = smaller;
         }
         (quotient, rest)
     }
@@ -105,9 +107,8 @@ impl Size {
             let whole = self.terms().iter().fold(single.clone(), |all, one| all.common_factor(one));
             let parts = self.terms().iter().map(|term| single.common_factor(term));
             for factor in std::iter::once(whole).chain(parts) {
-                let (Some(smaller), factor) = (single.over(&factor), Size::from(factor)) else {
-                    continue;
-                };
+                let Some(smaller) = single.exact_quotient(&factor) else { continue };
+                let factor = Size::from(factor);
                 if !factor.is(1) && factor != *divisor {
                     let (quotient, rest) = self.split_multiples(&factor);
                     if rest.is(0) || (rest.is_below(&factor) && divisor.is_nonnegative()) {

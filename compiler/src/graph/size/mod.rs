@@ -25,7 +25,7 @@ struct Polynomial {
     /// Sorted by factors, so the constant term comes first. No coefficient is zero.
     terms: Vec<Term>,
     hash: u128,
-    uses: Uses,
+    dependencies: Dependencies,
 }
 
 /// Coefficients are wide so that arithmetic on `i64::MAX`, a common slice end, stays exact.
@@ -37,7 +37,7 @@ pub struct Term {
 
 /// What an expression depends on.
 #[derive(Clone, Default)]
-pub(super) struct Uses {
+pub(super) struct Dependencies {
     /// Ids of the free indices, sorted.
     pub indices: Vec<u32>,
     pub symbols: bool,
@@ -46,8 +46,8 @@ pub(super) struct Uses {
     pub data: bool,
 }
 
-impl Uses {
-    pub fn add(&mut self, other: &Uses) {
+impl Dependencies {
+    pub fn add(&mut self, other: &Dependencies) {
         for id in &other.indices {
             if let Err(place) = self.indices.binary_search(id) {
                 self.indices.insert(place, *id);
@@ -71,9 +71,12 @@ impl Size {
             same
         });
         terms.retain(|term| term.coefficient != 0);
-        let mut uses = Uses::default();
-        terms.iter().flat_map(|term| &term.factors).for_each(|atom| uses.add(atom.uses()));
-        Self(Arc::new(Polynomial { hash: fingerprint(&terms), terms, uses }))
+        let mut dependencies = Dependencies::default();
+        terms
+            .iter()
+            .flat_map(|term| &term.factors)
+            .for_each(|atom| dependencies.add(atom.dependencies()));
+        Self(Arc::new(Polynomial { hash: fingerprint(&terms), terms, dependencies }))
     }
 
     fn wide(value: i128) -> Self {
@@ -123,32 +126,37 @@ impl Size {
         }
     }
 
+    /// An arbitrary but fixed order, for sorting. [`Size::at_most`] compares values.
+    pub fn sort_key(&self) -> u128 {
+        self.0.hash
+    }
+
     /// Whether this is known to be exactly `value`.
     pub fn is(&self, value: i64) -> bool {
         self.as_constant() == Some(value)
     }
 
-    pub(super) fn uses(&self) -> &Uses {
-        &self.0.uses
+    pub(super) fn dependencies(&self) -> &Dependencies {
+        &self.0.dependencies
     }
 
     pub fn depends_on(&self, index: &Index) -> bool {
-        self.uses().indices.contains(&index.id())
+        self.dependencies().indices.contains(&index.id())
     }
 
     /// Whether the loader can evaluate it: there is no index or tensor element in it.
     pub fn is_uniform(&self) -> bool {
-        self.uses().indices.is_empty() && !self.uses().data
+        self.dependencies().indices.is_empty() && !self.dependencies().data
     }
 
     /// Whether it depends on a symbol that is set while the program runs.
     pub fn has_variables(&self) -> bool {
-        self.uses().variables
+        self.dependencies().variables
     }
 
     /// The symbols in it, apart from those inside tensor elements.
     pub fn symbols(&self) -> BTreeSet<Symbol> {
-        let atoms = self.walk(&mut HashSet::new(), |atom| atom.uses().symbols);
+        let atoms = self.walk(&mut HashSet::new(), |atom| atom.dependencies().symbols);
         atoms.into_iter().filter_map(Atom::as_symbol).collect()
     }
 
@@ -203,7 +211,8 @@ impl Size {
 
     /// Writes the size as `base + index * stride`, if it has that form.
     pub fn linear_in(&self, index: &Index) -> Option<(Size, Size)> {
-        let (mut base, mut stride) = (Vec::new(), Vec::new());
+        let mut base = Vec::new();
+        let mut stride = Vec::new();
         for term in self.terms() {
             let (inside, factors): (Vec<Atom>, Vec<Atom>) =
                 term.factors.iter().cloned().partition(|atom| atom.depends_on(index));
@@ -220,6 +229,10 @@ impl Size {
 
     pub fn is_multiple_of(&self, factor: usize) -> bool {
         self.terms().iter().all(|term| term.coefficient % factor as i128 == 0)
+    }
+
+    pub fn list(numbers: &[usize]) -> Vec<Size> {
+        numbers.iter().map(|&number| number.into()).collect()
     }
 
     pub fn product<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Size {
@@ -302,26 +315,7 @@ impl Size {
     }
 }
 
-impl PartialEq for Size {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.hash == other.0.hash
-    }
-}
-
-impl Eq for Size {}
-
-/// An arbitrary but fixed order, for sorting. [`Size::at_most`] compares values.
-impl Size {
-    pub fn sort_key(&self) -> u128 {
-        self.0.hash
-    }
-}
-
-impl std::hash::Hash for Size {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.hash.hash(state);
-    }
-}
+identified_by!(Size, hash);
 
 macro_rules! conversions {
     ($($source:ty => |$value:ident| $size:expr;)*) => {$(

@@ -17,16 +17,20 @@ impl Size {
     }
 
     pub fn minimum(&self, other: impl Into<Size>) -> Size {
-        match self.ordered(other.into()) {
-            Ok((smaller, _)) => smaller,
-            Err((a, b)) => Size::atom(AtomKind::Minimum(a, b)),
+        let other = other.into();
+        match self.is_smaller(&other) {
+            Some(true) => self.clone(),
+            Some(false) => other,
+            None => self.symmetric(AtomKind::Minimum, other),
         }
     }
 
     pub fn maximum(&self, other: impl Into<Size>) -> Size {
-        match self.ordered(other.into()) {
-            Ok((_, larger)) => larger,
-            Err((a, b)) => Size::atom(AtomKind::Maximum(a, b)),
+        let other = other.into();
+        match self.is_smaller(&other) {
+            Some(true) => other,
+            Some(false) => self.clone(),
+            None => self.symmetric(AtomKind::Maximum, other),
         }
     }
 
@@ -50,13 +54,14 @@ impl Size {
         }
     }
 
-    /// `groups` if the size is `groups * n + lane` for a lane below `n`; their signs agree. So a
-    /// test at the edge of a vector does not depend on the lane.
+    /// `groups` if the size is `groups * n + index` for an index below `n`; their signs agree. So a
+    /// test at the edge of a vector is the same for all of its elements.
     fn whole_groups(&self) -> Option<Size> {
         self.atoms().find_map(|atom| {
-            let AtomKind::Index(lane) = atom.kind() else { return None };
-            let (count, rest) = (lane.extent().as_usize()?, self - atom.clone());
-            (count > 1 && rest.is_multiple_of(count) && !rest.depends_on(lane))
+            let AtomKind::Index(index) = atom.kind() else { return None };
+            let count = index.extent().as_usize()?;
+            let rest = self - atom.clone();
+            (count > 1 && rest.is_multiple_of(count) && !rest.depends_on(index))
                 .then(|| rest.floor_divide(count))
         })
     }
@@ -74,8 +79,7 @@ impl Size {
         } else if (self + 1).at_most(&other) || (&other + 1).at_most(self) {
             Size::from(0)
         } else {
-            let (a, b) = self.sorted(other);
-            Size::atom(AtomKind::Equal(a, b))
+            self.symmetric(AtomKind::Equal, other)
         }
     }
 
@@ -91,7 +95,7 @@ impl Size {
 
     /// `then` if this size is not zero, else `otherwise`.
     pub fn select(&self, then: impl Into<Size>, otherwise: impl Into<Size>) -> Size {
-        let (then, otherwise) = (then.into(), otherwise.into());
+        let [then, otherwise] = [then.into(), otherwise.into()];
         match self.as_constant() {
             Some(0) => otherwise,
             Some(_) => then,
@@ -108,20 +112,17 @@ impl Size {
         }
     }
 
-    /// The smaller and the larger if that can be proved, else both in a fixed order.
-    fn ordered(&self, other: Size) -> Result<(Size, Size), (Size, Size)> {
-        if self.at_most(&other) {
-            Ok((self.clone(), other))
-        } else if other.at_most(self) {
-            Ok((other, self.clone()))
-        } else {
-            Err(self.sorted(other))
-        }
+    /// `None` unless one of the two can be proved to be at most the other.
+    fn is_smaller(&self, other: &Size) -> Option<bool> {
+        if self.at_most(other) { Some(true) } else { other.at_most(self).then_some(false) }
     }
 
-    fn sorted(&self, other: Size) -> (Size, Size) {
-        let key = |size: &Size| (size.as_constant().is_some(), size.sort_key());
-        if key(self) < key(&other) { (self.clone(), other) } else { (other, self.clone()) }
+    /// An atom whose operands may change places, with them in a fixed order.
+    fn symmetric(&self, kind: fn(Size, Size) -> AtomKind, other: Size) -> Size {
+        let mut operands = [self.clone(), other];
+        operands.sort_by_key(|size| (size.as_constant().is_some(), size.sort_key()));
+        let [first, second] = operands;
+        Size::atom(kind(first, second))
     }
 
     pub(super) fn has_terms_of_sign(&self, sign: i128) -> bool {
@@ -144,10 +145,10 @@ impl Size {
                 return false;
             }
             *effort -= 1;
-            if let Some(cases) = self.worst_cases(atom) {
-                return match cases {
-                    Cases::Any(sizes) => sizes.iter().any(|size| size.prove_nonnegative(effort)),
-                    Cases::All(sizes) => sizes.iter().all(|size| size.prove_nonnegative(effort)),
+            if let Some(goals) = self.goals_without(atom) {
+                return match goals {
+                    Goals::Any(sizes) => sizes.iter().any(|size| size.prove_nonnegative(effort)),
+                    Goals::All(sizes) => sizes.iter().all(|size| size.prove_nonnegative(effort)),
                 };
             }
         }
@@ -155,9 +156,10 @@ impl Size {
     }
 
     /// Sizes without `atom` whose being nonnegative shows that this one is.
-    fn worst_cases(&self, atom: &Atom) -> Option<Cases> {
+    fn goals_without(&self, atom: &Atom) -> Option<Goals> {
         let single = Term { coefficient: 1, factors: vec![atom.clone()] };
-        let slope = Size::from_terms(self.terms().iter().filter_map(|term| term.over(&single)));
+        let slope =
+            Size::from_terms(self.terms().iter().filter_map(|term| term.exact_quotient(&single)));
         let base = self - &slope * atom.clone();
         let rising = slope.has_terms_of_sign(1);
         let falling = slope.has_terms_of_sign(-1);
@@ -166,49 +168,50 @@ impl Size {
         Some(match atom.kind() {
             _ if !linear => return None,
             AtomKind::Maximum(a, b) if a == b => {
-                return (rising && atom.is_nonnegative()).then(|| Cases::All(vec![base]));
+                return (rising && atom.is_nonnegative()).then(|| Goals::All(vec![base]));
             }
-            AtomKind::Minimum(a, b) if falling => Cases::Any(vec![at(a.clone()), at(b.clone())]),
-            AtomKind::Maximum(a, b) if rising => Cases::Any(vec![at(a.clone()), at(b.clone())]),
+            AtomKind::Minimum(a, b) if falling => Goals::Any(vec![at(a.clone()), at(b.clone())]),
+            AtomKind::Maximum(a, b) if rising => Goals::Any(vec![at(a.clone()), at(b.clone())]),
             AtomKind::Minimum(a, b) | AtomKind::Maximum(a, b) | AtomKind::Select(_, a, b) => {
-                Cases::All(vec![at(a.clone()), at(b.clone())])
+                Goals::All(vec![at(a.clone()), at(b.clone())])
             }
             AtomKind::Equal(..) | AtomKind::Less(..) => {
-                Cases::All(vec![at(0.into()), at(1.into())])
+                Goals::All(vec![at(0.into()), at(1.into())])
             }
-            AtomKind::Index(_) if rising => Cases::All(vec![base]),
-            AtomKind::Index(index) if falling => Cases::All(vec![at(index.extent() - 1)]),
-            AtomKind::Index(index) => Cases::All(vec![at(index.extent() - 1), base]),
+            AtomKind::Index(_) if rising => Goals::All(vec![base]),
+            AtomKind::Index(index) if falling => Goals::All(vec![at(index.extent() - 1)]),
+            AtomKind::Index(index) => Goals::All(vec![at(index.extent() - 1), base]),
             AtomKind::FloorDivide(a, b) if (rising || falling) && b.is_nonnegative() => {
                 // b * (a / b) lies between a - b + 1 and a.
                 let bound = if rising { a - b + 1 } else { a.clone() };
-                let mut cases = Vec::new();
+                let mut goals = Vec::new();
                 if b.as_constant().is_some() {
                     // The sum is an integer, so it only has to be above -1.
-                    cases.push(&base * b + &slope * bound + b - 1);
+                    goals.push(&base * b + &slope * bound + b - 1);
                 } else if atom.is_nonnegative() && !atom.is_uniform() {
                     // A divisor is not zero where an index is in range.
                     let (multiple, rest) = slope.split_multiples(b);
-                    cases.push(match rest.is(0) {
+                    goals.push(match rest.is(0) {
                         true => &base + multiple * bound,
                         false => &base * b + &slope * bound + b - 1,
                     });
                 }
                 if rising && atom.is_nonnegative() {
-                    cases.push(base);
+                    goals.push(base);
                 }
-                Cases::Any(cases)
+                Goals::Any(goals)
             }
-            _ if rising && atom.is_nonnegative() => Cases::All(vec![base]),
+            _ if rising && atom.is_nonnegative() => Goals::All(vec![base]),
             AtomKind::Symbol(Symbol::Input(_) | Symbol::Variable { signed: false, .. }) => {
-                Cases::All(vec![at(LARGEST_DIMENSION.into()), base])
+                Goals::All(vec![at(LARGEST_DIMENSION.into()), base])
             }
             _ => return None,
         })
     }
 }
 
-enum Cases {
+/// Sizes of which one, or each, must be shown not to be negative.
+enum Goals {
     Any(Vec<Size>),
     All(Vec<Size>),
 }

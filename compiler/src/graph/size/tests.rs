@@ -11,7 +11,8 @@ fn index(id: u32, extent: impl Into<Size>) -> Size {
 #[test]
 fn equal_sizes_have_one_form() {
     let [batch, sequence, past] = symbols();
-    let (row, column) = (index(0, &batch * &sequence), index(1, 768));
+    let row = index(0, &batch * &sequence);
+    let column = index(1, 768);
     let shape = [batch.clone(), &sequence + &past, 12.into(), 64.into()];
     let cases = [
         ((&batch * &sequence).floor_divide(&batch), sequence.clone()),

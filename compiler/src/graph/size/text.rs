@@ -1,7 +1,6 @@
 //! Sizes as text.
 
 use super::{AtomKind, Index, Size, Symbol};
-use std::cell::Cell;
 use std::fmt::{Debug, Display, Formatter, Result};
 
 impl Display for Size {
@@ -25,13 +24,13 @@ impl Debug for Index {
 impl Size {
     /// The size as text, with `name` giving the names of input dimensions.
     pub fn describe(&self, name: &dyn Fn(u32) -> String) -> String {
-        self.describe_within(name, &Cell::new(40))
+        self.describe_within(name, &mut 40)
     }
 
     /// Shared parts would make the text grow exponentially, so it stops when `parts` are used up.
-    fn describe_within(&self, name: &dyn Fn(u32) -> String, parts: &Cell<u32>) -> String {
-        let Some(left) = parts.get().checked_sub(1) else { return "...".into() };
-        parts.set(left);
+    fn describe_within(&self, name: &dyn Fn(u32) -> String, parts: &mut u32) -> String {
+        let Some(left) = parts.checked_sub(1) else { return "...".into() };
+        *parts = left;
         let mut text = String::new();
         let (constant, others): (Vec<_>, Vec<_>) =
             self.terms().iter().partition(|term| term.factors.is_empty());
