@@ -1,11 +1,11 @@
-//! The statements of programs as source text.
+//! The statements of routines as source text.
 
 use super::{Store, Writer, scalar_type};
 use crate::graph::{Scalar, ScalarKind, Size, Statement};
 
 impl Writer<'_> {
-    /// Writes a program's body. `results` gives the buffer parameter and shape of each result.
-    pub fn program(&mut self, body: &[Statement], results: Vec<(usize, Vec<Size>)>) {
+    /// Writes a routine's body. `results` gives the buffer parameter and shape of each result.
+    pub fn routine(&mut self, body: &[Statement], results: Vec<(usize, Vec<Size>)>) {
         self.results = results;
         for statement in Statement::walk(body) {
             let mut expressions = statement.expressions();

@@ -11,7 +11,7 @@ pub struct Writer<'a> {
     scopes: Vec<Scope>,
     names: u32,
     pub(super) locals: HashMap<Local, String>,
-    /// For a program: the buffer parameter and the shape of each result.
+    /// For a routine: the buffer parameter and the shape of each result.
     pub(super) results: Vec<(usize, Vec<Size>)>,
     /// The index of the loop over a vector that is being written.
     pub(super) vector_index: Option<Index>,

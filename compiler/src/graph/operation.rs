@@ -40,7 +40,7 @@ pub enum Operation {
     Attention(Attention),
     Dequantize(Dequantize),
     Map(Map),
-    Program(Program),
+    Routine(Routine),
     /// Sets symbols from the elements of an `I64` tensor. No results.
     ReadSizes(Vec<Symbol>),
     /// No operands or results.
@@ -91,9 +91,9 @@ pub struct Map {
 }
 
 /// Statements that run once for each point of a domain, perhaps in parallel, so two points must
-/// not touch an element that either of them stores. With no domain, the program is serial.
+/// not touch an element that either of them stores. With no domain, the routine is serial.
 #[derive(Clone, Debug, Hash)]
-pub struct Program {
+pub struct Routine {
     pub domain: Vec<Index>,
     pub body: Vec<Statement>,
     /// For each result, the operand that it starts as a copy of; otherwise it starts undefined.
@@ -136,7 +136,7 @@ pub struct Loop {
     pub symbols: Vec<Symbol>,
 }
 
-impl Program {
+impl Routine {
     /// What its statements evaluate, at any depth.
     pub fn expressions(&self) -> Vec<Scalar> {
         Statement::walk(&self.body).into_iter().flat_map(Statement::expressions).collect()
@@ -174,7 +174,7 @@ impl Operation {
             self,
             Self::Parameter
                 | Self::Constant(_)
-                | Self::Program(_)
+                | Self::Routine(_)
                 | Self::ReadSizes(_)
                 | Self::Require(_)
                 | Self::If(_)

@@ -29,7 +29,7 @@ pub enum ScalarKind {
         operand: usize,
         indices: Vec<Size>,
     },
-    /// The current value of an element of one of a program's results.
+    /// The current value of an element of one of a routine's results.
     LoadResult {
         result: usize,
         indices: Vec<Size>,
@@ -63,7 +63,7 @@ impl std::hash::Hash for Fault {
     fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
 }
 
-/// A mutable variable of a program, private to one point of its domain and zero at first.
+/// A mutable variable of a routine, private to one point of its domain and zero at first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Local {
     pub id: u32,

@@ -1,4 +1,4 @@
-//! The statements of imperative programs.
+//! The statements of routines.
 
 use super::{Index, Local, Scalar, Size};
 

@@ -1,6 +1,6 @@
 //! Who reads each value.
 
-use super::{Graph, Node, Operation, Program, Scalar, ScalarKind, Value};
+use super::{Graph, Node, Operation, Routine, Scalar, ScalarKind, Value};
 use std::collections::{HashMap, HashSet};
 
 #[derive(Default)]
@@ -10,7 +10,7 @@ pub struct Uses {
     /// For each node id: its place in `nodes`, and a number for its block.
     places: HashMap<u32, (usize, usize)>,
     readers: HashMap<Value, Vec<Node>>,
-    /// Reads that are not operands: outputs, the results of blocks, and programs' loads of the
+    /// Reads that are not operands: outputs, the results of blocks, and routines' loads of the
     /// value that they update.
     other_reads: HashMap<Value, usize>,
     /// The results of blocks.
@@ -38,23 +38,23 @@ impl Uses {
             for operand in &node.operands {
                 self.readers.entry(operand.clone()).or_default().push(node.clone());
             }
-            if let Operation::Program(program) = &node.operation {
-                self.add_reads_of_updated(node, program);
+            if let Operation::Routine(routine) = &node.operation {
+                self.add_reads_of_updated(node, routine);
             }
             self.places.insert(node.id, (self.nodes.len(), block));
             self.nodes.push(node.clone());
         }
     }
 
-    /// A program cannot update an operand in place if it also loads it, or starts two results from it.
-    fn add_reads_of_updated(&mut self, node: &Node, program: &Program) {
+    /// A routine cannot update an operand in place if it also loads it, or starts two results from it.
+    fn add_reads_of_updated(&mut self, node: &Node, routine: &Routine) {
         let mut read = HashSet::new();
-        for scalar in program.expressions().iter().flat_map(Scalar::walk) {
+        for scalar in routine.expressions().iter().flat_map(Scalar::walk) {
             if let ScalarKind::Load { operand, .. } = scalar.kind() {
                 read.insert(*operand);
             }
         }
-        for &operand in program.initial.iter().flatten().filter(|&&operand| !read.insert(operand)) {
+        for &operand in routine.initial.iter().flatten().filter(|&&operand| !read.insert(operand)) {
             self.add_other_read(&node.operands[operand]);
         }
     }

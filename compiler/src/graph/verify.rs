@@ -94,8 +94,8 @@ fn has_sound_types(node: &Node) -> bool {
             _ => true,
         })
     };
-    if let Operation::Program(program) = &node.operation {
-        return Statement::walk(&program.body).iter().all(|statement| {
+    if let Operation::Routine(routine) = &node.operation {
+        return Statement::walk(&routine.body).iter().all(|statement| {
             let is_typed = match statement {
                 Statement::Set(local, value) => local.element == value.element(),
                 Statement::Store { result, indices, value } => {

@@ -13,7 +13,7 @@ const MOST_STEPS: usize = 6;
 const LARGEST_SHIFT: f64 = 1e6;
 
 /// Arithmetic with a constant that varies by channel at most.
-struct Step<'a> {
+struct ChannelStep<'a> {
     function: Binary,
     constant: &'a Value,
 }
@@ -34,7 +34,7 @@ pub(super) fn run(graph: &Graph, precision: Precision) -> Result<Graph> {
             && value.element() == ElementType::F32
             && value.operand(1).is_constant();
         match steps[..] {
-            [] | [Step { function: Binary::Add, .. }] => Ok(None),
+            [] | [ChannelStep { function: Binary::Add, .. }] => Ok(None),
             _ if is_foldable && stays_in_range(value.operand(1), &steps, precision)? => {
                 fold(rewriter, value, &steps).map(Some)
             }
@@ -44,7 +44,7 @@ pub(super) fn run(graph: &Graph, precision: Precision) -> Result<Graph> {
 }
 
 /// The value as a step after another value.
-fn last_step(value: &Value) -> Option<(&Value, Step<'_>)> {
+fn last_step(value: &Value) -> Option<(&Value, ChannelStep<'_>)> {
     let &Operation::Elementwise(Function::Binary(function)) = value.operation() else {
         return None;
     };
@@ -57,13 +57,13 @@ fn last_step(value: &Value) -> Option<(&Value, Step<'_>)> {
         let constant = broadcast(value.operand(place)).filter(|source| source.is_constant())?;
         let mut sizes = constant.shape().iter().enumerate();
         let is_by_channel = sizes.all(|(axis, size)| axis == 1 || size.is(1));
-        is_by_channel.then_some((value.operand(1 - place), Step { function, constant }))
+        is_by_channel.then_some((value.operand(1 - place), ChannelStep { function, constant }))
     })
 }
 
 /// Whether no filter overflows as it is scaled, or becomes so small that storing it loses its
 /// digits. Otherwise the steps stay in the epilogue.
-fn stays_in_range(weights: &Value, steps: &[Step], precision: Precision) -> Result<bool> {
+fn stays_in_range(weights: &Value, steps: &[ChannelStep], precision: Precision) -> Result<bool> {
     let [least, most] = match precision {
         // Down to here, a float16 has one more digit than a bfloat16.
         Precision::F16 => [half::f16::MIN_POSITIVE.to_f64() / 4.0, half::f16::MAX.to_f64()],
@@ -82,7 +82,7 @@ fn stays_in_range(weights: &Value, steps: &[Step], precision: Precision) -> Resu
         let is_lost = original < least / 512.0;
         let mut scaled = original;
         let mut shift = 0.0;
-        steps.iter().zip(&constants).all(|(Step { function, .. }, constant)| {
+        steps.iter().zip(&constants).all(|(ChannelStep { function, .. }, constant)| {
             let number = constant.get(channel % constant.count()).to_f64();
             shift = function.on_floats(shift, number);
             if matches!(function, Binary::Multiply | Binary::Divide) {
@@ -94,11 +94,11 @@ fn stays_in_range(weights: &Value, steps: &[Step], precision: Precision) -> Resu
     }))
 }
 
-fn fold(rewriter: &Rewriter, product: &Value, steps: &[Step]) -> Result<Value> {
+fn fold(rewriter: &Rewriter, product: &Value, steps: &[ChannelStep]) -> Result<Value> {
     let builder = &rewriter.builder;
     let mut weights = product.operand(1).clone();
     let mut shift = builder.float(ElementType::F32, 0.0);
-    for &Step { function, constant } in steps {
+    for &ChannelStep { function, constant } in steps {
         shift = builder.binary(function, &shift, constant)?;
         if matches!(function, Binary::Multiply | Binary::Divide) {
             let mut by_filter = vec![Size::from(1); weights.rank()];

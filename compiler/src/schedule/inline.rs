@@ -3,7 +3,7 @@
 use super::storage::Storage;
 use super::{Bindings, Buffer, Definition, Role, View, positions};
 use crate::graph::{
-    Element, ElementType, GraphError, Index, Node, Number, Operands, Operation, Program, Result,
+    Element, ElementType, GraphError, Index, Node, Number, Operands, Operation, Result, Routine,
     Scalar, Size, Statement, Substitution, Value, interpret,
 };
 use std::collections::HashMap;
@@ -40,17 +40,17 @@ impl Places {
         Ok(Definition { bindings, axes, body })
     }
 
-    /// The program's statements at a point of `domain`.
+    /// The routine's statements at a point of `domain`.
     pub fn statements(
         &mut self,
         bindings: &mut Bindings,
         node: &Node,
-        program: &Program,
+        routine: &Routine,
         domain: &[Index],
     ) -> Result<Vec<Statement>> {
         self.inline(bindings, None, |inliner| {
-            Substitution::new(&mut NodeOperands(inliner, node), &program.domain, &positions(domain))
-                .statements(&program.body)
+            Substitution::new(&mut NodeOperands(inliner, node), &routine.domain, &positions(domain))
+                .statements(&routine.body)
         })
     }
 

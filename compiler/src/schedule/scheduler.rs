@@ -8,7 +8,7 @@ use super::{
     Statements, Step, View, Work, group, permuted, row_major,
 };
 use crate::graph::{
-    Graph, If, Loop, Node, Operation, Program, Requirement, Result, Size, Symbol, Uses, Value,
+    Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol, Uses, Value,
 };
 use crate::settings::Precision;
 use std::collections::HashMap;
@@ -81,7 +81,7 @@ impl Scheduler {
             match &node.operation {
                 Operation::Require(requirement) => self.push(Step::Require(requirement.clone())),
                 Operation::ReadSizes(symbols) => self.read_sizes(&node.operands[0], symbols)?,
-                Operation::Program(program) => self.program(node, program)?,
+                Operation::Routine(routine) => self.routine(node, routine)?,
                 Operation::If(branching) => self.branch(node, branching)?,
                 Operation::Loop(repeating) => self.repeat(node, repeating)?,
                 _ if self.placement.is_root(&node.result(0)) => self.root(&node.result(0))?,
@@ -153,9 +153,9 @@ impl Scheduler {
         Ok(())
     }
 
-    fn program(&mut self, node: &Node, program: &Program) -> Result<()> {
+    fn routine(&mut self, node: &Node, routine: &Routine) -> Result<()> {
         let mut results = Vec::new();
-        for (result, initial) in node.results().iter().zip(&program.initial) {
+        for (result, initial) in node.results().iter().zip(&routine.initial) {
             let role = self.placement.output_of(result).map_or(Role::Temporary, |it| it.role());
             let buffer = match initial.map(|operand| &node.operands[operand]) {
                 Some(initial) if role == Role::Temporary => self.take_or_copy(initial)?,
@@ -165,8 +165,8 @@ impl Scheduler {
             results.push((buffer, result.shape().to_vec()));
         }
         let mut bindings = Bindings::default();
-        let domain: Vec<_> = program.domain.iter().map(|it| bindings.index(it.extent())).collect();
-        let body = self.places.statements(&mut bindings, node, program, &domain)?;
+        let domain: Vec<_> = routine.domain.iter().map(|it| bindings.index(it.extent())).collect();
+        let body = self.places.statements(&mut bindings, node, routine, &domain)?;
         for (result, (buffer, shape)) in node.results().into_iter().zip(&results) {
             self.places.views.insert(result, View::row_major(buffer.clone(), shape));
         }

@@ -139,7 +139,7 @@ fn magnified_operands(node: &Node) -> Vec<Value> {
 /// The operands of statements that sort, scan or suppress boxes, and do not write into a cache.
 fn ordered_operands(node: &Node) -> &[Value] {
     match &node.operation {
-        Operation::Program(program) if program.initial.iter().all(Option::is_none) => {
+        Operation::Routine(routine) if routine.initial.iter().all(Option::is_none) => {
             &node.operands
         }
         _ => &[],

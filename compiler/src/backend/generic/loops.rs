@@ -25,7 +25,7 @@ impl Loops {
         let element = definition.at(kernel.bindings(), &unpermuted(&positions(&domain), order));
         let mut store = kernel.store(buffer, Size::flatten(&positions(&domain), &shape), element);
         domain.retain(|index| !index.extent().is(1));
-        for index in reduced_indices(&store.value.walk()) {
+        for index in store.value.reduced_indices() {
             if index.extent().is_uniform() {
                 kernel.counts_to(index.extent());
             }
@@ -174,27 +174,13 @@ fn walks_both_as_one(size: &Size, outer: &Index, inner: &Index) -> bool {
     }
 }
 
-/// The extent if it is fixed, else a guess for weighing costs.
+/// A guess at a dynamic extent, for weighing costs.
+pub(super) const LIKELY_EXTENT: usize = 128;
+
 pub(super) fn likely_extent(index: &Index) -> usize {
-    index.extent().as_usize().unwrap_or(128)
+    index.extent().as_usize().unwrap_or(LIKELY_EXTENT)
 }
 
-/// The index of each reduction among the scalars.
-fn reduced_indices<'a>(scalars: &[&'a Scalar]) -> Vec<&'a Index> {
-    let indices = scalars.iter().filter_map(|scalar| match scalar.kind() {
-        ScalarKind::Reduce { index, .. } => Some(index),
-        _ => None,
-    });
-    indices.collect()
-}
-
-/// A rough count of the operations in one evaluation.
 pub(super) fn cost(scalar: &Scalar) -> usize {
-    let walk = scalar.walk();
-    let indices = reduced_indices(&walk);
-    let repeats = |scalar: &&Scalar| {
-        let around = indices.iter().filter(|index| scalar.depends_on(index));
-        around.fold(1usize, |all, index| all.saturating_mul(likely_extent(index)))
-    };
-    walk.iter().map(repeats).fold(1, usize::saturating_add)
+    scalar.cost(LIKELY_EXTENT)
 }

@@ -30,32 +30,19 @@ pub fn fills(chip: Chip, kind: &'static str, fills: &[Fill]) -> Variant {
 
 pub fn statements(chip: Chip, statements: &Statements) -> Variant {
     let Statements { bindings, domain, body, results, fills } = statements;
-    let mut kernel = chip.kernel("program");
+    let mut kernel = chip.kernel("routine");
     *kernel.bindings() = bindings.clone();
     let results = results.iter();
     let results = results.map(|(it, shape)| (kernel.parameters.written_slot(it), shape.clone()));
     let results = results.collect();
     let maps = Vec::from_iter(fills.iter().map(|fill| Loops::new(&mut kernel, fill)));
-    let point = |writer: &mut Writer| writer.program(body, results);
+    let point = |writer: &mut Writer| writer.routine(body, results);
     match chip {
-        Chip::Cpu(_) => cpu::points(kernel, domain, statement_cost(body).into(), point),
+        Chip::Cpu(_) => {
+            cpu::points(kernel, domain, Statement::cost(body, loops::LIKELY_EXTENT).into(), point)
+        }
         Chip::Gpu(_) => gpu::maps(kernel, &maps, Some((domain, Box::new(point)))),
     }
-}
-
-/// A rough count of the operations in one run of the statements.
-fn statement_cost(statements: &[Statement]) -> usize {
-    let cost = |statement: &Statement| match statement {
-        Statement::For(index, body) => {
-            loops::likely_extent(index).saturating_mul(statement_cost(body))
-        }
-        Statement::While(_, body) => statement_cost(body).saturating_mul(16),
-        Statement::If { then, otherwise, .. } => {
-            statement_cost(then).max(statement_cost(otherwise))
-        }
-        other => other.expressions().iter().map(loops::cost).fold(4, usize::saturating_add),
-    };
-    statements.iter().map(cost).fold(1, usize::saturating_add)
 }
 
 fn count(indices: &[Index]) -> Size {

@@ -2,7 +2,7 @@
 
 use super::{Builder, check_limits};
 use crate::graph::{
-    Element, ElementType, Index, Map, Operation, Program, Result, Scalar, Size, Statement,
+    Element, ElementType, Index, Map, Operation, Result, Routine, Scalar, Size, Statement,
     TensorType, Value,
 };
 
@@ -38,7 +38,7 @@ impl Builder {
 
     /// Results that `body(point, operands)` stores, for each point of `extents`. Each result
     /// comes with the operand that it starts as, if any. A result may serve as scratch space.
-    pub fn program(
+    pub fn routine(
         &self,
         extents: &[Size],
         operands: &[&Value],
@@ -50,7 +50,7 @@ impl Builder {
         let body = body(&at, &as_operands(operands));
         let (types, initial) = results.into_iter().unzip();
         let operands = operands.iter().map(|&operand| operand.clone()).collect();
-        self.push(Operation::Program(Program { domain, body, initial }), operands, types)
+        self.push(Operation::Routine(Routine { domain, body, initial }), operands, types)
     }
 }
 

@@ -192,9 +192,9 @@ pub(super) fn needs_no_symbols(operation: &Operation) -> bool {
         Operation::Convolution(convolution) => fixed(&convolution.padding),
         Operation::Attention(attention) => !attention.score.dependencies().symbols,
         Operation::Map(map) => !map.body.dependencies().symbols,
-        Operation::Program(program) => {
-            program.domain.iter().all(|index| index.extent().as_constant().is_some())
-                && program.expressions().iter().all(|scalar| !scalar.dependencies().symbols)
+        Operation::Routine(routine) => {
+            routine.domain.iter().all(|index| index.extent().as_constant().is_some())
+                && routine.expressions().iter().all(|scalar| !scalar.dependencies().symbols)
         }
         Operation::Parameter | Operation::Sizes(_) | Operation::Dequantize(_) => false,
         other => !other.has_effect(),

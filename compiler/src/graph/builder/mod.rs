@@ -36,11 +36,11 @@ pub(super) struct Counters {
 
 #[derive(Default)]
 pub struct Builder {
-    state: RefCell<State>,
+    state: RefCell<BuilderState>,
 }
 
 #[derive(Default)]
-struct State {
+struct BuilderState {
     counters: Counters,
     symbols: Vec<migx_format::Symbol>,
     origin: Arc<str>,
@@ -67,7 +67,8 @@ struct Scope {
 impl Builder {
     /// A builder whose new nodes can be mixed with those of `graph`.
     pub fn continuing(graph: &Graph) -> Self {
-        let mut state = State { counters: graph.counters.clone(), ..State::default() };
+        let mut state =
+            BuilderState { counters: graph.counters.clone(), ..BuilderState::default() };
         state.symbols.clone_from(&graph.symbols);
         Self { state: state.into() }
     }
@@ -79,7 +80,7 @@ impl Builder {
         outputs: Vec<Port>,
         frozen: Vec<migx_format::FrozenInput>,
     ) -> Graph {
-        let State { counters, symbols, scope, .. } = self.state.into_inner();
+        let BuilderState { counters, symbols, scope, .. } = self.state.into_inner();
         let results: Vec<Value> = outputs.iter().map(|port| port.value.clone()).collect();
         Graph { symbols, inputs, outputs, frozen, nodes: needed(scope.nodes, &results), counters }
     }

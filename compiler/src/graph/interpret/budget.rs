@@ -2,9 +2,7 @@
 //! known, and refused, before any of it is done.
 
 use super::located;
-use crate::graph::{
-    Graph, GraphError, Index, Node, Operation, Result, Scalar, ScalarKind, Size, Statement, Value,
-};
+use crate::graph::{Graph, GraphError, Index, Node, Operation, Result, Size, Statement, Value};
 use std::collections::HashSet;
 
 // Work is counted in multiply-adds of a product, and all else by how many of those it lasts.
@@ -16,8 +14,8 @@ const PER_SCALAR_OPERATION: f64 = 32.0;
 const ALLOWED: f64 = (1u64 << 37) as f64;
 const ALLOWED_PER_STORED_ELEMENT: f64 = 1024.0;
 
-/// For loops whose length depends on data, which mostly bisect or sift a heap.
-const UNKNOWN_ROUNDS: f64 = 16.0;
+/// For loops whose length depends on data, such as those over the taps of a resampling filter.
+const UNKNOWN_EXTENT: usize = 16;
 
 #[derive(Default)]
 pub struct FoldingBudget {
@@ -60,11 +58,7 @@ impl FoldingBudget {
 }
 
 fn count(shape: &[Size]) -> f64 {
-    shape.iter().map(|size| size.as_usize().map_or(UNKNOWN_ROUNDS, |size| size as f64)).product()
-}
-
-fn rounds(index: &Index) -> f64 {
-    count(std::slice::from_ref(index.extent()))
+    shape.iter().filter_map(Size::as_usize).map(|size| size as f64).product()
 }
 
 fn work(node: &Node) -> f64 {
@@ -77,38 +71,15 @@ fn work(node: &Node) -> f64 {
         Operation::Reduce { .. } => count(shape(0)) * PER_ELEMENT,
         Operation::MatMul => results * (last(0) + PER_ELEMENT),
         Operation::Convolution(_) => results * (count(&shape(1)[1..]) + PER_ELEMENT),
-        Operation::Map(map) => results * scalar_work(&map.body),
-        Operation::Program(program) => {
-            results + program.domain.iter().map(rounds).product::<f64>() * body_work(&program.body)
+        Operation::Map(map) => {
+            results * map.body.cost(UNKNOWN_EXTENT) as f64 * PER_SCALAR_OPERATION
+        }
+        Operation::Routine(routine) => {
+            let extents: Vec<Size> = routine.domain.iter().map(Index::extent).cloned().collect();
+            let operations =
+                count(&extents) * Statement::cost(&routine.body, UNKNOWN_EXTENT) as f64;
+            results + operations * PER_SCALAR_OPERATION
         }
         _ => results * PER_ELEMENT,
     }
-}
-
-fn body_work(statements: &[Statement]) -> f64 {
-    let work = |statement: &Statement| {
-        let inner = match statement {
-            Statement::For(index, body) => rounds(index) * body_work(body),
-            Statement::While(_, body) => UNKNOWN_ROUNDS * body_work(body),
-            Statement::If { then, otherwise, .. } => body_work(then).max(body_work(otherwise)),
-            Statement::Set(..) | Statement::Store { .. } => 0.0,
-        };
-        inner + statement.expressions().iter().map(scalar_work).sum::<f64>()
-    };
-    statements.iter().map(work).sum()
-}
-
-fn scalar_work(scalar: &Scalar) -> f64 {
-    let parts = scalar.walk();
-    let loops = parts.iter().filter_map(|part| match part.kind() {
-        ScalarKind::Reduce { index, .. } => Some(index),
-        _ => None,
-    });
-    let mut loops: Vec<&Index> = loops.collect();
-    loops.sort_by_key(|index| index.id());
-    loops.dedup();
-    let repeats = |part: &&Scalar| -> f64 {
-        loops.iter().filter(|index| part.depends_on(index)).map(|index| rounds(index)).product()
-    };
-    parts.iter().map(repeats).sum::<f64>() * PER_SCALAR_OPERATION
 }

@@ -81,7 +81,7 @@ pub fn attend(
     let index = |_| unreachable!("a score has no loop");
     let value = attention.score_at(product, at.clone(), &mut Closures { load, index });
     let store = Statement::Store { result: 0, indices: at, value };
-    let code = translate::program(&domain, &[store], symbols)?;
+    let code = translate::to_code(&domain, &[store], symbols)?;
 
     let bytes = byte_count(result.element, &[rows, columns]);
     for (batch, target) in result.bytes.chunks_mut(bytes).enumerate() {

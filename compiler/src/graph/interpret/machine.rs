@@ -1,4 +1,4 @@
-//! A register machine that runs maps and programs.
+//! A register machine that runs maps and routines.
 
 use super::array::Array;
 use super::invalid;

@@ -4,8 +4,8 @@ use super::array::{Array, MemoryLimit, byte_count};
 use super::machine::Machine;
 use super::{Symbols, contraction, elementwise, invalid, translate};
 use crate::graph::{
-    Dequantize, Element, ElementType, Function, Node, Number, Operation, Program, Reduction,
-    Result, Size, Statement,
+    Dequantize, Element, ElementType, Function, Node, Number, Operation, Reduction, Result,
+    Routine, Size, Statement,
 };
 use migx_dense::Layout;
 
@@ -15,8 +15,8 @@ pub fn evaluate(
     symbols: &Symbols,
     memory: MemoryLimit,
 ) -> Result<Vec<Array>> {
-    if let Operation::Program(program) = &node.operation {
-        return run_program(node, program, operands, symbols, memory);
+    if let Operation::Routine(routine) = &node.operation {
+        return run_routine(node, routine, operands, symbols, memory);
     }
     let element = node.types[0].element;
     let shape = symbols.shape(&node.types[0].shape)?;
@@ -84,7 +84,7 @@ fn compute(
         Operation::Map(map) => {
             let indices = map.indices.iter().map(Size::from).collect();
             let body = [Statement::Store { result: 0, indices, value: map.body.clone() }];
-            let code = translate::program(&map.indices, &body, symbols)?;
+            let code = translate::to_code(&map.indices, &body, symbols)?;
             Machine::new(&code, operands, vec![result]).run(&code.body)
         }
         other => invalid(format!("{other:?} is not known at build time")),
@@ -189,15 +189,15 @@ fn dequantize(format: &Dequantize, operands: &[Array], result: Destination) -> R
     Ok(())
 }
 
-fn run_program(
+fn run_routine(
     node: &Node,
-    program: &Program,
+    routine: &Routine,
     operands: &[Array],
     symbols: &Symbols,
     memory: MemoryLimit,
 ) -> Result<Vec<Array>> {
     let mut results = Vec::new();
-    for (tensor, initial) in node.types.iter().zip(&program.initial) {
+    for (tensor, initial) in node.types.iter().zip(&routine.initial) {
         let shape = symbols.shape(&tensor.shape)?;
         let mut bytes = memory.zeros(tensor.element, &shape)?;
         if let Some(operand) = *initial {
@@ -205,7 +205,7 @@ fn run_program(
         }
         results.push((tensor.element, shape, bytes));
     }
-    let code = translate::program(&program.domain, &program.body, symbols)?;
+    let code = translate::to_code(&routine.domain, &routine.body, symbols)?;
     let targets = results.iter_mut().map(|(element, shape, bytes)| Destination {
         element: *element,
         shape,

@@ -121,7 +121,7 @@ fn runs_loops_programs_requirements_and_faults() -> Result<()> {
     let index = builder.index(&length);
     let total = builder.local(I64);
     let results = vec![(input.tensor_type().clone(), None)];
-    let sums = builder.program(&[], &[&input], results, |_, operands| {
+    let sums = builder.routine(&[], &[&input], results, |_, operands| {
         let place = operands[0].at([(&index).into()]).checked(&length, "no such place");
         let add = Statement::Set(total, Scalar::from(total) + operands[0].at([place]));
         let store =

@@ -8,7 +8,7 @@ use crate::graph::{
 use std::collections::{BTreeMap, HashMap};
 
 /// Code that runs `body` for each point of `domain`.
-pub fn program(domain: &[Index], body: &[Statement], symbols: &Symbols) -> Result<Code> {
+pub fn to_code(domain: &[Index], body: &[Statement], symbols: &Symbols) -> Result<Code> {
     let mut translator = Translator {
         symbols,
         code: Code::default(),

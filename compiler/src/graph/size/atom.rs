@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub enum Symbol {
     /// A dimension of an input.
     Input(u32),
-    /// Set while the program runs: read from data, or by an `If` or a `Loop`.
+    /// Set during a run: read from data, or by an `If` or a `Loop`.
     Variable { id: u32, signed: bool },
 }
 

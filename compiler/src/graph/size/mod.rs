@@ -149,7 +149,7 @@ impl Size {
         self.dependencies().indices.is_empty() && !self.dependencies().data
     }
 
-    /// Whether it depends on a symbol that is set while the program runs.
+    /// Whether it depends on a symbol that is set during a run.
     pub fn has_variables(&self) -> bool {
         self.dependencies().variables
     }

@@ -1,4 +1,4 @@
-//! Writing the statements of a program, and loops around programs.
+//! Writing the statements of a routine, and loops around routines.
 
 use super::prelude::*;
 use crate::graph::{Builder, Iteration, Local};
@@ -84,12 +84,12 @@ impl Code<'_> {
     }
 }
 
-/// A result of a program that starts undefined.
+/// A result of a routine that starts undefined.
 pub fn fresh(element: ElementType, shape: impl Into<Vec<Size>>) -> (TensorType, Option<usize>) {
     (TensorType::new(element, shape), None)
 }
 
-/// A result of a program that starts as `value`, which is its operand at `position`.
+/// A result of a routine that starts as `value`, which is its operand at `position`.
 pub fn updated(value: &Value, position: usize) -> (TensorType, Option<usize>) {
     (value.tensor_type().clone(), Some(position))
 }
@@ -118,7 +118,7 @@ pub fn with_entry(call: &Call, buffer: &Value, position: &Size, value: &Value) -
     call.require_type(value, buffer.element(), "each step's output")?;
     let value = call.with_shape(value, &buffer.shape()[1..], "the shapes of all steps' outputs")?;
     let results =
-        call.program(value.shape(), &[buffer, &value], vec![updated(buffer, 0)], |at, operands| {
+        call.routine(value.shape(), &[buffer, &value], vec![updated(buffer, 0)], |at, operands| {
             code(call, |code| {
                 code.store(0, [std::slice::from_ref(position), at].concat(), operands[1].at(at))
             })

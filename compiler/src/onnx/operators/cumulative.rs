@@ -66,7 +66,7 @@ pub fn running(
     let is_split = !chunks.count.at_most(1);
     let operands = if is_split { vec![value, &totals] } else { vec![value] };
     let results = vec![fresh(value.element(), value.shape())];
-    let results = call.program(totals.shape(), &operands, results, |at, operands| {
+    let results = call.routine(totals.shape(), &operands, results, |at, operands| {
         code(call, |code| {
             let total = code.variable(reduction.identity(totals.element()).into());
             let including = |element: Scalar| total.get().binary(reduction.combiner(), &element);
@@ -92,7 +92,7 @@ pub fn true_positions(call: &Call, marks: &Value) -> Result<Value> {
     let totals = chunks.totals(call, Reduction::Sum, &call.cast(marks, I64)?, 0)?;
     let count = call.counts(&call.reduce(Reduction::Sum, &totals, &[0])?)?;
     let results =
-        call.program(totals.shape(), &[marks, &totals], vec![fresh(I64, count)], |at, operands| {
+        call.routine(totals.shape(), &[marks, &totals], vec![fresh(I64, count)], |at, operands| {
             code(call, |code| {
                 let next = code.counter(0);
                 code.for_each(&at[0], |code, chunk| {

@@ -86,7 +86,7 @@ fn linear_attention(call: &Call) -> Result<Vec<Value>> {
     let results = vec![fresh(F32, sizes![batch, heads, steps, width]), updated(&state, 0)];
     let operands = [&state, &query, &key, &value, &decay, &rate];
     let results =
-        call.program(&sizes![batch, groups, width], &operands, results, |at, operands| {
+        call.routine(&sizes![batch, groups, width], &operands, results, |at, operands| {
             let ([entry, group, column], &[_, query, key, value, decay, rate]) = (at, operands)
             else {
                 unreachable!()

@@ -67,7 +67,7 @@ fn determinant(call: &Call) -> Result<Value> {
     call.require_equal(order, columns, "the sides of a square matrix")?;
     let (matrices, element) = (call.widened(&input)?, input.element().computed());
     let results = vec![fresh(input.element(), batch), super::code::updated(&matrices, 0)];
-    let results = call.program(batch, &[&matrices], results, |at, _| {
+    let results = call.routine(batch, &[&matrices], results, |at, _| {
         let place = |row: &Size, column: &Size| [at, &sizes![row, column]].concat();
         let entry = |row: &Size, column: &Size| Scalar::load_result(1, element, place(row, column));
         code(call, |code| {

@@ -123,7 +123,7 @@ fn nearest(
         );
     }
     let domain = sizes![&axis.output];
-    let table = call.program(
+    let table = call.routine(
         &domain,
         &[&axis.parameters(call)?],
         vec![fresh(I64, domain.clone())],
@@ -167,7 +167,7 @@ fn interpolated(
     let (taps, element) = (&reach * 2, value.element().computed());
     let results =
         vec![fresh(I64, sizes![&axis.output, &taps]), fresh(element, sizes![&axis.output, &taps])];
-    let tables = call.program(
+    let tables = call.routine(
         &sizes![&axis.output],
         &[&axis.parameters(call)?],
         results,

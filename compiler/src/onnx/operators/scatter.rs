@@ -75,7 +75,7 @@ impl Scatter<'_> {
             let body =
                 |at: &[Size], operands: &[Operand]| code(call, |code| in_order(code, at, operands));
             return Ok(call
-                .program(&merged(shape, &1.into()), &[data, indices, updates], results, body)?
+                .routine(&merged(shape, &1.into()), &[data, indices, updates], results, body)?
                 .remove(0));
         }
 
@@ -88,7 +88,7 @@ impl Scatter<'_> {
         })?;
         let ascends =
             call.reshape(&call.reduce(Reduction::Minimum, &call.flat(&ascends)?, &[0])?, &[])?;
-        let results = call.program(
+        let results = call.routine(
             &merged(shape, &length),
             &[data, indices, updates, &ascends],
             results,
@@ -213,7 +213,7 @@ fn tensor_scatter(call: &Call) -> Result<Value> {
     let starts = call.given(2, Call::integers)?.unwrap_or_else(|| call.integer(I64, 0));
     let starts = call.broadcast(&starts, &cache.shape()[..1])?;
     let is_circular = call.choice("mode", &[("linear", false), ("circular", true)])?;
-    let results = call.program(
+    let results = call.routine(
         update.shape(),
         &[&cache, &update, &starts],
         vec![updated(&cache, 0)],

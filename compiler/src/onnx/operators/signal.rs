@@ -62,7 +62,7 @@ fn mel_weight_matrix(call: &Call) -> Result<Value> {
 /// `[length, 2]`: the roots of unity, clockwise unless `inverse` is set.
 fn roots(call: &Call, element: ElementType, length: &Size, inverse: bool) -> Result<Value> {
     let results =
-        call.program(&sizes![length], &[], vec![fresh(element, sizes![length, 2])], |at, _| {
+        call.routine(&sizes![length], &[], vec![fresh(element, sizes![length, 2])], |at, _| {
             let angle = real(&at[0]) / real(length) * if inverse { TAU } else { -TAU };
             code(call, |code| {
                 for (part, function) in [Unary::Cos, Unary::Sin].into_iter().enumerate() {

@@ -46,7 +46,7 @@ fn sort(call: &Call, keys: &Value, wanted: &Size, precedes: impl Order) -> Resul
     let shape = &keys.shape()[..2];
     let count = &shape[1];
     // The first runs come from counting the items that go before each.
-    let runs = call.program(shape, &[keys], vec![fresh(I64, shape)], |at, operands| {
+    let runs = call.routine(shape, &[keys], vec![fresh(I64, shape)], |at, operands| {
         code(call, |code| {
             let (row, item) = (&at[0], &at[1]);
             let first = item.floor_divide(CHUNK) * CHUNK;
@@ -66,7 +66,7 @@ fn sort(call: &Call, keys: &Value, wanted: &Size, precedes: impl Order) -> Resul
     });
     let domain = sizes![&shape[0], count.ceiling_divide(CHUNK)];
     let sorted = counted_loop(call, &passes, runs, |pass, runs| {
-        call.program(&domain, &[keys, &runs[0]], vec![fresh(I64, shape)], |at, operands| {
+        call.routine(&domain, &[keys, &runs[0]], vec![fresh(I64, shape)], |at, operands| {
             let width = Size::data(&Scalar::size(CHUNK).shifted_left(Scalar::size(pass)));
             code(call, |code| merge(code, at, operands, &width, count, wanted, &precedes))
         })
@@ -203,7 +203,7 @@ fn unique(call: &Call) -> Result<Vec<Value>> {
 
 fn inverted(call: &Call, permutation: &Value) -> Result<Value> {
     let shape = permutation.shape();
-    let results = call.program(shape, &[permutation], vec![fresh(I64, shape)], |at, operands| {
+    let results = call.routine(shape, &[permutation], vec![fresh(I64, shape)], |at, operands| {
         code(call, |code| code.store(0, [Size::data(&operands[0].at(at))], Scalar::size(&at[0])))
     });
     Ok(results?.remove(0))

@@ -86,7 +86,7 @@ fn candidates(call: &Call, scores: &Value, threshold: Option<Value>) -> Result<C
         (call.filled(I64, &shape, 0.0)?, call.filled(scores.element(), &shape, f64::NEG_INFINITY)?);
     let results = vec![updated(&no_boxes, 0), updated(&no_scores, 1)];
     let operands = [&no_boxes, &no_scores, &passes, &places, scores];
-    let gathered = call.program(scores.shape(), &operands, results, |at, operands| {
+    let gathered = call.routine(scores.shape(), &operands, results, |at, operands| {
         code(call, |code| {
             code.when(operands[2].at(at), |code| {
                 let place = sizes![&at[0], Size::data(&operands[3].at(at))];
@@ -104,7 +104,7 @@ fn corners(call: &Call, boxes: &Value, candidates: &Value, classes: &Size) -> Re
     let is_centered = call.flag("center_point_box")?;
     let results = vec![fresh(F32, [candidates.shape(), &sizes![4]].concat())];
     let results =
-        call.program(candidates.shape(), &[boxes, candidates], results, |at, operands| {
+        call.routine(candidates.shape(), &[boxes, candidates], results, |at, operands| {
             let (image, index) = (at[0].floor_divide(classes), Size::data(&operands[1].at(at)));
             code(call, |code| {
                 for axis in 0..2 {
@@ -150,12 +150,12 @@ fn choose(
         let domain = sizes![rows, most.minimum(BLOCK), WORDS];
         let results = vec![fresh(Bool, domain.clone()), fresh(U32, domain.clone())];
         let operands = [corners, counts, threshold, kept, kept_counts];
-        let compared = call.program(&domain, &operands, results, |at, operands| {
+        let compared = call.routine(&domain, &operands, results, |at, operands| {
             compare(call, at, operands, &first, capacity)
         })?;
         let results = vec![updated(kept, 0), updated(kept_counts, 1)];
         let operands = [kept, kept_counts, counts, &compared[0], &compared[1]];
-        call.program(&sizes![rows], &operands, results, |at, operands| {
+        call.routine(&sizes![rows], &operands, results, |at, operands| {
             settle(call, &at[0], operands, &first, capacity)
         })
     })?;

@@ -1,8 +1,8 @@
 //! Writes only the new part of an output that is its input with more at the end.
 //!
-//! The input and the output become one buffer with room to spare along that axis. A program stores
+//! The input and the output become one buffer with room to spare along that axis. A routine stores
 //! the new places in it, and readers get a slice. The loader gives both ports the same memory, so
-//! the program's result starts as the input.
+//! the routine's result starts as the input.
 
 use crate::graph::{
     AtomKind, Builder, ElementType, Graph, Index, Node, Operands, Operation, Port, Result, Scalar,
@@ -183,7 +183,7 @@ fn store_all(rewriter: &mut Rewriter, caches: &[&Cache]) -> Result<Vec<(usize, V
         }
         let results = group.iter().map(|cache| (cache.buffer.clone(), None)).collect();
         let operands: Vec<&Value> = operands.iter().collect();
-        let buffers = builder.program(&group[0].append.domain(), &operands, results, |at, _| {
+        let buffers = builder.routine(&group[0].append.domain(), &operands, results, |at, _| {
             let caches = group.iter().zip(firsts).enumerate();
             caches
                 .flat_map(|(result, (cache, first))| stores(builder, cache, result, first, at))

@@ -233,10 +233,10 @@ impl Access {
                 Access::Direct | Access::Once(_),
             ) => Access::Once(path(if let Access::Once(before) = self { *before } else { 0 })),
             // It only puts each element somewhere, as an append to a cache does.
-            (Operation::Program(program), _)
-                if program.domain.iter().map(Index::extent).eq(source)
-                    && program.initial.iter().all(Option::is_none)
-                    && !Statement::has_loops(&program.body) =>
+            (Operation::Routine(routine), _)
+                if routine.domain.iter().map(Index::extent).eq(source)
+                    && routine.initial.iter().all(Option::is_none)
+                    && !Statement::has_loops(&routine.body) =>
             {
                 Access::Once(path(0))
             }

@@ -88,7 +88,7 @@ impl Placement {
                 value = before_reshapes(value.operand(0));
             }
             let is_computed = value.operation().has_definition()
-                || matches!(value.operation(), Operation::Program(_));
+                || matches!(value.operation(), Operation::Routine(_));
             let is_misplaced = value.operation().is_contraction() && !self.is_row_major(value);
             if is_computed
                 && !value.is_constant()
