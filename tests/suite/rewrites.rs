@@ -191,3 +191,24 @@ fn shapes_in_int32_launch_nothing_and_fail_if_they_overflow() {
         "overflows",
     ]);
 }
+
+/// A GPU computes offsets in 32 bits where the buffers are small.
+#[test]
+fn large_multiples_of_positions_keep_64_bits_on_a_gpu() {
+    let Some(device) = Device::gpu("sm_80") else { return };
+    let positions = 0..LENGTH as i64;
+    let quotients: Vec<i64> = positions.clone().map(|at| at * 1000003 / 7).collect();
+    let tests: Vec<bool> = positions.map(|at| at * 1000003 < 1000).collect();
+    for (operator, number, expected) in [
+        ("Div", 7, Tensor::i64(&[LENGTH], &quotients)),
+        ("Less", 1000, Tensor::new(&[LENGTH], &tests)),
+    ] {
+        let model = Model::new(18);
+        let length = model.op("Size", [model.input("x", F32, "n")]);
+        let positions = model.op("Range", [model.int(0), length, model.int(1)]);
+        let multiples = model.op("Mul", [positions, model.int(1000003)]);
+        model.output(model.op(operator, [multiples, model.int(number)]));
+        let inputs = [Tensor::filled(F32, &[LENGTH], 0.0)];
+        model.build_for(&device, &[]).expect_all(&[inputs], &[[expected]], &["--finish", "eager"]);
+    }
+}

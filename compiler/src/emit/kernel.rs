@@ -144,6 +144,7 @@ impl Kernel {
         }
         let maps = self.parameters.tensor_maps.iter().map(|(_, map)| &map.buffer);
         let counts = self.parameters.bindings.buffers.iter().chain(maps).map(|it| &it.count);
+        let counts = counts.chain(&self.parameters.bounds_on_values);
         let largest = counts.fold(self.longest_loop.clone(), |largest, it| largest.maximum(it));
         // Half the range leaves room for offsets a tile past the end.
         let fits = largest.less(1 << 30);

@@ -20,6 +20,8 @@ pub struct Parameters {
     pub faults: Vec<Arc<str>>,
     /// Whether some index arithmetic needs 64 bits, however small the buffers are.
     pub needs_wide_index: bool,
+    /// How large the elements that are computed by index arithmetic may get on the way.
+    pub bounds_on_values: Vec<Size>,
     /// Whether loads of weights must stay ahead of the wait for the previous kernel.
     pub loads_weights_early: bool,
 }

@@ -1,7 +1,7 @@
 //! Index arithmetic as source text. Whatever the loader can compute becomes a size parameter.
 
 use super::{Writer, constant};
-use crate::graph::{Atom, AtomKind, ElementType, Index, ScalarKind, Size, Term};
+use crate::graph::{Atom, AtomKind, Index, ScalarKind, Size, Term};
 
 /// Past this, a constant may overflow 32-bit index arithmetic.
 const LARGE: i128 = 1 << 30;
@@ -48,13 +48,13 @@ impl Writer<'_> {
     }
 
     /// A size as the value of a tensor element, which may be far larger than any offset.
-    pub(super) fn size_value(&mut self, size: &Size, element: ElementType) -> String {
+    pub(super) fn size_value(&mut self, size: &Size) -> String {
         if size.is_uniform() {
             return self.parameters.size(size);
         }
-        let is_plain =
-            size.terms().iter().all(|term| term.factors.len() < 2 && term.coefficient.abs() < 256);
-        self.parameters.needs_wide_index |= element == ElementType::I64 && !is_plain;
+        if self.parameters.on_gpu {
+            self.parameters.bounds_on_values.push(size.bound_on_parts());
+        }
         self.offset(size)
     }
 

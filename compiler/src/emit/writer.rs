@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
             ScalarKind::Constant(number) => return constant::scalar(*number),
             ScalarKind::Local(local) => return self.locals[local].clone(),
             ScalarKind::Size(size) => {
-                let value = self.size_value(size, scalar.element());
+                let value = self.size_value(size);
                 self.declare(kind, value)
             }
             ScalarKind::Load { operand, indices } => self.load(*operand, &indices[0]),
