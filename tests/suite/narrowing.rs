@@ -209,3 +209,16 @@ fn attention_between_quantised_products_stays_narrow() {
     let Some(schedule) = narrow_schedule(&model, &[]) else { return };
     assert!(schedule.contains("multiplied in bfloat16"), "{schedule}");
 }
+
+#[test]
+fn an_embedding_of_positions_leaves_the_residual_stream_narrow() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "length,64");
+    let length = model.op("Gather", [model.op("Shape", [x]), model.int(0)]);
+    let positions = model.op("Range", [model.int(0), length, model.int(1)]);
+    let embedded = model.op("Gather", [model.weight(&[128, 64]), positions]);
+    let residual = model.op("Add", [model.op("MatMul", [x, model.weight(&[64, 64])]), embedded]);
+    model.output(model.op("LayerNormalization", [residual, model.weight(&[64])]));
+    let Some(schedule) = narrow_schedule(&model, &[]) else { return };
+    assert!(schedule.contains("store buffer1:bfloat16"), "{schedule}");
+}

@@ -7,7 +7,8 @@
 use super::placement::source;
 use super::sensitivity::Sensitive;
 use crate::graph::{
-    Binary, ElementType, Function, Node, Operation, Reduction, Unary, Uses, Value, interpret,
+    Binary, Element, ElementType, Function, Node, Operation, Reduction, Unary, Uses, Value,
+    interpret,
 };
 use crate::settings::Precision;
 use migx_dense::Magnitudes;
@@ -182,7 +183,8 @@ impl Storage {
             other if other.is_contraction() && self.format(value) != Some(Format::F32) => {
                 operands.iter().any(|it| self.table(it).is_some_and(is_grid))
             }
-            _ => operands.iter().any(|operand| {
+            // What an index looks up is no larger for that.
+            _ => operands.iter().filter(|it| it.element().is_float()).any(|operand| {
                 // A bias or a gain changes along one axis only.
                 let axes = source(operand).shape().iter().filter(|size| !size.is(1)).count();
                 let is_field = axes > 1 && matches!(value.operation(), Elementwise(_));
