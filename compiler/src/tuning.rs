@@ -58,7 +58,8 @@ impl Tuning {
     }
 
     pub fn text(&self, measured_on: &str) -> String {
-        let (measured_on, choices) = (measured_on.to_owned(), self.choices.clone());
+        let measured_on = measured_on.to_owned();
+        let choices = self.choices.clone();
         let file = File { version: VERSION, measured_on, choices };
         serde_json::to_string_pretty(&file).expect("strings are JSON") + "\n"
     }

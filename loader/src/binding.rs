@@ -26,7 +26,8 @@ impl Binding {
         self.arrange(bundle, views)?;
         let order = &self.order;
         for (info, &position) in bundle.inputs().iter().zip(order) {
-            let (view, name) = (&views[position], &info.name);
+            let view = &views[position];
+            let name = &info.name;
             if view.element != info.element {
                 let message =
                     format!("input {name:?} has type {}, expected {}", view.element, info.element);

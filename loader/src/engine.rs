@@ -48,7 +48,8 @@ impl Engine {
             if choice.fit == Fit::Code { program.target.clone() } else { backend.target() };
         let compiler = KernelCompiler::new(bundle, choice.program, target, options);
 
-        let (weights, loading) = (OnceLock::new(), AtomicBool::new(false));
+        let weights = OnceLock::new();
+        let loading = AtomicBool::new(false);
         let place_weights = || weights.get_or_init(|| Weights::place(bundle, program, &*backend));
         // A CPU maps a kernel in microseconds, when it is first needed. On a GPU, the first thread
         // loads them all while the second uploads.

@@ -60,7 +60,8 @@ pub(crate) fn describe(signature: &Signature) -> Result<(Vec<TensorInfo>, Vec<Te
     }
     let dynamic = |symbol: SymbolId| {
         let symbol = &signature.symbols[symbol as usize];
-        let (minimum, maximum) = (symbol.minimum as usize, symbol.maximum as usize);
+        let minimum = symbol.minimum as usize;
+        let maximum = symbol.maximum as usize;
         Dimension::Dynamic { name: symbol.name.clone(), minimum, maximum }
     };
     let of_input = |dimension: &migx_format::Dimension| match *dimension {
@@ -83,7 +84,8 @@ pub(crate) fn describe(signature: &Signature) -> Result<(Vec<TensorInfo>, Vec<Te
         }
         Ok::<_, Error>(TensorInfo { name: name.into(), element, shape })
     };
-    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut outputs = Vec::new();
     for input in &signature.inputs {
         inputs.push(info(&input.name, input.element, &mut input.shape.iter().map(of_input))?);
     }

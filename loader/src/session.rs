@@ -94,7 +94,8 @@ impl Session {
     /// `None` stands for a size that depends on data. A bundle with a state is refused, since
     /// its shapes depend on that too.
     pub fn output_shapes(&self, inputs: &[&[usize]]) -> Result<Vec<Vec<Option<usize>>>> {
-        let (bundle, signature) = (self.bundle(), self.engine.signature());
+        let bundle = self.bundle();
+        let signature = self.engine.signature();
         if bundle.has_state() {
             return Err(Error::argument(
                 "the shapes depend on the state, so only a run tells them",

@@ -23,7 +23,8 @@ impl Weights {
         let bytes = spans.iter().map(padded).sum::<u64>() as usize;
         let memory = if bytes == 0 { None } else { Some(backend.allocate(bytes)?) };
         let mut address = memory.as_ref().map_or(0, |memory| memory.address);
-        let (mut runs, mut pieces) = (Vec::new(), Vec::new());
+        let mut runs = Vec::new();
+        let mut pieces = Vec::new();
         for span in &spans {
             runs.push((span.offset, address));
             pieces.push((address, &section[span.range()]));

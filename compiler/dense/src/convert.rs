@@ -57,7 +57,8 @@ pub fn write_floats(element: ElementType, from: &[f64], bytes: &mut [u8]) {
         ElementType::F32 => write(from, bytes, |x| single(x).to_le_bytes()),
         ElementType::BF16 => write(from, bytes, |x| bf16::from_f32(single(x)).to_le_bytes()),
         ElementType::F16 => {
-            let (mut singles, mut halves) = ([0.0; BLOCK], [f16::ZERO; BLOCK]);
+            let mut singles = [0.0; BLOCK];
+            let mut halves = [f16::ZERO; BLOCK];
             for (from, bytes) in from.chunks(BLOCK).zip(bytes.chunks_mut(2 * BLOCK)) {
                 singles.iter_mut().zip(from).for_each(|(to, &from)| *to = single(from));
                 halves[..from.len()].convert_from_f32_slice(&singles[..from.len()]);
@@ -70,7 +71,8 @@ pub fn write_floats(element: ElementType, from: &[f64], bytes: &mut [u8]) {
 
 /// Casts anything that [`read_floats`] takes to a float type.
 pub fn convert(from: (ElementType, &[u8]), to: (ElementType, &mut [u8])) {
-    let (from_width, to_width) = (from.0.bits().div_ceil(8), to.0.bits().div_ceil(8));
+    let from_width = from.0.bits().div_ceil(8);
+    let to_width = to.0.bits().div_ceil(8);
     let mut block = [0.0; BLOCK];
     for (source, target) in from.1.chunks(BLOCK * from_width).zip(to.1.chunks_mut(BLOCK * to_width))
     {

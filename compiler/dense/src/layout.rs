@@ -24,23 +24,23 @@ impl Layout {
 }
 
 #[derive(Clone, Copy)]
-struct Axis {
+struct CopiedAxis {
     size: usize,
     from: isize,
     to: isize,
 }
 
-const SINGLE: Axis = Axis { size: 1, from: 0, to: 0 };
+const SINGLE: CopiedAxis = CopiedAxis { size: 1, from: 0, to: 0 };
 
 /// Drops axes of one element, and joins neighbours that both sides walk as one.
-fn merged(shape: &[usize], from: &Layout, to: &Layout) -> Vec<Axis> {
-    let mut axes: Vec<Axis> = Vec::new();
+fn merged(shape: &[usize], from: &Layout, to: &Layout) -> Vec<CopiedAxis> {
+    let mut axes: Vec<CopiedAxis> = Vec::new();
     for (position, &size) in shape.iter().enumerate().filter(|(_, size)| **size != 1) {
-        let axis = Axis { size, from: from.strides[position], to: to.strides[position] };
+        let axis = CopiedAxis { size, from: from.strides[position], to: to.strides[position] };
         let span = size as isize;
         match axes.last_mut() {
             Some(outer) if outer.from == axis.from * span && outer.to == axis.to * span => {
-                *outer = Axis { size: outer.size * size, ..axis };
+                *outer = CopiedAxis { size: outer.size * size, ..axis };
             }
             _ => axes.push(axis),
         }
@@ -49,7 +49,7 @@ fn merged(shape: &[usize], from: &Layout, to: &Layout) -> Vec<Axis> {
 }
 
 /// The offsets on both sides of a row-major position in `axes`.
-fn locate(axes: &[Axis], mut position: usize) -> (isize, isize) {
+fn locate(axes: &[CopiedAxis], mut position: usize) -> (isize, isize) {
     let (mut from, mut to) = (0, 0);
     for axis in axes.iter().rev() {
         let index = (position % axis.size) as isize;
@@ -87,17 +87,19 @@ pub fn copy_range(
 ) {
     let mut axes = merged(shape, from.1, &Layout::row_major(shape));
     let inner = axes.pop().unwrap_or(SINGLE);
-    let (mut done, count) = (0, to.len() / width);
+    let mut done = 0;
+    let count = to.len() / width;
     while done < count {
         let (row, column) = ((start + done) / inner.size, (start + done) % inner.size);
-        let run = Axis { size: (inner.size - column).min(count - done), from: inner.from, to: 1 };
+        let run =
+            CopiedAxis { size: (inner.size - column).min(count - done), from: inner.from, to: 1 };
         let source = from.1.offset + locate(&axes, row).0 + column as isize * inner.from;
         copy_plane(width, [SINGLE, run], (from.0, source), (to, done as isize));
         done += run.size;
     }
 }
 
-fn copy_plane(width: usize, axes: [Axis; 2], from: (&[u8], isize), to: (&mut [u8], isize)) {
+fn copy_plane(width: usize, axes: [CopiedAxis; 2], from: (&[u8], isize), to: (&mut [u8], isize)) {
     match width {
         1 => copy_tiles::<1>(axes, from, to),
         2 => copy_tiles::<2>(axes, from, to),
@@ -108,7 +110,7 @@ fn copy_plane(width: usize, axes: [Axis; 2], from: (&[u8], isize), to: (&mut [u8
 }
 
 fn copy_tiles<const WIDTH: usize>(
-    [rows, columns]: [Axis; 2],
+    [rows, columns]: [CopiedAxis; 2],
     (from, source): (&[u8], isize),
     (to, target): (&mut [u8], isize),
 ) {

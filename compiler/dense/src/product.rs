@@ -121,7 +121,8 @@ fn tiled_matmul<T: Lane>(left: &[T], right: &[T], [rows, depth, columns]: [usize
 
 /// Where in a channel the output at `position` reads for `tap`, unless that is padding.
 fn source(windows: &[Window], mut position: usize, mut tap: usize) -> Option<usize> {
-    let (mut offset, mut stride) = (0, 1);
+    let mut offset = 0;
+    let mut stride = 1;
     for window in windows.iter().rev() {
         let reach = (position % window.output) as i128 * window.stride as i128
             + (tap % window.taps) as i128 * window.dilation as i128;
@@ -136,7 +137,8 @@ fn source(windows: &[Window], mut position: usize, mut tap: usize) -> Option<usi
 fn convolve<T: Lane>(image: &[T], weights: &[T], groups: usize, windows: &[Window]) -> Vec<T> {
     const CHUNK: usize = 256;
     let product = |size: fn(&Window) -> usize| windows.iter().map(size).product::<usize>();
-    let (inputs, outputs) = (product(|axis| axis.input), product(|axis| axis.output));
+    let inputs = product(|axis| axis.input);
+    let outputs = product(|axis| axis.output);
     let taps = product(|axis| axis.taps);
     let depth = image.len() / inputs / groups * taps;
     let filters = weights.len() / depth / groups;

@@ -62,7 +62,8 @@ pub(super) fn assemble(
     let compiler = Compiler::new(environment);
     let codes = compiler.compile_all(&drafts.iter().flat_map(Draft::pieces).collect::<Vec<_>>())?;
     progress.stage("writing");
-    let (mut codes, mut notes) = (codes.into_iter(), Notes::default());
+    let mut codes = codes.into_iter();
+    let mut notes = Notes::default();
     let programs =
         drafts.into_iter().map(|draft| draft.complete(&mut codes, &mut writer, &mut notes));
     let entry = Entry { name: "main".into(), signature, programs: programs.collect() };
@@ -122,7 +123,8 @@ impl Draft<'_> {
     fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
         self.lowered.kernels.iter().zip(&self.listed).flat_map(move |(kernel, listed)| {
             let sizes = [&[][..]].into_iter().chain(listed.iter().map(Vec::as_slice));
-            let (toolchain, options) = (self.toolchain, &self.lowered.program.options[..]);
+            let toolchain = self.toolchain;
+            let options = &self.lowered.program.options[..];
             sizes.map(move |sizes| Piece { toolchain, options, kernel, sizes })
         })
     }
@@ -147,7 +149,8 @@ impl Draft<'_> {
                 .map(|(sizes, code)| ListedCode { sizes, code: add_code(&code.object) })
                 .collect();
             let source = kernel.pieces.iter().map(|piece| writer.add_source(piece)).collect();
-            let (name, size_macros) = (kernel.name, kernel.size_macros);
+            let name = kernel.name;
+            let size_macros = kernel.size_macros;
             program.kernels.push(Kernel { name, code, portable_code, source, size_macros, listed });
         }
         program

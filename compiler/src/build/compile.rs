@@ -42,7 +42,8 @@ impl<'a> Compiler<'a> {
         let Piece { toolchain, options, kernel, sizes } = *piece;
         let source = Kernel::finished_source(&kernel.size_macros, sizes, &kernel.pieces.concat());
         let job = Job::new(&kernel.name, &source, options);
-        let (cache, key) = (&self.environment.cache, toolchain.key(&job));
+        let cache = &self.environment.cache;
+        let key = toolchain.key(&job);
         let mut bytes = Vec::new();
         if let Some(origin) = cache.get(EntryKind::Kernel, key, &mut bytes).plainly()?
             && let Some(code) = Code::from_bytes(&bytes)
@@ -51,7 +52,8 @@ impl<'a> Compiler<'a> {
             return Ok(code);
         }
         let code = toolchain.compile(&job).explain(|| {
-            let (name, target) = (&kernel.name, toolchain.target());
+            let name = &kernel.name;
+            let target = toolchain.target();
             format!("cannot compile {name} for {target} (`build --dump DIR` writes its source)")
         })?;
         self.compiled.fetch_add(1, Relaxed);

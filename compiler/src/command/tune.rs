@@ -98,7 +98,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let text = tuner.changed(changes.clone()).text(&tuner.baseline.device_name());
     files::write_output(&output, &text)?;
 
-    let (before, after) = (milliseconds(before), milliseconds(after));
+    let before = milliseconds(before);
+    let after = milliseconds(after);
     if flags.json {
         return print_json(&json!({
             "output": output.display().to_string(),
@@ -108,7 +109,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             "tuned_ms": after,
         }));
     }
-    let (path, problems) = (output.display(), count(survey.len(), "choice", "choices"));
+    let path = output.display();
+    let problems = count(survey.len(), "choice", "choices");
     print_note(&format!(
         "{path}: {} of {problems} changed, {before:.3} ms to {after:.3} ms",
         changes.len()

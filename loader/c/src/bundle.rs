@@ -71,7 +71,8 @@ impl Storage {
 }
 
 fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
-    let (bundle, mut storage) = (bundle?, Storage::default());
+    let bundle = bundle?;
+    let mut storage = Storage::default();
     let [inputs, outputs] = [bundle.inputs(), bundle.outputs()]
         .map(|infos| infos.iter().map(|info| storage.port(info)).collect());
     let digest = c_string(&bundle.digest());

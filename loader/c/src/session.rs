@@ -105,7 +105,8 @@ pub unsafe extern "C" fn migx_session_counter(
     // SAFETY: the library's contract.
     guard(|| unsafe {
         store(value, "value", || {
-            let (counters, name) = (borrow(session, "session")?.0.counters(), text(name, "name")?);
+            let counters = borrow(session, "session")?.0.counters();
+            let name = text(name, "name")?;
             let counter = counters.by_name().find(|counter| counter.0 == name);
             counter.map(|counter| counter.1).ok_or_else(|| unknown("counter", name))
         })

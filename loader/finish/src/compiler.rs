@@ -28,7 +28,8 @@ impl Compiler {
         flags: &[&str],
         compile: Box<Compile>,
     ) -> Self {
-        let (path, flags) = (library.path().to_owned(), owned(flags));
+        let path = library.path().to_owned();
+        let flags = owned(flags);
         Self { identity, path, library: Some(library), least_driver: 0, flags, compile }
     }
 

@@ -52,7 +52,8 @@ fn check_chip(library: &Library, chip: &str) -> Result<(), String> {
 }
 
 pub(crate) fn find(chip: &str, search: &Search, limits: Limits) -> Result<Compiler, Error> {
-    let (architecture, chip) = (format!("--offload-arch={chip}"), chip.to_owned());
+    let architecture = format!("--offload-arch={chip}");
+    let chip = chip.to_owned();
     let accept = move |library: &Library| {
         let rtc = Rtc::load(library, "hiprtc", "hiprtc")?;
         check_chip(library, &chip)?;

@@ -52,7 +52,8 @@ pub(crate) fn run<T: Send + 'static>(
     // A channel would do, but each type of channel adds 20 KB to the library.
     let mailbox = Arc::new((Mutex::new(None), Condvar::new()));
     let task = {
-        let (abandoned, mailbox) = (Arc::clone(&abandoned), Arc::clone(&mailbox));
+        let abandoned = Arc::clone(&abandoned);
+        let mailbox = Arc::clone(&mailbox);
         Box::new(move || {
             let result = work(&abandoned);
             *mailbox.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);

@@ -163,10 +163,12 @@ impl Session {
     ) -> PyResult<Vec<Vec<usize>>> {
         let mut state = state.map(State::enter).transpose()?;
         let state = state.as_deref_mut();
-        let (inputs, outputs) = (lend(inputs)?, lend(outputs)?);
+        let inputs = lend(inputs)?;
+        let outputs = lend(outputs)?;
         for (info, output) in self.session.bundle().outputs().iter().zip(&outputs) {
             if output.element != info.element {
-                let (name, found) = (&info.name, output.element);
+                let name = &info.name;
+                let found = output.element;
                 let message = format!(
                     "the array for output {name:?} has type {found}, expected {}",
                     info.element

@@ -52,7 +52,8 @@ pub struct Tensor(pub Arc<migx_loader::Tensor>);
 impl Tensor {
     fn describe(&self) -> Description {
         let tensor = &self.0;
-        let (element, device) = (tensor.element().to_string(), tensor.device().to_string());
+        let element = tensor.element().to_string();
+        let device = tensor.device().to_string();
         (element, tensor.shape().to_vec(), device, tensor.as_ptr() as usize)
     }
 

@@ -78,7 +78,8 @@ impl Backend for Cpu {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        let (pool, status) = (self.pool.clone(), Arc::default());
+        let pool = self.pool.clone();
+        let status = Arc::default();
         Ok(Box::new(CpuQueue { pool, status, scratch: Scratch::default() }))
     }
 }

@@ -246,7 +246,8 @@ mod tests {
 
     #[test]
     fn a_participant_that_a_fork_left_busy_is_not_waited_for() {
-        let (pool, tasks) = (Pool::new(2), AtomicU64::new(0));
+        let pool = Pool::new(2);
+        let tasks = AtomicU64::new(0);
         *crate::lock(&pool.workers) = Some(Workers { threads: Vec::new(), process: 0 });
         pool.shared.participants[1].busy.store(true, Relaxed);
         let entry = (count as *const ()).expose_provenance();

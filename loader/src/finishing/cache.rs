@@ -91,7 +91,8 @@ impl SlotCache {
     fn evict(&mut self, finished: bool, most: usize) {
         let of_sort = |slot: &Slot| slot.is_finished() == finished;
         let unheld = |slot: &Arc<Slot>| Arc::strong_count(slot) == 1;
-        let (mut count, mut times) = (0_usize, Vec::new());
+        let mut count = 0_usize;
+        let mut times = Vec::new();
         for (slot, used) in self.slots.values().filter(|(slot, _)| of_sort(slot)) {
             count += 1;
             times.extend(unheld(slot).then_some(*used));

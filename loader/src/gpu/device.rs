@@ -60,7 +60,8 @@ impl Gpu {
 
     /// The host program's own choice of device must survive our calls, so `restore` follows.
     pub fn make_current(&self) -> Result<Previous> {
-        let (mut context, mut device) = (0, 0);
+        let mut context = 0;
+        let mut device = 0;
         // SAFETY: the pointers are valid.
         let (status, current) = unsafe {
             match &self.driver.vendor {

@@ -154,7 +154,9 @@ impl Driver {
     /// Describes a device of a started driver, without making a context on it.
     pub fn properties(&self, index: u32) -> Result<Properties> {
         let check = |status| self.check(status, "reading the GPU's properties");
-        let (mut ordinal, mut name, mut memory_bytes) = (0, [0u8; 256], 0);
+        let mut ordinal = 0;
+        let mut name = [0u8; 256];
+        let mut memory_bytes = 0;
         // SAFETY: the pointers are valid, and the name has the length given.
         unsafe {
             check((self.api.device)(&mut ordinal, index as c_int))?;

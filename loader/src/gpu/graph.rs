@@ -80,7 +80,8 @@ impl GpuGraph {
     ) -> Result<()> {
         self.updates += 1;
         let Resource { gpu, handle: instance, .. } = &self.instance;
-        let (instance, node) = (*instance, self.nodes[position]);
+        let instance = *instance;
+        let node = self.nodes[position];
         // SAFETY: the node is of the command's kind, and its graph is alive. The driver copies
         // the parameters before it returns.
         let status = unsafe {
@@ -161,7 +162,8 @@ impl Chain {
             gpu.check(code, BUILDING)?;
         }
         if let Some((edges, previous)) = overlap {
-            let (from_port, kind) = (api::PORT_PROGRAMMATIC, api::EDGE_PROGRAMMATIC);
+            let from_port = api::PORT_PROGRAMMATIC;
+            let kind = api::EDGE_PROGRAMMATIC;
             let edge = api::Edge { from_port, kind, ..api::Edge::default() };
             // SAFETY: both nodes are in the graph, and each list has one entry.
             gpu.check(unsafe { (edges.add)(*graph, &previous, &node, &edge, 1) }, BUILDING)?;
@@ -205,7 +207,8 @@ impl Chain {
 
 fn cuda_kernel(launch: &Launch) -> api::CudaKernelNode {
     let Launch { function, grid, block, shared_bytes, .. } = *launch;
-    let (arguments, extra) = (launch.arguments(), ptr::null());
+    let arguments = launch.arguments();
+    let extra = ptr::null();
     api::CudaKernelNode {
         function,
         grid,
@@ -220,7 +223,8 @@ fn cuda_kernel(launch: &Launch) -> api::CudaKernelNode {
 
 fn hip_kernel(launch: &Launch) -> api::HipKernelNode {
     let Launch { function, grid, block, shared_bytes, .. } = *launch;
-    let (arguments, extra) = (launch.arguments(), ptr::null());
+    let arguments = launch.arguments();
+    let extra = ptr::null();
     api::HipKernelNode { function, grid, block, shared_bytes, arguments, extra }
 }
 

@@ -91,7 +91,8 @@ impl Launch<'_> {
             }
             _ => {
                 let ([x, y, z], [a, b, c], launch) = (grid, block, gpu.api().launch);
-                let (arguments, extra) = (self.arguments(), ptr::null());
+                let arguments = self.arguments();
+                let extra = ptr::null();
                 // SAFETY: as above.
                 unsafe {
                     launch(function, x, y, z, a, b, c, shared_bytes, stream, arguments, extra)

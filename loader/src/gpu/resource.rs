@@ -36,7 +36,8 @@ impl Resource {
         match unsafe { (gpu.api().allocate)(&mut handle, bytes) } {
             0 => Ok(Self { gpu: Arc::clone(gpu), handle, release: gpu.api().free }),
             status => {
-                let (device, total) = (gpu.properties.device, gpu.properties.memory_bytes >> 20);
+                let device = gpu.properties.device;
+                let total = gpu.properties.memory_bytes >> 20;
                 let action = format!("allocating {bytes} bytes of the {total} MiB on {device}");
                 Err(gpu.driver.error(status, &action))
             }

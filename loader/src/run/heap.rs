@@ -108,7 +108,8 @@ mod tests {
             for bytes in (1..200).map(|step| step * 100_000) {
                 let block = heap.allocate(bytes, &*backend, &mut *queue).unwrap();
                 if let Some((old, old_bytes)) = previous.replace((block, bytes)) {
-                    let (new, old_address) = (heap.address(block), heap.address(old));
+                    let new = heap.address(block);
+                    let old_address = heap.address(old);
                     assert!(
                         new + bytes as u64 <= old_address || old_address + old_bytes as u64 <= new
                     );

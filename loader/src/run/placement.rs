@@ -63,7 +63,8 @@ fn largest_first(sizes: &[u64], events: &[Event]) -> Option<Vec<u64>> {
     let rank = |block: usize| (u64::MAX - sizes[block], block);
     // For each block, those that are live with it and are placed before it.
     let mut conflicts = vec![Vec::new(); sizes.len()];
-    let (mut live, mut count) = (Vec::new(), 0);
+    let mut live = Vec::new();
+    let mut count = 0;
     for event in events {
         match *event {
             Event::Allocate(block) => {
@@ -110,7 +111,9 @@ mod tests {
             seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             (seed >> 33) % end
         };
-        let (mut sizes, mut events, mut live) = (Vec::new(), Vec::new(), Vec::new());
+        let mut sizes = Vec::new();
+        let mut events = Vec::new();
+        let mut live = Vec::new();
         for block in 0..200 {
             sizes.push(ALIGNMENT << below(8));
             events.push(Event::Allocate(block));

@@ -29,7 +29,8 @@ pub(super) struct Ports {
 
 impl Ports {
     pub fn new(engine: &Engine, nothing: Address) -> Self {
-        let (inputs, outputs) = (engine.signature().inputs.len(), engine.signature().outputs.len());
+        let inputs = engine.signature().inputs.len();
+        let outputs = engine.signature().outputs.len();
         Self {
             addresses: vec![nothing; inputs + outputs + 1],
             bytes: vec![0; inputs + outputs],
@@ -165,7 +166,8 @@ impl Ports {
             if request.wanted.is_some_and(|wanted| !wanted.contains(&output)) {
                 continue;
             }
-            let (port, shape) = (self.inputs + output, &self.output_shapes[output]);
+            let port = self.inputs + output;
+            let shape = &self.output_shapes[output];
             let bytes = info.element.bytes(shape).ok_or_else(Error::too_large)?;
             let (device, to) = if let Destination::Buffers(buffers) = request.destination {
                 (buffers[output].region.device, buffers[output].region.address)

@@ -144,7 +144,8 @@ impl Runner {
         }
         self.recall_shape()?;
         let Self { engine, memory, binding, sizes, .. } = self;
-        let (engine, queue) = (&**engine, &mut *self.queue);
+        let engine = &**engine;
+        let queue = &mut *self.queue;
         let shape = self.shapes.last_mut().expect("the shape was just recalled");
 
         if !memory.counters_are_clear {

@@ -62,7 +62,8 @@ impl StepName<'_> {
     pub fn record(self, command: &Command, duration: Duration, timings: &mut Vec<Timing>) {
         let start = timings.last().map_or(Duration::ZERO, |last| last.start + last.duration);
         let grid = if let Command::Launch(call) = command { call.grid } else { [1; 3] };
-        let (label, kernel) = (self.label.into(), self.kernel.into());
+        let label = self.label.into();
+        let kernel = self.kernel.into();
         timings.push(Timing { label, kernel, form: self.form, grid, start, duration });
     }
 }
