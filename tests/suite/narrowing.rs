@@ -222,3 +222,16 @@ fn an_embedding_of_positions_leaves_the_residual_stream_narrow() {
     let Some(schedule) = narrow_schedule(&model, &[]) else { return };
     assert!(schedule.contains("store buffer1:bfloat16"), "{schedule}");
 }
+
+#[test]
+fn the_extremes_of_a_product_that_is_also_an_output_are_found() {
+    let Some(device) = Device::gpu("sm_80") else { return };
+    let model = Model::new(18);
+    let inputs = [Tensor::random(F32, &[3, 64], 1)];
+    let logits = model.op("MatMul", [model.input_like(&inputs[0]), model.weight(&[64, 96])]);
+    model.output(logits);
+    for operator in ["ArgMax", "ArgMin"] {
+        model.output(model.node(operator, [logits]).with("axis", 1).output());
+    }
+    model.build_for(&device, &["--fp16"]).verify(&[inputs]);
+}

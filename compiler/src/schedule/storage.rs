@@ -156,7 +156,7 @@ impl Storage {
                 large.insert(value.clone());
             } else if value.element() == ElementType::F32
                 && !value.count().is(1)
-                && (follows || multiplied.contains(&value))
+                && (follows && !is_extreme(&value) || multiplied.contains(&value))
             {
                 self.narrowed.insert(value.clone());
             }
@@ -234,6 +234,12 @@ impl Storage {
         }
         Some(self.magnitudes[constant])
     }
+}
+
+/// A maximum is compared with the elements that it came from, as in ArgMax, and those may be wide.
+fn is_extreme(value: &Value) -> bool {
+    use Reduction::{Maximum, Minimum};
+    matches!(value.operation(), Operation::Reduce { reduction: Maximum | Minimum, .. })
 }
 
 fn is_grid(magnitudes: Magnitudes) -> bool {
