@@ -1,7 +1,7 @@
 //! `migx-aot perf --generate`: a prompt, then one token after another, as an application runs them.
 
 use super::inputs::InputSet;
-use super::session::{Loaded, Packed, unpack};
+use super::session::{Loaded, Packed, SessionFlags, unpack};
 use super::text::{Page, milliseconds, print_json};
 use crate::failure::{Explain, Result, fail};
 use crate::graph::{Element, ElementType, Number, Tensor};
@@ -40,11 +40,15 @@ pub(super) fn report(
     layout: &StateLayout,
     set: &InputSet,
     count: u32,
-    as_json: bool,
+    flags: &SessionFlags,
 ) -> Result<()> {
     let decoder = Decoder::new(signature, layout, &set.tensors)?;
-    // The first round plans, finishes kernels and records graphs.
     let first = set.blame(decoder.round(loaded, count))?;
+    loaded.finish_shapes_so_far(flags.finish);
+    // Two runs of each shape plan it with the finished kernels, and record its graph.
+    for _ in 0..2 {
+        set.blame(decoder.round(loaded, 1))?;
+    }
     let Round { prompt, mut steps } = set.blame(decoder.round(loaded, count))?;
     steps.sort_unstable();
     let step = steps.iter().sum::<Duration>() / count;
@@ -59,7 +63,7 @@ pub(super) fn report(
     ];
     let device = loaded.session.device().to_string();
     let target = loaded.session.target();
-    if as_json {
+    if flags.json {
         let mut report = json!({
             "device": device,
             "target": target,

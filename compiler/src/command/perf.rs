@@ -3,12 +3,11 @@
 use super::generation_timing;
 use super::inputs::{InputFlags, InputSet};
 use super::session::{Loaded, Packed, Purpose, SessionFlags};
-use super::text::{Page, milliseconds, print_json, print_warning};
+use super::text::{Page, milliseconds, print_json};
 use crate::failure::{Result, wrong_usage};
 use crate::files;
 use crate::tensor_file::type_and_shape;
-use migx_format::{Dimension, Signature};
-use migx_loader::{Finish, Tensor, Timing};
+use migx_loader::{Tensor, Timing};
 use serde_json::{Value, json};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -66,19 +65,12 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let file = flags.bundle_file(false)?;
     let signature = file.interface().signature;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
-    let mut loaded = flags.load(&file, Purpose::Run)?;
+    let mut loaded = flags.load(&file, Purpose::RecordShapes)?;
     if let Some(count) = arguments.generate {
         let layout = &file.inspected.contents.states[0];
-        return generation_timing::report(
-            &mut loaded,
-            signature,
-            layout,
-            &set,
-            count.get(),
-            flags.json,
-        );
+        return generation_timing::report(&mut loaded, signature, layout, &set, count.get(), flags);
     }
-    let measurement = set.blame(measure(&mut loaded, signature, &set, arguments))?;
+    let measurement = set.blame(measure(&mut loaded, &set, arguments))?;
     let target = loaded.session.target();
     if let Some(path) = &arguments.trace {
         files::write_output(path, &trace(&target, &measurement.profile).to_string())?;
@@ -126,7 +118,6 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 /// Inputs and outputs stay on the device, so a sample is one launch and one synchronisation.
 fn measure(
     loaded: &mut Loaded,
-    signature: &Signature,
     set: &InputSet,
     arguments: &Arguments,
 ) -> migx_loader::Result<Measurement> {
@@ -138,12 +129,7 @@ fn measure(
     let mut outputs = loaded.fresh_runner().run_on_device(&inputs)?;
     let first_run = start.elapsed();
 
-    // The steady state of lazy finishing, without a compiler competing for the cores.
-    if arguments.session.finish == Finish::Lazy
-        && let Err(error) = loaded.session.prepare(&[&dimensions(signature, set)])
-    {
-        print_warning(&format!("timing generic kernels: {error}"));
-    }
+    loaded.finish_shapes_so_far(arguments.session.finish);
     let mut buffers: Vec<_> = outputs.iter_mut().map(Tensor::as_output).collect();
     let start = Instant::now();
     while start.elapsed() < WARM_UP {
@@ -164,20 +150,6 @@ fn measure(
         (0..PROFILED_RUNS.min(samples.len())).map(|_| loaded.fresh_runner().profile(&inputs));
     let profile = median_profile(profiles.collect::<migx_loader::Result<_>>()?);
     Ok(Measurement { first_run, samples, profile })
-}
-
-fn dimensions<'a>(signature: &'a Signature, set: &InputSet) -> Vec<(&'a str, usize)> {
-    let inputs = signature.inputs.iter().zip(&set.tensors);
-    let axes = inputs.flat_map(|(input, tensor)| input.shape.iter().zip(tensor.shape()));
-    let named = axes.filter_map(|(dimension, &size)| match dimension {
-        Dimension::Symbol(symbol) => {
-            Some((signature.symbols[*symbol as usize].name.as_str(), size))
-        }
-        Dimension::Fixed(_) => None,
-    });
-    // The dimensions that only a state has start at their least.
-    let least = signature.symbols.iter().map(|it| (it.name.as_str(), it.minimum as usize));
-    least.chain(named).collect::<std::collections::BTreeMap<_, _>>().into_iter().collect()
 }
 
 /// Each launch's median time, laid end to end. Equal inputs give equal lists of launches.

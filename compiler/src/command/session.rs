@@ -106,6 +106,19 @@ impl Loaded {
         self.runner()
     }
 
+    /// Reaches the steady state of lazy finishing, so that no compiler competes for the cores.
+    /// The session must be recording shapes.
+    pub(super) fn finish_shapes_so_far(&self, mode: Finish) {
+        let log = self.session.recorded_shapes();
+        let shapes = Vec::from_iter(log.shapes().map(|(shape, _)| shape));
+        if mode == Finish::Lazy
+            && let Err(error) =
+                self.session.prepare(&Vec::from_iter(shapes.iter().map(Vec::as_slice)))
+        {
+            print_warning(&format!("timing generic kernels: {error}"));
+        }
+    }
+
     pub(super) fn reset_state(&mut self) {
         self.state.iter_mut().for_each(State::reset);
     }
