@@ -16,7 +16,7 @@ from pathlib import Path
 CHIPS = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201"]
 PRECISIONS = {"float32": [], "float16": ["--fp16"]}
 TILED = {"matmul", "convolution", "attention", "decode_attention"}
-TEMPLATES = TILED | {"few_rows", "quantized_rows", "depthwise"}
+TEMPLATES = TILED | {"few_rows", "quantized_rows", "attention_row", "depthwise"}
 MOST_SECONDS = 90
 
 

@@ -72,6 +72,7 @@ fn quantised_products_take_every_width_block_and_zero_point() {
         (F16, 2, 16, Packed, "sm_90"),
         (F16, 8, 128, Packed, "sm_90"),
         (F16, 4, 64, Fractions, "sm_80"),
+        (BF16, 8, 16, Packed, "sm_80"),
         (F16, 8, 32, Packed, "gfx1201"),
         (BF16, 4, 32, Packed, "sm_90"),
         (F32, 2, 32, Default, "sm_80"),

@@ -313,7 +313,7 @@ fn attention(
     Case {
         model,
         sets: sizes.iter().map(inputs).collect(),
-        templates: &["attention", "decode_attention"],
+        templates: if element == F32 { &["attention"] } else { &["attention", "decode_attention"] },
     }
 }
 

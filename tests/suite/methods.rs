@@ -126,10 +126,11 @@ fn no_template_tests_an_undefined_parameter() {
     model.output(model.op("Softmax", [model.op("Sin", [model.input("row", F32, "4,64")])]));
 
     let mut all_sources = String::new();
-    for chip in ["cpu", "sm_80", "sm_90", "gfx942", "gfx1100"] {
+    for chip in ["cpu", "sm_80", "sm_90", "gfx942", "gfx1100", "gfx1201"] {
         let device = if chip == "cpu" { Some(Device::cpu()) } else { Device::double(chip) };
         let Some(device) = device else { return };
-        let dump = model.dump_for(&device, if chip == "cpu" { &[] } else { &["--fp16"] });
+        let is_float32 = matches!(chip, "cpu" | "gfx1201");
+        let dump = model.dump_for(&device, if is_float32 { &[] } else { &["--fp16"] });
         for file in dump.files() {
             let language: &[&str] = match file.extension().unwrap().to_str().unwrap() {
                 "c" => &["-fsyntax-only", "-ffreestanding"],

@@ -80,15 +80,6 @@ INLINE Weights pick_weights(const Eight *codes, const Scale *scales, unsigned si
     return weights;
 }
 
-// For the chunk of a column at `depth`, but in the order of `word_in_span`.
-INLINE Weights load_weights(PARAMETERS, unsigned column, unsigned depth) {
-    unsigned tile = column / CODE_TILE, slice = depth / CODE_SLICE;
-    unsigned fragment = column % 8 * 4 + depth / CHUNK_LENGTH % 4;
-    return pick_weights((const Eight *)codes_at(ARGUMENTS, tile, slice, fragment),
-                        (const Scale *)scales_at(ARGUMENTS, tile, slice, fragment), column / 8 % 2,
-                        depth % CODE_SLICE / SPAN);
-}
-
 // A word with the two codes of a pair at bit `shift` of its halves. The shift is under 8.
 struct Pair {
     unsigned word, shift;

@@ -5,17 +5,11 @@
 // BLOCK_COLUMNS sums, over one of SPLITS parts of the depth, through STAGES buffers that each
 // hold DEPTH_CHUNKS of every row.
 //
-// Generated: left_offset(batch, row) and right_offset(batch, column).
-// With HAS_WINDOWS, the left rows are those of windows.h.
-//
-// Without HAS_RIGHT, the right operand is the weights of codes.h. They wait in registers during
-// the products of one stage, and are unpacked on their way into the next.
-
-#define IS_QUANTIZED (!HAS_RIGHT)
+// The right operand is that of a file in right/.
+// Generated: left_offset(batch, row). With HAS_WINDOWS, the left rows are those of windows.h.
 
 typedef Swizzled<DEPTH_CHUNKS> Layout;
 typedef Transfer<Layout, BLOCK_ROWS> LeftTransfer;
-typedef Transfer<Layout, BLOCK_COLUMNS> RightTransfer;
 
 constexpr int BLOCK_DEPTH = DEPTH_CHUNKS * CHUNK_LENGTH;
 constexpr int STEPS = DEPTH_CHUNKS / STEP_CHUNKS;
@@ -25,7 +19,7 @@ constexpr int MOST_STEPS_AT_ONCE = STEPS;
 // Unrolled, the compiler loads the operands of all steps first, and runs out of registers.
 constexpr int MOST_STEPS_AT_ONCE = STEP_CHUNKS == 1 ? 1 : 4;
 #endif
-constexpr int STAGE_SIZE = LeftTransfer::SIZE + RightTransfer::SIZE;
+constexpr int STAGE_SIZE = LeftTransfer::SIZE + RightOperand::SIZE;
 static_assert(STAGES * STAGE_SIZE * sizeof(Chunk) <= SHARED_BYTES, "the stages must fit");
 
 struct Block {
@@ -54,24 +48,17 @@ INLINE Block own_block(PARAMETERS) {
 
 // Where a thread's chunks come from.
 struct Sources {
-    int rows, columns;
+    int rows;
     const Operand *left[LeftTransfer::SLOTS];
 #if HAS_WINDOWS
     int window_start[LeftTransfer::SLOTS][3];
 #endif
     LeftTransfer left_transfer;
-#if IS_QUANTIZED
-    unsigned first_column, span;
-    Weights right[RightTransfer::SLOTS];
-#else
-    const Operand *right[RightTransfer::SLOTS];
-    RightTransfer right_transfer;
-#endif
+    RightOperand right;
 };
 
 INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
     sources.rows = block.rows;
-    sources.columns = block.columns;
 #pragma unroll
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
         index row = block.first_row + LeftTransfer::row(slot);
@@ -82,15 +69,7 @@ INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
         sources.window_start[slot][2] = window_start_2(ARGUMENTS, row);
 #endif
     }
-#if IS_QUANTIZED
-    sources.first_column = block.first_column;
-#else
-#pragma unroll
-    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        index column = block.first_column + RightTransfer::row(slot);
-        sources.right[slot] = (const Operand *)RIGHT + right_offset(ARGUMENTS, block.batch, column);
-    }
-#endif
+    sources.right.find(ARGUMENTS, block.batch, block.first_column, block.columns);
 }
 
 INLINE index own_depth(index slice) {
@@ -129,55 +108,13 @@ INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) 
     }
 }
 
-#if IS_QUANTIZED
-
-// Past an edge this repeats the last weights, which meet zeros or give sums that are not stored.
-INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *) {
-    unsigned depth = own_depth(slice);
-    if (CODE_SLICES * CODE_SLICE % BLOCK_DEPTH != 0) {
-        depth = SMALLER(depth, CODE_SLICES * CODE_SLICE - CHUNK_LENGTH);
-    }
-    sources.span = depth / SPAN;
-#pragma unroll
-    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        unsigned column = SMALLER(RightTransfer::row(slot), sources.columns - 1);
-        sources.right[slot] = load_weights(ARGUMENTS, sources.first_column + column, depth);
-    }
-}
-
-INLINE void finish_right(Sources &sources, Chunk *stage) {
-#pragma unroll
-    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        if (!RightTransfer::has(slot)) continue;
-        Chunk weights = unpack(sources.right[slot], sources.span);
-        unsigned own = RightTransfer::chunk(slot);
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            unsigned word = word_in_span(own, i), chunk = own / 4 * 4 + word / 4;
-            int place = place_in_stack<Layout>(RightTransfer::row(slot), chunk);
-            stage[LeftTransfer::SIZE + place].at[word % 4] = weights.at[i];
-        }
-    }
-}
-
-#else
-
 INLINE void start_right(PARAMETERS, Sources &sources, index slice, Chunk *stage) {
-    index depth = own_depth(slice);
-#pragma unroll
-    for (int slot = 0; slot < RightTransfer::SLOTS; slot++) {
-        bool is_inside =
-            RightTransfer::is_among(slot, sources.columns) & is_within_depth(ARGUMENTS, depth);
-        sources.right_transfer.start(stage + LeftTransfer::SIZE, slot, sources.right[slot] + depth,
-                                     is_inside);
-    }
+    sources.right.start(ARGUMENTS, slice, stage + LeftTransfer::SIZE);
 }
 
 INLINE void finish_right(Sources &sources, Chunk *stage) {
-    sources.right_transfer.finish(stage + LeftTransfer::SIZE);
+    sources.right.finish(stage + LeftTransfer::SIZE);
 }
-
-#endif
 
 INLINE void finish_copies(Sources &sources, Chunk *stage) {
     sources.left_transfer.finish(stage);
@@ -190,16 +127,15 @@ struct Factors {
     Right right[COLUMN_TILES];
 };
 
-INLINE Factors load_factors(const Chunk *stage, int step) {
+INLINE Factors load_factors(Sources &sources, const Chunk *stage, int step) {
     Factors factors;
 #pragma unroll
     for (int i = 0; i < ROW_TILES; i++) {
         factors.left[i] = load_left<Layout>(stage + row_tile(i) * Layout::SIZE, step);
     }
-    const Chunk *right = stage + LeftTransfer::SIZE;
 #pragma unroll
     for (int j = 0; j < COLUMN_TILES; j++) {
-        factors.right[j] = load_right<Layout>(right + column_tile(j) * Layout::SIZE, step);
+        factors.right[j] = sources.right.load(stage + LeftTransfer::SIZE, j, step);
     }
     return factors;
 }
@@ -248,7 +184,7 @@ INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
 
     int current = 0, vacant = (STAGES - 1) * STAGE_SIZE;
 #ifdef LOADS_AHEAD
-    Factors ahead = load_factors(shared_chunks, 0);
+    Factors ahead = load_factors(sources, shared_chunks, 0);
 #endif
 #pragma unroll 1
     for (index slice = first; slice < end; slice++) {
@@ -270,13 +206,13 @@ INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
         for (int step = 0; step < STEPS; step++) {
             Factors factors = ahead;
             if (step == STEPS - 1) turn_to_next_stage();
-            ahead = load_factors(shared_chunks + current, (step + 1) % STEPS);
+            ahead = load_factors(sources, shared_chunks + current, (step + 1) % STEPS);
             multiply_all(sums, factors);
         }
 #else
 #pragma unroll MOST_STEPS_AT_ONCE
         for (int step = 0; step < STEPS; step++) {
-            multiply_all(sums, load_factors(shared_chunks + current, step));
+            multiply_all(sums, load_factors(sources, shared_chunks + current, step));
         }
         turn_to_next_stage();
 #endif

@@ -47,6 +47,8 @@ fn methods(chip: Chip) -> Vec<Entry> {
     };
     let for_special_shapes: [Entry; _] = [
         variants::<gpu::DecodeAttention>,
+        variants::<gpu::RowAttention<true>>,
+        variants::<gpu::RowAttention<false>>,
         variants::<gpu::Depthwise>,
         variants::<gpu::FewRows>,
         variants::<gpu::QuantizedRows<0>>,

@@ -90,9 +90,18 @@ impl Codes {
 
     /// The size of a `Fragment`.
     pub fn fragment_bytes(&self) -> usize {
+        4 * self.code_bits + self.scale_bytes()
+    }
+
+    /// What one slice of a column takes where it is stored, and four fragments share their scales.
+    pub fn column_bytes(&self) -> usize {
+        8 * self.code_bits + self.scale_bytes() / 2
+    }
+
+    fn scale_bytes(&self) -> usize {
         let scales = 2 * CODE_SLICE.div_ceil(self.group_length);
         let numbers = if self.common_zero_point.is_some() { 1 } else { 2 };
-        4 * self.code_bits + scales * numbers * self.scales.element.width()
+        scales * numbers * self.scales.element.width()
     }
 }
 

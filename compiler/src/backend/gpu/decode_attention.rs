@@ -2,6 +2,7 @@
 
 use super::attention::Steps;
 use super::matmul::Joining;
+use super::multiplier::Unit;
 use super::tiling::{BlockTile, TILE};
 use super::{Heads, KeyRanges, Multiplier};
 use crate::backend::method::{Band, Method, tiling};
@@ -77,6 +78,9 @@ impl Method for DecodeAttention {
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let multiplier = Multiplier::of(lowering.chip, contraction);
+        if multiplier.unit() == Unit::Fma {
+            return Ok(None);
+        }
         // In an encoder, so few rows also mean so few keys, and any kernel is quick.
         let may_decode =
             |heads: &Heads| heads.rows != heads.keys || heads.rows.at_most(TILE / MOST_GROUP);

@@ -1,10 +1,10 @@
 //! Products and convolutions on tiles.
 
-use super::Product;
 use super::tiling::{Problem, Tiling};
+use super::{Product, Right};
 use crate::backend::method::{Band, Method};
 use crate::backend::{Lowering, Result, Variant};
-use crate::emit::{Written, template};
+use crate::emit::{Written, source, template};
 use crate::graph::{ElementType, Size};
 use crate::schedule::{Contraction, View};
 
@@ -17,10 +17,12 @@ template! {
 }
 
 template! {
+    struct Rows for "gpu/right/rows.h" { right: View }
+}
+
+template! {
     struct MainLoop for "gpu/matmul.cu" {
         left: View,
-        /// Unless it is quantised.
-        right: Option<View>,
         right_is_weight: bool,
         is_batched: bool,
         has_windows: bool,
@@ -76,7 +78,17 @@ impl Method for TiledProduct {
     fn tilings(&self) -> Vec<Tiling> {
         // Each block of the result has a counter, and their number is fixed.
         let may_split = [&self.0.batches, &self.0.columns].iter().all(|it| it.as_usize().is_some());
-        Tiling::all(self.0.multiplier, if may_split { &[1, 2, 3, 4, 6, 8, 16, 32] } else { &[1] })
+        let code_bytes = match &self.0.right {
+            Right::Codes(codes) if self.0.multiplier.takes_fragments() => {
+                Some(codes.column_bytes())
+            }
+            _ => None,
+        };
+        Tiling::all(
+            self.0.multiplier,
+            code_bytes,
+            if may_split { &[1, 2, 3, 4, 6, 8, 16, 32] } else { &[1] },
+        )
     }
 
     fn rows(&self) -> Size {
@@ -98,7 +110,7 @@ impl Method for TiledProduct {
         band: &Band<Tiling>,
     ) -> Result<Variant> {
         let Product { multiplier, batches, rows, columns, .. } = &self.0;
-        let Tiling { tile, depth_chunks, stages, splits } = band.tiling;
+        let Tiling { tile, depth_chunks, stages, splits, .. } = band.tiling;
         let results = |rows: &Size| {
             batches * rows.ceiling_divide(tile.rows) * columns.ceiling_divide(tile.columns)
         };
@@ -117,9 +129,13 @@ impl Method for TiledProduct {
             let sums = &blocks * (tile.rows * tile.columns) * &band.guard;
             kernel.add(Joining::new(lowering, contraction.sum_type(), sums, counters)?);
         }
+        match &self.0.right {
+            Right::Rows(view) => kernel.add(Rows { right: view.clone() }),
+            _ if multiplier.takes_fragments() => kernel.include(source!("gpu/right/fragments.h")),
+            _ => kernel.include(source!("gpu/right/unpacked.h")),
+        }
         kernel.add(MainLoop {
             left: self.0.left.clone(),
-            right: self.0.right.view().cloned(),
             right_is_weight: self.0.has_packed_weights(),
             is_batched: !batches.is(1),
             has_windows: self.0.scattered_rows().is_some(),

@@ -12,6 +12,7 @@ mod multiplier;
 mod operands;
 mod product;
 mod quantized_rows;
+mod row_attention;
 mod tiling;
 mod windows;
 
@@ -25,4 +26,5 @@ pub use matmul::{Joining, TiledProduct};
 pub use multiplier::{CHUNK_BYTES, Multiplier};
 pub use product::{Product, Right};
 pub use quantized_rows::QuantizedRows;
+pub use row_attention::RowAttention;
 pub use windows::Windows;

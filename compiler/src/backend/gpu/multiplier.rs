@@ -76,6 +76,11 @@ impl Multiplier {
         }
     }
 
+    /// Whether tiles take quantised weights in the order in which they are stored.
+    pub fn takes_fragments(self) -> bool {
+        self.unit() == Unit::Mma && self.element_bytes() == 2
+    }
+
     /// The fewest keys that attention can take at a time: one step of the product with the values.
     pub fn least_keys(self) -> usize {
         (self.unit().step_chunks() * self.chunk()).max(super::tiling::TILE)

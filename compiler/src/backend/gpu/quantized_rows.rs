@@ -1,6 +1,5 @@
 //! Products of a few rows with quantised weights, as in decoding.
 
-use super::multiplier::Unit;
 use super::{Codes, Product, Right};
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
@@ -86,8 +85,7 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         }
         let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
         let Right::Codes(codes) = product.right.clone() else { return Ok(None) };
-        let multiplier = product.multiplier;
-        let on_tensor_cores = multiplier.unit() == Unit::Mma && multiplier.element_bytes() == 2;
+        let on_tensor_cores = product.multiplier.takes_fragments();
         let limits = if on_tensor_cores { LIMITS_ON_TENSOR_CORES } else { LIMITS };
         // With a larger factor there are never so few rows, unless there are none to compute.
         let limit = limits.get(STEP).filter(|&&limit| product.rows.content() <= limit as i64);

@@ -37,6 +37,8 @@ pub struct Tiling {
     /// The chunks of each row in one stage.
     pub depth_chunks: usize,
     pub stages: usize,
+    /// The bytes of each column of the right operand in one stage.
+    pub column_bytes: usize,
     /// The blocks that share the depth.
     pub splits: usize,
 }
@@ -118,6 +120,10 @@ fn candidates(family: Family, unit: Unit) -> Vec<[usize; 6]> {
     }
 }
 
+/// The same where each warp unpacks its own weights, so that tall parts for a warp save work.
+const CANDIDATES_FOR_FRAGMENTS: [[usize; 6]; 4] =
+    [[128, 128, 2, 4, 8, 4], [64, 128, 1, 4, 8, 4], [64, 64, 1, 4, 8, 4], [32, 64, 1, 4, 8, 6]];
+
 // In cycles of one processor. They differ little enough between chips for choosing tiles.
 const MEMORY_LATENCY: f64 = 700.0;
 const CACHE_BYTES_PER_CYCLE: f64 = 40.0;
@@ -127,20 +133,27 @@ const STAGE_OVERHEAD: f64 = 90.0;
 const JOIN_LATENCY: f64 = 2800.0;
 
 impl Tiling {
-    pub fn all(multiplier: Multiplier, splits: &[usize]) -> Vec<Self> {
+    /// `code_bytes` are those of a column in a stage, if that holds quantised weights as they are.
+    pub fn all(multiplier: Multiplier, code_bytes: Option<usize>, splits: &[usize]) -> Vec<Self> {
         let with_splits = |figures: [usize; 6]| {
             let [rows, columns, warps_down, warps_across, depth_chunks, stages] = figures;
             let tile = BlockTile { rows, columns, warps_down, warps_across };
-            splits.iter().map(move |&splits| Self { tile, depth_chunks, stages, splits })
+            let column_bytes = code_bytes.unwrap_or(depth_chunks * CHUNK_BYTES);
+            let mut tiling = Self { tile, depth_chunks, stages, column_bytes, splits: 1 };
+            tiling.stages = stages.min(multiplier.gpu.shared_bytes / tiling.stage_bytes());
+            splits.iter().map(move |&splits| Self { splits, ..tiling })
         };
-        candidates(multiplier.gpu.family, multiplier.unit())
-            .into_iter()
-            .flat_map(with_splits)
-            .collect()
+        let all = match code_bytes {
+            Some(_) => CANDIDATES_FOR_FRAGMENTS.into(),
+            None => candidates(multiplier.gpu.family, multiplier.unit()),
+        };
+        all.into_iter().flat_map(with_splits).collect()
     }
 
+    /// Stages start on whole rows of banks.
     pub fn stage_bytes(&self) -> usize {
-        (self.tile.rows + self.tile.columns) * self.depth_chunks * CHUNK_BYTES
+        let right = (self.tile.columns * self.column_bytes).next_multiple_of(8 * CHUNK_BYTES);
+        self.tile.rows * self.depth_chunks * CHUNK_BYTES + right
     }
 
     /// The blocks that the busiest processor computes.
@@ -171,8 +184,9 @@ impl Tiling {
         let rounds = self.rounds(problem) as f64;
 
         let arithmetic = (rows * columns * stage_depth) as f64 / problem.multiplier.rate() as f64;
-        let read_rows = rows * warps_across + columns * warps_down;
-        let shared_bytes = read_rows * self.depth_chunks * CHUNK_BYTES + self.stage_bytes();
+        let left_bytes = rows * warps_across * self.depth_chunks * CHUNK_BYTES;
+        let shared_bytes =
+            left_bytes + columns * warps_down * self.column_bytes + self.stage_bytes();
         let shared = shared_bytes as f64 / SHARED_BYTES_PER_CYCLE;
         let cache = self.stage_bytes() as f64 / CACHE_BYTES_PER_CYCLE;
         // The three overlap, but not perfectly.

@@ -14,7 +14,6 @@ use std::fmt;
 
 /// Beyond this, the results do not fit in a thread's registers.
 const MOST_DEPTH: usize = 128;
-const MOST_QUERIES_OF_ONE_GROUP: usize = 1024;
 const WORD_BITS: usize = 32;
 
 template! {
@@ -122,25 +121,6 @@ impl Method for Attention {
             ranked.sort_by_key(|tiling| (tiling.groups != groups, tiling.keys >= 2 * keys));
         }
         ranked
-    }
-
-    /// Only for wide heads is it worth a second variant.
-    fn rows(&self) -> Size {
-        let is_wide = self.heads.depth.max(self.heads.width) > slice(self.element);
-        if is_wide && self.fixed_sizes().is_none() { self.heads.rows.clone() } else { 1.into() }
-    }
-
-    /// One warpgroup alone waits for the cache, once there are queries enough for two.
-    fn cycles(&self, tiling: &Tiling, queries: usize) -> f64 {
-        match tiling.groups {
-            _ if self.fixed_sizes().is_some() => 0.0,
-            groups if (groups == 1) == (queries <= MOST_QUERIES_OF_ONE_GROUP) => 1.0,
-            _ => 2.0,
-        }
-    }
-
-    fn is_saturated(&self, _: &Tiling, queries: usize) -> bool {
-        queries > MOST_QUERIES_OF_ONE_GROUP
     }
 
     fn problem(&self, _: &Target, _: &Contraction) -> Option<String> {
