@@ -310,11 +310,7 @@ fn attention(
         }));
         set
     };
-    Case {
-        model,
-        sets: sizes.iter().map(inputs).collect(),
-        templates: if element == F32 { &["attention"] } else { &["attention", "decode_attention"] },
-    }
+    Case { model, sets: sizes.iter().map(inputs).collect(), templates: &["attention"] }
 }
 
 #[test]

@@ -1,5 +1,4 @@
-// Attention for one query row at a time, with the operands of attention_tiles.h. It decodes where
-// there are no matrix instructions, which would make a tile of mostly padding slow.
+// Attention for one query row at a time, with the operands of attention_tiles.h.
 //
 // A set of KEY_THREADS threads takes one key after another, KEYS_AT_ONCE of them in flight. Each
 // set ends with a summary of its keys, and the block merges those. A long row is shared among

@@ -2,7 +2,6 @@
 
 use super::attention::Steps;
 use super::matmul::Joining;
-use super::multiplier::Unit;
 use super::tiling::{BlockTile, TILE};
 use super::{Heads, KeyRanges, Multiplier};
 use crate::backend::method::{Band, Method, tiling};
@@ -78,7 +77,7 @@ impl Method for DecodeAttention {
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let multiplier = Multiplier::of(lowering.chip, contraction);
-        if multiplier.unit() == Unit::Fma {
+        if !multiplier.decodes_on_tiles() {
             return Ok(None);
         }
         // In an encoder, so few rows also mean so few keys, and any kernel is quick.

@@ -81,6 +81,12 @@ impl Multiplier {
         self.unit() == Unit::Mma && self.element_bytes() == 2
     }
 
+    /// Whether a tile that is mostly padding suits a few queries. Without matrix instructions it is
+    /// slow, and RDNA has too few registers for the keys and values on their way.
+    pub fn decodes_on_tiles(self) -> bool {
+        matches!(self.unit(), Unit::Mma | Unit::Mfma)
+    }
+
     /// The fewest keys that attention can take at a time: one step of the product with the values.
     pub fn least_keys(self) -> usize {
         (self.unit().step_chunks() * self.chunk()).max(super::tiling::TILE)

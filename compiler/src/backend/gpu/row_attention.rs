@@ -1,7 +1,6 @@
-//! Attention for one query at a time, for decoding without matrix instructions.
+//! Attention for one query at a time, for decoding where tiles do not suit.
 
 use super::matmul::Joining;
-use super::multiplier::Unit;
 use super::{Heads, KeyRanges, Multiplier};
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
@@ -42,7 +41,7 @@ impl<const IS_SPLIT: bool> Method for RowAttention<IS_SPLIT> {
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        if Multiplier::of(lowering.chip, contraction).unit() != Unit::Fma {
+        if Multiplier::of(lowering.chip, contraction).decodes_on_tiles() {
             return Ok(None);
         }
         // In an encoder, so few rows also mean so few keys, and any kernel is quick.
