@@ -79,17 +79,24 @@ impl Cases {
         let Some(gcc) = tools::program("gcc") else { return };
         let folder = Folder::new();
         let script = folder.join("gcc.sh");
-        std::fs::write(&script, format!("exec {gcc:?} \"$@\" -fdump-tree-optimized=$0.$$"))
-            .unwrap();
+        let dumps = "-fdump-tree-optimized=$0.$$ -fdump-tree-vect-details=$0.$$.vect";
+        std::fs::write(&script, format!("exec {gcc:?} \"$@\" {dumps}")).unwrap();
         let compiler = format!("sh {}", script.display()).into();
         self.build_with(compiler, &Device::Real("cpu:x86-64-v4".into()), &["--no-cache"]);
         let files = folder.read_dir().unwrap().map(|file| file.unwrap().path());
         let dumps = files.map(|file| (std::fs::read_to_string(&file).unwrap(), file));
         let dumps: Vec<_> = dumps.filter(|(dump, _)| dump.contains("with_parameters")).collect();
         assert!(!dumps.is_empty(), "gcc dumped no kernel");
-        // A generic kernel may mask whole vectors of adjacent elements, which gcc gets right.
-        for (dump, file) in dumps.iter().filter(|(dump, _)| !dump.contains(";; Function map_")) {
-            assert!(!dump.contains(".MASK_LOAD"), "a masked load in {}", file.display());
+        for (dump, file) in dumps {
+            // Generated loops may mask whole vectors of adjacent elements, which gcc gets right.
+            // It errs on groups of loads, which its vectoriser calls SLP nodes.
+            let is_named = |kind| dump.contains(&format!(";; Function {kind}_"));
+            let may_mask =
+                is_named("map") || is_named("copy") || file.extension().unwrap() == "vect";
+            let is_at_risk = |line: &str| {
+                line.contains(".MASK_LOAD") && (!may_mask || line.contains("vectorizing SLP node"))
+            };
+            assert!(!dump.lines().any(is_at_risk), "a masked load in {}", file.display());
         }
     }
 
