@@ -1,8 +1,8 @@
 //! One element of an operation's result, as an expression of its operands' elements.
 
 use super::{
-    Attention, Binary, Closures, Convolution, Dequantize, Element, ElementType, Index, Node,
-    Operands, Operation, Reduction, Scalar, Size, Substitution, Unary,
+    Attention, Binary, Closures, Convolution, Dequantize, Element, ElementType, Function, Index,
+    Node, Operands, Operation, Reduction, Scalar, Size, Substitution, Unary,
 };
 use std::ops::Range;
 
@@ -54,6 +54,9 @@ impl Node {
             }
             Operation::Convolution(convolution) => self.convolved(convolution, at, operands),
             Operation::Attention(attention) => self.attended(attention, at, operands),
+            Operation::QuantizeLinear | Operation::DequantizeLinear => {
+                self.linear_element([0, 1, 2].map(|operand| operands.load(operand, at.to_vec())))
+            }
             Operation::Dequantize(Dequantize { bits, block_size, .. }) => {
                 let column = at[1].clone();
                 let block = at[0].floor_divide(*block_size);
@@ -69,6 +72,30 @@ impl Node {
             Operation::Map(map) => Substitution::new(operands, &map.indices, at).scalar(&map.body),
             other => unreachable!("{other:?} has no definition"),
         }
+    }
+
+    /// An element of `QuantizeLinear` or `DequantizeLinear`.
+    pub fn linear_element(&self, [value, scale, zero]: [Scalar; 3]) -> Scalar {
+        use ElementType::{F32, F64, I32};
+        let element = self.types[0].element;
+        let zero = zero.cast(F32);
+        if matches!(self.operation, Operation::DequantizeLinear) {
+            return ((value.cast(F32) - zero) * scale.cast(F32)).cast(element.computed());
+        }
+        let mut steps = (value / scale).cast(self.operands[0].element());
+        if steps.element() == F64 {
+            // Narrowing it first could make a tie of it.
+            steps = steps.unary(Unary::Round).cast(F32);
+        }
+        // Five vector instructions. Adding `ROUNDER` rounds a float to an integer, by which the
+        // sum's bits then exceed its own.
+        const ROUNDER: f32 = (3 << 22) as f32;
+        let least = Scalar::from(Reduction::Maximum.identity(element)).cast(F32) - &zero;
+        let sum = least.binary(Binary::Less, &steps).select(&steps, &least) + f64::from(ROUNDER);
+        let bits = Scalar::apply(Function::Bitcast { from: F32, to: I32 }, vec![sum]);
+        let code = bits + (zero.cast(I32) - f64::from(ROUNDER.to_bits()));
+        let highest = Scalar::from(Reduction::Minimum.identity(element)).cast(I32);
+        code.binary(Binary::Minimum, &highest).cast(element)
     }
 
     /// Where in its operand a remap finds the element at `at`.

@@ -38,6 +38,11 @@ pub enum Operation {
     MatMul,
     Convolution(Convolution),
     Attention(Attention),
+    /// `round(value / scale) + zero`, for operands of the result's shape. It saturates to the zero
+    /// point's type, of 8 or 16 bits, and NaN gives the lowest code.
+    QuantizeLinear,
+    /// `(codes - zero) * scale` in `F32`, for codes, a scale and a zero point of the result's shape.
+    DequantizeLinear,
     Dequantize(Dequantize),
     Map(Map),
     Routine(Routine),

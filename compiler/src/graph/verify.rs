@@ -120,6 +120,9 @@ fn has_sound_types(node: &Node) -> bool {
             function.result(&types) == Some(result.element)
                 && operands.iter().all(|operand| operand.shape() == result.shape)
         }
+        Operation::QuantizeLinear | Operation::DequantizeLinear => {
+            operands.iter().all(|operand| operand.shape() == result.shape)
+        }
         Operation::Reshape => keeps_type,
         Operation::Transpose(order) => {
             keeps_type && order.iter().map(|&axis| &operands[0].shape()[axis]).eq(&result.shape)

@@ -1,6 +1,6 @@
 //! Weights in files beside the model.
 
-use super::ReadError;
+use super::errors::ReadError;
 use super::proto::{AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensor, TensorProto};
 use bytes::Bytes;
 use std::collections::BTreeMap;
@@ -155,7 +155,8 @@ mod tests {
 
     #[test]
     fn offsets_may_be_past_four_gibibytes() {
-        let (folder, offset) = (tempfile::tempdir().unwrap(), (1u64 << 32) + 3);
+        let folder = tempfile::tempdir().unwrap();
+        let offset = (1u64 << 32) + 3;
         let file = std::fs::File::create(folder.path().join("weights")).unwrap();
         file.write_all_at(b"abcd", offset).unwrap();
         let entries = [("location", "weights".into()), ("offset", offset.to_string())];

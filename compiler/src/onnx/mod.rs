@@ -1,11 +1,15 @@
 //! Reads ONNX files, and turns a model into a [`Graph`](crate::graph::Graph).
 //!
 //! [`Model`] is the decoded file. `import/` walks its graphs and functions, and hands each node to
-//! its operator in `operators/`, which spells it in the graph's own operations.
+//! its operator in `operators/`, which spells it in the graph's own operations. `lowering/` has
+//! what an operator works with, and knows neither of the two.
 
 mod census;
+mod errors;
 mod external;
 mod import;
+mod input;
+mod lowering;
 mod model;
 mod operators;
 mod order;
@@ -13,30 +17,9 @@ mod proto;
 mod stand_ins;
 mod tensors;
 
+pub use errors::ReadError;
 pub use import::{ImportOptions, import};
-pub use model::{Dimension, Input, Model, NodeSummary, ReadError};
+pub use input::{Dimension, Input};
+pub use model::{Model, NodeSummary};
 pub use operators::{OperatorSummary, operators, operators_markdown};
 pub use tensors::{pack, read_tensor, unpack, write_tensor};
-
-/// Returns the error for a model that breaks the specification.
-macro_rules! invalid {
-    ($($message:tt)*) => {
-        return Err($crate::graph::GraphError::Invalid(format!($($message)*)))
-    };
-}
-
-/// Returns the error for a model that breaks the specification whatever its shapes are.
-macro_rules! malformed {
-    ($($message:tt)*) => {
-        return Err($crate::graph::GraphError::Malformed(format!($($message)*)))
-    };
-}
-
-/// Returns the error for a sound model that cannot be compiled.
-macro_rules! unsupported {
-    ($($message:tt)*) => {
-        return Err($crate::graph::GraphError::Unsupported(format!($($message)*)))
-    };
-}
-
-use {invalid, malformed, unsupported};

@@ -1,14 +1,15 @@
 //! A decoded ONNX file.
 
 use super::census::{self, Finding, MOST_ENTRIES, MOST_NESTED_GRAPHS};
+use super::errors::ReadError;
 use super::external::{self, ExternalFile};
+use super::input::Input;
 use super::proto::{FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
-use super::{order, stand_ins, tensors};
-use crate::graph::ElementType;
+use super::{order, stand_ins};
 use bytes::Bytes;
 use prost::Message;
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// Weights are not copied: they stay in the mapped files.
 pub struct Model {
@@ -17,35 +18,6 @@ pub struct Model {
     pub(super) graph: GraphProto,
     pub(super) opsets: Vec<OperatorSetId>,
     pub(super) functions: Vec<FunctionProto>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("{} is invalid as an ONNX model: {reason}", path.display())]
-    Malformed { path: PathBuf, reason: String },
-    #[error("{} is unsupported: it is past the limit of {limit}", path.display())]
-    TooLarge { path: PathBuf, limit: String },
-    #[error("cannot read the model's external weights {location:?}: {reason}")]
-    External { location: String, reason: String },
-}
-
-/// An input of the model, as declared.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Input {
-    pub name: String,
-    /// `None` for strings, sequences and the like.
-    pub element: Option<ElementType>,
-    /// `None` if not even the rank is declared.
-    pub shape: Option<Vec<Dimension>>,
-    /// For each dimension that got a name of its own as a stand-in's: that, and the declared name.
-    pub renamed: Vec<(String, String)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Dimension {
-    Fixed(u64),
-    /// Equal names are equal sizes. Axis 0 of `x` is called `x[0]` if the model gives no name.
-    Named(String),
 }
 
 #[derive(Clone, Debug)]
@@ -126,25 +98,5 @@ impl Model {
             outputs: node.output.iter().filter(|name| !name.is_empty()).cloned().collect(),
         });
         summaries.collect()
-    }
-}
-
-impl Input {
-    fn declared_as(declaration: &ValueInfo) -> Self {
-        const PLACEHOLDERS: [&str; 5] = ["", "?", "*", "-1", "None"];
-        let (name, tensor) = (declaration.name.clone(), declaration.tensor());
-        let shape = tensor.and_then(|tensor| tensor.shape.as_ref()).map(|shape| {
-            let dimensions = shape.dimensions.iter().enumerate();
-            let dimensions = dimensions.map(|(axis, dimension)| match dimension.size {
-                Some(size @ 0..) => Dimension::Fixed(size as u64),
-                _ if PLACEHOLDERS.contains(&dimension.name.as_str()) => {
-                    Dimension::Named(format!("{name}[{axis}]"))
-                }
-                _ => Dimension::Named(dimension.name.clone()),
-            });
-            dimensions.collect()
-        });
-        let element = tensor.and_then(|tensor| tensors::element_type(tensor.element.into()).ok());
-        Self { name, element, shape, renamed: Vec::new() }
     }
 }

@@ -1,6 +1,6 @@
 //! The order in which to import the nodes of a graph, which files need not keep.
 
-use super::malformed;
+use super::errors::malformed;
 use super::proto::{GraphProto, NodeProto};
 use crate::graph::Result;
 use std::collections::{HashMap, HashSet};
@@ -34,7 +34,8 @@ pub fn needed_nodes<'a>(nodes: &'a [NodeProto], outputs: &[&str]) -> Result<Vec<
         Open,
         Done,
     }
-    let (mut visits, mut ordered) = (vec![Visit::Ahead; nodes.len()], Vec::new());
+    let mut visits = vec![Visit::Ahead; nodes.len()];
+    let mut ordered = Vec::new();
     let roots: Vec<usize> = (0..nodes.len()).filter(|&position| is_needed[position]).collect();
     // A path of nodes, each with the sources that are left to visit.
     let mut path = vec![(None, roots.iter())];

@@ -3,9 +3,9 @@
 //! A merged decoder has one branch for its first step, and one that reads a cache. Callers must give
 //! the first step a cache too, and give a stand-in of length 0 or 1, whatever that length is called.
 
+use super::input::{Dimension, Input};
 use super::order::{outer_reads, reads};
 use super::proto::{GraphProto, plain_domain};
-use super::{Dimension, Input};
 use std::collections::HashMap;
 
 /// The position of an If in the graph, and that of one of its branches.
@@ -22,7 +22,8 @@ pub fn separate_dimensions(graph: &GraphProto, inputs: &mut [Input]) {
     let mut ordered: Vec<&mut Input> = inputs.iter_mut().collect();
     ordered.sort_by_key(|input| branch_of(input).is_some());
 
-    let (mut owners, mut own_names) = (HashMap::new(), HashMap::new());
+    let mut owners = HashMap::new();
+    let mut own_names = HashMap::new();
     for input in ordered {
         let branch = branch_of(input);
         for (axis, dimension) in input.shape.iter_mut().flatten().enumerate() {

@@ -1,7 +1,7 @@
 //! Tensors as ONNX stores them, in models and in `.pb` files.
 
+use super::errors::{invalid, unsupported};
 use super::proto::{SparseTensor, TensorProto};
-use super::{invalid, unsupported};
 use crate::graph::ElementType::{self, *};
 use crate::graph::{Element, GraphError, Result, Tensor};
 use bytes::Bytes;
@@ -123,12 +123,14 @@ fn shape(dims: &[i64]) -> Result<Vec<usize>> {
 }
 
 pub(super) fn decode(proto: &TensorProto) -> Result<Tensor> {
-    let (element, shape) = (element_type(proto.data_type.into())?, shape(&proto.dims)?);
+    let element = element_type(proto.data_type.into())?;
+    let shape = shape(&proto.dims)?;
     let raw_data = proto.raw_data.clone().filter(|data| !data.is_empty());
     // In the typed field, 6-bit codes alone are not packed.
     let stored_as = if raw_data.is_none() && element.bits() == 6 { U8 } else { element };
     let mut data = raw_data.unwrap_or_else(|| typed_data(proto, element).into());
-    let (found, expected) = (data.len(), stored_as.bytes(&shape).unwrap_or(usize::MAX));
+    let found = data.len();
+    let expected = stored_as.bytes(&shape).unwrap_or(usize::MAX);
     if found != expected {
         invalid!("{element}{shape:?} needs {expected} bytes of data, but has {found}");
     }
@@ -157,8 +159,11 @@ pub(super) fn decode_sparse(sparse: &SparseTensor) -> Result<Tensor> {
     let (Some(values), Some(indices)) = (&sparse.values, &sparse.indices) else {
         invalid!("a sparse tensor needs values and indices");
     };
-    let (values, indices, shape) = (decode(values)?, decode(indices)?, shape(&sparse.dims)?);
-    let (width, count) = (values.element().width(), shape.iter().product::<usize>());
+    let values = decode(values)?;
+    let indices = decode(indices)?;
+    let shape = shape(&sparse.dims)?;
+    let width = values.element().width();
+    let count = shape.iter().product::<usize>();
     if count * width > MOST_SPARSE_BYTES {
         unsupported!("a sparse tensor of more than {MOST_SPARSE_BYTES} bytes when dense");
     }
@@ -167,7 +172,8 @@ pub(super) fn decode_sparse(sparse: &SparseTensor) -> Result<Tensor> {
         [length, rank] if (*length, *rank) == (values.count(), shape.len()) => shape.clone(),
         other => invalid!("{} sparse values have indices of the shape {other:?}", values.count()),
     };
-    let (mut data, mut indices) = (vec![0; count * width], indices.numbers());
+    let mut data = vec![0; count * width];
+    let mut indices = indices.numbers();
     for value in values.data().chunks_exact(width) {
         let mut position = 0;
         for (&extent, index) in extents.iter().zip(&mut indices) {

@@ -8,6 +8,7 @@ mod identities;
 mod image_reductions;
 mod matching;
 mod merge_products;
+mod quantization;
 mod reciprocals;
 mod rewrite;
 pub mod state;
@@ -27,6 +28,7 @@ pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {
         graph.verify("convert inputs and outputs")?;
     }
     let passes: [(&str, Pass); _] = [
+        ("quantization", &quantization::run),
         ("identities", &identities::run),
         ("attention", &attention::run),
         ("activations", &activations::run),

@@ -130,3 +130,15 @@ fn causal_attention_of_several_queries_to_more_new_keys_is_refused() {
     let inputs = [2, 3].map(|length| Tensor::filled(F32, &[1, length, 4], 1.0));
     model.build(&[]).try_run(&[inputs], &[]).outcome.fails_with(&["2 queries to 3 new keys"]);
 }
+
+#[test]
+fn a_rank_that_a_branch_reads_from_data_is_settled_within_it() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "n");
+    let found = branches(&model, model.input("condition", Bool, ""), |branch, is_taken| {
+        let marks = if is_taken { x } else { branch.op("Relu", [x]) };
+        branch.op("Squeeze", [branch.op("NonZero", [marks])])
+    });
+    model.output(model.op("Neg", [found]));
+    model.expect(&[floats(&[-1.0, 2.0, 3.0]), truth(false)], &[integers(&[-1, -2])]);
+}

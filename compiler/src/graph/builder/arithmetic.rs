@@ -80,6 +80,18 @@ impl Builder {
         self.elementwise(Function::Bitcast { from: value.element(), to }, &[value])
     }
 
+    /// `QuantizeLinear` or `DequantizeLinear`. The scale and the zero point broadcast to the value.
+    pub fn linear(
+        &self,
+        operation: Operation,
+        [value, scale, zero]: [&Value; 3],
+        element: ElementType,
+    ) -> Result<Value> {
+        let scale = self.broadcast(scale, value.shape())?;
+        let zero = self.broadcast(zero, value.shape())?;
+        self.push_one(operation, &[value, &scale, &zero], element, value.shape())
+    }
+
     /// The reduced axes stay, with size 1. Halves accumulate in `F32` but give a half, so a
     /// result that may overflow, such as the sum within a mean, needs a cast first.
     pub fn reduce(&self, reduction: Reduction, value: &Value, axes: &[usize]) -> Result<Value> {

@@ -63,12 +63,6 @@ impl Builder {
         let scope = &mut self.state.borrow_mut().scope;
         scope.nodes.extend(block.0.nodes);
         scope.by_structure.extend(block.0.by_structure);
-        scope.control_nodes += block.0.control_nodes;
-    }
-
-    /// How many branches and loops the current block has so far.
-    pub fn control_nodes(&self) -> usize {
-        self.state.borrow().scope.control_nodes
     }
 
     /// Until [`Self::close_block`], new nodes go into a block of their own.
@@ -123,7 +117,6 @@ impl Builder {
             }
             types.push(tensor);
         }
-        self.state.borrow_mut().scope.control_nodes += 1;
         let operation = Operation::If(If { condition: condition.clone(), branches, symbols });
         self.push(operation, Vec::new(), types)
     }
@@ -200,7 +193,6 @@ impl Builder {
             body: body.close(next.values),
             symbols,
         };
-        self.state.borrow_mut().scope.control_nodes += 1;
         self.push(Operation::Loop(repeating), initial, types)
     }
 }

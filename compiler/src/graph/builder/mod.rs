@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod control;
+mod formula;
 mod indexed;
 mod known;
 mod remap;
@@ -61,7 +62,6 @@ struct Scope {
     nodes: Vec<Node>,
     /// Requirements are found by their condition alone.
     by_structure: HashMap<u128, Node>,
-    control_nodes: usize,
 }
 
 impl Builder {
@@ -140,6 +140,11 @@ impl Builder {
 
     pub fn local(&self, element: ElementType) -> Local {
         Local { id: self.index(0).id(), element: element.computed() }
+    }
+
+    /// A symbol that sorts after all that there are so far, and before all later ones.
+    pub fn next_variable(&self) -> Symbol {
+        Symbol::Variable { id: self.state.borrow().counters.variables, signed: false }
     }
 
     fn variable(&self, signed: bool) -> Symbol {

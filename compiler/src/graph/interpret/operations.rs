@@ -4,7 +4,7 @@ use super::array::{Array, MemoryLimit, byte_count};
 use super::machine::Machine;
 use super::{Symbols, contraction, elementwise, invalid, translate};
 use crate::graph::{
-    Dequantize, Element, ElementType, Function, Node, Number, Operation, Reduction, Result,
+    Binary, Dequantize, Element, ElementType, Function, Node, Number, Operation, Reduction, Result,
     Routine, Size, Statement,
 };
 use migx_dense::Layout;
@@ -80,6 +80,8 @@ fn compute(
         Operation::Attention(attention) => {
             contraction::attend(attention, operands, symbols, result)
         }
+        Operation::QuantizeLinear => quantize_linear(operands, result),
+        Operation::DequantizeLinear => dequantize_linear(operands, result),
         Operation::Dequantize(format) => dequantize(format, operands, result),
         Operation::Map(map) => {
             let indices = map.indices.iter().map(Size::from).collect();
@@ -163,6 +165,32 @@ fn reduce(reduction: Reduction, axes: &[usize], source: &Array, result: Destinat
         total.store(element, result.bytes, position);
     }
     Ok(())
+}
+
+fn quantize_linear(operands: &[Array], result: Destination) -> Result<()> {
+    let bytes = operands.iter().map(|operand| operand.bytes(result.memory));
+    let bytes = bytes.collect::<Result<Vec<_>>>()?;
+    let [lowest, highest] =
+        [Reduction::Maximum, Reduction::Minimum].map(|one| one.identity(result.element).to_f64());
+    for position in 0..operands[0].count() {
+        let [value, scale, zero] =
+            [0, 1, 2].map(|x| Number::load(operands[x].element, &bytes[x], position));
+        let steps = Function::Binary(Binary::Divide).evaluate(&[value, scale]);
+        let code = libm::rint(steps.cast(operands[0].element).to_f64()) + zero.to_f64();
+        let code = Number::from_f64(result.element, code.max(lowest).min(highest));
+        code.store(result.element, result.bytes, position);
+    }
+    Ok(())
+}
+
+fn dequantize_linear(operands: &[Array], result: Destination) -> Result<()> {
+    let [codes, scale, zero] = [0, 1, 2].map(|position| operands[position].clone());
+    let element = ElementType::F32;
+    let mut bytes = result.memory.zeros(element, result.shape)?;
+    let destination = Destination { element, bytes: &mut bytes, ..result };
+    elementwise::apply(Function::Binary(Binary::Subtract), &[codes, zero], destination)?;
+    let centred = Array::dense(element, result.shape.to_vec(), bytes);
+    elementwise::apply(Function::Binary(Binary::Multiply), &[centred, scale], result)
 }
 
 fn dequantize(format: &Dequantize, operands: &[Array], result: Destination) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Importing nodes once for each answer to a question that only a run can settle.
 //!
-//! Ranks are fixed at build time. So when an If, a Squeeze or a Loop gives other ranks on some runs,
-//! the nodes after it are imported into both branches of an `If`, until all values that are still
-//! needed agree again. For most ONNX Ifs, that is at once. If they never agree, or if one answer
-//! makes a node fail, the other answer is required and the `If` is not built.
+//! Ranks are fixed at build time. So when an If, a Squeeze or a Loop gives other ranks on some
+//! runs, the nodes after it are imported into both branches of an `If`, until all values that are
+//! still needed agree again. For most ONNX Ifs, that is at once. If they never agree, or if one
+//! answer makes a node fail, the other answer is required and the `If` is not built.
 
-use super::{Item, Scope};
-use crate::graph::{Builder, GraphError, OpenBlock, Operation, Result, Size, Value};
-use crate::onnx::operators::Layout;
+use super::namespace::Namespace;
+use crate::graph::{Builder, OpenBlock, Operation, Result, Symbol, Value};
+use crate::onnx::lowering::{Fallback, Item, ItemLayout, Question};
 use crate::onnx::order;
 use crate::onnx::proto::NodeProto;
 use std::cell::OnceCell;
@@ -16,46 +16,29 @@ use std::collections::{BTreeMap, HashMap};
 /// Each fork that stays open within another doubles the nodes.
 const MOST_OPEN_FORKS: usize = 4;
 
-pub struct Question {
-    /// 1 or 0.
-    pub condition: Size,
-    /// What decides the rank, for messages.
-    pub subject: &'static str,
-    pub fallback: Fallback,
-}
-
-/// What to do if both answers work, but give outputs of different ranks.
-pub enum Fallback {
-    /// Build for this answer.
-    Usual(bool),
-    /// Ask the user to make this value a constant.
-    Freeze(Value),
-}
-
-impl Question {
-    fn condition_for(&self, answer: bool) -> Size {
-        if answer { self.condition.clone() } else { self.condition.not() }
-    }
-
-    fn is_unusual(&self, answer: bool) -> bool {
-        matches!(self.fallback, Fallback::Usual(usual) if usual != answer)
-    }
-}
+/// Imports a node or refuses it, unless it has a question.
+type ImportNode<'a> = fn(&mut Namespace<'a>, &'a NodeProto) -> Option<Question>;
 
 /// The nodes of a graph or a function, in order.
-pub struct Body<'a, 'b> {
+pub struct NodeList<'a, 'b> {
     nodes: &'b [&'a NodeProto],
     outputs: &'b [&'b str],
-    /// The branches and loops that the block had before this body.
-    earlier_control_nodes: usize,
+    import_node: ImportNode<'a>,
+    /// The variables from this one on are made by these nodes.
+    first_variable: Symbol,
     /// For each name, the position of its last reader. Outputs are read at the end.
     last_reads: OnceCell<HashMap<&'b str, usize>>,
 }
 
-impl<'a, 'b> Body<'a, 'b> {
-    pub fn new(builder: &Builder, nodes: &'b [&'a NodeProto], outputs: &'b [&'b str]) -> Self {
-        let earlier_control_nodes = builder.control_nodes();
-        Self { nodes, outputs, earlier_control_nodes, last_reads: OnceCell::new() }
+impl<'a, 'b> NodeList<'a, 'b> {
+    pub fn new(
+        builder: &Builder,
+        nodes: &'b [&'a NodeProto],
+        outputs: &'b [&'b str],
+        import_node: ImportNode<'a>,
+    ) -> Self {
+        let first_variable = builder.next_variable();
+        Self { nodes, outputs, import_node, first_variable, last_reads: OnceCell::new() }
     }
 
     fn is_read_from(&self, position: usize, name: &str) -> bool {
@@ -86,9 +69,9 @@ struct Nesting {
     passes_on: bool,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Namespace<'a> {
     /// Fails with a question that the graph around an inlined body must fork on.
-    pub(super) fn import_body(&mut self, body: &Body<'a, '_>) -> Result<(), Question> {
+    pub(super) fn import_body(&mut self, body: &NodeList<'a, '_>) -> Result<(), Question> {
         let nesting = Nesting { open_forks: 0, passes_on: self.is_inlined };
         let mut next = 0;
         while next < body.nodes.len() {
@@ -100,11 +83,11 @@ impl<'a> Scope<'a> {
     /// Imports one node, or more if it forks. Returns the position of the next.
     fn advance(
         &mut self,
-        body: &Body<'a, '_>,
+        body: &NodeList<'a, '_>,
         position: usize,
         nesting: Nesting,
     ) -> Result<usize, Question> {
-        match self.import(body.nodes[position]) {
+        match (body.import_node)(self, body.nodes[position]) {
             Some(question) => self.fork(body, position, question, nesting),
             None => Ok(position + 1),
         }
@@ -112,17 +95,16 @@ impl<'a> Scope<'a> {
 
     fn fork(
         &mut self,
-        body: &Body<'a, '_>,
+        body: &NodeList<'a, '_>,
         start: usize,
         question: Question,
         outer: Nesting,
     ) -> Result<usize, Question> {
-        let builder = self.importer.builder;
+        let builder = self.builder();
         let node = body.nodes[start];
-        // A body that is imported again has new branches and loops, and so new variables.
+        // Nodes that are imported again make new variables, and would ask about those for ever.
         let would_recur = outer.open_forks > 0
-            || !question.condition.has_variables()
-            || builder.control_nodes() == body.earlier_control_nodes;
+            || question.condition.symbols().iter().all(|symbol| *symbol < body.first_variable);
         let nesting =
             Nesting { open_forks: outer.open_forks + 1, passes_on: outer.passes_on && would_recur };
         // If both cases fail, the one that goes second is left to say why.
@@ -148,7 +130,7 @@ impl<'a> Scope<'a> {
                 }
                 let reads = order::reads(body.nodes[next]);
                 let is_unaffected = !reads.iter().any(|name| cases[0].items.contains_key(name));
-                if is_unaffected && self.import(body.nodes[next]).is_none() {
+                if is_unaffected && (body.import_node)(self, body.nodes[next]).is_none() {
                     cases.iter_mut().for_each(|case| case.next += 1);
                     continue;
                 }
@@ -176,12 +158,12 @@ impl<'a> Scope<'a> {
     /// meet them, as does anything in a dispensable case. Other refusals stand.
     fn advance_case(
         &mut self,
-        body: &Body<'a, '_>,
+        body: &NodeList<'a, '_>,
         case: &mut Case<'a>,
         nesting: Nesting,
         is_dispensable: bool,
     ) -> Result<Option<String>, Question> {
-        let builder = self.importer.builder;
+        let builder = self.builder();
         let earlier = self.importer.refusals.borrow().len();
         let first = case.next;
         self.items.extend(case.items.clone());
@@ -211,7 +193,8 @@ impl<'a> Scope<'a> {
             && self.wrong_ranks(&best) == self.wrong_ranks(&other)
         {
             let what = format!("{} that decides a rank", question.subject);
-            return self.refuse_case(node, &best, self.importer.needed_at_build_time(&what, value));
+            self.items.extend(best.items.keys().map(|&name| (name, Item::Refused)));
+            return self.refuse(node, self.importer.context.needed_at_build_time(&what, value));
         }
         let message = format!(
             "{} decides a rank, and the model was built for the other one; build with its \
@@ -240,7 +223,7 @@ impl<'a> Scope<'a> {
         case: Case<'a>,
         message: &str,
     ) -> usize {
-        let builder = self.importer.builder;
+        let builder = self.builder();
         builder.set_origin(self.name(node));
         if let Err(cause) = builder.require(question.condition_for(case.answer), message, &[]) {
             self.refuse(node, cause);
@@ -252,16 +235,16 @@ impl<'a> Scope<'a> {
 
     /// Ends the fork with an `If` that gives the items in which the cases differ.
     fn join(&mut self, node: &NodeProto, question: &Question, mut cases: [Case<'a>; 2]) {
-        let builder = self.importer.builder;
+        let builder = self.builder();
         builder.set_origin(self.name(node));
         cases.sort_by_key(|case| !case.answer);
         self.items.extend(cases[0].items.clone());
         let (names, items) = differences(&cases);
         let joined = || -> Result<Vec<Item>> {
-            let layout = Layout::common(&items[0], &items[1])?.expect("the cases agree");
+            let layout = ItemLayout::common(&items[0], &items[1])?.expect("the cases agree");
             let close = |mut case: Case, items| -> Result<_> {
                 let results =
-                    builder.within(&mut case.block, || Layout::flatten(builder, items))?;
+                    builder.within(&mut case.block, || ItemLayout::flatten(builder, items))?;
                 Ok(case.block.close(results))
             };
             let [then, otherwise] = cases;
@@ -273,11 +256,6 @@ impl<'a> Scope<'a> {
             vec![Item::Refused; names.len()]
         });
         self.items.extend(names.into_iter().zip(joined));
-    }
-
-    fn refuse_case(&mut self, node: &NodeProto, case: &Case<'a>, cause: GraphError) {
-        self.refuse(node, cause);
-        self.items.extend(case.items.keys().map(|&name| (name, Item::Refused)));
     }
 }
 
@@ -304,5 +282,5 @@ fn can_join(cases: &[Case; 2], is_eager: bool) -> bool {
         matches!(pair, (Item::Tensor(one), Item::Tensor(other)) if is_known(one) && is_known(other))
     });
     // An error is the model's fault, which joining reports.
-    (is_eager || !loses_knowledge) && !matches!(Layout::common(&first, &second), Ok(None))
+    (is_eager || !loses_knowledge) && !matches!(ItemLayout::common(&first, &second), Ok(None))
 }

@@ -1,10 +1,15 @@
 //! The functions that a model defines.
 
-use super::{MOST_NESTING, MOST_NODES};
 use crate::graph::Result;
+use crate::onnx::errors::{invalid, unsupported};
+use crate::onnx::model::Model;
 use crate::onnx::proto::{FunctionProto, NodeProto, plain_domain};
-use crate::onnx::{Model, invalid, unsupported};
 use std::collections::HashMap;
+
+/// Nodes, counting a function's once for each call.
+pub const MOST_NODES: usize = 1 << 21;
+/// Function calls and graphs within each other.
+pub const MOST_NESTING: usize = 48;
 
 /// Domain, name and overload.
 type Key<'a> = (&'a str, &'a str, &'a str);

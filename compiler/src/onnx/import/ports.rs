@@ -1,12 +1,29 @@
 //! The model's inputs and outputs.
 
-use super::{Bounds, ImportOptions, Item, Refusal};
-use crate::graph::{Builder, ElementType, Port, Result, Size, Tensor, TensorType};
+use super::refusal::Refusal;
+use crate::graph::{Builder, ElementType, MOST_AXES, Port, Result, Size, Tensor, TensorType};
+use crate::onnx::errors::{invalid, unsupported};
+use crate::onnx::input::{Dimension, Input};
+use crate::onnx::lowering::{Item, Ranges};
+use crate::onnx::model::Model;
 use crate::onnx::operators::{packed, unpacked};
 use crate::onnx::proto::ValueInfo;
-use crate::onnx::{Dimension, Input, Model, invalid, tensors, unsupported};
+use crate::onnx::tensors;
 use migx_format::{FrozenInput, Symbol};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    /// Shapes that replace the declared ones, by the name of the input.
+    pub shapes: BTreeMap<String, Vec<Dimension>>,
+    /// The sizes that named dimensions may take. Equal ends fix a dimension.
+    pub ranges: BTreeMap<String, RangeInclusive<u64>>,
+    /// Inputs to make constants. An input that has an initializer may be given another one.
+    pub frozen: BTreeMap<String, Tensor>,
+    /// Values of the main graph to return instead of its outputs. Non-tensors are left out.
+    pub outputs: Option<Vec<String>>,
+}
 
 #[derive(Default)]
 pub struct Inputs<'a> {
@@ -14,7 +31,7 @@ pub struct Inputs<'a> {
     pub ports: Vec<Port>,
     pub frozen: Vec<FrozenInput>,
     pub refusals: Vec<Refusal>,
-    pub bounds: Bounds,
+    pub ranges: Ranges,
     symbols: HashMap<String, Size>,
 }
 
@@ -64,8 +81,8 @@ impl Inputs<'_> {
                 "its rank is unknown; give its shape, as in --shape {name}=1..8,3,224,224"
             );
         };
-        if dimensions.len() > crate::graph::MOST_AXES {
-            unsupported!("{} axes; the limit is {}", dimensions.len(), crate::graph::MOST_AXES);
+        if dimensions.len() > MOST_AXES {
+            unsupported!("{} axes; the limit is {MOST_AXES}", dimensions.len());
         }
         let shape: Vec<Size> =
             dimensions.iter().map(|one| self.size(builder, one, options)).collect();
@@ -95,7 +112,7 @@ impl Inputs<'_> {
         }
         let symbol = || builder.symbol(Symbol { name: name.clone(), minimum, maximum });
         let size = self.symbols.entry(name.clone()).or_insert_with(symbol).clone();
-        self.bounds.0.insert(size.clone(), signed(minimum)..=signed(maximum));
+        self.ranges.0.insert(size.clone(), signed(minimum)..=signed(maximum));
         size
     }
 }
@@ -108,7 +125,8 @@ fn check_frozen(
     if tensor.element() != element {
         invalid!("it takes {element}, but the frozen tensor is {}", tensor.element());
     }
-    let (found, Some(declared)) = (tensor.shape(), declared) else { return Ok(()) };
+    let Some(declared) = declared else { return Ok(()) };
+    let found = tensor.shape();
     let fits = |(dimension, &size): (&Dimension, &usize)| match dimension {
         Dimension::Fixed(fixed) => *fixed == size as u64,
         Dimension::Named(_) => true,
@@ -134,7 +152,8 @@ pub fn output(builder: &Builder, name: &str, item: Item) -> Result<Option<Port>>
         }
     };
     builder.set_origin(name);
-    let (element, shape) = (value.element(), value.shape().to_vec());
+    let element = value.element();
+    let shape = value.shape().to_vec();
     let value = if element.bits() < 8 { packed(builder, &value)? } else { value };
     Ok(Some(Port { name: name.to_owned(), element, shape, value }))
 }

@@ -50,7 +50,8 @@ impl Display for ImportError {
     /// Nodes that are refused for the same reason share a line, so that a model with the same
     /// fault in each layer does not hide its other faults.
     fn fmt(&self, formatter: &mut Formatter<'_>) -> Result {
-        let (mut lines, mut places) = (Vec::<(String, Vec<String>)>::new(), HashMap::new());
+        let mut lines = Vec::<(String, Vec<String>)>::new();
+        let mut places = HashMap::new();
         let mut seen = HashSet::new();
         for Refusal { subject, node, cause } in &self.refusals {
             let text = format!("{subject}: {cause}");

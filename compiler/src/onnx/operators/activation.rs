@@ -99,7 +99,8 @@ fn gelu(call: &Call) -> Result<Value> {
 }
 
 fn parametric_relu(call: &Call) -> Result<Value> {
-    let (value, mut slope) = (call.numbers(0)?, call.numbers(1)?);
+    let value = call.numbers(0)?;
+    let mut slope = call.numbers(1)?;
     // Before opset 7 there was no broadcasting, and a vector meant a slope for each channel.
     if call.opset < 7 && slope.rank() == 1 && value.rank() > 1 {
         slope = call.along(&slope, 1, &value)?;
@@ -108,7 +109,8 @@ fn parametric_relu(call: &Call) -> Result<Value> {
 }
 
 fn shrink(call: &Call) -> Result<Value> {
-    let (bias, limit) = (call.attribute_or("bias", 0.0)?, call.attribute_or("lambd", 0.5)?);
+    let bias = call.attribute_or("bias", 0.0)?;
+    let limit = call.attribute_or("lambd", 0.5)?;
     call.formula([&call.numbers(0)?], |[x]| {
         let x = if x.element().is_float() { x } else { x.cast(F64) };
         (&x + bias).when(&x.less(-limit), (&x - bias).when(&x.greater(limit), 0.0))
@@ -134,9 +136,11 @@ pub fn log_softmax(call: &Call, value: &Value, axes: &[usize]) -> Result<Value> 
 
 fn hardmax(call: &Call) -> Result<Value> {
     let value = call.floats(0)?;
-    let (axes, shape) = (softmax_axes(call, &value)?, value.shape());
+    let axes = softmax_axes(call, &value)?;
+    let shape = value.shape();
     let axis = axes.first().copied().unwrap_or(shape.len());
-    let (before, (within, after)) = (&shape[..axis], shape[axis..].split_at(axes.len()));
+    let before = &shape[..axis];
+    let (within, after) = shape[axis..].split_at(axes.len());
     let rows = call.reshape(&value, &[before, &[Size::product(within)], after].concat())?;
     let chosen = super::reduce::position_of(call, Reduction::Maximum, &rows, axis, false)?;
     let positions = call.positions(&rows.shape()[axis], axis, rows.rank())?;

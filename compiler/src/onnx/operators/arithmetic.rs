@@ -144,7 +144,8 @@ fn modulo(call: &Call) -> Result<Value> {
 }
 
 fn power(call: &Call) -> Result<Value> {
-    let (element, exponent_type) = (call.numbers(0)?.element(), call.numbers(1)?.element());
+    let element = call.numbers(0)?.element();
+    let exponent_type = call.numbers(1)?.element();
     let (base, exponent) = operands(call)?;
     let shape = call.broadcast_shape(&[base.shape(), exponent.shape()]);
     let square = || call.multiply(&base, &base);
@@ -185,12 +186,12 @@ fn clip(call: &Call) -> Result<Value> {
 }
 
 fn is_nan(call: &Call) -> Result<Value> {
-    let value = super::narrow::decoded(call, &call.input(0)?)?;
+    let value = super::opaque::decoded(call, &call.input(0)?)?;
     call.unary(Unary::Not, &call.binary(Binary::Equal, &value, &value)?)
 }
 
 fn is_infinite(call: &Call) -> Result<Value> {
-    let value = super::narrow::decoded(call, &call.input(0)?)?;
+    let value = super::opaque::decoded(call, &call.input(0)?)?;
     if !value.element().is_float() {
         invalid!("its input must hold floats, but is {}", value.element());
     }
@@ -240,7 +241,8 @@ fn half_exp(x: &Scalar) -> Scalar {
 }
 
 fn sinh(x: Scalar) -> Scalar {
-    let (size, grown) = (x.abs(), x.abs().expm1());
+    let size = x.abs();
+    let grown = size.expm1();
     let near = (&grown + &grown / (&grown + 1.0)) * 0.5;
     with_sign_of(half_exp(&size).when(&size.greater(40.0), near), &x)
 }

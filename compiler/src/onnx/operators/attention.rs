@@ -1,9 +1,7 @@
 //! Attention, spelled as exporters spell it. A pass then finds it, whoever wrote it.
 
-use super::axes::{replaced, sizes};
 use super::prelude::*;
-use crate::onnx::import::Item;
-use crate::onnx::proto::GraphProto;
+use super::shape::repeated;
 
 pub const OPERATORS: &[Operator] = &[many("Attention", 23, attention)];
 pub const PREVIEW_OPERATORS: &[Operator] = &[one("FlexAttention", 1, flexible_attention)];
@@ -15,15 +13,13 @@ pub fn split_heads(call: &Call, value: &Value, heads: &Size) -> Result<Value> {
         [_, _, _, _] => Ok(value.clone()),
         [batch, steps, hidden] if Size::from(1).at_most(heads) => {
             let features = call.divide_evenly(hidden, heads, "the hidden size")?;
-            call.transpose(
-                &call.reshape(value, &sizes![batch, steps, heads, features])?,
-                &[0, 2, 1, 3],
-            )
+            let by_head = call.reshape(value, &sizes![batch, steps, heads, features])?;
+            call.transpose(&by_head, &[0, 2, 1, 3])
         }
-        shape => invalid!(
-            "{} needs four axes, or three and a number of heads",
-            call.describe_shape(shape)
-        ),
+        shape => {
+            let shape = call.describe_shape(shape);
+            invalid!("{shape} needs four axes, or three and a number of heads")
+        }
     }
 }
 
@@ -40,11 +36,7 @@ pub fn after_past(call: &Call, past: Option<Value>, new: Value) -> Result<Value>
 /// Repeats each head of keys or values for its group of query heads.
 fn for_each_head(call: &Call, value: &Value, heads: &Size) -> Result<Value> {
     let group = call.divide_evenly(heads, &value.shape()[1], "the number of query heads")?;
-    if group.is(1) {
-        Ok(value.clone())
-    } else {
-        super::shape::repeated(call, value, 1, &group, true)
-    }
+    if group.is(1) { Ok(value.clone()) } else { repeated(call, value, 1, &group, true) }
 }
 
 /// `[batch, heads, queries, keys]`. The scale is `1 / sqrt(features)` unless it is given.
@@ -95,18 +87,14 @@ impl Reach {
         }
         let ahead =
             call.map(I64, &scores.shape()[2..], &[], |at, _| Scalar::size(&at[1] - &at[0]))?;
-        let is_allowed = call.formula_to(
-            Bool,
-            [&ahead, &call.along(offsets, 0, scores)?],
-            |[ahead, offset]| {
-                let within = |distance: Scalar, limit: Option<i64>| {
-                    limit.map_or(Scalar::test(1), |limit| {
-                        distance.less_or_equal(Scalar::size(limit))
-                    })
-                };
-                within(&ahead - &offset, self.after) & within(offset - ahead, self.before)
-            },
-        )?;
+        let within = |distance: Scalar, limit: Option<i64>| match limit {
+            Some(limit) => distance.less_or_equal(Scalar::size(limit)),
+            None => Scalar::test(1),
+        };
+        let offsets = call.along(offsets, 0, scores)?;
+        let is_allowed = call.formula_to(Bool, [&ahead, &offsets], |[ahead, offset]| {
+            within(&ahead - &offset, self.after) & within(offset - ahead, self.before)
+        })?;
         masked(call, scores, &is_allowed, f64::NEG_INFINITY)
     }
 }
@@ -132,16 +120,12 @@ pub fn mixed(call: &Call, weights: &Value, value: &Value) -> Result<Value> {
 /// A mask that may be short, with the keys beyond it hidden.
 fn lengthened(call: &Call, mask: &Value, keys: &Size) -> Result<Value> {
     call.require_rank(mask, 1, "the mask")?;
-    let (last, element) = (mask.rank() - 1, mask.element());
+    let last = mask.rank() - 1;
+    let element = mask.element();
     let length = &mask.shape()[last];
-    call.require(
-        length.less_or_equal(keys),
-        "a mask of {} is too long for {} keys",
-        &[length, keys],
-    )?;
-    let filler = call.float(element, if element == Bool { 0.0 } else { f64::NEG_INFINITY });
-    let (origin, shape) = (vec![Size::from(0); mask.rank()], replaced(mask.shape(), last, keys));
-    super::slice::padded(call, mask, &origin, &shape, &filler)
+    call.require_at_most(length, keys, "a mask of {} is too long for {} keys")?;
+    let filler = if element == Bool { 0.0 } else { f64::NEG_INFINITY };
+    call.extended(mask, &replaced(mask.shape(), last, keys), filler)
 }
 
 fn attention(call: &Call) -> Result<Vec<Value>> {
@@ -171,9 +155,7 @@ fn attention(call: &Call) -> Result<Vec<Value>> {
             call.subtract(&call.cast(&lengths, I64)?, &call.size_value(&query.shape()[2], I64)?)?;
         biased = masked(call, &biased, &is_within(call, &biased, &lengths)?, f64::NEG_INFINITY)?;
     }
-    let window = |name| {
-        Ok::<_, crate::graph::GraphError>(call.attribute::<i64>(name)?.filter(|&size| size >= 0))
-    };
+    let window = |name| call.attribute::<i64>(name).map(|size| size.filter(|&size| size >= 0));
     let after = if call.flag("is_causal")? { Some(0) } else { window("right_window_size")? };
     let biased =
         Reach { before: window("left_window_size")?, after }.apply(call, &biased, &offsets)?;

@@ -1,6 +1,8 @@
 //! Axes, and the lists of sizes that have an entry for each: shapes and positions.
 
-use super::prelude::*;
+use crate::graph::{Result, Size};
+use crate::onnx::errors::invalid;
+use crate::onnx::lowering::Call;
 
 /// Counts an axis from the front.
 pub fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {

@@ -1,6 +1,6 @@
 //! Changes of element type.
 
-use super::narrow::{self, Rounding};
+use super::opaque::{self, ExponentRounding};
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
@@ -14,7 +14,7 @@ fn cast(call: &Call, to: ElementType) -> Result<Value> {
     if value.element() == to {
         return Ok(value);
     }
-    let value = narrow::decoded(call, &value)?;
+    let value = opaque::decoded(call, &value)?;
     if value.element().is_float()
         && matches!(to, I32 | I64)
         && let Some(sizes) = call.truncated_sizes(&value)?
@@ -23,14 +23,18 @@ fn cast(call: &Call, to: ElementType) -> Result<Value> {
     } else if !to.is_opaque() {
         return call.cast(&value, to);
     }
-    let roundings =
-        [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
+    let roundings = [
+        ("up", ExponentRounding::Up),
+        ("down", ExponentRounding::Down),
+        ("nearest", ExponentRounding::Nearest),
+    ];
     let rounding = call.choice("round_mode", &roundings)?;
-    narrow::encoded(call, &value, to, call.attribute_or("saturate", true)?, rounding)
+    opaque::encoded(call, &value, to, call.attribute_or("saturate", true)?, rounding)
 }
 
 fn bit_cast(call: &Call) -> Result<Value> {
-    let (value, to) = (call.input(0)?, call.required::<ElementType>("to")?);
+    let value = call.input(0)?;
+    let to = call.required::<ElementType>("to")?;
     if value.element().bits() != to.bits() {
         invalid!("{} and {to} have different widths", value.element());
     }

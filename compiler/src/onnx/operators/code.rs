@@ -1,7 +1,7 @@
 //! Writing the statements of a routine, and loops around routines.
 
 use super::prelude::*;
-use crate::graph::{Builder, Iteration, Local};
+use crate::graph::{Builder, Iteration, Local, Statement};
 
 /// A list of statements that is being written.
 pub struct Code<'a> {
@@ -24,7 +24,7 @@ impl Variable {
 }
 
 /// The statements that `body` writes.
-pub fn code(builder: &Builder, body: impl FnOnce(&mut Code)) -> Vec<Statement> {
+fn code(builder: &Builder, body: impl FnOnce(&mut Code)) -> Vec<Statement> {
     let mut code = Code { builder, statements: Vec::new() };
     body(&mut code);
     code.statements
@@ -84,6 +84,22 @@ impl Code<'_> {
     }
 }
 
+impl Call<'_> {
+    /// The results that `body(code, point, operands)` stores, for each point of `domain`.
+    pub(super) fn routine_results<const N: usize>(
+        &self,
+        domain: &[Size],
+        operands: &[&Value],
+        results: [(TensorType, Option<usize>); N],
+        body: impl FnOnce(&mut Code, &[Size], &[Operand]),
+    ) -> Result<[Value; N]> {
+        let values = self.routine(domain, operands, results.into(), |at, operands| {
+            code(self, |code| body(code, at, operands))
+        })?;
+        Ok(std::array::from_fn(|position| values[position].clone()))
+    }
+}
+
 /// A result of a routine that starts undefined.
 pub fn fresh(element: ElementType, shape: impl Into<Vec<Size>>) -> (TensorType, Option<usize>) {
     (TensorType::new(element, shape), None)
@@ -117,11 +133,11 @@ pub fn counted_loop(
 pub fn with_entry(call: &Call, buffer: &Value, position: &Size, value: &Value) -> Result<Value> {
     call.require_type(value, buffer.element(), "each step's output")?;
     let value = call.with_shape(value, &buffer.shape()[1..], "the shapes of all steps' outputs")?;
-    let results =
-        call.routine(value.shape(), &[buffer, &value], vec![updated(buffer, 0)], |at, operands| {
-            code(call, |code| {
-                code.store(0, [std::slice::from_ref(position), at].concat(), operands[1].at(at))
-            })
-        });
-    Ok(results?.remove(0))
+    let operands = [buffer, &value];
+    let results = [updated(buffer, 0)];
+    let [filled] =
+        call.routine_results(value.shape(), &operands, results, |code, at, operands| {
+            code.store(0, [std::slice::from_ref(position), at].concat(), operands[1].at(at))
+        })?;
+    Ok(filled)
 }

@@ -1,9 +1,8 @@
 //! Operators that make a tensor from little or nothing.
 
-use super::axes::{normalize_axis, spliced};
 use super::prelude::*;
 use crate::graph::{Number, Tensor};
-use crate::onnx::import::Sparse;
+use crate::onnx::lowering::Sparse;
 
 pub const OPERATORS: &[Operator] = &[
     one("Constant", 1, constant),
@@ -53,8 +52,8 @@ fn constant_of_shape(call: &Call) -> Result<Value> {
 
 fn eye_like(call: &Call) -> Result<Value> {
     let like = call.input(0)?;
-    let (element, offset) =
-        (call.attribute_or("dtype", like.element())?, call.attribute_or("k", 0i64)?);
+    let element = call.attribute_or("dtype", like.element())?;
+    let offset = call.attribute_or("k", 0i64)?;
     let shape = call.dimensions::<2>(&like, "its input")?;
     let diagonal =
         call.map(Bool, &shape, &[], |at, _| Scalar::test((&at[1] - &at[0]).equal(offset)))?;

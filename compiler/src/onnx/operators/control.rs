@@ -1,12 +1,9 @@
 //! If, Loop and Scan.
 
-use super::axes::normalize_axis;
-use super::items;
-use super::iteration::{Pass, Repetition};
+use super::iteration::{BodyResults, Repetition};
 use super::prelude::*;
 use crate::graph::{AtomKind, Symbol};
-use crate::onnx::import::{Fallback, Item, Question};
-use crate::onnx::proto::GraphProto;
+use crate::onnx::lowering::{Fallback, Question};
 
 pub const OPERATORS: &[Operator] = &[
     items("If", 1, branch),
@@ -18,6 +15,10 @@ pub const OPERATORS: &[Operator] = &[
 fn test(call: &Call, condition: &Value) -> Result<Size> {
     call.require_type(condition, Bool, "a condition")?;
     Ok(call.sizes(&call.single(condition)?)?.remove(0))
+}
+
+fn tensors(items: Vec<Item>) -> Result<Vec<Value>> {
+    items.into_iter().map(Item::tensor).collect()
 }
 
 fn branch(call: &Call) -> Result<Vec<Item>> {
@@ -48,7 +49,7 @@ fn repeat(call: &Call) -> Result<Vec<Item>> {
     let starts = condition.as_ref().map_or(Ok(1.into()), |condition| test(call, condition))?;
     // With a limit and no condition, the body's own condition is ignored.
     let heeds_condition = condition.is_some() || limit.is_none();
-    let pass = |counter: &Size, carried: Vec<Item>| {
+    let iteration = |counter: &Size, carried: Vec<Item>| {
         // Some exporters declare these two as vectors, and their bodies rely on it.
         let declared = |position: usize, value: Value| {
             let rank = body.input.get(position).and_then(|input| input.rank()).unwrap_or(0);
@@ -57,16 +58,12 @@ fn repeat(call: &Call) -> Result<Vec<Item>> {
         let inputs =
             vec![declared(0, call.size_value(counter, I64)?)?, declared(1, call.integer(Bool, 1))?];
         let mut carried = call.subgraph(body, [inputs, carried].concat())?;
-        let outputs = carried
-            .split_off(1 + initial.len())
-            .into_iter()
-            .map(Item::tensor)
-            .collect::<Result<_>>()?;
+        let outputs = tensors(carried.split_off(1 + initial.len()))?;
         let condition = carried.remove(0);
         let goes_on = if heeds_condition { test(call, &condition.tensor()?)? } else { 1.into() };
-        Ok(Pass { goes_on, carried, outputs })
+        Ok(BodyResults { goes_on, carried, outputs })
     };
-    Repetition { call, limit, body: &pass }.run(&starts, initial.clone())
+    Repetition { call, limit, body: &iteration }.run(&starts, initial.clone())
 }
 
 fn scan(call: &Call) -> Result<Vec<Value>> {
@@ -75,26 +72,24 @@ fn scan(call: &Call) -> Result<Vec<Value>> {
         return scan_over(call, &call.inputs()?, scanned, "scan_input_directions");
     }
     // At opset 8, everything has a batch axis first, and an unread first input is refused.
-    let inputs = (1..call.input_count().max(2))
-        .map(|position| call.input(position))
-        .collect::<Result<Vec<_>>>()?;
-    inputs.iter().try_for_each(|input| call.require_rank(input, 1, "each input"))?;
-    let batch = &inputs[0].shape()[0];
-    inputs
-        .iter()
-        .try_for_each(|input| call.require_equal(batch, &input.shape()[0], "the batch sizes"))?;
-    let pass = |counter: &Size, carried| {
-        let own =
-            inputs.iter().map(|input| call.pick(input, 0, counter)).collect::<Result<Vec<_>>>()?;
-        Ok(Pass {
-            goes_on: 1.into(),
-            carried,
-            outputs: scan_over(call, &own, scanned, "directions")?,
-        })
+    let inputs = (1..call.input_count().max(2)).map(|position| call.input(position));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let batch = first_dimension(call, &inputs, "the batch sizes")?;
+    let body = &|counter: &Size, carried| {
+        let own = inputs.iter().map(|input| call.pick(input, 0, counter));
+        let outputs = scan_over(call, &own.collect::<Result<Vec<_>>>()?, scanned, "directions")?;
+        Ok(BodyResults { goes_on: 1.into(), carried, outputs })
     };
-    let results =
-        Repetition { call, limit: Some(batch.clone()), body: &pass }.run(&1.into(), Vec::new())?;
-    results.into_iter().map(Item::tensor).collect()
+    tensors(Repetition { call, limit: Some(batch), body }.run(&1.into(), Vec::new())?)
+}
+
+/// The first dimension of some values, which they are required to share.
+fn first_dimension(call: &Call, values: &[Value], what: &str) -> Result<Size> {
+    for value in values {
+        call.require_rank(value, 1, "each input")?;
+        call.require_equal(&values[0].shape()[0], &value.shape()[0], what)?;
+    }
+    Ok(values[0].shape()[0].clone())
 }
 
 fn scan_over(
@@ -103,56 +98,38 @@ fn scan_over(
     scanned: usize,
     directions: &'static str,
 ) -> Result<Vec<Value>> {
-    let body = call.required::<&GraphProto>("body")?;
-    let Some(states) =
-        inputs.len().checked_sub(scanned).filter(|&states| states <= body.output.len())
-    else {
+    let graph = call.required::<&GraphProto>("body")?;
+    let states = inputs.len().checked_sub(scanned);
+    let Some(states) = states.filter(|&states| states <= graph.output.len()) else {
         invalid!("its inputs and its body's outputs do not fit {scanned} scanned inputs");
     };
     let entry = |name, position: usize| -> Result<i64> {
-        Ok(call
-            .attribute::<Vec<i64>>(name)?
-            .and_then(|list| list.get(position).copied())
-            .unwrap_or(0))
+        Ok(call.attribute_or(name, Vec::new())?.get(position).copied().unwrap_or(0))
+    };
+    let oriented = |name, position, value: Value| match entry(name, position)? {
+        0 => Ok(value),
+        _ => call.reversed(&value, 0),
     };
     let series = inputs[states..].iter().enumerate().map(|(position, input)| {
-        let steps = call.move_axis(
-            input,
-            normalize_axis(entry("scan_input_axes", position)?, input.rank())?,
-            0,
-        )?;
-        if entry(directions, position)? == 0 { Ok(steps) } else { call.reversed(&steps, 0) }
+        let axis = normalize_axis(entry("scan_input_axes", position)?, input.rank())?;
+        oriented(directions, position, call.move_axis(input, axis, 0)?)
     });
     let series = series.collect::<Result<Vec<_>>>()?;
-    let count = &series[0].shape()[0];
-    series
-        .iter()
-        .try_for_each(|one| call.require_equal(count, &one.shape()[0], "the scanned lengths"))?;
-
-    let initial: Vec<Item> = inputs[..states].iter().cloned().map(Item::Tensor).collect();
-    let pass = |counter: &Size, carried: Vec<Item>| {
-        let steps = series.iter().map(|one| call.pick(one, 0, counter).map(Item::Tensor));
-        let mut carried =
-            call.subgraph(body, carried.into_iter().map(Ok).chain(steps).collect::<Result<_>>()?)?;
-        let outputs =
-            carried.split_off(states).into_iter().map(Item::tensor).collect::<Result<_>>()?;
-        Ok(Pass { goes_on: 1.into(), carried, outputs })
+    let limit = Some(first_dimension(call, &series, "the scanned lengths")?);
+    let body = &|counter: &Size, mut arguments: Vec<Item>| {
+        for one in &series {
+            arguments.push(Item::Tensor(call.pick(one, 0, counter)?));
+        }
+        let mut carried = call.subgraph(graph, arguments)?;
+        let outputs = tensors(carried.split_off(states))?;
+        Ok(BodyResults { goes_on: 1.into(), carried, outputs })
     };
-    let results =
-        Repetition { call, limit: Some(count.clone()), body: &pass }.run(&1.into(), initial)?;
-    let results = results.into_iter().enumerate().map(|(position, result)| {
-        let result = result.tensor()?;
-        let Some(position) = position.checked_sub(states) else { return Ok(result) };
-        let result = if entry("scan_output_directions", position)? == 0 {
-            result
-        } else {
-            call.reversed(&result, 0)?
-        };
-        call.move_axis(
-            &result,
-            0,
-            normalize_axis(entry("scan_output_axes", position)?, result.rank())?,
-        )
-    });
-    results.collect()
+    let initial = inputs[..states].iter().cloned().map(Item::Tensor).collect();
+    let mut results = tensors(Repetition { call, limit, body }.run(&1.into(), initial)?)?;
+    for (position, result) in results[states..].iter_mut().enumerate() {
+        let stack = oriented("scan_output_directions", position, result.clone())?;
+        let axis = normalize_axis(entry("scan_output_axes", position)?, stack.rank())?;
+        *result = call.move_axis(&stack, 0, axis)?;
+    }
+    Ok(results)
 }

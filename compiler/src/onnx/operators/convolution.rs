@@ -1,9 +1,9 @@
 //! Convolutions, and their transposes.
 
-use super::axes::sizes;
 use super::prelude::*;
-use super::window::{self, AutoPad, Overhang, Window, over_covering_windows};
-use crate::graph::Convolution;
+use super::window::{
+    self, AutoPad, ConvolutionWindows, Overhang, Window, over_covering_windows, weight_windows,
+};
 
 pub const OPERATORS: &[Operator] = &[
     one("Col2Im", 18, columns_to_image),
@@ -11,64 +11,15 @@ pub const OPERATORS: &[Operator] = &[
     one("ConvTranspose", 1, transposed_convolution),
 ];
 
-/// How the attributes lay weights over an input.
-#[derive(Clone)]
-pub struct Geometry {
-    pub windows: Vec<Window>,
-    /// The spatial shape of the result.
-    pub space: Vec<Size>,
-    pub groups: usize,
-}
-
-fn weight_windows(call: &Call, input: &Value, weights: &Value) -> Result<Vec<Window>> {
-    call.require_rank(input, 3, "its input")?;
-    if weights.rank() != input.rank() {
-        invalid!("its input has {} axes, and its weights {}", input.rank(), weights.rank());
-    }
-    let declared = call.attribute_or("kernel_shape", Vec::<i64>::new())?;
-    for (declared, taps) in declared.into_iter().zip(&weights.shape()[2..]) {
-        call.require_equal(
-            &declared.into(),
-            taps,
-            "the kernel_shape and the shape of the weights",
-        )?;
-    }
-    window::windows(call, &weights.shape()[2..])
-}
-
-impl Geometry {
-    pub fn of(call: &Call, input: &Value, weights: &Value) -> Result<Self> {
-        let mut windows = weight_windows(call, input, weights)?;
-        let space = window::slide(call, &mut windows, &input.shape()[2..], Overhang::Dropped)?;
-        Ok(Self { windows, space, groups: call.count("group", Some(1))? })
-    }
-
-    pub fn convolve(&self, call: &Call, input: &Value, weights: &Value) -> Result<Value> {
-        let convolution = Convolution {
-            strides: self.windows.iter().map(|window| window.stride).collect(),
-            dilations: self.windows.iter().map(|window| window.dilation).collect(),
-            padding: self.windows.iter().map(|window| window.before.clone()).collect(),
-            groups: self.groups,
-        };
-        call.convolution(input, weights, convolution, &self.space)
-    }
-}
-
 pub fn convolution(call: &Call) -> Result<Value> {
     let (input, weights) = (call.floats(0)?, call.floats(1)?);
-    let geometry = Geometry::of(call, &input, &weights)?;
+    let geometry = ConvolutionWindows::of(call, &input, &weights)?;
     let result =
         match super::integer_product::convolution_of_codes(call, &geometry, &input, &weights)? {
             Some(result) => result,
             None => geometry.convolve(call, &input, &weights)?,
         };
-    with_bias(call, &result, 2)
-}
-
-/// Adds the input at `position`, if it is given, to the channels.
-pub fn with_bias(call: &Call, value: &Value, position: usize) -> Result<Value> {
-    let bias = call.optional(position)?.map(|bias| call.along(&bias, 1, value)).transpose()?;
-    call.biased(value, bias.as_ref())
+    call.with_channel_bias(&result, 2)
 }
 
 /// A matrix product gives what each input position adds to each tap, and each output position
@@ -93,8 +44,8 @@ fn transposed_convolution(call: &Call) -> Result<Value> {
     let parts = call.matmul(&call.transpose_matrices(&rows)?, &columns)?;
 
     // Channels come last, as they do in the parts and for the convolutions that follow.
-    let (shape, last) =
-        ([&sizes![batch][..], &space, &[filters * groups]].concat(), space.len() + 1);
+    let shape = [&sizes![batch][..], &space, &[filters * groups]].concat();
+    let last = space.len() + 1;
     let sums = call.map(input.element(), &shape, &[&parts], |at, operands| {
         let [group, filter] = &at[last].unflatten(&sizes![groups, filters])[..] else {
             unreachable!()
@@ -104,12 +55,13 @@ fn transposed_convolution(call: &Call) -> Result<Value> {
             operands[0].at(sizes![&at[0], group, Size::flatten(step, steps), column])
         })
     })?;
-    with_bias(call, &call.move_axis(&sums, last, 1)?, 2)
+    call.with_channel_bias(&call.move_axis(&sums, last, 1)?, 2)
 }
 
 /// The spatial shape of the result. A shape that is asked for decides the padding.
 fn transposed_space(call: &Call, windows: &mut [Window], steps: &[Size]) -> Result<Vec<Size>> {
-    let (mode, rank) = (window::auto_pad(call)?, windows.len());
+    let mode = window::auto_pad(call)?;
+    let rank = windows.len();
     let extra = window::integers(call, "output_padding", rank, 0)?;
     let requested = call.attribute::<Vec<i64>>("output_shape")?.filter(|shape| !shape.is_empty());
     if requested.as_ref().is_some_and(|shape| shape.len() != rank && shape.len() != rank + 2) {
@@ -132,8 +84,9 @@ fn transposed_space(call: &Call, windows: &mut [Window], steps: &[Size]) -> Resu
 }
 
 fn columns_to_image(call: &Call) -> Result<Value> {
-    let (columns, space, taps) =
-        (call.numbers(0)?, call.shape_input(1, None)?, call.shape_input(2, None)?);
+    let columns = call.numbers(0)?;
+    let space = call.shape_input(1, None)?;
+    let taps = call.shape_input(2, None)?;
     if space.len() != taps.len() {
         invalid!("the image has {} axes, and the block {}", space.len(), taps.len());
     }

@@ -1,7 +1,6 @@
 //! Running sums and products, and the selection of elements that builds on them.
 
-use super::axes::{normalize_axis, replaced, sizes};
-use super::code::{code, fresh};
+use super::code::fresh;
 use super::gather::gather;
 use super::prelude::*;
 
@@ -65,9 +64,9 @@ pub fn running(
     let totals = chunks.totals(call, reduction, value, axis)?;
     let is_split = !chunks.count.at_most(1);
     let operands = if is_split { vec![value, &totals] } else { vec![value] };
-    let results = vec![fresh(value.element(), value.shape())];
-    let results = call.routine(totals.shape(), &operands, results, |at, operands| {
-        code(call, |code| {
+    let results = [fresh(value.element(), value.shape())];
+    let [running] =
+        call.routine_results(totals.shape(), &operands, results, |code, at, operands| {
             let total = code.variable(reduction.identity(totals.element()).into());
             let including = |element: Scalar| total.get().binary(reduction.combiner(), &element);
             if is_split {
@@ -81,9 +80,8 @@ pub fn running(
                 code.store(0, place, if exclusive { total.get() } else { next.get() });
                 code.set(total, next.get());
             });
-        })
-    });
-    Ok(results?.remove(0))
+        })?;
+    Ok(running)
 }
 
 /// The positions at which a Boolean vector is true, ascending.
@@ -91,23 +89,23 @@ pub fn true_positions(call: &Call, marks: &Value) -> Result<Value> {
     let chunks = Chunks::of(&marks.shape()[0]);
     let totals = chunks.totals(call, Reduction::Sum, &call.cast(marks, I64)?, 0)?;
     let count = call.counts(&call.reduce(Reduction::Sum, &totals, &[0])?)?;
-    let results =
-        call.routine(totals.shape(), &[marks, &totals], vec![fresh(I64, count)], |at, operands| {
-            code(call, |code| {
-                let next = code.counter(0);
-                code.for_each(&at[0], |code, chunk| {
-                    code.set(next, next.get() + operands[1].at([chunk]))
+    let operands = [marks, &totals];
+    let results = [fresh(I64, count)];
+    let [positions] =
+        call.routine_results(totals.shape(), &operands, results, |code, at, operands| {
+            let next = code.counter(0);
+            code.for_each(&at[0], |code, chunk| {
+                code.set(next, next.get() + operands[1].at([chunk]))
+            });
+            code.for_each(chunks.length_of(&at[0]), |code, step| {
+                let position = &at[0] * &chunks.length + step;
+                code.when(operands[0].at(sizes![&position]), |code| {
+                    code.store(0, [next.size()], Scalar::size(position));
+                    code.increment(next);
                 });
-                code.for_each(chunks.length_of(&at[0]), |code, step| {
-                    let position = &at[0] * &chunks.length + step;
-                    code.when(operands[0].at(sizes![&position]), |code| {
-                        code.store(0, [next.size()], Scalar::size(position));
-                        code.increment(next);
-                    });
-                });
-            })
-        });
-    Ok(results?.remove(0))
+            });
+        })?;
+    Ok(positions)
 }
 
 fn cumulative(call: &Call, reduction: Reduction) -> Result<Value> {
@@ -115,13 +113,14 @@ fn cumulative(call: &Call, reduction: Reduction) -> Result<Value> {
     let [axis] = call.fixed_integers(1, "the axis")?[..] else {
         invalid!("its axis must be one number")
     };
-    let (axis, is_reversed) = (normalize_axis(axis, value.rank())?, call.flag("reverse")?);
+    let axis = normalize_axis(axis, value.rank())?;
+    let is_reversed = call.flag("reverse")?;
     let oriented = |value: Value| if is_reversed { call.reversed(&value, axis) } else { Ok(value) };
     oriented(running(call, reduction, &oriented(value)?, axis, call.flag("exclusive")?)?)
 }
 
 fn non_zero(call: &Call) -> Result<Value> {
-    let value = super::narrow::decoded(call, &call.input(0)?)?;
+    let value = super::opaque::decoded(call, &call.input(0)?)?;
     let positions = true_positions(call, &call.flat(&call.cast(&value, Bool)?)?)?;
     call.map(I64, &sizes![value.rank(), &positions.shape()[0]], &[&positions], |at, operands| {
         let indices = Size::data(&operands[0].at(sizes![&at[1]])).unflatten(value.shape());
@@ -132,7 +131,8 @@ fn non_zero(call: &Call) -> Result<Value> {
 }
 
 fn compress(call: &Call) -> Result<Value> {
-    let (value, condition) = (call.input(0)?, call.booleans(1)?);
+    let value = call.input(0)?;
+    let condition = call.booleans(1)?;
     call.dimensions::<1>(&condition, "the condition")?;
     let positions = true_positions(call, &condition)?;
     match call.attribute("axis")? {

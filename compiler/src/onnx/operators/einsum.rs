@@ -1,6 +1,5 @@
 //! Einsum, as a chain of matrix products from left to right.
 
-use super::axes::sizes;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[one("Einsum", 12, einsum)];
@@ -12,7 +11,7 @@ enum Label {
     Letter(char),
 }
 
-struct Term {
+struct Labelled {
     value: Value,
     labels: Vec<Label>,
 }
@@ -25,16 +24,13 @@ fn parse(text: &str, unnamed: impl FnOnce(usize) -> usize) -> Result<Vec<Label>>
     }
     let count = if text.contains("...") { unnamed(before.len() + after.len()) } else { 0 };
     let unnamed = (0..count).rev().map(|place| Label::Unnamed(std::cmp::Reverse(place)));
-    Ok(before
-        .chars()
-        .map(Label::Letter)
-        .chain(unnamed)
-        .chain(after.chars().map(Label::Letter))
-        .collect())
+    let [before, after] = [before, after].map(|letters| letters.chars().map(Label::Letter));
+    Ok(before.chain(unnamed).chain(after).collect())
 }
 
 fn einsum(call: &Call) -> Result<Value> {
-    let (equation, values) = (call.required::<&str>("equation")?.replace(' ', ""), call.inputs()?);
+    let equation = call.required::<&str>("equation")?.replace(' ', "");
+    let values = call.inputs()?;
     let element = call.numbers(0)?.element();
     let (inputs, output) = equation
         .split_once("->")
@@ -49,7 +45,7 @@ fn einsum(call: &Call) -> Result<Value> {
         if labels.len() != value.rank() {
             invalid!("the term {text:?} does not fit an input of {} axes", value.rank());
         }
-        terms.push(Term { value, labels });
+        terms.push(Labelled { value, labels });
     }
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
     all.sort_unstable();
@@ -73,7 +69,7 @@ fn einsum(call: &Call) -> Result<Value> {
     result.summed_to(call, &output)?.arranged(call, &output)
 }
 
-impl Term {
+impl Labelled {
     fn axis(&self, label: &Label) -> usize {
         self.labels.iter().position(|own| own == label).expect("the term has the label")
     }
@@ -83,53 +79,41 @@ impl Term {
     }
 
     fn arranged(&self, call: &Call, labels: &[Label]) -> Result<Value> {
-        call.transpose(
-            &self.value,
-            &labels.iter().map(|label| self.axis(label)).collect::<Vec<_>>(),
-        )
+        let permutation: Vec<usize> = labels.iter().map(|label| self.axis(label)).collect();
+        call.transpose(&self.value, &permutation)
     }
 
     /// The term with each label once.
-    fn diagonal(&self, call: &Call) -> Result<Term> {
+    fn diagonal(&self, call: &Call) -> Result<Labelled> {
         let firsts =
             self.labels.iter().enumerate().filter(|(axis, label)| self.axis(label) == *axis);
-        let mut term =
-            Term { value: self.value.clone(), labels: firsts.map(|(_, label)| *label).collect() };
+        let mut term = Labelled {
+            value: self.value.clone(),
+            labels: firsts.map(|(_, label)| *label).collect(),
+        };
         if term.labels.len() < self.labels.len() {
-            let square = call.with_shape(
-                &self.value,
-                &self.shape(&self.labels),
-                "dimensions with one letter",
-            )?;
-            term.value = call.map(
-                square.element(),
-                &self.shape(&term.labels),
-                &[&square],
-                |at, operands| {
-                    operands[0].at(self
-                        .labels
-                        .iter()
-                        .map(|label| at[term.axis(label)].clone())
-                        .collect::<Vec<_>>())
-                },
-            )?;
+            let what = "dimensions with one letter";
+            let square = call.with_shape(&self.value, &self.shape(&self.labels), what)?;
+            let shape = self.shape(&term.labels);
+            term.value = call.map(square.element(), &shape, &[&square], |at, operands| {
+                let place = self.labels.iter().map(|label| at[term.axis(label)].clone());
+                operands[0].at(Vec::from_iter(place))
+            })?;
         }
         Ok(term)
     }
 
     /// Sums over the axes whose labels are not `needed`.
-    fn summed_to(&self, call: &Call, needed: &[Label]) -> Result<Term> {
+    fn summed_to(&self, call: &Call, needed: &[Label]) -> Result<Labelled> {
         let (labels, dropped): (Vec<Label>, Vec<Label>) =
             self.labels.iter().partition(|label| needed.contains(label));
         let axes: Vec<usize> = dropped.iter().map(|label| self.axis(label)).collect();
-        Ok(Term {
-            value: call.squeezed(&call.reduce(Reduction::Sum, &self.value, &axes)?, &axes)?,
-            labels,
-        })
+        let sums = call.reduce(Reduction::Sum, &self.value, &axes)?;
+        Ok(Labelled { value: call.squeezed(&sums, &axes)?, labels })
     }
 }
 
-fn contract(call: &Call, left: &Term, right: &Term, needed: &[Label]) -> Result<Term> {
+fn contract(call: &Call, left: &Labelled, right: &Labelled, needed: &[Label]) -> Result<Labelled> {
     let left = left.summed_to(call, &[needed, &right.labels].concat())?;
     let right = right.summed_to(call, &[needed, &left.labels].concat())?;
     let (shared, rows): (Vec<Label>, Vec<Label>) =
@@ -139,24 +123,20 @@ fn contract(call: &Call, left: &Term, right: &Term, needed: &[Label]) -> Result<
     let columns: Vec<Label> =
         right.labels.iter().filter(|label| !shared.contains(label)).copied().collect();
     let depth = call.broadcast_shape(&[&left.shape(&summed), &right.shape(&summed)]);
-    let matrices = |term: &Term, groups: [&[Label]; 2], shapes: [&[Size]; 2]| {
+    let matrices = |term: &Labelled, groups: [&[Label]; 2], shapes: [&[Size]; 2]| {
         let value = term.arranged(call, &[&batch, groups[0], groups[1]].concat())?;
         let value =
             call.broadcast(&value, &[&term.shape(&batch), shapes[0], shapes[1]].concat())?;
-        call.reshape(
-            &value,
-            &[&term.shape(&batch)[..], &sizes![Size::product(shapes[0]), Size::product(shapes[1])]]
-                .concat(),
-        )
+        call.reshape(&value, &[&term.shape(&batch)[..], &shapes.map(Size::product)].concat())
     };
-    let (row_shape, column_shape) = (left.shape(&rows), right.shape(&columns));
+    let row_shape = left.shape(&rows);
+    let column_shape = right.shape(&columns);
     let first = matrices(&left, [&rows, &summed], [&row_shape, &depth])?;
     let second = matrices(&right, [&summed, &columns], [&depth, &column_shape])?;
-    let product = if summed.is_empty() {
-        call.multiply(&first, &second)?
-    } else {
-        call.matmul(&first, &second)?
+    let product = match summed.is_empty() {
+        true => call.multiply(&first, &second)?,
+        false => call.matmul(&first, &second)?,
     };
     let shape = [&product.shape()[..batch.len()], &row_shape, &column_shape].concat();
-    Ok(Term { value: call.reshape(&product, &shape)?, labels: [batch, rows, columns].concat() })
+    Ok(Labelled { value: call.reshape(&product, &shape)?, labels: [batch, rows, columns].concat() })
 }

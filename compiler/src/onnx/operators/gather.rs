@@ -1,8 +1,6 @@
 //! Operators that read at computed positions.
 
-use super::axes::{is_inside, normalize_axis, replaced, spliced};
 use super::prelude::*;
-use crate::graph::Operand;
 
 pub const OPERATORS: &[Operator] = &[
     one("Gather", 1, |call| {
@@ -23,7 +21,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 pub fn gather(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result<Value> {
-    let (extent, shape) = (&data.shape()[axis], spliced(data.shape(), axis, indices.shape()));
+    let extent = &data.shape()[axis];
+    let shape = spliced(data.shape(), axis, indices.shape());
     if indices.count().is(1)
         && let Some(known) = call.exact_sizes(indices)?
     {
@@ -52,9 +51,10 @@ pub fn require_within(call: &Call, data: &Value, indices: &Value, axis: usize) -
         invalid!("its data has {} axes, and its indices {}", data.rank(), indices.rank());
     }
     for other in (0..data.rank()).filter(|&other| other != axis) {
-        let (size, limit) = (&indices.shape()[other], &data.shape()[other]);
+        let size = &indices.shape()[other];
+        let limit = &data.shape()[other];
         let message = "the indices have a dimension of {} where the data has {}";
-        call.require(size.less_or_equal(limit), message, &[size, limit])?;
+        call.require_at_most(size, limit, message)?;
     }
     call.require_indexable(&data.shape()[axis], &indices.count())
 }
@@ -88,7 +88,8 @@ pub fn tuples<'a>(
 }
 
 fn gather_nd(call: &Call) -> Result<Value> {
-    let (data, indices) = (call.input(0)?, call.integers(1)?);
+    let data = call.input(0)?;
+    let indices = call.integers(1)?;
     let batch = normalize_axis(call.attribute_or("batch_dims", 0)?, data.rank())?;
     let (list, extents) = tuples(call, &data, &indices, batch)?;
     for (first, second) in list[..batch].iter().zip(data.shape()) {

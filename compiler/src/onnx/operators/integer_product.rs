@@ -3,26 +3,25 @@
 //! The codes are multiplied as they are, and the zero points `a` and `b` are taken out afterwards:
 //! `sum((x - a) * (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x)`.
 
-use super::axes::replaced;
-use super::convolution::{Geometry, with_bias};
-use super::matmul::with_vectors;
 use super::prelude::*;
 use super::quantize::{Quantized, quantized};
-use crate::graph::Operation;
+use super::window::ConvolutionWindows;
 
 pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |call| {
-        let (input, weights) =
-            (image(call, 0, [None, Some(2)])?, filters(call, 1, [None, Some(3)])?);
-        convolve(call, &Geometry::of(call, &input.codes, &weights.codes)?, &input, &weights)
+        let input = image(call, 0, [None, Some(2)])?;
+        let weights = filters(call, 1, [None, Some(3)])?;
+        convolve(
+            call,
+            &ConvolutionWindows::of(call, &input.codes, &weights.codes)?,
+            &input,
+            &weights,
+        )
     }),
     one("MatMulInteger", 10, |call| {
-        with_vectors(call, &call.input(0)?, &call.input(1)?, |left, right| {
-            multiply(
-                call,
-                &rows(call, left, [None, Some(2)])?,
-                &columns(call, right, [None, Some(3)])?,
-            )
+        call.with_vectors(&call.input(0)?, &call.input(1)?, |left, right| {
+            let left = rows(call, left, [None, Some(2)])?;
+            multiply(call, &left, &columns(call, right, [None, Some(3)])?)
         })
     }),
     one("QLinearConv", 10, linear_convolution),
@@ -32,15 +31,17 @@ pub const OPERATORS: &[Operator] = &[
 /// A sum of more products of 8-bit differences than this may not fit `I32`.
 const MOST_EXACT_TERMS: usize = 1 << 15;
 
+/// The parameters of a matrix, which must not vary along the axis that is summed.
+fn across(call: &Call, parameters: &Value, summed: usize) -> Result<Value> {
+    let shape = replaced(parameters.shape(), summed, 1);
+    call.with_shape(parameters, &shape, "the shapes of scales and their rows or columns")
+}
+
 /// A left operand, with parameters for all of it or for each row.
 pub fn rows(call: &Call, codes: &Value, parameters: [Option<usize>; 2]) -> Result<Quantized> {
     Quantized::read(call, codes.clone(), parameters, |given, _| match given.rank() {
         1 => call.unsqueezed(given, 1),
-        rank => call.with_shape(
-            given,
-            &replaced(given.shape(), rank - 1, 1),
-            "the shapes of scales and rows",
-        ),
+        rank => across(call, given, rank - 1),
     })
 }
 
@@ -48,11 +49,7 @@ pub fn rows(call: &Call, codes: &Value, parameters: [Option<usize>; 2]) -> Resul
 pub fn columns(call: &Call, codes: &Value, parameters: [Option<usize>; 2]) -> Result<Quantized> {
     Quantized::read(call, codes.clone(), parameters, |given, _| match given.rank() {
         1 => Ok(given.clone()),
-        rank => call.with_shape(
-            given,
-            &replaced(given.shape(), rank - 2, 1),
-            "the shapes of scales and columns",
-        ),
+        rank => across(call, given, rank - 2),
     })
 }
 
@@ -67,9 +64,8 @@ fn filters(call: &Call, position: usize, parameters: [Option<usize>; 2]) -> Resu
 }
 
 fn is_zero(call: &Call, value: &Value) -> Result<bool> {
-    Ok(call
-        .constant_value(value)?
-        .is_some_and(|tensor| tensor.data().iter().all(|&byte| byte == 0)))
+    let known = call.constant_value(value)?;
+    Ok(known.is_some_and(|tensor| tensor.data().iter().all(|&byte| byte == 0)))
 }
 
 /// `sums - zero * totals()`, which is not computed if the zero point is known to be zero.
@@ -109,23 +105,23 @@ pub fn unit(call: &Call, first: &Value, second: &Value) -> Result<Value> {
 
 /// The product of the real numbers, as `F32`.
 pub fn real_product(call: &Call, left: &Quantized, right: &Quantized) -> Result<Value> {
-    call.multiply(
-        &call.cast(&multiply(call, left, right)?, F32)?,
-        &unit(call, &left.scale, &right.scale)?,
-    )
+    let sums = call.cast(&multiply(call, left, right)?, F32)?;
+    call.multiply(&sums, &unit(call, &left.scale, &right.scale)?)
 }
 
 /// The convolution of the codes less their zero points, as `I32`.
 fn convolve(
     call: &Call,
-    geometry: &Geometry,
+    geometry: &ConvolutionWindows,
     input: &Quantized,
     weights: &Quantized,
 ) -> Result<Value> {
-    let (mut geometry, mut codes) = (geometry.clone(), input.codes.clone());
+    let mut geometry = geometry.clone();
+    let mut codes = input.codes.clone();
     // Padding stands for a real zero, so it has to hold the zero point.
     if !is_zero(call, &input.zero)? {
-        let (mut before, mut shape) = (vec![Size::from(0); 2], codes.shape().to_vec());
+        let mut before = vec![Size::from(0); 2];
+        let mut shape = codes.shape().to_vec();
         for (window, size) in geometry.windows.iter_mut().zip(&mut shape[2..]) {
             *size = &*size + &window.before + &window.after;
             before.push(std::mem::replace(&mut window.before, 0.into()));
@@ -133,8 +129,8 @@ fn convolve(
         codes = super::slice::padded(call, &codes, &before, &shape, &input.zero)?;
     }
     let sums = geometry.convolve(call, &codes, &weights.codes)?;
-    let (filter_zero, within) =
-        (call.along(&weights.zero, 1, &sums)?, Vec::from_iter(1..sums.rank()));
+    let filter_zero = call.along(&weights.zero, 1, &sums)?;
+    let within = Vec::from_iter(1..sums.rank());
     let like = sums.clone();
     let sums = without(call, sums, &input.zero, || {
         call.along(&shifted_totals(call, weights, &within)?, 1, &like)
@@ -149,38 +145,34 @@ fn convolve(
 /// Quantizes sums of products with the scale at an input and the zero point at the next.
 pub fn requantized_sums(call: &Call, sums: &Value, unit: &Value, first: usize) -> Result<Value> {
     let factor = call.divide(unit, &call.cast(&call.single(&call.floats(first)?)?, F32)?)?;
-    quantized(
-        call,
-        &call.multiply(&call.cast(sums, F32)?, &factor)?,
-        &call.single(&call.input(first + 1)?)?,
-        true,
-    )
+    let steps = call.multiply(&call.cast(sums, F32)?, &factor)?;
+    quantized(call, [&steps, &call.float(F32, 1.0), &call.single(&call.input(first + 1)?)?], true)
 }
 
 fn linear_product(call: &Call) -> Result<Value> {
-    with_vectors(call, &call.input(0)?, &call.input(3)?, |left, right| {
-        let (left, right) =
-            (rows(call, left, [Some(1), Some(2)])?, columns(call, right, [Some(4), Some(5)])?);
+    call.with_vectors(&call.input(0)?, &call.input(3)?, |left, right| {
+        let left = rows(call, left, [Some(1), Some(2)])?;
+        let right = columns(call, right, [Some(4), Some(5)])?;
         if left.codes.element().is_opaque() || right.codes.element().is_opaque() {
             let product = call.matmul(&left.real(call, F32)?, &right.real(call, F32)?)?;
             return super::quantize::requantized(call, &product, 6, U8);
         }
-        requantized_sums(
-            call,
-            &multiply(call, &left, &right)?,
-            &unit(call, &left.scale, &right.scale)?,
-            6,
-        )
+        let sums = multiply(call, &left, &right)?;
+        requantized_sums(call, &sums, &unit(call, &left.scale, &right.scale)?, 6)
     })
 }
 
 fn linear_convolution(call: &Call) -> Result<Value> {
-    let (input, weights) =
-        (image(call, 0, [Some(1), Some(2)])?, filters(call, 3, [Some(4), Some(5)])?);
-    let sums =
-        convolve(call, &Geometry::of(call, &input.codes, &weights.codes)?, &input, &weights)?;
+    let input = image(call, 0, [Some(1), Some(2)])?;
+    let weights = filters(call, 3, [Some(4), Some(5)])?;
+    let sums = convolve(
+        call,
+        &ConvolutionWindows::of(call, &input.codes, &weights.codes)?,
+        &input,
+        &weights,
+    )?;
     let unit = call.along(&unit(call, &input.scale, &weights.scale)?, 1, &sums)?;
-    requantized_sums(call, &with_bias(call, &sums, 8)?, &unit, 6)
+    requantized_sums(call, &call.with_channel_bias(&sums, 8)?, &unit, 6)
 }
 
 /// The 8-bit codes that DequantizeLinear made a value from, even if it was transposed since.
@@ -189,20 +181,20 @@ fn codes_of(call: &Call, value: &Value) -> Result<Option<Quantized>> {
         Operation::Transpose(permutation) => (value.operand(0), permutation.clone()),
         _ => (value, (0..value.rank()).collect()),
     };
-    let parts = call.dequantized().borrow().get(source).cloned();
-    let Some(parts) = parts.filter(|parts| {
-        matches!(parts.codes.element(), I8 | U8) && parts.scale.element().is_float()
-    }) else {
+    if !matches!(source.operation(), Operation::DequantizeLinear)
+        || !matches!(source.operand(0).element(), I8 | U8)
+    {
         return Ok(None);
+    }
+    let parameter = |position| {
+        let mut given = source.operand(position);
+        if let Operation::Broadcast = given.operation() {
+            given = given.operand(0);
+        }
+        if given.count().is(1) { call.single(given) } else { call.transpose(given, &permutation) }
     };
-    let moved = |part: &Value| {
-        if part.rank() == 0 { Ok(part.clone()) } else { call.transpose(part, &permutation) }
-    };
-    Ok(Some(Quantized {
-        codes: moved(&parts.codes)?,
-        scale: moved(&parts.scale)?,
-        zero: moved(&parts.zero)?,
-    }))
+    let codes = call.transpose(source.operand(0), &permutation)?;
+    Ok(Some(Quantized { codes, scale: parameter(1)?, zero: parameter(2)? }))
 }
 
 /// Whether the scale and the zero point are the same all along `axes`, which are short enough.
@@ -230,7 +222,7 @@ pub fn product_of_codes(call: &Call, left: &Value, right: &Value) -> Result<Opti
 /// As [`product_of_codes`], for a convolution.
 pub fn convolution_of_codes(
     call: &Call,
-    geometry: &Geometry,
+    geometry: &ConvolutionWindows,
     input: &Value,
     weights: &Value,
 ) -> Result<Option<Value>> {

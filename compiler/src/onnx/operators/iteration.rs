@@ -1,43 +1,33 @@
-//! What Loop and Scan share: carrying items from pass to pass, and stacking outputs.
+//! What Loop and Scan share: carrying items from one iteration to the next, and stacking outputs.
 
-use super::axes::sizes;
-use super::carried::Layout;
 use super::code::with_entry;
 use super::prelude::*;
-use crate::graph::{Iteration, OpenLoop, Symbol, Varying};
-use crate::onnx::import::{Fallback, Item, Question};
+use crate::graph::{Iteration, OpenLoop, Symbol};
+use crate::onnx::lowering::{Fallback, ItemLayout, LoopFindings, Question};
 
-/// Passes that change a rank are written out before the loop.
-const MOST_PEELED_PASSES: usize = 8;
+/// Iterations that change a rank are written out before the loop.
+const MOST_PEELED: usize = 8;
 
-/// What one pass through the body of an ONNX loop gives, or all of them together.
-pub struct Pass {
+/// What one iteration of the body of an ONNX loop gives, or all of them together.
+pub struct BodyResults {
     /// Whether the body asks for another.
     pub goes_on: Size,
     pub carried: Vec<Item>,
-    /// These are stacked over all passes.
+    /// These are stacked over all iterations.
     pub outputs: Vec<Value>,
-}
-
-/// What importing a loop's body has shown about the items that it carries.
-#[derive(Clone, Default)]
-pub struct LoopFindings {
-    varying: Varying,
-    /// With what the body puts into sequences.
-    layout: Option<Layout>,
 }
 
 /// A loop that runs `body(counter, carried)` while that asks for more, `limit` times at most.
 pub struct Repetition<'a> {
     pub call: &'a Call<'a>,
     pub limit: Option<Size>,
-    pub body: &'a dyn Fn(&Size, Vec<Item>) -> Result<Pass>,
+    pub body: &'a dyn Fn(&Size, Vec<Item>) -> Result<BodyResults>,
 }
 
 impl Repetition<'_> {
     /// The last carried items, and then the stacked outputs.
     pub fn run(&self, starts: &Size, initial: Vec<Item>) -> Result<Vec<Item>> {
-        let Pass { mut carried, outputs, .. } = self.run_from(0, starts, initial)?;
+        let BodyResults { mut carried, outputs, .. } = self.run_from(0, starts, initial)?;
         carried.extend(outputs.into_iter().map(Item::Tensor));
         Ok(carried)
     }
@@ -46,12 +36,12 @@ impl Repetition<'_> {
         self.limit.as_ref().map_or(1.into(), |limit| counter.less(limit))
     }
 
-    /// The passes after the first `done`. The body is imported until it shows nothing new.
-    fn run_from(&self, done: usize, starts: &Size, initial: Vec<Item>) -> Result<Pass> {
+    /// The iterations after the first `done`. The body is imported until it shows nothing new.
+    fn run_from(&self, done: usize, starts: &Size, initial: Vec<Item>) -> Result<BodyResults> {
         let call = self.call;
-        let first = Layout::flatten(call, &initial)?;
+        let first = ItemLayout::flatten(call, &initial)?;
         let LoopFindings { mut varying, layout: earlier } = call.loop_findings(&first).clone();
-        let mut layout = Layout::of(&initial)?;
+        let mut layout = ItemLayout::of(&initial)?;
         if let Some(Ok(Some(wider))) = earlier.map(|earlier| layout.joined(&earlier)) {
             layout = wider;
         }
@@ -59,14 +49,15 @@ impl Repetition<'_> {
             let mut open = call.open_loop(&first, &varying)?;
             let counter = Size::from(open.counter) + done;
             let carried = layout.restore(&open.parameters);
-            let pass = call.within(&mut open.body, || (self.body)(&counter, carried))?;
-            let Some(wider) = layout.joined(&Layout::of(&pass.carried)?)? else {
-                return self.peel(done, starts, initial, &pass.outputs, open.counter);
+            let results = call.within(&mut open.body, || (self.body)(&counter, carried))?;
+            let Some(wider) = layout.joined(&ItemLayout::of(&results.carried)?)? else {
+                return self.peel(done, starts, initial, &results.outputs, open.counter);
             };
-            let next = call.within(&mut open.body, || Layout::flatten(call, &pass.carried))?;
+            let next =
+                call.within(&mut open.body, || ItemLayout::flatten(call, &results.carried))?;
             if !open.finds_varying(&next, &mut varying) && wider == layout {
                 *call.loop_findings(&first) = LoopFindings { varying, layout: Some(wider) };
-                return self.close(done, starts, open, next, pass, &layout);
+                return self.close(done, starts, open, next, results, &layout);
             }
             layout = wider;
         }
@@ -79,18 +70,18 @@ impl Repetition<'_> {
         starts: &Size,
         mut open: OpenLoop,
         mut next: Vec<Value>,
-        pass: Pass,
-        layout: &Layout,
-    ) -> Result<Pass> {
+        results: BodyResults,
+        layout: &ItemLayout,
+    ) -> Result<BodyResults> {
         let call = self.call;
-        let never_stops = starts.is(1) && pass.goes_on.is(1);
+        let never_stops = starts.is(1) && results.goes_on.is(1);
         if never_stops && self.limit.is_none() {
             invalid!("it never ends, as it has no trip count and its condition is always true");
         }
         let count = self.limit.as_ref().filter(|_| never_stops).map(|all| (all - done).maximum(0));
         let counter = Size::from(open.counter);
         let carried_count = next.len();
-        for output in &pass.outputs {
+        for output in &results.outputs {
             let empty = empty_stack(call, output, open.counter, count.as_ref())?;
             let is_sized = !empty.shape()[0].is(0);
             let varies = |axis: usize| axis == 0 || empty.shape()[axis] != output.shape()[axis - 1];
@@ -101,17 +92,17 @@ impl Repetition<'_> {
                 with_entry(call, &stack, &counter, output)
             })?);
         }
-        let condition = pass.goes_on * self.allows(&counter + done + 1);
+        let condition = results.goes_on * self.allows(&counter + done + 1);
         let runs = starts * self.allows(done.into());
         let values = call.close_loop(open, &runs, Iteration { values: next, condition })?;
         let count = count.unwrap_or(counter);
         let filled = |stack| call.narrow(stack, 0, 0.into(), count.clone());
         let outputs = values[carried_count..].iter().map(filled).collect::<Result<_>>()?;
-        Ok(Pass { goes_on: 0.into(), carried: layout.restore(&values), outputs })
+        Ok(BodyResults { goes_on: 0.into(), carried: layout.restore(&values), outputs })
     }
 
-    /// Writes out a pass that changes a rank, as when a sum starts as a scalar zero. `samples` are
-    /// the outputs of the loop with `counter` that showed this.
+    /// Writes out an iteration that changes a rank, as when a sum starts as a scalar zero.
+    /// `samples` are the outputs of the loop with `counter` that showed this.
     fn peel(
         &self,
         done: usize,
@@ -119,19 +110,24 @@ impl Repetition<'_> {
         initial: Vec<Item>,
         samples: &[Value],
         counter: Symbol,
-    ) -> Result<Pass> {
+    ) -> Result<BodyResults> {
         let call = self.call;
+        let condition = starts * self.allows(done.into());
+        // What an iteration has read from data has another name when the node is imported again.
+        if done > 0 && starts.has_variables() {
+            call.require(condition.clone(), "the loop ended before its ranks had settled", &[])?;
+        }
         let runs = call.decide(Question {
-            condition: starts * self.allows(done.into()),
+            condition,
             subject: "the number of iterations",
             fallback: Fallback::Usual(true),
         })?;
         if !runs {
             let empty = samples.iter().map(|sample| empty_stack(call, sample, counter, None));
             let outputs = empty.collect::<Result<_>>()?;
-            return Ok(Pass { goes_on: 0.into(), carried: initial, outputs });
-        } else if done == MOST_PEELED_PASSES {
-            unsupported!("a carried value whose rank changes after {MOST_PEELED_PASSES} passes");
+            return Ok(BodyResults { goes_on: 0.into(), carried: initial, outputs });
+        } else if done == MOST_PEELED {
+            unsupported!("a carried value whose rank changes after {MOST_PEELED} iterations");
         }
         let first = (self.body)(&done.into(), initial)?;
         let mut rest = self.run_from(done + 1, &first.goes_on, first.carried)?;
@@ -175,14 +171,9 @@ fn require_same_shape(call: &Call, stack: &Value, count: &Size, output: &Value) 
 /// The stack, grown if it has no entry at `position`. Doubling keeps the copying linear.
 fn with_room(call: &Call, stack: &Value, position: &Size, output: &Value) -> Result<Value> {
     require_same_shape(call, stack, position, output)?;
-    let grown = call.branch(&position.less(&stack.shape()[0]), |has_room| -> Result<_> {
+    let grown = call.branch(&position.less(&stack.shape()[0]), |has_room| {
         let shape = [&sizes![position * 2 + 4], output.shape()].concat();
-        let (origin, zero) = (vec![Size::from(0); shape.len()], call.float(stack.element(), 0.0));
-        Ok(vec![if has_room {
-            stack.clone()
-        } else {
-            super::slice::padded(call, stack, &origin, &shape, &zero)?
-        }])
+        Ok(vec![if has_room { stack.clone() } else { call.extended(stack, &shape, 0.0)? }])
     });
     Ok(grown?.remove(0))
 }

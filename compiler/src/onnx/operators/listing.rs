@@ -1,23 +1,7 @@
 //! The list of operators, for `migx-aot ops` and the docs.
 
+use super::table::{ABSENT, all};
 use std::fmt::Write;
-
-/// Standard operators that are left out, by reason.
-const ABSENT: &[(&str, &[&str])] = &[
-    (
-        "it draws random numbers, and a bundle gives the same outputs on every run",
-        &[
-            "Bernoulli",
-            "Multinomial",
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-        ],
-    ),
-    ("it works on strings", &["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"]),
-    ("it decodes image files; do that before the model", &["ImageDecoder"]),
-];
 
 #[derive(Clone, Debug)]
 pub struct OperatorSummary {
@@ -33,7 +17,7 @@ pub struct OperatorSummary {
 
 /// Sorted by domain and name.
 pub fn operators() -> Vec<OperatorSummary> {
-    let summaries = super::all().map(|(domain, operator)| OperatorSummary {
+    let summaries = all().map(|(domain, operator)| OperatorSummary {
         domain: if domain.name.is_empty() { "ai.onnx" } else { domain.name },
         name: operator.name,
         since: operator.since.max(*domain.opsets.start()),
@@ -69,13 +53,6 @@ pub fn operators_markdown() -> String {
         let _ = writeln!(text, "| {} | {reason} |", names.join(", "));
     }
     text
-}
-
-pub(super) fn why_absent(name: &str) -> &'static str {
-    let known = ABSENT.iter().find(|(_, names)| names.contains(&name));
-    known.map_or("no such operator is known; `migx-aot ops` lists those that are", |(reason, _)| {
-        reason
-    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Loss functions.
 
-use super::axes::spliced;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
@@ -10,16 +9,15 @@ pub const OPERATORS: &[Operator] = &[
     many("SoftmaxCrossEntropyLoss", 12, |call| {
         let scores = call.floats(0)?;
         let logarithms = super::activation::log_softmax(call, &call.widened(&scores)?, &[1])?;
-        Ok(vec![
-            likelihood_loss(call, &logarithms, scores.element())?,
-            call.cast(&logarithms, scores.element())?,
-        ])
+        let loss = likelihood_loss(call, &logarithms, scores.element())?;
+        Ok(vec![loss, call.cast(&logarithms, scores.element())?])
     }),
 ];
 
 fn likelihood_loss(call: &Call, logarithms: &Value, element: ElementType) -> Result<Value> {
     call.require_rank(logarithms, 2, "its input")?;
-    let (classes, shape) = (&logarithms.shape()[1], spliced(logarithms.shape(), 1, &[]));
+    let classes = &logarithms.shape()[1];
+    let shape = spliced(logarithms.shape(), 1, &[]);
     let targets =
         call.with_shape(&call.integers(1)?, &shape, "the shapes of the input and the targets")?;
     call.require_indexable(classes, &targets.count())?;
@@ -38,12 +36,10 @@ fn likelihood_loss(call: &Call, logarithms: &Value, element: ElementType) -> Res
             if is_loss { logarithm.negated() * weight } else { weight }.when(&counts, 0.0)
         })
     };
-    let total =
-        |value: Value| call.reshape(&call.reduce(Reduction::Sum, &call.flat(&value)?, &[0])?, &[]);
+    let total = |value: Value| call.reduce_all(Reduction::Sum, &value);
     let losses = per_target(true)?;
-    let result = match call
-        .choice("reduction", &[("mean", Some(true)), ("sum", Some(false)), ("none", None)])?
-    {
+    let reductions = [("mean", Some(true)), ("sum", Some(false)), ("none", None)];
+    let result = match call.choice("reduction", &reductions)? {
         Some(true) => call.divide(&total(losses)?, &total(per_target(false)?)?)?,
         Some(false) => total(losses)?,
         None => losses,

@@ -1,6 +1,5 @@
 //! Counting n-grams.
 
-use super::axes::sizes;
 use super::constant::{integer_vector, vector};
 use super::prelude::*;
 
@@ -14,21 +13,19 @@ fn vectorize(call: &Call) -> Result<Value> {
     let (Some((length, rows)), 1..=2) = (input.shape().split_last(), input.rank()) else {
         invalid!("its input must have one axis or two");
     };
-    let (pool, columns) =
-        (call.required::<Vec<i64>>("pool_int64s")?, call.required::<Vec<i64>>("ngram_indexes")?);
+    let pool = call.required::<Vec<i64>>("pool_int64s")?;
+    let columns = call.required::<Vec<i64>>("ngram_indexes")?;
     let lengths = call.count("min_gram_length", None)?..=call.count("max_gram_length", None)?;
     let distances = Size::from(call.required::<i64>("max_skip_count")?.max(0)).minimum(length) + 1;
-    let width = columns
-        .iter()
-        .map(|&column| usize::try_from(column).unwrap_or(MOST_ENTRIES) + 1)
-        .max()
-        .unwrap_or(0);
+    let end = |&column: &i64| usize::try_from(column).unwrap_or(MOST_ENTRIES) + 1;
+    let width = columns.iter().map(end).max().unwrap_or(0);
     if width > MOST_ENTRIES {
         invalid!("an n-gram index is negative or above {MOST_ENTRIES}");
     }
 
     // The pool has all 1-grams, then all 2-grams, and so on.
-    let (mut starts, mut sizes) = (vec![0; width], vec![0; width]);
+    let mut starts = vec![0; width];
+    let mut sizes = vec![0; width];
     let bounds = [call.required::<Vec<i64>>("ngram_counts")?, vec![pool.len() as i64]].concat();
     if !bounds.is_sorted() || bounds[0] < 0 {
         invalid!("its ngram_counts must ascend within the pool");
@@ -50,16 +47,14 @@ fn vectorize(call: &Call) -> Result<Value> {
     let counts =
         call.map(F32, &shape, &[&input, &tables[0], &tables[1], &tables[2]], |at, operands| {
             let (row, column) = at.split_at(rows.len());
-            let (start, size) =
-                (Size::data(&operands[2].at(column)), Size::data(&operands[3].at(column)));
+            let start = Size::data(&operands[2].at(column));
+            let size = Size::data(&operands[3].at(column));
             call.sum_over(&distances, |skipped| {
                 call.sum_over(length, |first| {
                     let item = call.index(&size);
                     let found = operands[0].at([row, &[first + (skipped + 1) * &item]].concat());
-                    let is_same = found
-                        .equal(operands[1].at([&start + &item]))
-                        .cast(F32)
-                        .reduce(Reduction::Minimum, &item);
+                    let is_same = found.equal(operands[1].at([&start + &item])).cast(F32);
+                    let is_same = is_same.reduce(Reduction::Minimum, &item);
                     let fits = (first + (skipped + 1) * (&size - 1)).less(length);
                     is_same.only_if(&Scalar::test(fits * skipped.minimum(1).less(&size)), 0.0)
                 })

@@ -1,9 +1,7 @@
 //! Normalizations. Each is computed in `F32` or wider, whatever its `stash_type` allows.
 
-use super::axes::{is_inside, normalize_axes, replaced, sizes};
 use super::prelude::*;
 use super::shape::repeated;
-use crate::graph::Operation;
 
 pub const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 1, batch_normalization),
@@ -73,7 +71,8 @@ fn trailing_axes(call: &Call, value: &Value) -> Result<Vec<usize>> {
 }
 
 fn layer_normalization(call: &Call) -> Result<Vec<Value>> {
-    let (input, stash) = (call.floats(0)?, call.attribute_or("stash_type", F32)?);
+    let input = call.floats(0)?;
+    let stash = call.attribute_or("stash_type", F32)?;
     let Standardized { value, mean, inverse_deviation } =
         standardized(call, &input, &trailing_axes(call, &input)?, epsilon(call)?)?;
     let result =
@@ -111,7 +110,8 @@ fn grouped_image(value: &Value) -> Option<(&Value, usize)> {
     let ([batch, groups, _], [images, channels, _, _, ..]) = (value.shape(), image.shape()) else {
         return None;
     };
-    let (groups, channels) = (groups.as_usize()?, channels.as_usize()?);
+    let groups = groups.as_usize()?;
+    let channels = channels.as_usize()?;
     let is_grouped = batch == images && channels > 0 && channels.is_multiple_of(groups);
     is_grouped.then(|| (image, channels / groups))
 }
@@ -192,7 +192,9 @@ fn batch_normalization(call: &Call) -> Result<Vec<Value>> {
             false => call.reshape(&given, &replaced(input.shape(), 0, 1)),
         }
     };
-    let (mut mean, mut variance, mut running) = (parameter(3)?, parameter(4)?, Vec::new());
+    let mut mean = parameter(3)?;
+    let mut variance = parameter(4)?;
+    let mut running = Vec::new();
     if call.flag("training_mode")? || (call.opset < 14 && call.wants(1)) {
         let axes: Vec<usize> = (0..input.rank()).filter(|&axis| axis != 1).collect();
         let current_mean = call.mean(&input, &axes)?;
@@ -221,12 +223,8 @@ fn batch_normalization(call: &Call) -> Result<Vec<Value>> {
 
 fn lp_normalization(call: &Call) -> Result<Value> {
     let input = call.floats(0)?;
-    let norm = super::reduce::norm(
-        call,
-        &input,
-        &[call.axis(-1, input.rank())?],
-        call.count("p", Some(2))?,
-    )?;
+    let axis = call.axis(-1, input.rank())?;
+    let norm = super::reduce::norm(call, &input, &[axis], call.count("p", Some(2))?)?;
     call.formula_to(input.element(), [&input, &norm], |[x, norm]| {
         x.constant(0.0).when(&norm.equal(0.0), &x / &norm)
     })
@@ -243,9 +241,11 @@ fn mean_variance_normalization(call: &Call) -> Result<Value> {
 }
 
 fn local_response_normalization(call: &Call) -> Result<Value> {
-    let (input, size) = (call.floats(0)?, call.count("size", None)?);
+    let input = call.floats(0)?;
+    let size = call.count("size", None)?;
     call.require_rank(&input, 2, "its input")?;
-    let (alpha, beta) = (call.attribute_or("alpha", 1e-4)?, call.attribute_or("beta", 0.75)?);
+    let alpha = call.attribute_or("alpha", 1e-4)?;
+    let beta = call.attribute_or("beta", 0.75)?;
     let bias = call.attribute_or("bias", 1.0)?;
     call.map(input.element(), input.shape(), &[&input], |at, operands| {
         let tap = call.index(size);

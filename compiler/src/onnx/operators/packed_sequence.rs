@@ -1,147 +1,65 @@
-//! A sequence whose length is known only at run time: one buffer, and a table of shapes.
+//! Operations on a sequence whose length is known only at run time.
 
-use super::axes::{normalize_axis, replaced, sizes};
 use super::cumulative::running;
 use super::prelude::*;
-use crate::graph::Builder;
-
-/// Every table is this wide, so that an empty sequence need not know its items' rank.
-const MOST_AXES: usize = 8;
-
-#[derive(Clone)]
-pub struct Packed {
-    /// The elements of all items, one item after another.
-    pub data: Value,
-    /// `[length, MOST_AXES]`: the dimensions of each item, and then ones.
-    pub table: Value,
-    pub shape: ItemShape,
-}
-
-/// What all items of a sequence have in common.
-#[derive(Clone, PartialEq)]
-pub enum ItemShape {
-    /// There never is an item.
-    Unknown,
-    /// `None` for a dimension that may differ between items.
-    Ranked(Vec<Option<Size>>),
-}
-
-impl ItemShape {
-    pub fn of(values: &[Value]) -> Result<Self> {
-        let own = |value: &Value| Self::Ranked(value.shape().iter().cloned().map(Some).collect());
-        values.iter().try_fold(Self::Unknown, |all, value| all.joined(&own(value)))
-    }
-
-    pub fn joined(&self, other: &Self) -> Result<Self> {
-        Ok(match (self, other) {
-            (Self::Unknown, only) | (only, Self::Unknown) => only.clone(),
-            (Self::Ranked(ours), Self::Ranked(theirs)) if ours.len() == theirs.len() => {
-                Self::Ranked(
-                    ours.iter().zip(theirs).map(|(a, b)| a.clone().filter(|_| a == b)).collect(),
-                )
-            }
-            _ => unsupported!("a sequence of dynamic length whose tensors differ in rank"),
-        })
-    }
-
-    /// Keeps the dimensions that `is_kept`.
-    pub fn filtered(&self, is_kept: impl Fn(&Size) -> bool) -> Self {
-        match self {
-            Self::Unknown => Self::Unknown,
-            Self::Ranked(shape) => {
-                Self::Ranked(shape.iter().map(|size| size.clone().filter(&is_kept)).collect())
-            }
-        }
-    }
-}
-
-/// One row of a table.
-fn row(builder: &Builder, shape: &[Size]) -> Result<Value> {
-    if shape.len() > MOST_AXES {
-        unsupported!("a sequence of dynamic length whose tensors have more than {MOST_AXES} axes");
-    }
-    let mut entries = shape.to_vec();
-    entries.resize(MOST_AXES, 1.into());
-    Ok(builder.sizes_tensor(&[1, MOST_AXES], entries))
-}
+use crate::onnx::lowering::{ItemShape, PackedSequence, TABLE_WIDTH, table_row};
 
 /// For each position below `total`, the piece that it is in and its place within that piece.
 fn locate(call: &Call, lengths: &Value, total: &Size) -> Result<(Value, Value)> {
-    let (starts, count) = (running(call, Reduction::Sum, lengths, 0, true)?, lengths.count());
+    let starts = running(call, Reduction::Sum, lengths, 0, true)?;
+    let count = lengths.count();
     let pieces = call.map(I64, &sizes![total], &[&starts], |at, operands| {
         call.sum_over(&count, |piece| {
             operands[0].at(sizes![piece]).less_or_equal(Scalar::size(&at[0])).cast(I64)
         }) - 1.0
     })?;
-    let places = call.subtract(
-        &call.positions(total, 0, 1)?,
-        &super::gather::gather(call, &starts, &pieces, 0)?,
-    )?;
-    Ok((pieces, places))
+    let own_starts = super::gather::gather(call, &starts, &pieces, 0)?;
+    Ok((pieces, call.subtract(&call.positions(total, 0, 1)?, &own_starts)?))
 }
 
-impl Packed {
-    pub fn of(builder: &Builder, element: ElementType, values: &[Value]) -> Result<Self> {
-        let empty =
-            |element, shape: &[Size]| builder.broadcast(&builder.integer(element, 0), shape);
-        let mut data = vec![empty(element, &sizes![0])?];
-        let mut rows = vec![empty(I64, &sizes![0, MOST_AXES])?];
-        for value in values {
-            data.push(builder.reshape(value, &[value.count()])?);
-            rows.push(row(builder, value.shape())?);
-        }
-        Ok(Self {
-            data: builder.concat(&data, 0)?,
-            table: builder.concat(&rows, 0)?,
-            shape: ItemShape::of(values)?,
-        })
-    }
+/// A position's place within its piece, and that piece's length. Operands 1 to 3 are the results of
+/// [`locate`] and the lengths.
+fn within_piece(operands: &[Operand], position: &Size) -> (Size, Size) {
+    let entry = |operand: usize, at: &Size| Size::data(&operands[operand].at(sizes![at]));
+    (entry(2, position), entry(3, &entry(1, position)))
+}
 
+impl PackedSequence {
     /// The entries of a tensor's first axis.
     pub fn unstacked(call: &Call, stack: &Value) -> Result<Self> {
-        let (length, shape) = (&stack.shape()[0], &stack.shape()[1..]);
-        let table = call.broadcast(&row(call, shape)?, &sizes![length, MOST_AXES])?;
-        Ok(Self {
-            data: call.flat(stack)?,
-            table,
-            shape: ItemShape::Ranked(shape.iter().cloned().map(Some).collect()),
-        })
+        let length = &stack.shape()[0];
+        let shape = &stack.shape()[1..];
+        let table = call.broadcast(&table_row(call, shape)?, &sizes![length, TABLE_WIDTH])?;
+        let shape = ItemShape::Ranked(shape.iter().cloned().map(Some).collect());
+        Ok(Self { data: call.flat(stack)?, table, shape })
     }
 
     /// Cuts an axis into pieces of these lengths, which are required to add up to it.
     pub fn split(call: &Call, value: &Value, axis: usize, lengths: &Value) -> Result<Self> {
-        let (shape, extent) = (value.shape(), &value.shape()[axis]);
+        let shape = value.shape();
+        let extent = &value.shape()[axis];
         let [total, least] =
             [Reduction::Sum, Reduction::Minimum].map(|one| call.reduce(one, lengths, &[0]));
         let summary = Call::sizes(call, &call.concat(&[total?, least?], 0)?)?;
         call.require_equal(&summary[0], extent, "the sum of the pieces and the dimension")?;
         call.dimension(&summary[1], "the length of a piece")?;
-        let is_cut = call.binary(
-            Binary::Equal,
-            &call.positions(&MOST_AXES.into(), 1, 2)?,
-            &call.integer(I64, axis as i64),
-        )?;
-        let table = call.select(&is_cut, &call.unsqueezed(lengths, 1)?, &row(call, shape)?)?;
+        let columns = call.positions(&TABLE_WIDTH.into(), 1, 2)?;
+        let is_cut = call.binary(Binary::Equal, &columns, &call.integer(I64, axis as i64))?;
+        let table =
+            call.select(&is_cut, &call.unsqueezed(lengths, 1)?, &table_row(call, shape)?)?;
 
         let (pieces, places) = locate(call, lengths, extent)?;
         let (outer, inner) = (&Size::product(&shape[..axis]), &Size::product(&shape[axis + 1..]));
         let blocks = call.reshape(value, &sizes![outer, extent, inner])?;
         // A piece of `n` positions takes `n` slabs of the data, whatever the axis.
-        let slabs = call.map(
-            value.element(),
-            &sizes![extent, outer, inner],
-            &[&blocks, &pieces, &places, lengths],
-            |at, operands| {
-                let place = Size::data(&operands[2].at(&at[..1]));
-                let length = Size::data(&operands[3].at([Size::data(&operands[1].at(&at[..1]))]));
-                let line = &place * outer + &at[1];
-                operands[0].at(sizes![
-                    line.floor_divide(&length),
-                    &at[0] - place + line.remainder(&length),
-                    &at[2]
-                ])
-            },
-        )?;
+        let operands = [&blocks, &pieces, &places, lengths];
+        let shaped = sizes![extent, outer, inner];
+        let slabs = call.map(value.element(), &shaped, &operands, |at, operands| {
+            let (place, length) = within_piece(operands, &at[0]);
+            let line = &place * outer + &at[1];
+            let position = &at[0] - place + line.remainder(&length);
+            operands[0].at(sizes![line.floor_divide(&length), position, &at[2]])
+        })?;
         let known =
             shape.iter().enumerate().map(|(other, size)| (other != axis).then(|| size.clone()));
         Ok(Self { data: call.flat(&slabs)?, table, shape: ItemShape::Ranked(known.collect()) })
@@ -162,10 +80,8 @@ impl Packed {
     fn start(&self, call: &Call, position: &Size) -> Result<Size> {
         if *position == self.length() {
             return Ok(self.data.count());
-        } else if let Some(shape) = self
-            .common_shape()
-            .ok()
-            .and_then(|shape| shape.iter().cloned().collect::<Option<Vec<_>>>())
+        } else if let ItemShape::Ranked(shape) = &self.shape
+            && let Some(shape) = shape.iter().cloned().collect::<Option<Vec<_>>>()
         {
             return Ok(position * Size::product(&shape));
         }
@@ -187,10 +103,9 @@ impl Packed {
         };
         let shape =
             self.common_shape()?.iter().enumerate().map(dimension).collect::<Result<Vec<_>>>()?;
-        call.reshape(
-            &call.narrow(&self.data, 0, self.start(call, position)?, Size::product(&shape))?,
-            &shape,
-        )
+        let data =
+            call.narrow(&self.data, 0, self.start(call, position)?, Size::product(&shape))?;
+        call.reshape(&data, &shape)
     }
 
     /// Puts `inserted` in place of `removed` items at a position that is in range.
@@ -206,13 +121,9 @@ impl Packed {
             call.concat(&[call.narrow(whole, 0, 0.into(), start)?, middle.clone(), after], 0)
         };
         let end = position + removed;
+        let (first, after) = (self.start(call, position)?, self.start(call, &end)?);
         Ok(Self {
-            data: splice(
-                &self.data,
-                self.start(call, position)?,
-                self.start(call, &end)?,
-                &inserted.data,
-            )?,
+            data: splice(&self.data, first, after, &inserted.data)?,
             table: splice(&self.table, position.clone(), end, &inserted.table)?,
             shape: self.shape.joined(&inserted.shape)?,
         })
@@ -220,7 +131,8 @@ impl Packed {
 
     /// Joins the items along one of their axes, or along a new one.
     pub fn concatenated(&self, call: &Call, axis: i64, is_new: bool) -> Result<Value> {
-        let (common, length) = (self.common_shape()?, self.length());
+        let common = self.common_shape()?;
+        let length = self.length();
         let axis = normalize_axis(axis, common.len() + usize::from(is_new))?;
         call.require(Size::from(0).less(&length), "an empty sequence cannot be concatenated", &[])?;
         let column = |axis: usize| call.pick(&self.table, 1, axis);
@@ -232,8 +144,8 @@ impl Packed {
             Some(size) => Ok(size.clone()),
             None if varies && other == axis => overall(Reduction::Sum, axis),
             None => {
-                let (least, most) =
-                    (overall(Reduction::Minimum, other)?, overall(Reduction::Maximum, other)?);
+                let least = overall(Reduction::Minimum, other)?;
+                let most = overall(Reduction::Maximum, other)?;
                 call.require_equal(&least, &most, "the dimensions of concatenated tensors")?;
                 Ok(most)
             }
@@ -242,29 +154,22 @@ impl Packed {
         if !varies {
             let stack = call.reshape(&self.data, &[&sizes![&length], &shape[..]].concat())?;
             let stack = call.move_axis(&stack, 0, axis)?;
-            return if is_new {
-                Ok(stack)
-            } else {
-                call.reshape(&stack, &replaced(&shape, axis, &shape[axis] * length))
-            };
+            let merged = || call.reshape(&stack, &replaced(&shape, axis, &shape[axis] * length));
+            return if is_new { Ok(stack) } else { merged() };
         } else if shape[..axis].iter().all(|size| size.is(1)) {
             return call.reshape(&self.data, &shape);
         }
-        let (lengths, outer, inner) =
-            (column(axis)?, &Size::product(&shape[..axis]), &Size::product(&shape[axis + 1..]));
+        let lengths = column(axis)?;
+        let outer = &Size::product(&shape[..axis]);
+        let inner = &Size::product(&shape[axis + 1..]);
         let (pieces, places) = locate(call, &lengths, &shape[axis])?;
         let lines = call.reshape(&self.data, &sizes![&shape[axis] * outer, inner])?;
-        let joined = call.map(
-            lines.element(),
-            &sizes![outer, &shape[axis], inner],
-            &[&lines, &pieces, &places, &lengths],
-            |at, operands| {
-                let place = Size::data(&operands[2].at(sizes![&at[1]]));
-                let length =
-                    Size::data(&operands[3].at([Size::data(&operands[1].at(sizes![&at[1]]))]));
-                operands[0].at(sizes![(&at[1] - &place) * outer + &at[0] * length + place, &at[2]])
-            },
-        )?;
+        let operands = [&lines, &pieces, &places, &lengths];
+        let shaped = sizes![outer, &shape[axis], inner];
+        let joined = call.map(lines.element(), &shaped, &operands, |at, operands| {
+            let (place, length) = within_piece(operands, &at[1]);
+            operands[0].at(sizes![(&at[1] - &place) * outer + &at[0] * length + place, &at[2]])
+        })?;
         call.reshape(&joined, &shape)
     }
 }

@@ -30,15 +30,15 @@ fn global(call: &Call) -> Result<(Value, Vec<usize>)> {
     Ok((input, axes))
 }
 
-/// The windows, and the shape of the result.
-fn geometry(call: &Call, input: &Value) -> Result<(Vec<Window>, Vec<Size>)> {
+/// The windows, the shape of the result, and the spatial shape of the input.
+fn geometry<'a>(call: &Call, input: &'a Value) -> Result<(Vec<Window>, Vec<Size>, &'a [Size])> {
     let mut windows = window::pool_windows(call, input)?;
     let steps = window::slide(call, &mut windows, &input.shape()[2..], Overhang::Kept)?;
-    Ok((windows, [&input.shape()[..2], &steps].concat()))
+    Ok((windows, [&input.shape()[..2], &steps].concat(), &input.shape()[2..]))
 }
 
 pub fn average_pool(call: &Call, input: &Value) -> Result<Value> {
-    let ((windows, shape), space) = (geometry(call, input)?, &input.shape()[2..]);
+    let (windows, shape, space) = geometry(call, input)?;
     let counts_padding = call.flag("count_include_pad")?;
     // Before opset 19, ONNX Runtime counts all of a window that is longer than its input.
     let counts_all = counts_padding && call.opset < 19 && !call.flag("ceil_mode")?;
@@ -65,8 +65,9 @@ pub fn average_pool(call: &Call, input: &Value) -> Result<Value> {
 }
 
 fn lp_pool(call: &Call) -> Result<Value> {
-    let (input, order) = (call.floats(0)?, call.count("p", Some(2))?);
-    let ((windows, shape), space) = (geometry(call, &input)?, &input.shape()[2..]);
+    let input = call.floats(0)?;
+    let order = call.count("p", Some(2))?;
+    let (windows, shape, space) = geometry(call, &input)?;
     call.map(input.element(), &shape, &[&input], |at, operands| {
         let total = over_taps(call, &windows, &at[2..], space, Reduction::Sum, |positions| {
             super::reduce::norm_term(operands[0].at([&at[..2], positions].concat()), order)
@@ -77,7 +78,7 @@ fn lp_pool(call: &Call) -> Result<Value> {
 
 fn max_pool(call: &Call) -> Result<Vec<Value>> {
     let input = call.numbers(0)?;
-    let ((windows, shape), space) = (geometry(call, &input)?, &input.shape()[2..]);
+    let (windows, shape, space) = geometry(call, &input)?;
     let largest = call.map(input.element(), &shape, &[&input], |at, operands| {
         over_taps(call, &windows, &at[2..], space, Reduction::Maximum, |positions| {
             operands[0].at([&at[..2], positions].concat())

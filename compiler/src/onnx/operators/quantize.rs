@@ -1,9 +1,8 @@
 //! Conversions between real numbers and quantised codes.
 
-use super::axes::{replaced, sizes};
-use super::narrow::{self, Rounding};
+use super::opaque::{self, ExponentRounding};
 use super::prelude::*;
-use crate::graph::{Dequantize, Function, Operation};
+use crate::graph::Dequantize;
 
 pub const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 10, dequantize_linear),
@@ -15,7 +14,6 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Stands for `(codes - zero) * scale`. The scale and the zero point broadcast to the codes.
-#[derive(Clone)]
 pub struct Quantized {
     pub codes: Value,
     pub scale: Value,
@@ -57,12 +55,8 @@ impl Quantized {
         let value = call.cast(value, F32)?;
         let extreme = |reduction: Reduction| {
             // Rows first, so that the work is spread over threads.
-            let rows = call.reduce(
-                reduction,
-                &value,
-                Vec::from_iter(value.rank().checked_sub(1)).as_slice(),
-            )?;
-            let all = call.reshape(&call.reduce(reduction, &call.flat(&rows)?, &[0])?, &[])?;
+            let last_axis = Vec::from_iter(value.rank().checked_sub(1));
+            let all = call.reduce_all(reduction, &call.reduce(reduction, &value, &last_axis)?)?;
             call.binary(reduction.combiner(), &all, &call.float(F32, 0.0))
         };
         let (least, most) = (extreme(Reduction::Minimum)?, extreme(Reduction::Maximum)?);
@@ -72,72 +66,47 @@ impl Quantized {
         let zero = call.formula_to(U8, [&least, &scale], |[least, scale]| {
             (least.negated() / scale).clamp(0.0, 255.0).round()
         })?;
-        Ok(Self {
-            codes: quantized(call, &call.divide(&value, &scale)?, &zero, true)?,
-            scale,
-            zero,
-        })
+        Ok(Self { codes: quantized(call, [&value, &scale, &zero], true)?, scale, zero })
     }
 
     /// The real numbers, computed in `F32`.
     pub fn real(&self, call: &Call, element: ElementType) -> Result<Value> {
-        let [codes, zero, scale] =
-            [&self.codes, &self.zero, &self.scale].map(|part| narrow::decoded(call, part));
-        let (codes, zero) = (call.cast(&codes?, F32)?, call.cast(&zero?, F32)?);
-        let shifted = if call.known_number(&zero)? == Some(0.0) {
-            codes
-        } else {
-            call.subtract(&codes, &zero)?
-        };
-        call.cast(&call.multiply(&shifted, &call.cast(&scale?, F32)?)?, element)
-    }
-}
-
-/// Rounds a real number of steps, adds the zero point and saturates to its type.
-pub fn quantized(call: &Call, steps: &Value, zero: &Value, saturate: bool) -> Result<Value> {
-    let (element, offset) =
-        (zero.element(), call.cast(&narrow::decoded(call, zero)?, steps.element().computed())?);
-    let range = narrow::integer_range(element).filter(|_| element.bits() <= 16);
-    let Some((lowest, highest)) = range else {
-        if !element.is_opaque() {
-            invalid!("it cannot quantize to {element}");
+        if self.codes.element().width() > 4 || self.codes.element() == Bool {
+            malformed!("it cannot dequantize {}", self.codes.element());
         }
-        // Adding a zero would lose the sign of a negative one.
-        let shifted = call
-            .formula_to(F32, [steps, &offset], |[x, zero]| x.when(&zero.equal(0.0), &x + &zero))?;
-        return narrow::encoded(call, &shifted, element, saturate, Rounding::Nearest);
-    };
-    let whole = if element.is_opaque() { I32 } else { element };
-    let codes = call.formula_to(whole, [steps, &offset], |[x, zero]| {
-        saturated_code(x, zero.cast(F32), [lowest, highest])
-    })?;
-    if element.is_opaque() {
-        narrow::encoded(call, &codes, element, true, Rounding::Nearest)
-    } else {
-        Ok(codes)
+        let [codes, scale, zero] =
+            [&self.codes, &self.scale, &self.zero].map(|part| opaque::decoded(call, part));
+        call.linear(Operation::DequantizeLinear, [&codes?, &scale?, &zero?], element)
     }
 }
 
-/// `round(steps) + zero` within bounds of up to 16 bits, as `I32`, in five vector instructions.
-/// NaN gives the lowest code, as it does in ONNX Runtime.
-fn saturated_code(steps: Scalar, zero: Scalar, [lowest, highest]: [f64; 2]) -> Scalar {
-    /// Adding this rounds a float to an integer, by which the sum's bits then exceed its own.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    // A double is rounded before it is narrowed, which could make a tie of it.
-    let steps = if steps.element() == F64 { steps.round().cast(F32) } else { steps };
-    let least = zero.constant(lowest) - &zero;
-    let sum = steps.when(&steps.greater(&least), &least) + f64::from(ROUNDER);
-    let bits = Scalar::apply(Function::Bitcast { from: F32, to: I32 }, vec![sum]);
-    (bits + (zero.cast(I32) - f64::from(ROUNDER.to_bits()))).minimum(highest)
+/// The codes of a value, in the zero point's type. The scale has the value's type.
+pub fn quantized(call: &Call, [value, scale, zero]: [&Value; 3], saturate: bool) -> Result<Value> {
+    let element = zero.element();
+    let zero = opaque::decoded(call, zero)?;
+    let integer_codes =
+        || call.linear(Operation::QuantizeLinear, [value, scale, &zero], zero.element());
+    let codes = match opaque::integer_range(element) {
+        _ if matches!(element, U8 | I8 | U16 | I16) => return integer_codes(),
+        _ if !element.is_opaque() => malformed!("it cannot quantize to {element}"),
+        Some((lowest, highest)) => {
+            call.formula([&integer_codes()?], |[x]| x.clamp(lowest, highest))?
+        }
+        None => {
+            let steps = call.formula([value, scale], |[x, scale]| x / scale)?;
+            let zero = call.cast(&zero, steps.element().computed())?;
+            // Adding a zero would lose the sign of a negative one.
+            call.formula_to(F32, [&steps, &zero], |[x, zero]| x.when(&zero.equal(0.0), &x + &zero))?
+        }
+    };
+    opaque::encoded(call, &codes, element, saturate, ExponentRounding::Nearest)
 }
 
 /// Quantizes with the one scale at an input and the one zero point at the next.
 pub fn requantized(call: &Call, real: &Value, first: usize, default: ElementType) -> Result<Value> {
     let scale = call.cast(&call.single(&call.floats(first)?)?, real.element())?;
-    let zero = call
-        .optional(first + 1)?
-        .map_or_else(|| Ok(call.integer(default, 0)), |zero| call.single(&zero))?;
-    quantized(call, &call.divide(real, &scale)?, &zero, true)
+    let zero = call.optional(first + 1)?.unwrap_or_else(|| call.integer(default, 0));
+    quantized(call, [real, &scale, &call.single(&zero)?], true)
 }
 
 /// Shapes a scale or a zero point that has an entry for each position of an axis, or each block.
@@ -173,7 +142,7 @@ fn optional_type(call: &Call, name: &'static str) -> Result<Option<ElementType>>
 
 pub fn quantize_linear(call: &Call) -> Result<Value> {
     let value = call.numbers(0)?;
-    let scale = placed(call, &narrow::decoded(call, &call.input(1)?)?, &value)?;
+    let scale = placed(call, &opaque::decoded(call, &call.input(1)?)?, &value)?;
     let zero = match (call.optional(2)?, optional_type(call, "output_dtype")?) {
         (Some(zero), Some(element)) if zero.element() != element => {
             invalid!("its zero point is {}, but its output_dtype {element}", zero.element())
@@ -183,13 +152,8 @@ pub fn quantize_linear(call: &Call) -> Result<Value> {
     };
     let precision = optional_type(call, "precision")?.unwrap_or(scale.element());
     let precision = if precision.is_float() { precision } else { F32 };
-    let operands = [&call.cast(&value, precision)?, &call.cast(&scale, precision)?];
-    quantized(
-        call,
-        &call.formula(operands, |[x, scale]| x / scale)?,
-        &zero,
-        call.attribute_or("saturate", true)?,
-    )
+    let operands = [&call.cast(&value, precision)?, &call.cast(&scale, precision)?, &zero];
+    quantized(call, operands, call.attribute_or("saturate", true)?)
 }
 
 pub fn dequantize_linear(call: &Call) -> Result<Value> {
@@ -199,12 +163,8 @@ pub fn dequantize_linear(call: &Call) -> Result<Value> {
     let element = optional_type(call, "output_dtype")?.unwrap_or(parts.scale.element());
     if !element.is_float() {
         invalid!("its result must be a float of 16 bits or more, not {element}");
-    } else if let Some(weights) = blocked_weights(call, &parts.codes, element)? {
-        return Ok(weights);
     }
-    let real = parts.real(call, element)?;
-    call.dequantized().borrow_mut().insert(real.clone(), parts);
-    Ok(real)
+    blocked_weights(call, &parts.codes, element)?.map_or_else(|| parts.real(call, element), Ok)
 }
 
 /// A constant matrix of 4-bit blocks along its first axis, kept that small for matrix products.
@@ -213,7 +173,8 @@ fn blocked_weights(call: &Call, codes: &Value, element: ElementType) -> Result<O
     let ([depth, columns], I4 | U4, 16..=1024) = (codes.shape(), codes.element(), block) else {
         return Ok(None);
     };
-    let (block_size, scale) = (block as usize, call.input(1)?);
+    let block_size = block as usize;
+    let scale = call.input(1)?;
     if !(codes.is_constant() && block_size.is_power_of_two() && depth.is_multiple_of(block_size))
         || call.axis(1, 2)? != 0
         || scale.rank() != 2
@@ -234,17 +195,12 @@ fn blocked_weights(call: &Call, codes: &Value, element: ElementType) -> Result<O
         call.reshape(&call.transpose_matrices(&bytes)?, &sizes![columns, &blocks, block_size / 2])?;
     let zero = call.optional(2)?.map_or_else(|| Ok(flip.clone()), |zero| unsigned(&zero))?;
     let by_column = |value: &Value| {
-        call.transpose_matrices(
-            &call.broadcast(&call.cast(value, element)?, &sizes![&blocks, columns])?,
-        )
+        let table = call.broadcast(&call.cast(value, element)?, &sizes![&blocks, columns])?;
+        call.transpose_matrices(&table)
     };
-    small_weights(
-        call,
-        Dequantize { bits: 4, block_size, allows_rounding: false },
-        [bytes, by_column(&scale)?, by_column(&zero)?],
-        depth,
-    )
-    .map(Some)
+    let operands = [bytes, by_column(&scale)?, by_column(&zero)?];
+    let format = Dequantize { bits: 4, block_size, allows_rounding: false };
+    small_weights(call, format, operands, depth).map(Some)
 }
 
 /// Weights `[depth, N]` that stay packed; the operands are as [`Dequantize`] lists them.

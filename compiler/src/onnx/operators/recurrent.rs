@@ -2,7 +2,6 @@
 //! state's share is computed in the loop.
 
 use super::activation::{elu, hard_sigmoid, leaky_relu, softplus, softsign, thresholded_relu};
-use super::axes::sizes;
 use super::code::{counted_loop, with_entry};
 use super::prelude::*;
 
@@ -13,22 +12,23 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The next states, from the input's share of the gates and the last states.
-type Step = fn(&Call, &Cell, &Value, &[Value]) -> Result<Vec<Value>>;
+type Transition = fn(&Call, &Direction, &Value, &[Value]) -> Result<Vec<Value>>;
 
-pub struct Kind {
+pub struct Network {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
-    step: Step,
+    step: Transition,
 }
 
-const RNN: Kind = Kind { gates: 1, states: 1, activations: &["Tanh"], step: plain_step };
-const GRU: Kind = Kind { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: gated_step };
-pub const LSTM: Kind =
-    Kind { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: memory_step };
+const RNN: Network = Network { gates: 1, states: 1, activations: &["Tanh"], step: plain_step };
+const GRU: Network =
+    Network { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: gated_step };
+pub const LSTM: Network =
+    Network { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: memory_step };
 
 /// The parameters of one direction.
-struct Cell<'a> {
+struct Direction<'a> {
     hidden: Size,
     /// `[hidden, gates * hidden]`.
     weights: Value,
@@ -74,10 +74,11 @@ fn activations(call: &Call, defaults: &[&str], directions: usize) -> Result<Vec<
 }
 
 /// `weights` are W and R; the other inputs come from the node.
-pub fn recurrent(call: &Call, kind: &Kind, weights: [Value; 2]) -> Result<Vec<Value>> {
+pub fn recurrent(call: &Call, network: &Network, weights: [Value; 2]) -> Result<Vec<Value>> {
     let orders: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
-    let (directions, batch_first) = (call.choice("direction", &orders)?, call.flag("layout")?);
+    let directions = call.choice("direction", &orders)?;
+    let batch_first = call.flag("layout")?;
     let time_first =
         |value: Value| if batch_first { call.transpose(&value, &[1, 0, 2]) } else { Ok(value) };
     let input = time_first(call.floats(0)?)?;
@@ -87,14 +88,13 @@ pub fn recurrent(call: &Call, kind: &Kind, weights: [Value; 2]) -> Result<Vec<Va
     if let Some(declared) = call.attribute::<i64>("hidden_size")? {
         call.require_equal(&declared.into(), hidden, "the hidden_size and the width of R")?;
     }
-    let (element, count, gates) = (input.element(), directions.len(), &(hidden * kind.gates));
+    let element = input.element();
+    let count = directions.len();
+    let gates = &(hidden * network.gates);
     let shaped = |value: Value, shape: &[Size], what: &str| {
         call.require_type(&value, element, what)?;
-        call.with_shape(
-            &value,
-            shape,
-            &format!("the shape of {what} and that which the input calls for"),
-        )
+        let what = format!("the shape of {what} and that which the input calls for");
+        call.with_shape(&value, shape, &what)
     };
     let optional = |position, shape: &[Size], what| {
         call.optional(position)?.map(|value| shaped(value, shape, what)).transpose()
@@ -102,22 +102,20 @@ pub fn recurrent(call: &Call, kind: &Kind, weights: [Value; 2]) -> Result<Vec<Va
     let input_weights = shaped(input_weights, &sizes![count, gates, width], "W")?;
     let state_weights = shaped(state_weights, &sizes![count, gates, hidden], "R")?;
     let biases = optional(3, &sizes![count, gates * 2], "B")?;
-    let lengths = call
-        .given(4, Call::integers)?
-        .map(|lengths| checked_lengths(call, &lengths, steps, batch))
-        .transpose()?;
+    let checked = |lengths| checked_lengths(call, &lengths, steps, batch);
+    let lengths = call.given(4, Call::integers)?.map(checked).transpose()?;
     let peepholes =
-        if kind.states == 2 { optional(7, &sizes![count, hidden * 3], "P")? } else { None };
-    let initial = (0..kind.states).map(|state| match call.optional(5 + state)? {
+        if network.states == 2 { optional(7, &sizes![count, hidden * 3], "P")? } else { None };
+    let initial = (0..network.states).map(|state| match call.optional(5 + state)? {
         Some(given) => {
             shaped(time_first(given)?, &sizes![count, batch, hidden], "an initial state")
         }
         None => call.filled(element, &sizes![count, batch, hidden], 0.0),
     });
-    let (initial, activations) =
-        (initial.collect::<Result<Vec<_>>>()?, activations(call, kind.activations, count)?);
+    let initial = initial.collect::<Result<Vec<_>>>()?;
+    let activations = activations(call, network.activations, count)?;
 
-    let mut results = vec![Vec::new(); kind.states + 1];
+    let mut results = vec![Vec::new(); network.states + 1];
     for (direction, &is_reversed) in directions.iter().enumerate() {
         let own = |value: &Value| call.pick(value, 0, direction);
         let mut inputs = call.matmul(&input, &call.transpose_matrices(&own(&input_weights)?)?)?;
@@ -125,23 +123,22 @@ pub fn recurrent(call: &Call, kind: &Kind, weights: [Value; 2]) -> Result<Vec<Va
         if let Some(biases) = &biases {
             let halves = super::slice::pieces(call, &own(biases)?, 0, &sizes![gates, gates])?;
             state_bias = call.flag("linear_before_reset")?.then(|| halves[1].clone());
-            let bias = if state_bias.is_some() {
-                halves[0].clone()
-            } else {
-                call.add(&halves[0], &halves[1])?
+            let bias = match state_bias {
+                Some(_) => halves[0].clone(),
+                None => call.add(&halves[0], &halves[1])?,
             };
             inputs = call.add(&inputs, &bias)?;
         }
-        let cell = Cell {
+        let cell = Direction {
             hidden: hidden.clone(),
             weights: call.transpose_matrices(&own(&state_weights)?)?,
             bias: state_bias,
             peepholes: peepholes.as_ref().map(own).transpose()?,
-            activations: &activations[direction * kind.activations.len()..],
+            activations: &activations[direction * network.activations.len()..],
             clip: call.attribute("clip")?,
         };
         let states = initial.iter().map(own).collect::<Result<Vec<_>>>()?;
-        let step = |inputs: &Value, states: &[Value]| (kind.step)(call, &cell, inputs, states);
+        let step = |inputs: &Value, states: &[Value]| (network.step)(call, &cell, inputs, states);
         for (results, value) in
             results.iter_mut().zip(run(call, &inputs, states, lengths.as_ref(), is_reversed, step)?)
         {
@@ -161,9 +158,8 @@ fn checked_lengths(call: &Call, lengths: &Value, steps: &Size, batch: &Size) -> 
     let lengths =
         call.with_shape(lengths, &sizes![batch], "the number of lengths and the batch")?;
     call.map(I64, &sizes![batch, 1], &[&lengths], |at, operands| {
-        Scalar::size(
-            operands[0].at(&at[..1]).checked(&(steps + 1), call.fault("a sequence length")),
-        )
+        let length = operands[0].at(&at[..1]);
+        Scalar::size(length.checked(&(steps + 1), call.fault("a sequence length")))
     })
 }
 
@@ -176,8 +172,9 @@ fn run(
     is_reversed: bool,
     step: impl Fn(&Value, &[Value]) -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
-    let (steps, count, zero) =
-        (&inputs.shape()[0], carried.len(), call.float(inputs.element(), 0.0));
+    let steps = &inputs.shape()[0];
+    let count = carried.len();
+    let zero = call.float(inputs.element(), 0.0);
     let history = call.broadcast(&zero, &[&sizes![steps], carried[0].shape()].concat())?;
     carried.extend(call.wants(0).then(|| history.clone()));
     let mut results = counted_loop(call, steps, carried, |counter, carried| {
@@ -187,18 +184,13 @@ fn run(
         if let Some(lengths) = lengths {
             let is_active = call.binary(Binary::Less, &call.size_value(&time, I64)?, lengths)?;
             output = call.select(&is_active, &output, &zero)?;
-            next = next
-                .iter()
-                .zip(carried)
-                .map(|(new, old)| call.select(&is_active, new, old))
-                .collect::<Result<_>>()?;
+            for (new, old) in next.iter_mut().zip(carried) {
+                *new = call.select(&is_active, new, old)?;
+            }
         }
-        next.extend(
-            carried
-                .get(count)
-                .map(|history| with_entry(call, history, &time, &output))
-                .transpose()?,
-        );
+        if let Some(history) = carried.get(count) {
+            next.push(with_entry(call, history, &time, &output)?);
+        }
         Ok(next)
     })?;
     let history = results.split_off(count).pop().unwrap_or(history);
@@ -212,7 +204,7 @@ fn run(
     Ok([vec![history], results].concat())
 }
 
-impl Cell<'_> {
+impl Direction<'_> {
     /// Some gates' part of the last axis.
     fn part(&self, call: &Call, value: &Value, first: usize, count: usize) -> Result<Value> {
         call.narrow(value, value.rank() - 1, &self.hidden * first, &self.hidden * count)
@@ -223,19 +215,30 @@ impl Cell<'_> {
     }
 }
 
-fn plain_step(call: &Call, cell: &Cell, inputs: &Value, states: &[Value]) -> Result<Vec<Value>> {
+fn plain_step(
+    call: &Call,
+    cell: &Direction,
+    inputs: &Value,
+    states: &[Value],
+) -> Result<Vec<Value>> {
     let sums = call.add(&call.matmul(&states[0], &cell.weights)?, inputs)?;
     Ok(vec![call.formula([&sums], |[sum]| cell.activate(0, sum))?])
 }
 
 /// The gates are update, reset and candidate.
-fn gated_step(call: &Call, cell: &Cell, inputs: &Value, states: &[Value]) -> Result<Vec<Value>> {
-    let (state, is_linear) = (&states[0], call.flag("linear_before_reset")?);
+fn gated_step(
+    call: &Call,
+    cell: &Direction,
+    inputs: &Value,
+    states: &[Value],
+) -> Result<Vec<Value>> {
+    let state = &states[0];
+    let is_linear = call.flag("linear_before_reset")?;
     let weights = cell.part(call, &cell.weights, 0, if is_linear { 3 } else { 2 })?;
     let shares = call.biased(&call.matmul(state, &weights)?, cell.bias.as_ref())?;
     let gate = |gate| {
-        let (first, second) =
-            (cell.part(call, inputs, gate, 1)?, cell.part(call, &shares, gate, 1)?);
+        let first = cell.part(call, inputs, gate, 1)?;
+        let second = cell.part(call, &shares, gate, 1)?;
         call.formula([&first, &second], |[first, second]| cell.activate(0, first + second))
     };
     let remembered = match is_linear {
@@ -252,16 +255,20 @@ fn gated_step(call: &Call, cell: &Cell, inputs: &Value, states: &[Value]) -> Res
 }
 
 /// The gates are input, output, forget and candidate.
-fn memory_step(call: &Call, cell: &Cell, inputs: &Value, states: &[Value]) -> Result<Vec<Value>> {
+fn memory_step(
+    call: &Call,
+    cell: &Direction,
+    inputs: &Value,
+    states: &[Value],
+) -> Result<Vec<Value>> {
     let sums = call.add(&call.matmul(&states[0], &cell.weights)?, inputs)?;
     let sum = |gate: usize, memory: &Value| {
-        let peeped = cell
-            .peepholes
-            .as_ref()
-            .map(|all| call.multiply(&cell.part(call, all, gate, 1)?, memory));
+        let peep = |all| call.multiply(&cell.part(call, all, gate, 1)?, memory);
+        let peeped = cell.peepholes.as_ref().map(peep);
         call.biased(&cell.part(call, &sums, gate, 1)?, peeped.transpose()?.as_ref())
     };
-    let (old, is_coupled) = (&states[1], call.flag("input_forget")?);
+    let old = &states[1];
+    let is_coupled = call.flag("input_forget")?;
     let operands = [&sum(0, old)?, &sum(2, old)?, &cell.part(call, &sums, 3, 1)?, old];
     let memory = call.formula(operands, |[input, forget, candidate, old]| {
         let input = cell.activate(0, input);

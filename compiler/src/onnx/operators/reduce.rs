@@ -1,6 +1,5 @@
 //! Reductions over axes.
 
-use super::axes::normalize_axis;
 use super::prelude::*;
 use super::shape::FIXED_AXES;
 
@@ -121,8 +120,8 @@ pub fn position_of(
     let extent = &value.shape()[axis];
     // Halves may be computed with excess precision, and must compare alike both times.
     let value = call.widened(value)?;
-    let (best, positions) =
-        (call.reduce(extreme, &value, &[axis])?, call.positions(extent, axis, value.rank())?);
+    let best = call.reduce(extreme, &value, &[axis])?;
+    let positions = call.positions(extent, axis, value.rank())?;
     let candidates = call.formula_to(I64, [&value, &best, &positions], |[x, best, position]| {
         let is_best =
             if x.element().is_float() { x.equal(best) | x.is_nan() } else { x.equal(best) };

@@ -37,6 +37,11 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// The message has a `{}` for each of the two sizes.
+    pub(super) fn require_at_most(&self, size: &Size, limit: &Size, message: &str) -> Result<()> {
+        self.require(size.less_or_equal(limit), message, &[size, limit])
+    }
+
     /// A size that the model gives as a dimension, and that is required not to be negative.
     pub(super) fn dimension(&self, size: &Size, what: &str) -> Result<Size> {
         self.require(size.less(0).not(), &format!("{what} cannot be {{}}"), &[size])?;

@@ -3,11 +3,11 @@
 //! Each axis is resampled in turn. Where each output reads, and with what weights, is worked out
 //! once in a table, in double precision; for fixed shapes that happens at build time.
 
-use super::axes::{is_inside, replaced, sizes};
-use super::code::{code, fresh};
+use super::code::fresh;
 use super::prelude::*;
-use super::resize_axis::{Axis, Scale, Transform, axes};
+use super::resize_axis::{ResizedAxis, Scale, Transform, axes};
 use super::scalar::real;
+use super::shape::repeated;
 use super::taps::cubic_weight;
 
 pub const OPERATORS: &[Operator] = &[
@@ -51,16 +51,14 @@ fn resize(call: &Call, is_early: bool) -> Result<Value> {
         ("tf_crop_and_resize", CropAndResize),
     ];
     let mode = call.choice("mode", &modes)?;
-    let transform = if is_early {
-        Asymmetric
-    } else {
-        call.choice("coordinate_transformation_mode", &transforms)?
-    };
-    let is_identity = |axis: &Axis| {
+    let given = || call.choice("coordinate_transformation_mode", &transforms);
+    let transform = if is_early { Asymmetric } else { given()? };
+    let is_identity = |axis: &ResizedAxis| {
         matches!(&axis.scale, Scale::Ratio(up, down) if up == down)
             && !matches!(transform, CropAndResize | TensorflowHalfPixel)
     };
-    let (element, mut value) = (input.element(), input.clone());
+    let element = input.element();
+    let mut value = input.clone();
     if mode != Mode::Nearest && !call.numbers(0)?.element().is_float() {
         value = call.cast(&value, if element.bits() > 16 { F64 } else { F32 })?;
     }
@@ -86,14 +84,14 @@ fn resize(call: &Call, is_early: bool) -> Result<Value> {
     if value.element() == element {
         return Ok(value);
     }
-    let (lowest, highest) = super::narrow::integer_range(element).unwrap_or((f64::MIN, f64::MAX));
+    let (lowest, highest) = super::opaque::integer_range(element).unwrap_or((f64::MIN, f64::MAX));
     call.formula_to(element, [&value], |[x]| x.round().clamp(lowest, highest))
 }
 
 fn nearest(
     call: &Call,
     value: &Value,
-    axis: &Axis,
+    axis: &ResizedAxis,
     transform: Transform,
     is_early: bool,
 ) -> Result<Value> {
@@ -110,26 +108,21 @@ fn nearest(
         (Transform::Asymmetric, Floor | Early)
             | (Transform::HalfPixel | Transform::PytorchHalfPixel, PreferFloor | PreferCeiling)
     );
+    let shape = replaced(value.shape(), axis.axis, &axis.output);
     if let Scale::Ratio(up, down) = &axis.scale
         && repeats
         && up.floor_divide(down) * down == *up
     {
-        let repeated =
-            super::shape::repeated(call, value, axis.axis, &up.floor_divide(down), true)?;
-        return call.with_shape(
-            &repeated,
-            &replaced(value.shape(), axis.axis, &axis.output),
-            "the resized shapes",
-        );
+        let copies = repeated(call, value, axis.axis, &up.floor_divide(down), true)?;
+        return call.with_shape(&copies, &shape, "the resized shapes");
     }
     let domain = sizes![&axis.output];
-    let table = call.routine(
-        &domain,
-        &[&axis.parameters(call)?],
-        vec![fresh(I64, domain.clone())],
-        |at, operands| {
-            let (place, (up, down)) =
-                (axis.coordinate(transform, operands[0], &at[0]), axis.ratio(operands[0]));
+    let parameters = axis.parameters(call)?;
+    let results = [fresh(I64, domain.clone())];
+    let [table] =
+        call.routine_results(&domain, &[&parameters], results, |code, at, operands| {
+            let place = axis.coordinate(transform, operands[0], &at[0]);
+            let (up, down) = axis.ratio(operands[0]);
             let rounded = match rounding {
                 PreferFloor => (place - 0.5).unary(Unary::Ceiling),
                 PreferCeiling => (place + 0.5).floor(),
@@ -137,11 +130,9 @@ fn nearest(
                 Ceiling => place.unary(Unary::Ceiling),
                 Early => place.unary(Unary::Ceiling).when(&up.less(down), place.floor()),
             };
-            code(call, |code| code.store(0, at, axis.clamped(&rounded)))
-        },
-    )?;
-    let shape = replaced(value.shape(), axis.axis, &axis.output);
-    call.map(value.element(), &shape, &[value, &table[0]], |at, operands| {
+            code.store(0, at, axis.clamped(&rounded))
+        })?;
+    call.map(value.element(), &shape, &[value, &table], |at, operands| {
         operands[0].at(replaced(at, axis.axis, Size::data(&operands[1].at(sizes![&at[axis.axis]]))))
     })
 }
@@ -149,13 +140,14 @@ fn nearest(
 fn interpolated(
     call: &Call,
     value: &Value,
-    axis: &Axis,
+    axis: &ResizedAxis,
     transform: Transform,
     mode: Mode,
 ) -> Result<Value> {
-    let (antialias, excludes) = (call.flag("antialias")?, call.flag("exclude_outside")?);
-    let (a, radius) =
-        (call.attribute_or("cubic_coeff_a", -0.75)?, if mode == Mode::Cubic { 2 } else { 1 });
+    let antialias = call.flag("antialias")?;
+    let excludes = call.flag("exclude_outside")?;
+    let sharpness = call.attribute_or("cubic_coeff_a", -0.75)?;
+    let radius = if mode == Mode::Cubic { 2 } else { 1 };
     // Against aliasing, the filter is stretched by as much as the axis shrinks.
     let reach = match &axis.scale {
         _ if !antialias => Size::from(radius),
@@ -164,46 +156,38 @@ fn interpolated(
             (&axis.input * radius).ceiling_divide(axis.output.maximum(1)).maximum(radius)
         }
     };
-    let (taps, element) = (&reach * 2, value.element().computed());
-    let results =
-        vec![fresh(I64, sizes![&axis.output, &taps]), fresh(element, sizes![&axis.output, &taps])];
-    let tables = call.routine(
-        &sizes![&axis.output],
-        &[&axis.parameters(call)?],
-        results,
-        |at, operands| {
-            code(call, |code| {
-                let place = code.variable(axis.coordinate(transform, operands[0], &at[0])).get();
-                let (up, down) = axis.ratio(operands[0]);
-                let sample = |tap: &Size| place.floor() + real(tap + 1 - &reach);
-                let weight = |tap: &Size| {
-                    let distance = (sample(tap) - &place).abs();
-                    let distance =
-                        if antialias { distance * (&up / &down).minimum(1.0) } else { distance };
-                    let weight = match mode {
-                        Mode::Cubic => cubic_weight(&distance, a),
-                        _ => (real(1) - distance).maximum(0.0),
-                    };
-                    let counts = if excludes {
-                        is_inside(&Size::data(&sample(tap)), &axis.input)
-                    } else {
-                        1.into()
-                    };
-                    weight.when(&Scalar::test(counts), 0.0)
+    let taps = &reach * 2;
+    let element = value.element().computed();
+    let table = sizes![&axis.output, &taps];
+    let results = [fresh(I64, table.clone()), fresh(element, table.clone())];
+    let parameters = axis.parameters(call)?;
+    let [sources, weights] =
+        call.routine_results(&table[..1], &[&parameters], results, |code, at, operands| {
+            let place = code.variable(axis.coordinate(transform, operands[0], &at[0])).get();
+            let (up, down) = axis.ratio(operands[0]);
+            let sample = |tap: &Size| place.floor() + real(tap + 1 - &reach);
+            let weight = |tap: &Size| {
+                let distance = (sample(tap) - &place).abs();
+                let distance =
+                    if antialias { distance * (&up / &down).minimum(1.0) } else { distance };
+                let weight = match mode {
+                    Mode::Cubic => cubic_weight(&distance, sharpness),
+                    _ => (real(1) - distance).maximum(0.0),
                 };
-                let index = call.index(&taps);
-                let total =
-                    code.variable(weight(&Size::from(&index)).reduce(Reduction::Sum, &index)).get();
-                code.for_each(&taps, |code, tap| {
-                    code.store(0, sizes![&at[0], &tap], axis.clamped(&sample(&tap)));
-                    let share = weight(&tap) / total.when(&total.equal(0.0).not(), 1.0);
-                    code.store(1, sizes![&at[0], &tap], share.cast(element));
-                });
-            })
-        },
-    )?;
+                let is_there = is_inside(&Size::data(&sample(tap)), &axis.input);
+                if excludes { weight.when(&Scalar::test(is_there), 0.0) } else { weight }
+            };
+            let index = call.index(&taps);
+            let total =
+                code.variable(weight(&Size::from(&index)).reduce(Reduction::Sum, &index)).get();
+            code.for_each(&taps, |code, tap| {
+                code.store(0, sizes![&at[0], &tap], axis.clamped(&sample(&tap)));
+                let share = weight(&tap) / total.when(&total.equal(0.0).not(), 1.0);
+                code.store(1, sizes![&at[0], &tap], share.cast(element));
+            });
+        })?;
     let shape = replaced(value.shape(), axis.axis, &axis.output);
-    call.map(value.element(), &shape, &[value, &tables[0], &tables[1]], |at, operands| {
+    call.map(value.element(), &shape, &[value, &sources, &weights], |at, operands| {
         call.sum_over(&taps, |tap| {
             let entry = sizes![&at[axis.axis], tap];
             operands[0].at(replaced(at, axis.axis, Size::data(&operands[1].at(entry.clone()))))

@@ -1,10 +1,8 @@
 //! The geometry of Resize: how long each axis becomes, and where its positions lie in the input.
 
-use super::axes::{normalize_axes, sizes};
 use super::constant::vector;
 use super::prelude::*;
 use super::scalar::real;
-use crate::graph::Operand;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transform {
@@ -24,7 +22,7 @@ pub enum Scale {
     Value(Value),
 }
 
-pub struct Axis {
+pub struct ResizedAxis {
     pub axis: usize,
     pub scale: Scale,
     pub input: Size,
@@ -34,7 +32,12 @@ pub struct Axis {
 }
 
 /// The early form has no region, and no choice of coordinates or of rounding.
-pub fn axes(call: &Call, input: &Value, transform: Transform, is_early: bool) -> Result<Vec<Axis>> {
+pub fn axes(
+    call: &Call,
+    input: &Value,
+    transform: Transform,
+    is_early: bool,
+) -> Result<Vec<ResizedAxis>> {
     let given = |position| Ok(call.optional(position)?.filter(|value| !value.count().is(0)));
     let axes =
         call.attribute("axes")?.unwrap_or_else(|| (0..input.rank() as i64).collect::<Vec<_>>());
@@ -52,14 +55,20 @@ pub fn axes(call: &Call, input: &Value, transform: Transform, is_early: bool) ->
     };
     let region = match region.filter(|_| transform == Transform::CropAndResize) {
         Some(region) => call.reshape(&call.cast(&region, F64)?, &sizes![2, axes.len()])?,
-        None => call.broadcast(
-            &call.unsqueezed(&vector(call, F64, &[0.0, 1.0]), 1)?,
-            &sizes![2, axes.len()],
-        )?,
+        None => {
+            let whole = call.unsqueezed(&vector(call, F64, &[0.0, 1.0]), 1)?;
+            call.broadcast(&whole, &sizes![2, axes.len()])?
+        }
     };
     let entries = resized.into_iter().zip(extents).enumerate();
     let entries = entries.map(|(entry, ((scale, output), input))| {
-        Ok(Axis { axis: axes[entry], scale, input, output, region: call.pick(&region, 1, entry)? })
+        Ok(ResizedAxis {
+            axis: axes[entry],
+            scale,
+            input,
+            output,
+            region: call.pick(&region, 1, entry)?,
+        })
     });
     entries.collect()
 }
@@ -80,18 +89,13 @@ fn to_sizes(call: &Call, extents: &[Size], sizes: &[Size]) -> Result<Vec<(Scale,
     });
     let (up, down) = common.unwrap_or((1.into(), 1.into()));
     let resized = |extent: &Size| (extent * &up * 2 + &down).floor_divide((&down * 2).maximum(1));
-    Ok(extents
-        .iter()
-        .map(|extent| (Scale::Ratio(up.clone(), down.clone()), resized(extent)))
-        .collect())
+    let scale = || Scale::Ratio(up.clone(), down.clone());
+    Ok(extents.iter().map(|extent| (scale(), resized(extent))).collect())
 }
 
 fn by_scales(call: &Call, extents: &[Size], scales: &Value) -> Result<Vec<(Scale, Size)>> {
-    let scales = call.with_shape(
-        &call.cast(scales, F32)?,
-        &sizes![extents.len()],
-        "the numbers of scales and axes",
-    )?;
+    let what = "the numbers of scales and axes";
+    let scales = call.with_shape(&call.cast(scales, F32)?, &sizes![extents.len()], what)?;
     let resized = extents.iter().enumerate().map(|(entry, extent)| {
         let scale = call.element_of(&scales, entry)?;
         if let Some(known) = call.known_number(&scale)? {
@@ -108,7 +112,9 @@ fn by_scales(call: &Call, extents: &[Size], scales: &Value) -> Result<Vec<(Scale
 
 /// The simplest fraction that rounds to a positive float, so that 0.7 of 10 is 7 and not 6.
 fn fraction(scale: f64) -> Option<(i64, i64)> {
-    let (mut last, mut current, mut rest) = ((0, 1), (1i64, 0i64), scale);
+    let mut last = (0, 1);
+    let mut current = (1i64, 0i64);
+    let mut rest = scale;
     while (1e-9..1e9).contains(&scale) && rest < 1e12 {
         let whole = rest as i64;
         let next = |current: i64, last: i64| whole.checked_mul(current)?.checked_add(last);
@@ -121,7 +127,7 @@ fn fraction(scale: f64) -> Option<(i64, i64)> {
     None
 }
 
-impl Axis {
+impl ResizedAxis {
     /// What tables read: the region's start and end, and then the scale if it is a value.
     pub fn parameters(&self, call: &Call) -> Result<Value> {
         match &self.scale {
@@ -141,8 +147,9 @@ impl Axis {
 
     /// Where in the input an output position lies.
     pub fn coordinate(&self, transform: Transform, parameters: Operand, position: &Size) -> Scalar {
-        let ((up, down), position, input) =
-            (self.ratio(parameters), real(position), real(&self.input));
+        let (up, down) = self.ratio(parameters);
+        let position = real(position);
+        let input = real(&self.input);
         let center = (&position + 0.5) * &down;
         let half_pixel = (&center - &up * 0.5) / &up;
         // The length before it is rounded down counts, as it does in ONNX's reference.
@@ -161,8 +168,9 @@ impl Axis {
             Transform::Asymmetric => position * down / up,
             Transform::TensorflowHalfPixel => center / up,
             Transform::CropAndResize => {
-                let (start, end, last) =
-                    (parameters.at(sizes![0]), parameters.at(sizes![1]), input - 1.0);
+                let start = parameters.at(sizes![0]);
+                let end = parameters.at(sizes![1]);
+                let last = input - 1.0;
                 aligned.when(&has_gaps, &last * 0.5) * (end - &start) + start * last
             }
         }

@@ -1,7 +1,6 @@
 //! Rotary position embeddings.
 
 use super::attention::{merge_heads, split_heads};
-use super::axes::{replaced, sizes};
 use super::gather::gather;
 use super::prelude::*;
 
@@ -21,8 +20,8 @@ pub fn rows_at(call: &Call, cache: &Value, positions: &Value) -> Result<Value> {
 
 /// The operator, given the cosines and sines of its positions.
 pub fn embed(call: &Call, input: &Value, angles: [Value; 2]) -> Result<Value> {
-    let (heads, width) =
-        (call.attribute_or("num_heads", 0i64)?, call.attribute_or("rotary_embedding_dim", 0i64)?);
+    let heads = call.attribute_or("num_heads", 0i64)?;
+    let width = call.attribute_or("rotary_embedding_dim", 0i64)?;
     let [_, _, half] = &call.dimensions(&angles[0], "the cosines")?;
     let heads = match input.shape() {
         [_, _, hidden] if heads <= 0 => hidden.floor_divide(half * 2),
@@ -51,11 +50,7 @@ pub fn rotate(call: &Call, input: &Value, angles: &[Value; 2], interleaved: bool
     let [batch, _, steps, features] = &call.dimensions(input, "its input")?;
     let [_, _, pairs] = &call.dimensions(&angles[0], "the cosines")?;
     let width = pairs * 2;
-    call.require(
-        width.less_or_equal(features),
-        "it cannot rotate {} of {} features",
-        &[&width, features],
-    )?;
+    call.require_at_most(&width, features, "it cannot rotate {} of {} features")?;
     let [cosines, sines] = angles.each_ref().map(|angles| {
         call.broadcast(&call.cast(angles, input.element())?, &sizes![batch, steps, pairs])
     });
@@ -65,7 +60,8 @@ pub fn rotate(call: &Call, input: &Value, angles: &[Value; 2], interleaved: bool
             true => (feature.floor_divide(2), feature.remainder(2), Size::from(1)),
             false => (feature.remainder(pairs), feature.floor_divide(pairs), pairs.clone()),
         };
-        let (own, angle) = (operands[0].at(at), sizes![&at[0], &at[2], pair]);
+        let own = operands[0].at(at);
+        let angle = sizes![&at[0], &at[2], pair];
         let other = operands[0].at(replaced(at, 3, feature + &apart - &is_second * apart * 2));
         let sign = Scalar::size(is_second * 2 - 1).cast(own.element());
         let rotated = &own * operands[1].at(angle.clone()) + other * operands[2].at(angle) * sign;

@@ -1,10 +1,9 @@
 //! Operators that sample an image at positions given as data.
 
-use super::axes::sizes;
-use super::convolution::{Geometry, with_bias};
 use super::prelude::*;
 use super::scalar::real;
-use super::taps::{Tap, blend, cubic_weight, linear_taps, whole, zero_padded};
+use super::taps::{Tap, blend, cubic_weight, linear_taps, whole};
+use super::window::ConvolutionWindows;
 
 pub const OPERATORS: &[Operator] = &[
     one("AffineGrid", 20, affine_grid),
@@ -33,7 +32,8 @@ enum Padding {
 
 pub fn grid_sample(call: &Call) -> Result<Value> {
     use Padding::*;
-    let (input, grid) = (call.numbers(0)?, call.floats(1)?);
+    let input = call.numbers(0)?;
+    let grid = call.floats(1)?;
     let space = spatial_axes(call, &input)?;
     if grid.rank() != input.rank() {
         invalid!("its input has {} axes, and its grid {}", input.rank(), grid.rank());
@@ -42,18 +42,17 @@ pub fn grid_sample(call: &Call) -> Result<Value> {
     let expected = [&input.shape()[..1], points, &sizes![space.len()]].concat();
     let grid = call.with_shape(&grid, &expected, "the shapes of a grid and its input")?;
     let tap_counts = [("linear", 2), ("bilinear", 2), ("nearest", 1), ("cubic", 4), ("bicubic", 4)];
-    let (tap_count, aligned) = (call.choice("mode", &tap_counts)?, call.flag("align_corners")?);
-    let padding = call.choice(
-        "padding_mode",
-        &[("zeros", Zeros), ("border", Border), ("reflection", Reflection)],
-    )?;
+    let tap_count = call.choice("mode", &tap_counts)?;
+    let aligned = call.flag("align_corners")?;
+    let paddings = [("zeros", Zeros), ("border", Border), ("reflection", Reflection)];
+    let padding = call.choice("padding_mode", &paddings)?;
     let shape = [&input.shape()[..2], points].concat();
     call.require_indexable(&Size::product(space), &Size::product(&shape))?;
     let element = if input.element().is_float() { input.element().computed() } else { F64 };
 
     let taps = |normalized: Scalar, extent: &Size| -> Vec<Tap> {
-        let (shifted, length) =
-            (normalized.cast(element) + 1.0, Scalar::size(extent).cast(element));
+        let shifted = normalized.cast(element) + 1.0;
+        let length = Scalar::size(extent).cast(element);
         let place =
             if aligned { shifted * 0.5 * (length - 1.0) } else { (shifted * length - 1.0) * 0.5 };
         let weighted = match tap_count {
@@ -66,13 +65,13 @@ pub fn grid_sample(call: &Call) -> Result<Value> {
         };
         let padded = |(position, weight): (Size, Scalar)| {
             let period = if aligned { (extent * 2 - 2).maximum(1) } else { extent * 2 };
-            let (folded, mirror) = (position.remainder(&period), &period - usize::from(!aligned));
-            let position = match padding {
-                Zeros => return zero_padded(position, weight, extent),
-                Border => position.clamp(0, extent - 1),
-                Reflection => folded.minimum(mirror - &folded),
-            };
-            Tap { position, counts: Scalar::test(1), weight }
+            let folded = position.remainder(&period);
+            let mirror = &period - usize::from(!aligned);
+            match padding {
+                Zeros => Tap::zero_padded(position, weight, extent),
+                Border => Tap::at(position.clamp(0, extent - 1), weight),
+                Reflection => Tap::at(folded.minimum(mirror - &folded), weight),
+            }
         };
         weighted.into_iter().map(padded).collect()
     };
@@ -89,27 +88,24 @@ pub fn grid_sample(call: &Call) -> Result<Value> {
 }
 
 fn affine_grid(call: &Call) -> Result<Value> {
-    let (theta, size) = (call.floats(0)?, call.shape_input(1, None)?);
+    let theta = call.floats(0)?;
+    let size = call.shape_input(1, None)?;
     let ([batch, _, space @ ..], 4..=5) = (&size[..], size.len()) else {
         invalid!("its size needs 4 or 5 numbers")
     };
-    let (rank, aligned) = (space.len(), call.flag("align_corners")?);
-    let theta = call.with_shape(
-        &theta,
-        &sizes![batch, rank, rank + 1],
-        "the shapes of theta and the grid",
-    )?;
+    let rank = space.len();
+    let aligned = call.flag("align_corners")?;
+    let what = "the shapes of theta and the grid";
+    let theta = call.with_shape(&theta, &sizes![batch, rank, rank + 1], what)?;
     let shape = [&sizes![batch], space, &sizes![rank]].concat();
     call.map(theta.element(), &shape, &[&theta], |at, operands| {
         let factor =
             |column: usize| operands[0].at(sizes![&at[0], &at[rank + 1], column]).cast(F64);
         let terms = (0..rank).map(|axis| {
-            let (position, extent) = (&at[axis + 1], &space[axis]);
-            let (twice, span) = if aligned {
-                (position * 2, (extent - 1).maximum(1))
-            } else {
-                (position * 2 + 1, extent.clone())
-            };
+            let position = &at[axis + 1];
+            let extent = &space[axis];
+            let twice = position * 2 + usize::from(!aligned);
+            let span = if aligned { (extent - 1).maximum(1) } else { extent.clone() };
             (real(twice) / real(span) - 1.0) * factor(rank - 1 - axis)
         });
         terms.fold(factor(rank), |sum, term| sum + term).cast(theta.element().computed())
@@ -120,60 +116,50 @@ fn affine_grid(call: &Call) -> Result<Value> {
 fn deformable_convolution(call: &Call) -> Result<Value> {
     let (input, weights) = (call.floats(0)?, call.floats(1)?);
     let space = spatial_axes(call, &input)?;
-    let Geometry { windows, space: steps, groups } = Geometry::of(call, &input, &weights)?;
-    let (batch, channels, taps) = (&input.shape()[0], &input.shape()[1], &weights.shape()[2..]);
+    let ConvolutionWindows { windows, space: steps, groups } =
+        ConvolutionWindows::of(call, &input, &weights)?;
+    let batch = &input.shape()[0];
+    let channels = &input.shape()[1];
+    let taps = &weights.shape()[2..];
     let (tap_count, step_count) = (&Size::product(taps), &Size::product(&steps));
-    call.require_equal(
-        channels,
-        &(&weights.shape()[1] * groups),
-        "the channels of an input and its weights",
-    )?;
+    let what = "the channels of an input and its weights";
+    call.require_equal(channels, &(&weights.shape()[1] * groups), what)?;
     let offset_groups = call.count("offset_group", Some(1))?;
     let sharing = call.divide_evenly(channels, offset_groups, "the number of channels")?;
     let per_tap = |value: Value, entries: usize| {
         let shape = [&sizes![batch, tap_count * offset_groups * entries][..], &steps].concat();
         let value =
             call.with_shape(&value, &shape, "the shapes of offsets or masks and the windows")?;
-        call.reshape(
-            &call.cast(&value, input.element())?,
-            &sizes![batch, offset_groups, tap_count, entries, step_count],
-        )
+        let split = sizes![batch, offset_groups, tap_count, entries, step_count];
+        call.reshape(&call.cast(&value, input.element())?, &split)
     };
     let offsets = per_tap(call.floats(2)?, space.len())?;
     let mask = call.given(4, Call::floats)?.map(|mask| per_tap(mask, 1)).transpose()?;
     let operands: Vec<&Value> = [&input, &offsets].into_iter().chain(&mask).collect();
-    let columns = call.map(
-        input.element(),
-        &sizes![batch, channels, tap_count, step_count],
-        &operands,
-        |at, operands| {
-            let entry =
-                |entry: usize| sizes![&at[0], at[1].floor_divide(&sharing), &at[2], entry, &at[3]];
-            let (tap, step) = (at[2].unflatten(taps), at[3].unflatten(&steps));
-            let axes = (0..space.len()).map(|axis| {
-                let offset = operands[1].at(entry(axis));
-                let place = Scalar::size(windows[axis].position(&step[axis], &tap[axis]))
-                    .cast(offset.element())
-                    + offset;
-                linear_taps(&place)
-                    .into_iter()
-                    .map(|(position, weight)| zero_padded(position, weight, &space[axis]))
-                    .collect()
-            });
-            let sample = blend(&axes.collect::<Vec<_>>(), &at[..2], Binary::Add, &|place| {
-                operands[0].at(place)
-            });
-            operands.get(2).map_or(sample.clone(), |mask| sample * mask.at(entry(0)))
-        },
-    )?;
-    let (filters, depth) = (&weights.shape()[0], &weights.shape()[1] * tap_count);
+    let shape = sizes![batch, channels, tap_count, step_count];
+    let columns = call.map(input.element(), &shape, &operands, |at, operands| {
+        let entry =
+            |entry: usize| sizes![&at[0], at[1].floor_divide(&sharing), &at[2], entry, &at[3]];
+        let tap = at[2].unflatten(taps);
+        let step = at[3].unflatten(&steps);
+        let axes = (0..space.len()).map(|axis| {
+            let offset = operands[1].at(entry(axis));
+            let regular = Scalar::size(windows[axis].position(&step[axis], &tap[axis]));
+            let taps = linear_taps(&(regular.cast(offset.element()) + offset)).into_iter();
+            taps.map(|(position, weight)| Tap::zero_padded(position, weight, &space[axis]))
+                .collect()
+        });
+        let sample =
+            blend(&axes.collect::<Vec<_>>(), &at[..2], Binary::Add, &|place| operands[0].at(place));
+        operands.get(2).map_or(sample.clone(), |mask| sample * mask.at(entry(0)))
+    })?;
+    let filters = &weights.shape()[0];
+    let depth = &weights.shape()[1] * tap_count;
     let per_group = call.divide_evenly(filters, groups, "the number of filters")?;
-    let product = call.matmul(
-        &call.transpose_matrices(
-            &call.reshape(&columns, &sizes![batch, groups, &depth, step_count])?,
-        )?,
-        &call.transpose_matrices(&call.reshape(&weights, &sizes![groups, per_group, &depth])?)?,
-    )?;
+    let columns = call.reshape(&columns, &sizes![batch, groups, &depth, step_count])?;
+    let columns = call.transpose_matrices(&columns)?;
+    let weights = call.reshape(&weights, &sizes![groups, per_group, &depth])?;
+    let product = call.matmul(&columns, &call.transpose_matrices(&weights)?)?;
     let shape = [&sizes![batch, filters][..], &steps].concat();
-    with_bias(call, &call.reshape(&call.transpose_matrices(&product)?, &shape)?, 3)
+    call.with_channel_bias(&call.reshape(&call.transpose_matrices(&product)?, &shape)?, 3)
 }

@@ -46,7 +46,7 @@ macro_rules! binary {
     )*};
 }
 
-pub trait Arithmetic {
+pub trait ScalarFunctions {
     fn scalar(&self) -> &Scalar;
 
     unary! {
@@ -115,7 +115,7 @@ pub trait Arithmetic {
     }
 }
 
-impl Arithmetic for Scalar {
+impl ScalarFunctions for Scalar {
     fn scalar(&self) -> &Scalar {
         self
     }

@@ -1,11 +1,9 @@
 //! Operators that write at computed positions.
 
-use super::axes::{replaced, sizes};
-use super::code::{Code, code, updated};
-use super::gather::{require_within, tuples};
+use super::code::{Code, updated};
+use super::gather::{require_within, tuple_at, tuples};
 use super::prelude::*;
 use super::window;
-use crate::graph::Operand;
 use std::ops::Range;
 
 pub const OPERATORS: &[Operator] = &[
@@ -37,7 +35,8 @@ impl Scatter<'_> {
     fn apply(&self, call: &Call, target: impl Fn(Operand, &[Size]) -> Vec<Size>) -> Result<Value> {
         const SHORT: usize = 64;
         let Self { data, indices, updates, list_axes, combiner, .. } = self;
-        let (element, shape) = (data.element(), updates.shape());
+        let element = data.element();
+        let shape = updates.shape();
         call.require_type(updates, element, "the updates")?;
         if combiner.is_some() && element.is_opaque() {
             invalid!("it cannot combine elements of {element}");
@@ -58,7 +57,8 @@ impl Scatter<'_> {
         let update = |code: &mut Code, operands: &[Operand], at: Vec<Size>| {
             let target: Vec<Size> =
                 target(operands[1], &at).into_iter().map(|index| code.remember(index)).collect();
-            let (old, new) = (Scalar::load_result(0, element, target.clone()), operands[2].at(at));
+            let old = Scalar::load_result(0, element, target.clone());
+            let new = operands[2].at(at);
             let combined = match (combiner, element) {
                 (Some(Binary::Add), Bool) => old | new,
                 (Some(Binary::Multiply), Bool) => old & new,
@@ -70,13 +70,12 @@ impl Scatter<'_> {
         let in_order = |code: &mut Code, at: &[Size], operands: &[Operand]| {
             code.for_each(&length, |code, entry| update(code, operands, place(at, entry)));
         };
-        let results = vec![updated(data, 0)];
+        let results = [updated(data, 0)];
         if length.at_most(SHORT) {
-            let body =
-                |at: &[Size], operands: &[Operand]| code(call, |code| in_order(code, at, operands));
-            return Ok(call
-                .routine(&merged(shape, &1.into()), &[data, indices, updates], results, body)?
-                .remove(0));
+            let domain = merged(shape, &1.into());
+            let [data] =
+                call.routine_results(&domain, &[data, indices, updates], results, in_order)?;
+            return Ok(data);
         }
 
         let pairs = merged(&shape[..self.deciding_axes], &(&length - 1).maximum(0));
@@ -86,28 +85,19 @@ impl Scatter<'_> {
             };
             offset(at[list_axes.start].clone()).less(offset(&at[list_axes.start] + 1))
         })?;
-        let ascends =
-            call.reshape(&call.reduce(Reduction::Minimum, &call.flat(&ascends)?, &[0])?, &[])?;
-        let results = call.routine(
-            &merged(shape, &length),
-            &[data, indices, updates, &ascends],
-            results,
-            |at, operands| {
-                let entry = &at[list_axes.start];
-                code(call, |code| {
-                    code.either(
-                        operands[3].at([]),
-                        |code| update(code, operands, place(at, entry.clone())),
-                        |code| {
-                            code.when(Scalar::test(entry.equal(0)), |code| {
-                                in_order(code, at, operands)
-                            })
-                        },
-                    );
-                })
-            },
-        );
-        Ok(results?.remove(0))
+        let ascends = call.reduce_all(Reduction::Minimum, &ascends)?;
+        let domain = merged(shape, &length);
+        let operands = [data, indices, updates, &ascends];
+        let [data] = call.routine_results(&domain, &operands, results, |code, at, operands| {
+            let entry = &at[list_axes.start];
+            let is_first = Scalar::test(entry.equal(0));
+            code.either(
+                operands[3].at([]),
+                |code| update(code, operands, place(at, entry.clone())),
+                |code| code.when(is_first, |code| in_order(code, at, operands)),
+            );
+        })?;
+        Ok(data)
     }
 }
 
@@ -124,12 +114,14 @@ fn combiner(call: &Call) -> Result<Option<Binary>> {
 }
 
 fn scatter_elements(call: &Call) -> Result<Value> {
-    let (data, indices) = (&call.input(0)?, &call.integers(1)?);
+    let data = &call.input(0)?;
+    let indices = &call.integers(1)?;
     let updates =
         &call.with_shape(&call.input(2)?, indices.shape(), "the shapes of indices and updates")?;
     let axis = call.axis(0, data.rank())?;
     require_within(call, data, indices, axis)?;
-    let (list_axes, deciding_axes) = (axis..axis + 1, indices.rank());
+    let list_axes = axis..axis + 1;
+    let deciding_axes = indices.rank();
     Scatter { data, indices, updates, list_axes, deciding_axes, combiner: combiner(call)? }
         .apply(call, |indices, at| {
             replaced(at, axis, call.checked_index(&indices.at(at), &data.shape()[axis]))
@@ -137,28 +129,28 @@ fn scatter_elements(call: &Call) -> Result<Value> {
 }
 
 fn scatter_nd(call: &Call) -> Result<Value> {
-    let (data, indices) = (&call.input(0)?, &call.integers(1)?);
+    let data = &call.input(0)?;
+    let indices = &call.integers(1)?;
     let (list, extents) = tuples(call, data, indices, 0)?;
     let shape = [list, &data.shape()[extents.len()..]].concat();
     let updates =
         &call.with_shape(&call.input(2)?, &shape, "the shapes of updates and their targets")?;
-    let (list_axes, deciding_axes) = (0..list.len(), list.len());
-    Scatter { data, indices, updates, list_axes, deciding_axes, combiner: combiner(call)? }.apply(
+    let list_axes = 0..list.len();
+    let deciding_axes = list.len();
+    let combiner = combiner(call)?;
+    Scatter { data, indices, updates, list_axes, deciding_axes, combiner }.apply(
         call,
         |indices, at| {
             let (tuple, within) = at.split_at(list.len());
-            [&super::gather::tuple_at(call, indices, tuple, extents), within].concat()
+            [&tuple_at(call, indices, tuple, extents), within].concat()
         },
     )
 }
 
 fn max_unpool(call: &Call) -> Result<Value> {
     let input = call.numbers(0)?;
-    let indices = call.with_shape(
-        &call.integers(1)?,
-        input.shape(),
-        "the shapes of the input and its indices",
-    )?;
+    let what = "the shapes of the input and its indices";
+    let indices = call.with_shape(&call.integers(1)?, input.shape(), what)?;
     let mut shape = input.shape().to_vec();
     for (size, window) in shape.iter_mut().skip(2).zip(window::pool_windows(call, &input)?) {
         let unpooled = window.position(&(&*size - 1), &window.taps) - &window.after;
@@ -166,11 +158,9 @@ fn max_unpool(call: &Call) -> Result<Value> {
     }
     let count = Size::product(&shape);
     call.require_indexable(&count, &input.count())?;
-    let (data, indices, updates) = (
-        &call.filled(input.element(), &sizes![&count], 0.0)?,
-        &call.flat(&indices)?,
-        &call.flat(&input)?,
-    );
+    let data = &call.filled(input.element(), &sizes![&count], 0.0)?;
+    let indices = &call.flat(&indices)?;
+    let updates = &call.flat(&input)?;
     let filled =
         Scatter { data, indices, updates, list_axes: 0..1, deciding_axes: 1, combiner: None }
             .apply(call, |indices, at| vec![call.checked_index(&indices.at(at), &count)])?;
@@ -183,13 +173,7 @@ fn max_unpool(call: &Call) -> Result<Value> {
     if outer.len() != shape.len() {
         invalid!("its output shape has {} axes, and its input {}", outer.len(), shape.len());
     }
-    super::slice::padded(
-        call,
-        &filled,
-        &vec![0.into(); outer.len()],
-        &outer,
-        &call.float(input.element(), 0.0),
-    )
+    call.extended(&filled, &outer, 0.0)
 }
 
 fn tensor_scatter(call: &Call) -> Result<Value> {
@@ -199,25 +183,18 @@ fn tensor_scatter(call: &Call) -> Result<Value> {
         invalid!("the axis must not be the first, and the update must have the cache's rank");
     }
     call.require_type(&update, cache.element(), "the update")?;
-    let (extent, length) = (&cache.shape()[axis], &update.shape()[axis]);
-    call.require(
-        length.less_or_equal(extent),
-        "an update of {} is longer than the cache of {}",
-        &[length, extent],
-    )?;
-    let update = call.with_shape(
-        &update,
-        &replaced(cache.shape(), axis, length),
-        "the shapes of a cache and its update",
-    )?;
+    let extent = &cache.shape()[axis];
+    let length = &update.shape()[axis];
+    call.require_at_most(length, extent, "an update of {} is longer than the cache of {}")?;
+    let what = "the shapes of a cache and its update";
+    let update = call.with_shape(&update, &replaced(cache.shape(), axis, length), what)?;
     let starts = call.given(2, Call::integers)?.unwrap_or_else(|| call.integer(I64, 0));
     let starts = call.broadcast(&starts, &cache.shape()[..1])?;
     let is_circular = call.choice("mode", &[("linear", false), ("circular", true)])?;
-    let results = call.routine(
-        update.shape(),
-        &[&cache, &update, &starts],
-        vec![updated(&cache, 0)],
-        |at, operands| {
+    let operands = [&cache, &update, &starts];
+    let results = [updated(&cache, 0)];
+    let [cache] =
+        call.routine_results(update.shape(), &operands, results, |code, at, operands| {
             let start = operands[2].at(&at[..1]);
             let position = match is_circular {
                 true => (Size::data(&start).remainder(extent) + &at[axis]).remainder(extent),
@@ -225,8 +202,7 @@ fn tensor_scatter(call: &Call) -> Result<Value> {
                     start.checked(&(extent - length + 1), call.fault("a write index")) + &at[axis]
                 }
             };
-            code(call, |code| code.store(0, replaced(at, axis, position), operands[1].at(at)))
-        },
-    );
-    Ok(results?.remove(0))
+            code.store(0, replaced(at, axis, position), operands[1].at(at))
+        })?;
+    Ok(cache)
 }

@@ -1,14 +1,9 @@
 //! Sequences and optionals within a graph.
 
-use super::axes::{normalize_axis, replaced};
-use super::carried::Layout;
 use super::code::counted_loop;
-use super::items;
-use super::packed_sequence::Packed;
 use super::prelude::*;
-use crate::graph::{Builder, OpenBlock, Operation};
-use crate::onnx::import::Item;
-use crate::onnx::proto::GraphProto;
+use crate::graph::OpenBlock;
+use crate::onnx::lowering::{ItemLayout, PackedSequence, Sequence};
 
 pub const OPERATORS: &[Operator] = &[
     one("ConcatFromSequence", 11, concatenate),
@@ -42,13 +37,6 @@ const KNOWN_PRESENCE: &str = "Whether there is a value must be known at build ti
 /// A longer sequence is packed, so that the graph does not grow with it.
 const LONGEST_LIST: usize = 1024;
 
-#[derive(Clone)]
-pub enum Sequence {
-    /// While its length and the positions used are known, a sequence costs nothing.
-    List(ElementType, Vec<Value>),
-    Packed(Packed),
-}
-
 impl Sequence {
     fn of(values: Vec<Value>) -> Result<Self> {
         let element = values[0].element();
@@ -62,13 +50,6 @@ impl Sequence {
         match self {
             Self::List(_, values) => values.len().into(),
             Self::Packed(packed) => packed.length(),
-        }
-    }
-
-    pub(super) fn packed(&self, builder: &Builder) -> Result<Packed> {
-        match self {
-            Self::List(element, values) => Packed::of(builder, *element, values),
-            Self::Packed(packed) => Ok(packed.clone()),
         }
     }
 
@@ -102,7 +83,7 @@ impl Sequence {
         {
             return Ok(Self::List(element, [&values[..position], inserted, after].concat()));
         }
-        let inserted = Packed::of(call, element, inserted)?;
+        let inserted = PackedSequence::of(call, element, inserted)?;
         Ok(Self::Packed(self.packed(call)?.spliced(call, position, removed, &inserted)?))
     }
 }
@@ -123,22 +104,15 @@ fn sequence(call: &Call, position: usize) -> Result<Sequence> {
 fn position(call: &Call, input: usize, length: &Size, beyond: usize) -> Result<Size> {
     let given = call.given(input, Call::size)?.unwrap_or_else(|| length + beyond - 1);
     let is_valid = (-length).less_or_equal(&given) * given.less(length + beyond);
-    call.require(
-        is_valid,
-        "the position {} is out of range for a sequence of {}",
-        &[&given, length],
-    )?;
+    let message = "the position {} is out of range for a sequence of {}";
+    call.require(is_valid, message, &[&given, length])?;
     Ok(given.less(0).select(given.minimum(0) + length, &given))
 }
 
 fn insert(call: &Call) -> Result<Vec<Item>> {
     let sequence = sequence(call, 0)?;
-    given(sequence.spliced(
-        call,
-        &position(call, 2, &sequence.length(), 1)?,
-        0,
-        &[call.input(1)?],
-    )?)
+    let position = position(call, 2, &sequence.length(), 1)?;
+    given(sequence.spliced(call, &position, 0, &[call.input(1)?])?)
 }
 
 fn erase(call: &Call) -> Result<Vec<Item>> {
@@ -147,7 +121,8 @@ fn erase(call: &Call) -> Result<Vec<Item>> {
 }
 
 fn concatenate(call: &Call) -> Result<Value> {
-    let (axis, is_new) = (call.required("axis")?, call.flag("new_axis")?);
+    let axis = call.required("axis")?;
+    let is_new = call.flag("new_axis")?;
     match sequence(call, 0)? {
         Sequence::List(_, values) => {
             let place = |value: &Value| normalize_axis(axis, value.rank() + usize::from(is_new));
@@ -163,10 +138,11 @@ fn concatenate(call: &Call) -> Result<Value> {
 
 fn split(call: &Call) -> Result<Vec<Item>> {
     let value = call.input(0)?;
-    let (axis, lengths) = (call.axis(0, value.rank())?, call.given(1, Call::integers)?);
-    let (extent, keeps_axis) =
-        (&value.shape()[axis], lengths.is_some() || call.attribute_or("keepdims", true)?);
-    let mut shape: Vec<Option<Size>> = value.shape().iter().cloned().map(Some).collect();
+    let axis = call.axis(0, value.rank())?;
+    let lengths = call.given(1, Call::integers)?;
+    let extent = &value.shape()[axis];
+    let keeps_axis = lengths.is_some() || call.attribute_or("keepdims", true)?;
+    let common_length;
     let lengths = match lengths {
         Some(lengths) if lengths.rank() > 0 => {
             // PyTorch's `repeat_interleave` cuts by a list of ones.
@@ -174,18 +150,15 @@ fn split(call: &Call) -> Result<Vec<Item>> {
                 matches!(lengths.operation(), Operation::Broadcast).then(|| lengths.operand(0));
             let repeated = repeated.filter(|one| one.count().is(1));
             let known = repeated.map(|one| call.known_sizes(one)).transpose()?.flatten();
-            shape[axis] = known.map(|known| known[0].clone());
+            common_length = known.map(|known| known[0].clone());
             call.flat(&call.cast(&lengths, I64)?)?
         }
         _ => {
             let length = call.given(1, Call::size)?.unwrap_or(1.into());
-            call.require(
-                Size::from(0).less(&length),
-                "a piece cannot have the length {}",
-                &[&length],
-            )?;
+            let message = "a piece cannot have the length {}";
+            call.require(Size::from(0).less(&length), message, &[&length])?;
             let count = extent.ceiling_divide(length.maximum(1));
-            shape[axis] = (&count * &length == *extent).then(|| length.clone());
+            common_length = (&count * &length == *extent).then(|| length.clone());
             call.map(I64, &[count], &[], |at, _| {
                 Scalar::size((extent - &at[0] * &length).minimum(&length))
             })?
@@ -195,32 +168,26 @@ fn split(call: &Call) -> Result<Vec<Item>> {
         let pieces = super::slice::pieces(call, &value, axis, &call.sizes(&lengths)?)?;
         let piece =
             |piece: Value| if keeps_axis { Ok(piece) } else { call.squeezed(&piece, &[axis]) };
-        return given(Sequence::List(
-            value.element(),
-            pieces.into_iter().map(piece).collect::<Result<_>>()?,
-        ));
+        let pieces = pieces.into_iter().map(piece).collect::<Result<_>>()?;
+        return given(Sequence::List(value.element(), pieces));
     }
+    let unstacked = |value: &Value| {
+        given(Sequence::Packed(PackedSequence::unstacked(call, &call.move_axis(value, axis, 0)?)?))
+    };
     if !keeps_axis {
-        return given(Sequence::Packed(Packed::unstacked(
-            call,
-            &call.move_axis(&value, axis, 0)?,
-        )?));
-    }
-    if let Some(length) = &shape[axis] {
+        return unstacked(&value);
+    } else if let Some(length) = &common_length {
         let total = call.dimension(length, "the length of a piece")? * lengths.count();
         call.require_equal(&total, extent, "the sum of the pieces and the dimension")?;
-        let mut cut = replaced(value.shape(), axis, length);
-        cut.insert(axis, lengths.count());
-        return given(Sequence::Packed(Packed::unstacked(
-            call,
-            &call.move_axis(&call.reshape(&value, &cut)?, axis, 0)?,
-        )?));
+        let cut = spliced(value.shape(), axis, &sizes![lengths.count(), length]);
+        return unstacked(&call.reshape(&value, &cut)?);
     }
-    given(Sequence::Packed(Packed::split(call, &value, axis, &lengths)?))
+    given(Sequence::Packed(PackedSequence::split(call, &value, axis, &lengths)?))
 }
 
 fn map(call: &Call) -> Result<Vec<Item>> {
-    let (body, length) = (call.required::<&GraphProto>("body")?, sequence(call, 0)?.length());
+    let body = call.required::<&GraphProto>("body")?;
+    let length = sequence(call, 0)?.length();
     let inputs: Vec<Item> = (0..call.input_count()).map(|position| call.item(position)).collect();
     for input in &inputs {
         if let Item::Sequence(other) = input {
@@ -232,10 +199,8 @@ fn map(call: &Call) -> Result<Vec<Item>> {
             Item::Sequence(sequence) => sequence.at(call, step).map(Item::Tensor),
             other => Ok(other.clone()),
         });
-        call.subgraph(body, arguments.collect::<Result<_>>()?)?
-            .into_iter()
-            .map(Item::tensor)
-            .collect()
+        let results = call.subgraph(body, arguments.collect::<Result<_>>()?)?;
+        results.into_iter().map(Item::tensor).collect()
     };
     if let Some(count @ 1..=LONGEST_LIST) = length.as_usize() {
         let steps = (0..count).map(|step| apply(&step.into())).collect::<Result<Vec<_>>>()?;
@@ -246,23 +211,24 @@ fn map(call: &Call) -> Result<Vec<Item>> {
             .collect();
     }
     let samples = call.within(&mut OpenBlock::default(), || apply(&0.into()))?;
-    let empty =
-        samples.iter().map(|sample| Item::Sequence(Sequence::List(sample.element(), Vec::new())));
-    let empty: Vec<Item> = empty.collect();
-    let filled = samples
-        .iter()
-        .map(|sample| Item::Sequence(Sequence::List(sample.element(), vec![sample.clone()])));
-    let mut layout = Layout::of(&filled.collect::<Vec<_>>())?;
+    let sequences = |length: usize| -> Vec<Item> {
+        let list = |sample: &Value| Sequence::List(sample.element(), vec![sample.clone(); length]);
+        samples.iter().map(list).map(Item::Sequence).collect()
+    };
+    let empty = sequences(0);
+    let mut layout = ItemLayout::of(&sequences(1))?;
     layout.forget_sizes();
-    let values = counted_loop(call, &length, Layout::flatten(call, &empty)?, |step, values| {
-        let appended =
-            layout.restore(values).into_iter().zip(apply(step)?).map(|(item, value)| match item {
-                Item::Sequence(sequence) => {
-                    sequence.spliced(call, &sequence.length(), 0, &[value]).map(Item::Sequence)
-                }
-                other => Ok(other),
-            });
-        Layout::flatten(call, &appended.collect::<Result<Vec<_>>>()?)
-    })?;
+    let values =
+        counted_loop(call, &length, ItemLayout::flatten(call, &empty)?, |step, values| {
+            let appended = layout.restore(values).into_iter().zip(apply(step)?).map(
+                |(item, value)| match item {
+                    Item::Sequence(sequence) => {
+                        sequence.spliced(call, &sequence.length(), 0, &[value]).map(Item::Sequence)
+                    }
+                    other => Ok(other),
+                },
+            );
+            ItemLayout::flatten(call, &appended.collect::<Result<Vec<_>>>()?)
+        })?;
     Ok(layout.restore(&values))
 }

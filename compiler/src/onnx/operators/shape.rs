@@ -1,10 +1,8 @@
 //! Operators that read a shape, or lay the same elements out in another one.
 
-use super::axes::{normalize_axes, normalize_axis, sizes, spliced};
-use super::items;
 use super::prelude::*;
 use crate::graph::{AtomKind, MOST_AXES, Symbol};
-use crate::onnx::import::{Fallback, Question};
+use crate::onnx::lowering::{Fallback, Question};
 
 pub const OPERATORS: &[Operator] = &[
     one("Concat", 4, concat),
@@ -28,8 +26,8 @@ fn shape(call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let rank = value.rank() as i64;
     let place = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) =
-        (place(call.attribute_or("start", 0)?), place(call.attribute_or("end", rank)?));
+    let start = place(call.attribute_or("start", 0)?);
+    let end = place(call.attribute_or("end", rank)?);
     let sizes = value.shape()[start..end.max(start)].to_vec();
     Ok(call.sizes_tensor(&[sizes.len()], sizes))
 }
@@ -43,7 +41,8 @@ fn may_be_special(size: &Size) -> bool {
 }
 
 fn reshape(call: &Call) -> Result<Value> {
-    let (value, mut shape) = (call.input(0)?, call.size_list(1, call.declared_rank())?);
+    let value = call.input(0)?;
+    let mut shape = call.size_list(1, call.declared_rank())?;
     if shape.len() > MOST_AXES {
         unsupported!("{} axes; the limit is {MOST_AXES}", shape.len());
     } else if shape.iter().filter(|size| size.is(-1)).count() > 1 {
@@ -154,7 +153,8 @@ fn concat(call: &Call) -> Result<Value> {
 }
 
 fn expand(call: &Call) -> Result<Value> {
-    let (value, requested) = (call.input(0)?, call.shape_input(1, None)?);
+    let value = call.input(0)?;
+    let requested = call.shape_input(1, None)?;
     let shape = call.broadcast_shape(&[value.shape(), &requested]);
     // The requested shape has to fit the result, just as the input does.
     call.filled(Bool, &requested, 0.0).and_then(|request| call.broadcast(&request, &shape))?;
@@ -181,7 +181,8 @@ pub fn repeated(
     count: &Size,
     each: bool,
 ) -> Result<Value> {
-    let (mut shape, place) = (value.shape().to_vec(), axis + usize::from(each));
+    let mut shape = value.shape().to_vec();
+    let place = axis + usize::from(each);
     shape.insert(place, count.clone());
     let copies = call.broadcast(&call.unsqueezed(value, place)?, &shape)?;
     shape.remove(place);
@@ -191,14 +192,13 @@ pub fn repeated(
 
 /// The block size, and whether the channels vary more slowly than the place within a block.
 fn blocks(call: &Call) -> Result<(Size, bool)> {
-    Ok((
-        call.count("blocksize", None)?.into(),
-        call.choice("mode", &[("DCR", false), ("CRD", true)])?,
-    ))
+    let size = call.count("blocksize", None)?;
+    Ok((size.into(), call.choice("mode", &[("DCR", false), ("CRD", true)])?))
 }
 
 fn depth_to_space(call: &Call) -> Result<Value> {
-    let (value, (block, channels_first)) = (call.input(0)?, blocks(call)?);
+    let value = call.input(0)?;
+    let (block, channels_first) = blocks(call)?;
     let [batch, depth, height, width] = &call.dimensions(&value, "its input")?;
     let channels = &call.divide_evenly(depth, &block * &block, "the depth")?;
     let (split, order) = match channels_first {
@@ -210,7 +210,8 @@ fn depth_to_space(call: &Call) -> Result<Value> {
 }
 
 fn space_to_depth(call: &Call) -> Result<Value> {
-    let (value, (block, channels_first)) = (call.input(0)?, blocks(call)?);
+    let value = call.input(0)?;
+    let (block, channels_first) = blocks(call)?;
     let [batch, channels, height, width] = &call.dimensions(&value, "its input")?;
     let rows = &call.divide_evenly(height, &block, "the height")?;
     let columns = &call.divide_evenly(width, &block, "the width")?;

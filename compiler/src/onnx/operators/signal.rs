@@ -1,7 +1,6 @@
 //! Fourier transforms, windows and filter banks. A last axis of 2 holds complex numbers.
 
-use super::axes::{normalize_axis, replaced, sizes};
-use super::code::{code, fresh};
+use super::code::fresh;
 use super::prelude::*;
 use super::scalar::real;
 use std::f64::consts::TAU;
@@ -34,10 +33,8 @@ fn window(call: &Call, coefficients: &[f64]) -> Result<Value> {
 }
 
 fn mel_weight_matrix(call: &Call) -> Result<Value> {
-    let (bands, length) = (
-        call.dimension(&call.size(0)?, "the bins")?,
-        call.dimension(&call.size(1)?, "the length")?,
-    );
+    let bands = call.dimension(&call.size(0)?, "the bins")?;
+    let length = call.dimension(&call.size(1)?, "the length")?;
     let scalar = |position| call.cast(&call.single(&call.numbers(position)?)?, F64);
     let (rate, lowest, highest) = (scalar(2)?, scalar(3)?, scalar(4)?);
     let edges = call.map(F64, &[&bands + 2], &[&rate, &lowest, &highest], |at, operands| {
@@ -47,10 +44,10 @@ fn mel_weight_matrix(call: &Call) -> Result<Value> {
     })?;
     let weights =
         call.map(F64, &[length.floor_divide(2) + 1, bands], &[&edges], |at, operands| {
-            let ([low, peak, high], bin) =
-                ([0, 1, 2].map(|next| operands[0].at([&at[1] + next])), real(&at[0]));
-            let (rising, falling) =
-                ((&bin - &low) / (&peak - &low), (&high - &bin) / (&high - &peak));
+            let [low, peak, high] = [0, 1, 2].map(|next| operands[0].at([&at[1] + next]));
+            let bin = real(&at[0]);
+            let rising = (&bin - &low) / (&peak - &low);
+            let falling = (&high - &bin) / (&high - &peak);
             let slope = rising
                 .when(&bin.less(&peak), falling)
                 .when(&(bin.greater(low) & bin.less(high)), 0.0);
@@ -61,26 +58,21 @@ fn mel_weight_matrix(call: &Call) -> Result<Value> {
 
 /// `[length, 2]`: the roots of unity, clockwise unless `inverse` is set.
 fn roots(call: &Call, element: ElementType, length: &Size, inverse: bool) -> Result<Value> {
-    let results =
-        call.routine(&sizes![length], &[], vec![fresh(element, sizes![length, 2])], |at, _| {
-            let angle = real(&at[0]) / real(length) * if inverse { TAU } else { -TAU };
-            code(call, |code| {
-                for (part, function) in [Unary::Cos, Unary::Sin].into_iter().enumerate() {
-                    // On the axes, what is left of zero is the rounding of the angle.
-                    let value = angle.unary(function);
-                    code.store(
-                        0,
-                        sizes![&at[0], part],
-                        value.when(&value.abs().greater(1e-15), 0.0).cast(element),
-                    );
-                }
-            })
-        });
-    Ok(results?.remove(0))
+    let results = [fresh(element, sizes![length, 2])];
+    let [roots] = call.routine_results(&sizes![length], &[], results, |code, at, _| {
+        let angle = real(&at[0]) / real(length) * if inverse { TAU } else { -TAU };
+        for (part, function) in [Unary::Cos, Unary::Sin].into_iter().enumerate() {
+            // On the axes, what is left of zero is the rounding of the angle.
+            let value = angle.unary(function);
+            let value = value.when(&value.abs().greater(1e-15), 0.0);
+            code.store(0, sizes![&at[0], part], value.cast(element));
+        }
+    })?;
+    Ok(roots)
 }
 
 /// What part `from` of a number adds to part `to` of its product with the root at `turn`.
-fn rotation(roots: crate::graph::Operand, turn: Size, from: &Size, to: &Size) -> Scalar {
+fn rotation(roots: Operand, turn: Size, from: &Size, to: &Size) -> Scalar {
     let factor = roots.at(sizes![turn, (from + to).remainder(2)]);
     factor.negated().when(&Scalar::test(to.less(from)), &factor)
 }
@@ -88,7 +80,8 @@ fn rotation(roots: crate::graph::Operand, turn: Size, from: &Size, to: &Size) ->
 /// The first `bins` of the transform of each row of `[rows, length, parts]`.
 fn transform(call: &Call, signal: &Value, bins: &Size, inverse: bool) -> Result<Value> {
     let [rows, length, parts] = &call.dimensions(signal, "a signal")?;
-    let (element, shape) = (signal.element(), sizes![rows, bins, 2]);
+    let element = signal.element();
+    let shape = sizes![rows, bins, 2];
     let roots = roots(call, element, length, inverse)?;
     let fixed = length.as_usize();
     if fixed.is_some_and(|length| length <= LONGEST_PRODUCT) {
@@ -97,10 +90,8 @@ fn transform(call: &Call, signal: &Value, bins: &Size, inverse: bool) -> Result<
                 rotation(operands[0], (&at[0] * &at[2]).remainder(length), &at[1], &at[3])
             })?;
         let matrix = call.reshape(&matrix, &sizes![length * parts, bins * 2])?;
-        return call.reshape(
-            &call.matmul(&call.reshape(signal, &sizes![rows, length * parts])?, &matrix)?,
-            &shape,
-        );
+        let signal = call.reshape(signal, &sizes![rows, length * parts])?;
+        return call.reshape(&call.matmul(&signal, &matrix)?, &shape);
     }
     let divisors = |length: usize| {
         (2..=length.isqrt().min(LONGEST_PRODUCT)).rfind(|&one| length.is_multiple_of(one))
@@ -117,15 +108,12 @@ fn transform(call: &Call, signal: &Value, bins: &Size, inverse: bool) -> Result<
         });
     };
     // Cooley and Tukey: transform the columns of a matrix, rotate, and transform its rows.
-    let (coarse, fine) = (&coarse, &length.floor_divide(&coarse));
+    let fine = &length.floor_divide(&coarse);
+    let coarse = &coarse;
     let columns =
         call.transpose(&call.reshape(signal, &sizes![rows, coarse, fine, parts])?, &[0, 2, 1, 3])?;
-    let columns = transform(
-        call,
-        &call.reshape(&columns, &sizes![rows * fine, coarse, parts])?,
-        coarse,
-        inverse,
-    )?;
+    let columns = call.reshape(&columns, &sizes![rows * fine, coarse, parts])?;
+    let columns = transform(call, &columns, coarse, inverse)?;
     let rotated =
         call.map(element, &sizes![rows, coarse, fine, 2], &[&columns, &roots], |at, operands| {
             call.sum_over(&2.into(), |part| {
@@ -161,25 +149,20 @@ fn fourier_transform(call: &Call) -> Result<Value> {
         Some(_) => call.fixed_integers(2, "the axis")?.first().copied().unwrap_or(-2),
         None => call.attribute_or("axis", if call.opset < 20 { 1 } else { -2 })?,
     };
-    let (axis, last) = (normalize_axis(axis, input.rank())?, input.rank() - 2);
+    let axis = normalize_axis(axis, input.rank())?;
+    let last = input.rank() - 2;
     if axis > last {
         invalid!("it cannot transform the axis of real and imaginary parts");
     }
-    let (inverse, one_sided) = (call.flag("inverse")?, call.flag("onesided")?);
+    let inverse = call.flag("inverse")?;
+    let one_sided = call.flag("onesided")?;
     let given = &input.shape()[axis];
     let natural = if inverse && one_sided { given * 2 - 2 } else { given.clone() };
     let length = call.dimension(&call.given(1, Call::size)?.unwrap_or(natural), "the length")?;
     let half = length.floor_divide(2) + 1;
 
     let signal = call.move_axis(&call.widened(&input)?, axis, last)?;
-    let (origin, zero) = (vec![Size::from(0); input.rank()], call.float(signal.element(), 0.0));
-    let mut signal = super::slice::padded(
-        call,
-        &signal,
-        &origin,
-        &replaced(signal.shape(), last, &length),
-        &zero,
-    )?;
+    let mut signal = call.extended(&signal, &replaced(signal.shape(), last, &length), 0.0)?;
     if inverse && one_sided {
         // A bin that stands for its mirror image too counts twice in the real part of the result.
         let weights = call.map(signal.element(), &sizes![&length, 1], &[], |at, _| {
@@ -188,12 +171,8 @@ fn fourier_transform(call: &Call) -> Result<Value> {
         })?;
         signal = call.multiply(&signal, &weights)?;
     }
-    let mut result = transform_lines(
-        call,
-        &signal,
-        if one_sided && !inverse { &half } else { &length },
-        inverse,
-    )?;
+    let bins = if one_sided && !inverse { &half } else { &length };
+    let mut result = transform_lines(call, &signal, bins, inverse)?;
     if inverse {
         result = call.narrow(&result, last + 1, 0.into(), if one_sided { 1 } else { 2 }.into())?;
         result = call.divide(&result, &call.size_value(&length, result.element())?)?;
@@ -208,7 +187,8 @@ fn short_time_fourier_transform(call: &Call) -> Result<Value> {
         signal = call.unsqueezed(&signal, 2)?;
     }
     let [batch, samples, parts] = &call.dimensions(&signal, "the signal")?;
-    let (step, window) = (call.size(1)?, call.given(2, Call::floats)?);
+    let step = call.size(1)?;
+    let window = call.given(2, Call::floats)?;
     let length = call.given(3, Call::size)?;
     let window = window.map(|window| call.flat(&window)).transpose()?;
     if let (Some(window), Some(length)) = (&window, &length) {
@@ -217,18 +197,13 @@ fn short_time_fourier_transform(call: &Call) -> Result<Value> {
     let length = window.as_ref().map(Value::count).or(length).unwrap_or_else(|| samples.clone());
     let length = call.dimension(&length, "the length of a frame")?;
     call.require(Size::from(0).less(&step), "the step must be positive, but is {}", &[&step])?;
-    call.require(
-        length.less_or_equal(samples),
-        "a frame of {} is longer than the signal of {}",
-        &[&length, samples],
-    )?;
+    call.require_at_most(&length, samples, "a frame of {} is longer than the signal of {}")?;
     let count = ((samples - &length).floor_divide(step.maximum(1)) + 1).maximum(0);
-    let mut frames = call.map(
-        signal.element().computed(),
-        &sizes![batch, count, &length, parts],
-        &[&signal],
-        |at, operands| operands[0].at(sizes![&at[0], &at[1] * &step + &at[2], &at[3]]),
-    )?;
+    let shape = sizes![batch, count, &length, parts];
+    let mut frames =
+        call.map(signal.element().computed(), &shape, &[&signal], |at, operands| {
+            operands[0].at(sizes![&at[0], &at[1] * &step + &at[2], &at[3]])
+        })?;
     if let Some(window) = window {
         frames =
             call.multiply(&frames, &call.unsqueezed(&call.cast(&window, frames.element())?, 1)?)?;

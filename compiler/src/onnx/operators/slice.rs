@@ -1,6 +1,5 @@
 //! Operators that cut a tensor down or pad it out.
 
-use super::axes::{is_inside, normalize_axes, replaced};
 use super::prelude::*;
 use super::shape::FIXED_AXES;
 
@@ -69,10 +68,11 @@ fn slice(call: &Call) -> Result<Value> {
         invalid!("its starts, ends, axes and steps differ in length");
     }
     let mut shape = value.shape().to_vec();
-    let (mut firsts, mut steps) =
-        (vec![Size::from(0); shape.len()], vec![Size::from(1); shape.len()]);
+    let mut firsts = vec![Size::from(0); shape.len()];
+    let mut steps = vec![Size::from(1); shape.len()];
     for (entry, &axis) in axes.iter().enumerate() {
-        let (extent, step) = (&value.shape()[axis], &given_steps[entry]);
+        let extent = &value.shape()[axis];
+        let step = &given_steps[entry];
         call.require(step.equal(0).not(), "a step cannot be zero", &[])?;
         // A longer step than any dimension takes one element all the same.
         let step = step.clamp(-1i64 << 40, 1i64 << 40);
@@ -80,15 +80,16 @@ fn slice(call: &Call) -> Result<Value> {
             let first = bound(call, &starts[entry], extent, lowest)?;
             let last = bound(call, &ends[entry], extent, lowest)?;
             if lowest == 0 {
-                return Ok((
-                    first.clone(),
-                    (last - first).maximum(0).ceiling_divide(step.maximum(1)),
-                ));
+                let count = (last - &first).maximum(0).ceiling_divide(step.maximum(1));
+                return Ok((first, count));
             }
             let first = first.maximum(extent.minimum(1) - 1);
-            Ok((first.clone(), (first - last).maximum(0).ceiling_divide((-&step).maximum(1))))
+            let count = (&first - last).maximum(0).ceiling_divide((-&step).maximum(1));
+            Ok((first, count))
         };
-        let (is_backward, forward, backward) = (step.less(0), run(0)?, run(-1)?);
+        let is_backward = step.less(0);
+        let forward = run(0)?;
+        let backward = run(-1)?;
         firsts[axis] = is_backward.select(backward.0, forward.0);
         shape[axis] = is_backward.select(backward.1, forward.1);
         // The last few elements have the same length as the first few, in a form that says so.
@@ -112,7 +113,8 @@ fn slice(call: &Call) -> Result<Value> {
 
 fn split(call: &Call) -> Result<Vec<Value>> {
     let value = call.input(0)?;
-    let (axis, count) = (call.axis(0, value.rank())?, call.output_count());
+    let axis = call.axis(0, value.rank())?;
+    let count = call.output_count();
     let extent = &value.shape()[axis];
     let lengths = match size_list(call, "split", 1, Some(count))?
         .filter(|lengths| !lengths.is_empty())
@@ -120,12 +122,10 @@ fn split(call: &Call) -> Result<Vec<Value>> {
         Some(lengths) => lengths,
         None if call.opset < 18 => vec![call.divide_evenly(extent, count, "the dimension")?; count],
         None => {
-            let (count, mut lengths) = (call.count("num_outputs", Some(count as i64))?, Vec::new());
-            let length = extent.ceiling_divide(count);
-            for piece in 0..count.min(call.output_count() + 1) {
-                lengths.push((extent - &length * piece).clamp(0, &length));
-            }
-            lengths
+            let asked = call.count("num_outputs", Some(count as i64))?;
+            let length = extent.ceiling_divide(asked);
+            let piece = |piece: usize| (extent - &length * piece).clamp(0, &length);
+            (0..asked.min(count + 1)).map(piece).collect()
         }
     };
     if lengths.len() != count {
@@ -140,7 +140,8 @@ pub fn pieces(call: &Call, value: &Value, axis: usize, lengths: &[Size]) -> Resu
     let lengths = lengths.collect::<Result<Vec<_>>>()?;
     let total = lengths.iter().fold(Size::from(0), |total, length| total + length);
     call.require_equal(&total, &value.shape()[axis], "the sum of the pieces and the dimension")?;
-    let (mut start, mut pieces) = (Size::from(0), Vec::new());
+    let mut start = Size::from(0);
+    let mut pieces = Vec::new();
     for length in lengths {
         pieces.push(call.narrow(value, axis, start.clone(), length.clone())?);
         start = start + length;
@@ -174,7 +175,8 @@ fn pad(call: &Call) -> Result<Value> {
     if pads.len() != 2 * axes.len() {
         invalid!("it has {} pads for {} axes", pads.len(), axes.len());
     }
-    let (mut before, mut shape) = (vec![Size::from(0); value.rank()], value.shape().to_vec());
+    let mut before = vec![Size::from(0); value.rank()];
+    let mut shape = value.shape().to_vec();
     for (entry, &axis) in axes.iter().enumerate() {
         before[axis] = pads[entry].clone();
         let padded = &shape[axis] + &pads[entry] + &pads[entry + axes.len()];
@@ -188,7 +190,8 @@ fn pad(call: &Call) -> Result<Value> {
         let [front, back] = [entry, entry + axes.len()].map(|end| (-&pads[end]).maximum(0));
         if !(front.is(0) && back.is(0)) {
             let extent = &value.shape()[axis];
-            let (start, kept) = (front.minimum(extent), (extent - front - back).maximum(0));
+            let start = front.minimum(extent);
+            let kept = (extent - front - back).maximum(0);
             value = call.narrow(&value, axis, start, kept)?;
             before[axis] = pads[entry].maximum(0);
         }
@@ -201,7 +204,8 @@ fn pad(call: &Call) -> Result<Value> {
     }
     call.map(value.element(), &shape, &[&value], |at, operands| {
         let source = |axis: usize| {
-            let (position, extent) = (&at[axis] - &before[axis], &value.shape()[axis]);
+            let position = &at[axis] - &before[axis];
+            let extent = &value.shape()[axis];
             let last = extent - 1;
             match border {
                 _ if before[axis].is(0) && shape[axis] == *extent => position,
@@ -244,14 +248,24 @@ pub fn padded(
     })
 }
 
+impl Call<'_> {
+    /// The value in the first corner of a tensor of `filler`, cut off where it does not fit.
+    pub(super) fn extended(&self, value: &Value, shape: &[Size], filler: f64) -> Result<Value> {
+        let origin = vec![Size::from(0); shape.len()];
+        padded(self, value, &origin, shape, &self.float(value.element(), filler))
+    }
+}
+
 fn center_crop_pad(call: &Call) -> Result<Value> {
-    let (value, sizes) = (call.input(0)?, call.shape_input(1, None)?);
+    let value = call.input(0)?;
+    let sizes = call.shape_input(1, None)?;
     let axes =
         call.attribute("axes")?.unwrap_or_else(|| (0..value.rank() as i64).collect::<Vec<_>>());
     if axes.len() != sizes.len() {
         invalid!("it has {} sizes for {} axes", sizes.len(), axes.len());
     }
-    let (mut before, mut shape) = (vec![Size::from(0); value.rank()], value.shape().to_vec());
+    let mut before = vec![Size::from(0); value.rank()];
+    let mut shape = value.shape().to_vec();
     for (axis, size) in normalize_axes(&axes, value.rank())?.into_iter().zip(sizes) {
         let half = |excess: Size| excess.maximum(0).floor_divide(2);
         before[axis] = half(&size - &shape[axis]) - half(&shape[axis] - &size);

@@ -1,11 +1,9 @@
 //! A parallel, stable merge sort, and the operators that need one.
 
-use super::axes::{normalize_axis, replaced, sizes};
-use super::code::{Code, code, counted_loop, fresh};
+use super::code::{Code, counted_loop, fresh};
 use super::cumulative::{running, true_positions};
 use super::gather::{gather, gather_elements};
 use super::prelude::*;
-use crate::graph::Operand;
 
 pub const OPERATORS: &[Operator] = &[
     many("TopK", 1, top_k).note("Always sorted; NaN counts as the greatest number."),
@@ -46,30 +44,32 @@ fn sort(call: &Call, keys: &Value, wanted: &Size, precedes: impl Order) -> Resul
     let shape = &keys.shape()[..2];
     let count = &shape[1];
     // The first runs come from counting the items that go before each.
-    let runs = call.routine(shape, &[keys], vec![fresh(I64, shape)], |at, operands| {
-        code(call, |code| {
-            let (row, item) = (&at[0], &at[1]);
-            let first = item.floor_divide(CHUNK) * CHUNK;
-            let place = code.counter(&first);
-            code.for_each((count - &first).minimum(CHUNK), |code, offset| {
-                let other = &first + offset;
-                let wins_tie =
-                    Scalar::test(other.less(item)) & precedes(operands[0], row, item, &other).not();
-                let is_before = precedes(operands[0], row, &other, item) | wins_tie;
-                code.set(place, place.get() + is_before.cast(I64));
-            });
-            code.store(0, sizes![row, place.size()], Scalar::size(item));
-        })
+    let results = || [fresh(I64, shape)];
+    let runs = call.routine_results(shape, &[keys], results(), |code, at, operands| {
+        let row = &at[0];
+        let item = &at[1];
+        let first = item.floor_divide(CHUNK) * CHUNK;
+        let place = code.counter(&first);
+        code.for_each((count - &first).minimum(CHUNK), |code, offset| {
+            let other = &first + offset;
+            let wins_tie =
+                Scalar::test(other.less(item)) & precedes(operands[0], row, item, &other).not();
+            let is_before = precedes(operands[0], row, &other, item) | wins_tie;
+            code.set(place, place.get() + is_before.cast(I64));
+        });
+        code.store(0, sizes![row, place.size()], Scalar::size(item));
     })?;
     let passes = (0..36).fold(Size::from(0), |passes, pass| {
         passes + Size::from((CHUNK as i64) << pass).less(count)
     });
     let domain = sizes![&shape[0], count.ceiling_divide(CHUNK)];
-    let sorted = counted_loop(call, &passes, runs, |pass, runs| {
-        call.routine(&domain, &[keys, &runs[0]], vec![fresh(I64, shape)], |at, operands| {
-            let width = Size::data(&Scalar::size(CHUNK).shifted_left(Scalar::size(pass)));
-            code(call, |code| merge(code, at, operands, &width, count, wanted, &precedes))
-        })
+    let sorted = counted_loop(call, &passes, runs.into(), |pass, runs| {
+        let width = Size::data(&Scalar::size(CHUNK).shifted_left(Scalar::size(pass)));
+        let merged =
+            call.routine_results(&domain, &[keys, &runs[0]], results(), |code, at, operands| {
+                merge(code, at, operands, &width, count, wanted, &precedes)
+            });
+        merged.map(Vec::from)
     })?;
     call.narrow(&sorted[0], 1, 0.into(), wanted.clone())
 }
@@ -84,9 +84,12 @@ fn merge(
     wanted: &Size,
     precedes: &impl Order,
 ) {
-    let (row, start, width) = (&at[0], &at[1] * CHUNK, code.remember(width));
+    let row = &at[0];
+    let start = &at[1] * CHUNK;
+    let width = code.remember(width);
     let offset = code.remember(Size::data(&(Scalar::size(&start) & Scalar::size(&width * 2 - 1))));
-    let (left, longest) = (&start - &offset, code.remember(width.minimum(wanted)));
+    let left = &start - &offset;
+    let longest = code.remember(width.minimum(wanted));
     let right = &left + &width;
     let left_length = code.remember((count - &left).minimum(&longest));
     let right_length = code.remember((count - &right).clamp(0, &longest));
@@ -110,7 +113,8 @@ fn merge(
             );
         });
         code.for_each(&outputs, |code, step| {
-            let (from_left, from_right) = (taken.size(), &offset + &step - taken.size());
+            let from_left = taken.size();
+            let from_right = &offset + &step - taken.size();
             let has_left = Scalar::test(from_left.less(&left_length));
             let has_right = Scalar::test(from_right.less(&right_length));
             let is_right = right_goes_first(from_left.clone(), from_right.clone());
@@ -128,12 +132,9 @@ fn top_k(call: &Call) -> Result<Vec<Value>> {
     let value = call.numbers(0)?;
     let axis = call.axis(-1, value.rank())?;
     let wanted = if call.opset < 10 { call.required::<i64>("k")?.into() } else { call.size(1)? };
-    let (wanted, extent) = (call.dimension(&wanted, "K")?, &value.shape()[axis]);
-    call.require(
-        wanted.less_or_equal(extent),
-        "K is {}, but there are only {} elements",
-        &[&wanted, extent],
-    )?;
+    let wanted = call.dimension(&wanted, "K")?;
+    let extent = &value.shape()[axis];
+    call.require_at_most(&wanted, extent, "K is {}, but there are only {} elements")?;
     let largest = call.attribute_or("largest", true)?;
     let positions = if wanted.is(1) && largest {
         super::reduce::position_of(call, Reduction::Maximum, &value, axis, false)?
@@ -142,11 +143,8 @@ fn top_k(call: &Call) -> Result<Vec<Value>> {
         let lines = call.move_axis(&value, axis, last)?;
         let keys = call.reshape(&lines, &sizes![Size::product(&lines.shape()[..last]), extent])?;
         let positions = sorted_positions(call, &keys, &wanted, largest)?;
-        call.move_axis(
-            &call.reshape(&positions, &replaced(lines.shape(), last, &wanted))?,
-            last,
-            axis,
-        )?
+        let positions = call.reshape(&positions, &replaced(lines.shape(), last, &wanted))?;
+        call.move_axis(&positions, last, axis)?
     };
     Ok(vec![gather_elements(call, &value, &positions, axis)?, positions])
 }
@@ -159,8 +157,9 @@ fn unique(call: &Call) -> Result<Vec<Value>> {
         value = call.flat(&value)?;
     }
     let axis = axis.unwrap_or(0);
-    let items = call.move_axis(&super::narrow::decoded(call, &value)?, axis, 0)?;
-    let (count, width) = (&items.shape()[0], &Size::product(&items.shape()[1..]));
+    let items = call.move_axis(&super::opaque::decoded(call, &value)?, axis, 0)?;
+    let count = &items.shape()[0];
+    let width = &Size::product(&items.shape()[1..]);
     let keys = call.reshape(&items, &sizes![1, count, width])?;
     let precedes = |keys: Operand, _: &Size, first: &Size, second: &Size| {
         let key = |item: &Size, column: &Size| keys.at(sizes![0, item, column]);
@@ -203,8 +202,10 @@ fn unique(call: &Call) -> Result<Vec<Value>> {
 
 fn inverted(call: &Call, permutation: &Value) -> Result<Value> {
     let shape = permutation.shape();
-    let results = call.routine(shape, &[permutation], vec![fresh(I64, shape)], |at, operands| {
-        code(call, |code| code.store(0, [Size::data(&operands[0].at(at))], Scalar::size(&at[0])))
-    });
-    Ok(results?.remove(0))
+    let results = [fresh(I64, shape)];
+    let [inverse] =
+        call.routine_results(shape, &[permutation], results, |code, at, operands| {
+            code.store(0, [Size::data(&operands[0].at(at))], Scalar::size(&at[0]))
+        })?;
+    Ok(inverse)
 }

@@ -1,6 +1,5 @@
 //! Interpolating between the elements of an image.
 
-use super::axes::{is_inside, sizes};
 use super::prelude::*;
 
 /// One sample along one axis.
@@ -9,6 +8,17 @@ pub struct Tap {
     /// If not, the sample is zero and its position may be out of range.
     pub counts: Scalar,
     pub weight: Scalar,
+}
+
+impl Tap {
+    /// At a position that is in range.
+    pub fn at(position: Size, weight: Scalar) -> Self {
+        Self { position, counts: Scalar::test(1), weight }
+    }
+
+    pub fn zero_padded(position: Size, weight: Scalar, extent: &Size) -> Self {
+        Self { counts: Scalar::test(is_inside(&position, extent)), position, weight }
+    }
 }
 
 /// Combines `load(positions) * weights` over every choice of one tap for each axis.
@@ -31,18 +41,15 @@ pub fn whole(coordinate: &Scalar) -> Size {
     Size::data(&coordinate.clamp(-1e15, 1e15).cast(I64))
 }
 
-pub fn zero_padded(position: Size, weight: Scalar, extent: &Size) -> Tap {
-    Tap { counts: Scalar::test(is_inside(&position, extent)), position, weight }
-}
-
 pub fn linear_taps(coordinate: &Scalar) -> Vec<(Size, Scalar)> {
-    let (first, fraction) = (whole(&coordinate.floor()), coordinate - coordinate.floor());
+    let first = whole(&coordinate.floor());
+    let fraction = coordinate - coordinate.floor();
     vec![(first.clone(), fraction.constant(1.0) - &fraction), (first + 1, fraction)]
 }
 
 /// The weight of a sample at some distance, which is not negative.
-pub fn cubic_weight(distance: &Scalar, a: f64) -> Scalar {
-    let near = (distance * (a + 2.0) - (a + 3.0)) * distance.squared() + 1.0;
-    let far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a;
+pub fn cubic_weight(distance: &Scalar, sharpness: f64) -> Scalar {
+    let near = (distance * (sharpness + 2.0) - (sharpness + 3.0)) * distance.squared() + 1.0;
+    let far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * sharpness;
     near.when(&distance.less_or_equal(1.0), far.when(&distance.less(2.0), 0.0))
 }

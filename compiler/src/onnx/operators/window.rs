@@ -1,7 +1,7 @@
 //! The geometry of sliding windows, which convolutions and pools share.
 
-use super::axes::is_inside;
 use super::prelude::*;
+use crate::graph::Convolution;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum AutoPad {
@@ -65,8 +65,8 @@ pub fn integers(call: &Call, name: &'static str, count: usize, least: i32) -> Re
 /// Windows with these taps, and the strides, dilations and pads of the attributes.
 pub fn windows(call: &Call, taps: &[Size]) -> Result<Vec<Window>> {
     let rank = taps.len();
-    let (strides, dilations) =
-        (integers(call, "strides", rank, 1)?, integers(call, "dilations", rank, 1)?);
+    let strides = integers(call, "strides", rank, 1)?;
+    let dilations = integers(call, "dilations", rank, 1)?;
     let pads = integers(call, "pads", 2 * rank, 0)?;
     taps.iter().try_for_each(|taps| {
         call.require(Size::from(0).less(taps), "a window cannot be empty", &[])
@@ -104,7 +104,8 @@ pub fn slide(
     space: &[Size],
     overhang: Overhang,
 ) -> Result<Vec<Size>> {
-    let (mode, rounds_up) = (auto_pad(call)?, call.flag("ceil_mode")?);
+    let mode = auto_pad(call)?;
+    let rounds_up = call.flag("ceil_mode")?;
     let steps = windows.iter_mut().zip(space).map(|(window, extent)| {
         match mode {
             AutoPad::Explicit => {}
@@ -164,9 +165,12 @@ pub fn over_covering_windows(
     step_counts: &[Size],
     body: impl FnOnce(&[Size], &[Size]) -> Scalar,
 ) -> Scalar {
-    let (mut loops, mut steps, mut taps) = (Vec::new(), Vec::new(), Vec::new());
+    let mut loops = Vec::new();
+    let mut steps = Vec::new();
+    let mut taps = Vec::new();
     for ((window, position), count) in windows.iter().zip(positions).zip(step_counts) {
-        let (shifted, stride) = (position + &window.before, window.stride);
+        let shifted = position + &window.before;
+        let stride = window.stride;
         let (index, step, tap, is_hit);
         if window.dilation == 1 {
             // Only every `stride`-th tap can fall here.
@@ -186,4 +190,45 @@ pub fn over_covering_windows(
     loops.iter().rev().fold(body(&steps, &taps), |inner, (index, is_hit)| {
         inner.only_if(&Scalar::test(is_hit), 0.0).reduce(Reduction::Sum, index)
     })
+}
+
+/// How the attributes lay weights over an input.
+#[derive(Clone)]
+pub struct ConvolutionWindows {
+    pub windows: Vec<Window>,
+    /// The spatial shape of the result.
+    pub space: Vec<Size>,
+    pub groups: usize,
+}
+
+/// Windows whose taps are those of the weights.
+pub fn weight_windows(call: &Call, input: &Value, weights: &Value) -> Result<Vec<Window>> {
+    call.require_rank(input, 3, "its input")?;
+    if weights.rank() != input.rank() {
+        invalid!("its input has {} axes, and its weights {}", input.rank(), weights.rank());
+    }
+    let declared = call.attribute_or("kernel_shape", Vec::<i64>::new())?;
+    for (declared, taps) in declared.into_iter().zip(&weights.shape()[2..]) {
+        let what = "the kernel_shape and the shape of the weights";
+        call.require_equal(&declared.into(), taps, what)?;
+    }
+    windows(call, &weights.shape()[2..])
+}
+
+impl ConvolutionWindows {
+    pub fn of(call: &Call, input: &Value, weights: &Value) -> Result<Self> {
+        let mut windows = weight_windows(call, input, weights)?;
+        let space = slide(call, &mut windows, &input.shape()[2..], Overhang::Dropped)?;
+        Ok(Self { windows, space, groups: call.count("group", Some(1))? })
+    }
+
+    pub fn convolve(&self, call: &Call, input: &Value, weights: &Value) -> Result<Value> {
+        let convolution = Convolution {
+            strides: self.windows.iter().map(|window| window.stride).collect(),
+            dilations: self.windows.iter().map(|window| window.dilation).collect(),
+            padding: self.windows.iter().map(|window| window.before.clone()).collect(),
+            groups: self.groups,
+        };
+        call.convolution(input, weights, convolution, &self.space)
+    }
 }

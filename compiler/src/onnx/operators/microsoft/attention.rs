@@ -3,7 +3,6 @@
 use crate::onnx::operators::attention::{
     Reach, after_past, is_within, masked, merge_heads, mixed, scores, split_heads,
 };
-use crate::onnx::operators::axes::sizes;
 use crate::onnx::operators::integer_product::{columns, real_product, rows};
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::{rotary, slice};
@@ -11,13 +10,7 @@ use crate::onnx::operators::{rotary, slice};
 pub const OPERATORS: &[Operator] = &[
     many("Attention", 1, |call| {
         let projected = call.matmul(&call.floats(0)?, &call.input(1)?)?;
-        projected_attention(
-            call,
-            &projected,
-            call.optional(3)?,
-            call.optional(4)?,
-            call.optional(5)?,
-        )
+        projected_attention(call, &projected, [3, 4], call.optional(5)?)
     })
     .note(LIMITS),
     many("MultiHeadAttention", 1, multi_head_attention)
@@ -27,7 +20,7 @@ pub const OPERATORS: &[Operator] = &[
         let weights = columns(call, &call.integers(1)?, [Some(4), Some(7)])?;
         let projected =
             call.cast(&real_product(call, &input, &weights)?, call.floats(2)?.element())?;
-        projected_attention(call, &projected, call.optional(5)?, call.optional(8)?, None)
+        projected_attention(call, &projected, [5, 8], None)
     })
     .note(LIMITS),
     one("RotaryEmbedding", 1, rotary_embedding).note("Without `is_packed_batching` or a `scale`."),
@@ -86,7 +79,8 @@ fn attend(
 
 /// A mask marks each key, or is a vector of where each sequence ends and perhaps where it starts.
 fn allowed_keys(call: &Call, scores: &Value, mask: &Value) -> Result<Value> {
-    let (batch, mask) = (&scores.shape()[0], call.cast(mask, I64)?);
+    let batch = &scores.shape()[0];
+    let mask = call.cast(mask, I64)?;
     let is_set = |mask: &Value| call.binary(Binary::Less, &call.integer(I64, 0), mask);
     match mask.shape() {
         [length] if length.is(1) || length == batch => is_within(call, scores, &mask),
@@ -107,34 +101,37 @@ fn allowed_keys(call: &Call, scores: &Value, mask: &Value) -> Result<Value> {
     }
 }
 
+/// `mask` and `past` are positions of inputs.
 fn projected_attention(
     call: &Call,
     projected: &Value,
-    mask: Option<Value>,
-    past: Option<Value>,
+    [mask, past]: [usize; 2],
     bias: Option<Value>,
 ) -> Result<Vec<Value>> {
     refuse_flags(call, &["do_rotary", "past_present_share_buffer"])?;
     call.attribute::<i64>("rotary_embedding_dim")?;
     let projected = call.biased(projected, call.optional(2)?.as_ref())?;
-    let ([_, steps, width], heads) =
-        (&call.dimensions(&projected, "its input")?, call.count("num_heads", None)?.into());
+    let [_, steps, width] = &call.dimensions(&projected, "its input")?;
+    let heads = call.count("num_heads", None)?.into();
     let widths = match call.attribute_or("qkv_hidden_sizes", Vec::<i64>::new())?[..] {
         [] => vec![width.floor_divide(3); 3],
         [query, key, value] => sizes![query, key, value].into(),
         _ => invalid!("its qkv_hidden_sizes must be three numbers"),
     };
     let parts = slice::pieces(call, &projected, 2, &widths)?;
-    let past = past.map(|past| {
-        call.dimensions::<5>(&past, "the past")
-            .and_then(|_| slice::pieces(call, &past, 0, &sizes![1, 1]))
-    });
-    let past = past.transpose()?;
+    let halves = |past: Value| {
+        call.dimensions::<5>(&past, "the past")?;
+        slice::pieces(call, &past, 0, &sizes![1, 1])
+    };
+    let past = call.optional(past)?.map(halves).transpose()?;
+    let mask = call.optional(mask)?;
     let with_past = |part: usize| {
         let earlier = past.as_ref().map(|past| call.squeezed(&past[part - 1], &[0])).transpose()?;
         after_past(call, earlier, split_heads(call, &parts[part], &heads)?)
     };
-    let (query, key, value) = (split_heads(call, &parts[0], &heads)?, with_past(1)?, with_past(2)?);
+    let query = split_heads(call, &parts[0], &heads)?;
+    let key = with_past(1)?;
+    let value = with_past(2)?;
     let mut results = vec![attend(call, [&query, &key, &value], steps, mask, bias)?.0];
     if call.wants(1) {
         results.push(call.concat(&[call.unsqueezed(&key, 0)?, call.unsqueezed(&value, 0)?], 0)?);
@@ -147,10 +144,8 @@ fn multi_head_attention(call: &Call) -> Result<Vec<Value>> {
     // A packed input is `[batch, steps, heads, parts, features]`.
     let unpacked = |packed: &Value, count: usize| {
         let parts = slice::pieces(call, packed, 3, &vec![Size::from(1); count])?;
-        parts
-            .iter()
-            .map(|part| call.transpose(&call.squeezed(part, &[3])?, &[0, 2, 1, 3]))
-            .collect::<Result<Vec<_>>>()
+        let heads_first = |part| call.transpose(&call.squeezed(part, &[3])?, &[0, 2, 1, 3]);
+        parts.iter().map(heads_first).collect::<Result<Vec<_>>>()
     };
     let by_head = |position| split_heads(call, &call.floats(position)?, &heads);
     let mut parts = match (call.floats(0)?, call.optional(1)?) {
@@ -164,22 +159,18 @@ fn multi_head_attention(call: &Call) -> Result<Vec<Value>> {
         let widths: Vec<Size> = parts.iter().map(|part| &heads * &part.shape()[3]).collect();
         // Keys and values that come by head were projected earlier, bias and all.
         let biased = if call.optional(1)?.is_some_and(|key| key.rank() == 4) { 1 } else { 3 };
-        for (part, bias) in
-            parts.iter_mut().zip(slice::pieces(call, &call.flat(&bias)?, 0, &widths)?).take(biased)
-        {
-            *part =
-                split_heads(call, &call.biased(&merge_heads(call, part)?, Some(&bias))?, &heads)?;
+        let biases = slice::pieces(call, &call.flat(&bias)?, 0, &widths)?;
+        for (part, bias) in parts.iter_mut().zip(biases).take(biased) {
+            let sum = call.biased(&merge_heads(call, part)?, Some(&bias))?;
+            *part = split_heads(call, &sum, &heads)?;
         }
     }
     let key = after_past(call, call.optional(6)?, parts[1].clone())?;
     let value = after_past(call, call.optional(7)?, parts[2].clone())?;
-    let (output, scores) = attend(
-        call,
-        [&parts[0], &key, &value],
-        &parts[1].shape()[2],
-        call.optional(4)?,
-        call.optional(5)?,
-    )?;
+    let new_keys = &parts[1].shape()[2];
+    let mask = call.optional(4)?;
+    let (output, scores) =
+        attend(call, [&parts[0], &key, &value], new_keys, mask, call.optional(5)?)?;
     Ok(vec![output, key, value, scores])
 }
 
@@ -188,14 +179,13 @@ fn rotary_embedding(call: &Call) -> Result<Value> {
     if call.attribute_or("scale", 1.0)? != 1.0 {
         unsupported!("a scale other than 1");
     }
-    let (input, mut positions) = (call.floats(0)?, call.cast(&call.integers(1)?, I64)?);
+    let input = call.floats(0)?;
+    let mut positions = call.cast(&call.integers(1)?, I64)?;
     call.require_rank(&input, 3, "its input")?;
     // A single position is that of the first step.
     if positions.rank() < 2 {
-        positions = call.add(
-            &call.positions(&input.shape()[input.rank() - 2], 1, 2)?,
-            &call.single(&positions)?,
-        )?;
+        let steps = call.positions(&input.shape()[input.rank() - 2], 1, 2)?;
+        positions = call.add(&steps, &call.single(&positions)?)?;
     }
     let pairs = call.attribute_or("rotary_embedding_dim", 0i64)? / 2;
     let angles = |position| {

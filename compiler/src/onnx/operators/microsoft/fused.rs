@@ -3,7 +3,7 @@
 use crate::onnx::operators::activation::{
     elu, hard_sigmoid, leaky_relu, softplus, softsign, swish, tanh_gelu, with_alpha,
 };
-use crate::onnx::operators::matmul::{transposed_if, with_vectors};
+use crate::onnx::operators::matmul::transposed_if;
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::{convolution, matmul, sample, slice};
 
@@ -18,11 +18,8 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("FusedGemm", 1, |call| {
         let parameters = [call.attribute("activation_alpha")?, call.attribute("activation_beta")?];
-        activated(
-            call,
-            &matmul::gemm(call)?,
-            &Vec::from_iter(parameters.into_iter().map_while(|given| given)),
-        )
+        let parameters = Vec::from_iter(parameters.into_iter().map_while(|given| given));
+        activated(call, &matmul::gemm(call)?, &parameters)
     }),
     one("FusedMatMul", 1, fused_product),
     one("Gelu", 1, |call| call.unary(Unary::Gelu, &call.input(0)?)),
@@ -63,16 +60,15 @@ fn activated(call: &Call, value: &Value, parameters: &[f64]) -> Result<Value> {
 fn fused_product(call: &Call) -> Result<Value> {
     let operand = |position, batch_flag, flag| {
         let mut value = call.floats(position)?;
-        let (moves_batch, transposes) = (call.flag(batch_flag)?, call.flag(flag)?);
+        let moves_batch = call.flag(batch_flag)?;
+        let transposes = call.flag(flag)?;
         if moves_batch && value.rank() > 2 {
             value = call.move_axis(&value, 0, value.rank() - 2)?;
         }
         if transposes && value.rank() < 2 { Ok(value) } else { transposed_if(call, value, flag) }
     };
-    let (left, right) =
-        (operand(0, "transBatchA", "transA")?, operand(1, "transBatchB", "transB")?);
-    call.scaled(
-        &with_vectors(call, &left, &right, |left, right| call.matmul(left, right))?,
-        call.attribute_or("alpha", 1.0)?,
-    )
+    let left = operand(0, "transBatchA", "transA")?;
+    let right = operand(1, "transBatchB", "transB")?;
+    let product = call.with_vectors(&left, &right, |left, right| call.matmul(left, right))?;
+    call.scaled(&product, call.attribute_or("alpha", 1.0)?)
 }

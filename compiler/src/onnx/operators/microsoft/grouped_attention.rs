@@ -4,7 +4,6 @@ use super::attention::{refuse_flags, scale};
 use crate::onnx::operators::attention::{
     Reach, capped, is_within, masked, merge_heads, mixed, scores, split_heads, weights,
 };
-use crate::onnx::operators::axes::{is_inside, replaced, sizes};
 use crate::onnx::operators::normalization::{affine, unit_mean_square};
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::{rotary, slice};
@@ -30,32 +29,26 @@ fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
     let lengths = call.map(I64, last.shape(), &[&last], |at, operands| {
         Scalar::size(operands[0].at(at).checked(&total, call.fault("seqlens_k")) + 1)
     })?;
-    call.require(
-        steps.less_or_equal(&total),
-        "it has {} steps, but a total length of {}",
-        &[steps, &total],
-    )?;
+    call.require_at_most(steps, &total, "it has {} steps, but a total length of {}")?;
     let starts = call.formula([&lengths], |[length]| {
         (length - Scalar::size(steps)).maximum(0.0) * Scalar::size(&is_later)
     })?;
 
-    let (positions, interleaved) =
-        (call.given(9, Call::integers)?, call.flag("rotary_interleaved")?);
+    let positions = call.given(9, Call::integers)?;
+    let interleaved = call.flag("rotary_interleaved")?;
     let caches = [call.given(7, Call::floats)?, call.given(8, Call::floats)?];
     if call.flag("do_rotary")? {
         let [Some(cosines), Some(sines)] = &caches else {
             invalid!("do_rotary needs cosines and sines")
         };
         let positions = rotary_positions(call, positions, &starts, steps, &is_later)?;
-        let angles = [
-            rotary::rows_at(call, cosines, &positions)?,
-            rotary::rows_at(call, sines, &positions)?,
-        ];
+        let rows = |cache| rotary::rows_at(call, cache, &positions);
+        let angles = [rows(cosines)?, rows(sines)?];
         query = rotary::rotate(call, &query, &angles, interleaved)?;
         key = rotary::rotate(call, &key, &angles, interleaved)?;
     }
-    let (key, value) =
-        (cached(call, 3, &key, &starts, &total)?, cached(call, 4, &value, &starts, &total)?);
+    let key = cached(call, 3, &key, &starts, &total)?;
+    let value = cached(call, 4, &value, &starts, &total)?;
 
     let used = |cache: &Value| call.narrow(cache, 2, 0.into(), total.clone());
     let scores = capped(call, &scores(call, &query, &used(&key)?, scale(call)?)?)?;
@@ -66,10 +59,8 @@ fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
         call.attribute::<i64>("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
     let scores = Reach { before, after: call.attribute_or("causal", true)?.then_some(0) }
         .apply(call, &scores, &starts)?;
-    let smooth = call
-        .attribute::<i64>("smooth_softmax")?
-        .filter(|&flag| flag == 1)
-        .map(|_| call.float(F32, 0.0));
+    let is_smooth = call.attribute("smooth_softmax")? == Some(1i64);
+    let smooth = is_smooth.then(|| call.float(F32, 0.0));
     let weights = match call.given(11, Call::floats)?.or(smooth) {
         Some(sinks) => weights_beside_sinks(call, &scores, &sinks)?,
         None => weights(call, &scores)?,
@@ -104,28 +95,17 @@ fn projections(call: &Call) -> Result<[Value; 3]> {
         None => {
             let [_, _, width] = &call.dimensions(&call.floats(0)?, "the packed input")?;
             let features = width.floor_divide(heads + 2 * groups);
-            slice::pieces(
-                call,
-                &call.input(0)?,
-                2,
-                &[heads, groups, groups].map(|count| &features * count),
-            )?
+            let widths = [heads, groups, groups].map(|count| &features * count);
+            slice::pieces(call, &call.input(0)?, 2, &widths)?
         }
     };
     let shared_epsilon = call.attribute_or("qk_norm_epsilon", 1e-6)?;
     let normalized = |part: usize, heads: usize, epsilon| {
-        let (value, epsilon) = (
-            split_heads(call, &parts[part], &heads.into())?,
-            call.attribute_or(epsilon, shared_epsilon)?,
-        );
+        let value = split_heads(call, &parts[part], &heads.into())?;
+        let epsilon = call.attribute_or(epsilon, shared_epsilon)?;
         let Some(scale) = call.given(14 + part, Call::floats)? else { return Ok(value) };
-        affine(
-            call,
-            &unit_mean_square(call, &value, &[3], epsilon)?.0,
-            &scale,
-            None,
-            value.element(),
-        )
+        let (normalized, _) = unit_mean_square(call, &value, &[3], epsilon)?;
+        affine(call, &normalized, &scale, None, value.element())
     };
     Ok([
         normalized(0, heads, "q_norm_epsilon")?,
@@ -146,11 +126,8 @@ fn cached(
     let past = call.optional(position)?.map_or_else(empty, Ok)?;
     let [_, _, capacity, _] = &call.dimensions(&past, "the past")?;
     call.require_type(&past, new.element(), "the past")?;
-    let past = call.with_shape(
-        &past,
-        &replaced(new.shape(), 2, capacity),
-        "the shapes of past and new steps",
-    )?;
+    let what = "the shapes of past and new steps";
+    let past = call.with_shape(&past, &replaced(new.shape(), 2, capacity), what)?;
     let shape = replaced(new.shape(), 2, total.maximum(capacity));
     call.map(new.element(), &shape, &[&past, new, starts], |at, operands| {
         let start = operands[2]

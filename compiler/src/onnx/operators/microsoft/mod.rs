@@ -6,7 +6,7 @@ mod grouped_attention;
 mod normalization;
 mod quantized;
 
-use super::Operator;
+use super::operator::Operator;
 
 pub const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,

@@ -1,7 +1,6 @@
 //! Normalizations together with the sums that lead into them.
 
 use crate::onnx::operators::activation::swish;
-use crate::onnx::operators::axes::sizes;
 use crate::onnx::operators::gather::gather;
 use crate::onnx::operators::normalization::{
     Standardized, affine, standardized, standardized_groups, unit_mean_square,
@@ -59,23 +58,21 @@ fn embed(call: &Call) -> Result<Vec<Value>> {
     let mask = call.given(7, Call::integers)?.unwrap_or_else(|| call.integer(I32, 0));
     let is_set =
         call.formula_to(I32, [&call.broadcast(&mask, words.shape())?], |[mask]| mask.equal(1.0))?;
-    Ok(vec![
-        output,
-        call.reshape(&call.reduce(Reduction::Sum, &is_set, &[1])?, &sizes![batch])?,
-        sum,
-    ])
+    let lengths = call.reshape(&call.reduce(Reduction::Sum, &is_set, &[1])?, &sizes![batch])?;
+    Ok(vec![output, lengths, sum])
 }
 
 fn group_normalization(call: &Call) -> Result<Value> {
-    let (input, channels) =
-        (call.floats(0)?, if call.attribute_or("channels_last", true)? { 3 } else { 1 });
+    let input = call.floats(0)?;
+    let channels = if call.attribute_or("channels_last", true)? { 3 } else { 1 };
     call.dimensions::<4>(&input, "its input")?;
-    let (groups, epsilon) = (call.count("groups", None)?, call.attribute_or("epsilon", 1e-5)?);
+    let groups = call.count("groups", None)?;
+    let epsilon = call.attribute_or("epsilon", 1e-5)?;
     let value = standardized_groups(call, &call.move_axis(&input, channels, 1)?, groups, epsilon)?;
-    let (scale, bias) =
-        (call.along(&call.floats(1)?, 1, &value)?, call.along(&call.floats(2)?, 1, &value)?);
-    let (value, activates) =
-        (affine(call, &value, &scale, Some(&bias), value.element())?, call.flag("activation")?);
+    let scale = call.along(&call.floats(1)?, 1, &value)?;
+    let bias = call.along(&call.floats(2)?, 1, &value)?;
+    let value = affine(call, &value, &scale, Some(&bias), value.element())?;
+    let activates = call.flag("activation")?;
     let value = call
         .formula_to(input.element(), [&value], |[x]| if activates { swish(x, 1.0) } else { x })?;
     call.move_axis(&value, 1, channels)

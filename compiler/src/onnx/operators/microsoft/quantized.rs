@@ -3,15 +3,14 @@
 use super::attention::refuse_flags;
 use crate::graph::Dequantize;
 use crate::onnx::operators::activation::leaky_relu;
-use crate::onnx::operators::axes::{normalize_axis, replaced, sizes};
 use crate::onnx::operators::gather::gather;
 use crate::onnx::operators::integer_product::{
     columns, multiply, real_product, requantized_sums, rows, unit,
 };
-use crate::onnx::operators::matmul::{transposed_if, with_vectors};
+use crate::onnx::operators::matmul::transposed_if;
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::quantize::{self, Quantized, per_block, requantized, small_weights};
-use crate::onnx::operators::{narrow, pool, recurrent};
+use crate::onnx::operators::{opaque, pool, recurrent};
 
 pub const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 1, |call| {
@@ -20,19 +19,16 @@ pub const OPERATORS: &[Operator] = &[
     many("DynamicQuantizeLSTM", 1, lstm).note("Computed in floats, from dequantised weights."),
     one("DynamicQuantizeMatMul", 1, |call| {
         let input = call.floats(0)?;
-        let product = with_vectors(call, &input, &call.input(1)?, |left, right| {
-            real_product(
-                call,
-                &Quantized::dynamically(call, left)?,
-                &columns(call, right, [Some(2), Some(3)])?,
-            )
+        let product = call.with_vectors(&input, &call.input(1)?, |left, right| {
+            let left = Quantized::dynamically(call, left)?;
+            real_product(call, &left, &columns(call, right, [Some(2), Some(3)])?)
         })?;
         call.biased(&call.cast(&product, input.element())?, call.optional(4)?.as_ref())
     }),
     one("GatherBlockQuantized", 1, gather_blocks)
         .note("For integer codes. An index out of range is an error."),
     one("MatMulIntegerToFloat", 1, |call| {
-        let product = with_vectors(call, &call.input(0)?, &call.input(1)?, |left, right| {
+        let product = call.with_vectors(&call.input(0)?, &call.input(1)?, |left, right| {
             let left = rows(call, left, [None, Some(4)])?;
             let sums = multiply(call, &left, &columns(call, right, [None, Some(5)])?)?;
             // The scales were the operands of a Mul, so they may come in either order.
@@ -77,12 +73,8 @@ fn unary(call: &Call, function: impl FnOnce(&Value) -> Result<Value>) -> Result<
 }
 
 fn binary(call: &Call, binary: Binary) -> Result<Value> {
-    requantized(
-        call,
-        &call.binary(binary, &real(call, 0)?, &real(call, 3)?)?,
-        6,
-        call.input(0)?.element(),
-    )
+    let result = call.binary(binary, &real(call, 0)?, &real(call, 3)?)?;
+    requantized(call, &result, 6, call.input(0)?.element())
 }
 
 fn pooled(call: &Call, pool: impl FnOnce(&Call, &Value) -> Result<Value>) -> Result<Value> {
@@ -114,16 +106,13 @@ fn gemm(call: &Call) -> Result<Value> {
 
 /// The weights are transposed, with parameters for each direction and perhaps each column.
 fn lstm(call: &Call) -> Result<Vec<Value>> {
+    let by_direction = |given: &Value, _: &Value| match given.shape() {
+        [directions] => call.reshape(given, &sizes![directions, 1, 1]),
+        _ => call.unsqueezed(given, 1),
+    };
     let weights = |position, scale: usize| {
-        let parts = Quantized::read(
-            call,
-            call.integers(position)?,
-            [Some(scale), Some(scale + 1)],
-            |given, _| match given.shape() {
-                [directions] => call.reshape(given, &sizes![directions, 1, 1]),
-                _ => call.unsqueezed(given, 1),
-            },
-        )?;
+        let parameters = [Some(scale), Some(scale + 1)];
+        let parts = Quantized::read(call, call.integers(position)?, parameters, by_direction)?;
         call.transpose_matrices(&parts.real(call, F32)?)
     };
     recurrent::recurrent(call, &recurrent::LSTM, [weights(1, 8)?, weights(2, 10)?])
@@ -137,15 +126,13 @@ fn bits(call: &Call) -> Result<usize> {
 }
 
 /// The first `count` codes in each row of bytes, one to a byte.
-fn unpacked(call: &Call, bytes: &Value, bits: usize, count: &Size) -> Result<Value> {
+fn row_codes(call: &Call, bytes: &Value, bits: usize, count: &Size) -> Result<Value> {
     call.require_type(bytes, U8, "packed codes")?;
     call.require_rank(bytes, 1, "packed codes")?;
-    let (last, per_byte) = (bytes.rank() - 1, 8 / bits);
-    call.require_equal(
-        &bytes.shape()[last],
-        &count.ceiling_divide(per_byte),
-        "the bytes in a row and those of its codes",
-    )?;
+    let last = bytes.rank() - 1;
+    let per_byte = 8 / bits;
+    let what = "the bytes in a row and those of its codes";
+    call.require_equal(&bytes.shape()[last], &count.ceiling_divide(per_byte), what)?;
     call.map(U8, &replaced(bytes.shape(), last, count), &[bytes], |at, operands| {
         let byte = operands[0].at(replaced(at, last, at[last].floor_divide(per_byte)));
         byte.shifted_right(Scalar::size(at[last].remainder(per_byte) * bits).cast(U8))
@@ -157,51 +144,51 @@ fn packed_product(call: &Call) -> Result<Value> {
     refuse_flags(call, &["weight_prepacked"])?;
     // The lower levels allow half types, which would gain nothing.
     let allows_rounding = call.attribute::<i64>("accuracy_level")? == Some(4);
-    let (input, bits, block_size) = (call.floats(0)?, bits(call)?, call.count("block_size", None)?);
+    let input = call.floats(0)?;
+    let bits = bits(call)?;
+    let block_size = call.count("block_size", None)?;
     if !block_size.is_power_of_two() || block_size < 16 {
         invalid!("its block_size must be a power of two from 16 up, but is {block_size}");
     }
-    let (depth, columns, element) =
-        (call.count("K", None)?, call.count("N", None)?, input.element());
+    let depth = call.count("K", None)?;
+    let columns = call.count("N", None)?;
+    let element = input.element();
     let blocks = depth.div_ceil(block_size);
     call.require_type(&call.input(1)?, U8, "B")?;
     let bytes = call.reshape(&call.input(1)?, &sizes![columns, blocks, block_size * bits / 8])?;
     let zeros = match call.optional(3)? {
         Some(packed) if packed.element() == U8 => {
             let rows = call.reshape(&packed, &sizes![columns, (blocks * bits).div_ceil(8)])?;
-            unpacked(call, &rows, bits, &blocks.into())?
+            row_codes(call, &rows, bits, &blocks.into())?
         }
         Some(zeros) => zeros,
         None => call.filled(element, &sizes![columns, blocks], f64::from(1 << (bits - 1)))?,
     };
     let table = |value: &Value| call.reshape(&call.cast(value, element)?, &sizes![columns, blocks]);
     let operands = [bytes, table(&call.floats(2)?)?, table(&zeros)?];
-    let weights = small_weights(
-        call,
-        Dequantize { bits, block_size, allows_rounding },
-        operands,
-        &depth.into(),
-    )?;
-    call.biased(
-        &with_vectors(call, &input, &weights, |left, right| call.matmul(left, right))?,
-        call.optional(5)?.as_ref(),
-    )
+    let format = Dequantize { bits, block_size, allows_rounding };
+    let weights = small_weights(call, format, operands, &depth.into())?;
+    let product = call.with_vectors(&input, &weights, |left, right| call.matmul(left, right))?;
+    call.biased(&product, call.optional(5)?.as_ref())
 }
 
 /// Gathers first and dequantizes after, so that the table stays small.
 fn gather_blocks(call: &Call) -> Result<Value> {
-    let (data, indices, scales) = (call.input(0)?, call.integers(1)?, call.floats(2)?);
+    let data = call.input(0)?;
+    let indices = call.integers(1)?;
+    let scales = call.floats(2)?;
     let axis = normalize_axis(call.attribute_or("gather_axis", 0)?, data.rank())?;
     let blocked = normalize_axis(call.attribute_or("quantize_axis", 1)?, data.rank())?;
-    let (bits, block) = (bits(call)?, Size::from(call.count("block_size", Some(128))?));
+    let bits = bits(call)?;
+    let block = Size::from(call.count("block_size", Some(128))?);
     let is_packed = data.element() == U8;
     if !matches!(data.element(), U8 | U4 | I4 | U2 | I2)
         || axis == blocked
         || is_packed && blocked + 1 != data.rank()
     {
+        let codes = data.element();
         unsupported!(
-            "{} codes that are gathered on axis {axis} and blocked on axis {blocked}",
-            data.element()
+            "{codes} codes that are gathered on axis {axis} and blocked on axis {blocked}"
         );
     }
     let blocked = if blocked > axis { blocked + indices.rank() - 1 } else { blocked };
@@ -212,7 +199,7 @@ fn gather_blocks(call: &Call) -> Result<Value> {
         gather(call, table, &indices, axis)
     };
     let codes_in = |rows: Value, count: &Size| {
-        if is_packed { unpacked(call, &rows, bits, count) } else { narrow::decoded(call, &rows) }
+        if is_packed { row_codes(call, &rows, bits, count) } else { opaque::decoded(call, &rows) }
     };
     let (rows, scales) = (gathered(&data)?, gathered(&scales)?);
     let codes = codes_in(rows.clone(), &(&rows.shape()[blocked] * (8 / bits)))?;

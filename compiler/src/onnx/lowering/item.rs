@@ -1,8 +1,8 @@
 //! What a name in an ONNX graph can stand for.
 
+use super::sequence::Sequence;
 use crate::graph::{Result, Value};
-use crate::onnx::malformed;
-use crate::onnx::operators::Sequence;
+use crate::onnx::errors::malformed;
 
 #[derive(Clone)]
 pub enum Item {

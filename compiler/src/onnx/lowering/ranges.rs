@@ -6,15 +6,15 @@ use std::ops::RangeInclusive;
 
 /// The range of each dynamic dimension of the inputs.
 #[derive(Clone, Default)]
-pub struct Bounds(pub HashMap<Size, RangeInclusive<i64>>);
+pub struct Ranges(pub HashMap<Size, RangeInclusive<i64>>);
 
-impl Bounds {
+impl Ranges {
     /// Whether `condition` holds, if it is the same all over the ranges.
     pub fn truth(&self, condition: &Size) -> Option<bool> {
         self.clamped(condition, &mut HashMap::new()).as_constant().map(|known| known != 0)
     }
 
-    /// The bounds that no real run leaves: the sides of an image stay within a million pixels.
+    /// The ranges that no real run leaves: the sides of an image stay within a million pixels.
     pub fn likely(&self, inputs: &[Port]) -> Self {
         const LONGEST_SIDE: i64 = 1 << 20;
         let mut likely = self.clone();

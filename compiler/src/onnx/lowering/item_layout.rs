@@ -1,14 +1,13 @@
 //! Carrying tensors, sequences and optionals through branches and loops, which know only tensors.
 
-use super::packed_sequence::{ItemShape, Packed};
-use super::prelude::*;
-use super::sequence::Sequence;
-use crate::graph::{Builder, GraphError};
-use crate::onnx::import::Item;
+use super::item::Item;
+use super::sequence::{ItemShape, PackedSequence, Sequence};
+use crate::graph::{Builder, Result, Size, Value};
+use crate::onnx::errors::malformed;
 
 /// How a list of items is laid out as a list of tensors.
 #[derive(Clone, PartialEq)]
-pub struct Layout(Vec<Slot>);
+pub struct ItemLayout(Vec<Slot>);
 
 #[derive(Clone, PartialEq)]
 enum Slot {
@@ -19,7 +18,7 @@ enum Slot {
     Absent,
 }
 
-impl Layout {
+impl ItemLayout {
     pub fn of(items: &[Item]) -> Result<Self> {
         let slots = items.iter().map(|item| {
             Ok(match item {
@@ -58,9 +57,7 @@ impl Layout {
                 Ok(ours.joined(theirs).ok().map(|shape| Slot::Sequence(shape.filtered(is_kept))))
             }
             (Slot::Sequence(_), Slot::Tensor(_)) | (Slot::Tensor(_), Slot::Sequence(_)) => {
-                Err(GraphError::Malformed(
-                    "a value is a tensor in one place and a sequence in another".into(),
-                ))
+                malformed!("a value is a tensor in one place and a sequence in another")
             }
             (ours, theirs) => Ok((ours == theirs).then(|| ours.clone())),
         });
@@ -82,7 +79,7 @@ impl Layout {
             match item {
                 Item::Tensor(value) => values.push(value.clone()),
                 Item::Sequence(sequence) => {
-                    let Packed { data, table, .. } = sequence.packed(builder)?;
+                    let PackedSequence { data, table, .. } = sequence.packed(builder)?;
                     values.extend([data, table]);
                 }
                 Item::Absent | Item::Refused => {}
@@ -97,7 +94,7 @@ impl Layout {
         let mut next = || values.next().expect("the values were flattened from this layout");
         let items = self.0.iter().map(|slot| match slot {
             Slot::Tensor(_) => Item::Tensor(next()),
-            Slot::Sequence(shape) => Item::Sequence(Sequence::Packed(Packed {
+            Slot::Sequence(shape) => Item::Sequence(Sequence::Packed(PackedSequence {
                 data: next(),
                 table: next(),
                 shape: shape.clone(),

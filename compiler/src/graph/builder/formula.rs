@@ -1,13 +1,12 @@
-//! Elementwise operators written as arithmetic on scalars.
+//! Elementwise operations written as arithmetic on scalars.
 
-use super::Call;
+use super::Builder;
 use crate::graph::{
-    Element, ElementType, Function, Result, Scalar, ScalarKind, Size, Tensor, Value,
+    Element, ElementType, Function, GraphError, Result, Scalar, ScalarKind, Size, Tensor, Value,
 };
-use crate::onnx::malformed;
 use std::collections::HashMap;
 
-impl Call<'_> {
+impl Builder {
     /// Applies `body` to each element of operands that have one type, which is the result's too.
     /// They are broadcast together, and halves are computed in `F32`.
     pub fn formula<const N: usize>(
@@ -17,7 +16,9 @@ impl Call<'_> {
     ) -> Result<Value> {
         let element = operands[0].element();
         if let Some(other) = operands.iter().find(|operand| operand.element() != element) {
-            malformed!("its inputs must have one type, but are {element} and {}", other.element());
+            let other = other.element();
+            let message = format!("its inputs must have one type, but are {element} and {other}");
+            return Err(GraphError::Malformed(message));
         }
         self.formula_to(element, operands, body)
     }

@@ -1,9 +1,9 @@
 //! The attributes of a node, by name and type.
 
-use super::Call;
-use crate::graph::{ElementType, GraphError, Result, Tensor};
+use crate::graph::{ElementType, Result, Tensor};
+use crate::onnx::errors::malformed;
 use crate::onnx::proto::{AttributeProto, GraphProto};
-use crate::onnx::{malformed, tensors};
+use crate::onnx::tensors;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 
@@ -26,54 +26,6 @@ impl<'a> Attributes<'a> {
             self.0.entry(&default.name).or_insert(default);
         }
         self
-    }
-}
-
-impl<'a> Call<'a> {
-    pub fn attribute<T: Attribute<'a>>(&self, name: &'static str) -> Result<Option<T>> {
-        self.attributes_read.borrow_mut().push(name);
-        let Some(attribute) = self.attributes.0.get(name) else { return Ok(None) };
-        let (kind, expected) = T::KIND;
-        match T::read(attribute)? {
-            Some(value) if attribute.kind == kind || attribute.kind == 0 => Ok(Some(value)),
-            _ => malformed!("the attribute {name} must be {expected}"),
-        }
-    }
-
-    pub fn attribute_or<T: Attribute<'a>>(&self, name: &'static str, default: T) -> Result<T> {
-        Ok(self.attribute(name)?.unwrap_or(default))
-    }
-
-    pub fn required<T: Attribute<'a>>(&self, name: &'static str) -> Result<T> {
-        let missing = || GraphError::Malformed(format!("the attribute {name} is missing"));
-        self.attribute(name)?.ok_or_else(missing)
-    }
-
-    /// An integer attribute that is false unless it is given.
-    pub fn flag(&self, name: &'static str) -> Result<bool> {
-        self.attribute_or(name, false)
-    }
-
-    /// An integer attribute that counts something, and so must be positive.
-    pub fn count(&self, name: &'static str, default: Option<i64>) -> Result<usize> {
-        let count =
-            default.map_or_else(|| self.required(name), |one| self.attribute_or(name, one))?;
-        match i32::try_from(count) {
-            Ok(count @ 1..) => Ok(count as usize),
-            _ => malformed!("the attribute {name} must be from 1 to {}, but is {count}", i32::MAX),
-        }
-    }
-
-    /// What a string attribute stands for. The first choice is the default.
-    pub fn choice<T: Copy>(&self, name: &'static str, choices: &[(&'a str, T)]) -> Result<T> {
-        let text = self.attribute_or(name, choices[0].0)?;
-        match choices.iter().find(|(known, _)| *known == text) {
-            Some(&(_, choice)) => Ok(choice),
-            None => {
-                let known: Vec<&str> = choices.iter().map(|(known, _)| *known).collect();
-                malformed!("the attribute {name} is {text:?}, but must be one of {known:?}")
-            }
-        }
     }
 }
 

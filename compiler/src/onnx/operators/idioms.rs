@@ -1,6 +1,5 @@
 //! Small computations that operators of several families share.
 
-use super::axes::replaced;
 use super::prelude::*;
 
 impl Call<'_> {
@@ -55,12 +54,8 @@ impl Call<'_> {
 
     pub(super) fn reversed(&self, value: &Value, axis: usize) -> Result<Value> {
         let starts = replaced(&vec![Size::from(0); value.rank()], axis, &value.shape()[axis] - 1);
-        self.slice(
-            value,
-            starts,
-            replaced(&vec![Size::from(1); value.rank()], axis, -1),
-            value.shape(),
-        )
+        let steps = replaced(&vec![Size::from(1); value.rank()], axis, -1);
+        self.slice(value, starts, steps, value.shape())
     }
 
     pub(super) fn move_axis(&self, value: &Value, from: usize, to: usize) -> Result<Value> {
@@ -79,6 +74,11 @@ impl Call<'_> {
         self.reshape(vector, &shape)
     }
 
+    /// The reduction of all elements, with rank 0.
+    pub(super) fn reduce_all(&self, reduction: Reduction, value: &Value) -> Result<Value> {
+        self.reshape(&self.reduce(reduction, &self.flat(value)?, &[0])?, &[])
+    }
+
     /// The mean over `axes`, which stay with size 1, in the type that the value is computed in.
     pub(super) fn mean(&self, value: &Value, axes: &[usize]) -> Result<Value> {
         let total = self.reduce(Reduction::Sum, &self.widened(value)?, axes)?;
@@ -93,10 +93,32 @@ impl Call<'_> {
 
     /// Adds a bias, if there is one, that must broadcast to the value's shape.
     pub(super) fn biased(&self, value: &Value, bias: Option<&Value>) -> Result<Value> {
-        bias.map_or_else(
-            || Ok(value.clone()),
-            |bias| self.add(value, &self.broadcast(bias, value.shape())?),
-        )
+        let Some(bias) = bias else { return Ok(value.clone()) };
+        self.add(value, &self.broadcast(bias, value.shape())?)
+    }
+
+    /// Adds the input at `position`, if it is given, to the channels.
+    pub(super) fn with_channel_bias(&self, value: &Value, position: usize) -> Result<Value> {
+        let bias = self.optional(position)?.map(|bias| self.along(&bias, 1, value)).transpose()?;
+        self.biased(value, bias.as_ref())
+    }
+
+    /// Applies a product of matrices to operands that may be vectors, as NumPy does.
+    pub(super) fn with_vectors(
+        &self,
+        left: &Value,
+        right: &Value,
+        product: impl FnOnce(&Value, &Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let is_row = left.rank() == 1;
+        let is_column = right.rank() == 1;
+        let left = if is_row { self.unsqueezed(left, 0)? } else { left.clone() };
+        let right = if is_column { self.unsqueezed(right, 1)? } else { right.clone() };
+        self.require_rank(&left, 1, "the first operand")?;
+        self.require_rank(&right, 1, "the second operand")?;
+        let result = product(&left, &right)?;
+        let added = [is_row.then(|| result.rank() - 2), is_column.then(|| result.rank() - 1)];
+        self.squeezed(&result, &Vec::from_iter(added.into_iter().flatten()))
     }
 
     /// The sum of `term(step)` for each step below `extent`. A short one is written out.

@@ -1,9 +1,8 @@
 //! Inputs that decide shapes, and so must be known at build time or read back as sizes.
 
-use super::{Call, Importer};
-use crate::graph::{GraphError, MOST_AXES, Operation, Result, Size, Value};
-use crate::onnx::unsupported;
-use std::collections::{BTreeSet, HashSet};
+use super::call::Call;
+use crate::graph::{MOST_AXES, Result, Size, Value};
+use crate::onnx::errors::unsupported;
 
 /// A few bytes of a model can stand for a constant of any size, so lists are measured first.
 fn check_length(list: &Value, what: &str) -> Result<()> {
@@ -20,11 +19,11 @@ impl Call<'_> {
     pub fn size_list(&self, position: usize, length: Option<usize>) -> Result<Vec<Size>> {
         let mut value = self.integers(position)?;
         if value.static_shape().is_none() {
-            // A list that was cut from a longer one, as in `offsets[i:i + 1]`, is meant to be whole.
+            // A list that was cut from another, as in `offsets[i:i + 1]`, is meant to be whole.
             let longest = || (0..=MOST_AXES).find(|&longest| value.count().at_most(longest));
             let Some(length) = length.or_else(longest) else {
                 let what = format!("the length of input {position}");
-                return Err(self.scope.importer.needed_at_build_time(&what, &value));
+                return Err(self.context.needed_at_build_time(&what, &value));
             };
             let message = format!("input {position} must have {length} elements, but has {{}}");
             self.require(value.count().equal(length), &message, &[&value.count()])?;
@@ -48,7 +47,7 @@ impl Call<'_> {
         check_length(&value, what)?;
         match self.constant_value(&value)? {
             Some(tensor) => Ok(tensor.numbers().map(|number| number.to_i64()).collect()),
-            None => Err(self.scope.importer.needed_at_build_time(what, &value)),
+            None => Err(self.context.needed_at_build_time(what, &value)),
         }
     }
 
@@ -67,27 +66,5 @@ impl Call<'_> {
                 self.describe(size)
             ),
         }
-    }
-}
-
-impl Importer<'_> {
-    /// The error for a `value` that is not constant, with the inputs that would make it so.
-    pub fn needed_at_build_time(&self, what: &str, value: &Value) -> GraphError {
-        let (mut pending, mut seen, mut flags) =
-            (vec![value.clone()], HashSet::new(), BTreeSet::new());
-        while let Some(value) = pending.pop() {
-            if let (Operation::Parameter, Some(name)) =
-                (value.operation(), self.input_names.get(&value))
-            {
-                flags.insert(format!("--freeze {name}=FILE"));
-            } else if !value.is_constant() && seen.insert(value.node().id) {
-                pending.extend(value.node().reads());
-            }
-        }
-        let remedy = match flags.is_empty() {
-            true => "fix the model's dynamic dimensions with --dim".to_owned(),
-            false => format!("pass {}", Vec::from_iter(flags).join(" ")),
-        };
-        GraphError::Unsupported(format!("{what} must be known at build time; {remedy}"))
     }
 }

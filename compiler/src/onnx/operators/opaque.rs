@@ -6,7 +6,7 @@ use crate::graph::{Builder, Function, Number, Tensor};
 
 /// How a float becomes a power of two.
 #[derive(Clone, Copy)]
-pub enum Rounding {
+pub enum ExponentRounding {
     Up,
     Down,
     Nearest,
@@ -14,7 +14,7 @@ pub enum Rounding {
 
 /// A float with a sign, an exponent and a mantissa.
 #[derive(Clone, Copy)]
-struct Format {
+struct FloatFormat {
     mantissa_bits: i32,
     bias: i32,
     /// The code of the largest finite number.
@@ -33,7 +33,7 @@ enum Specials {
     NanForMinusZero,
 }
 
-fn format_of(element: ElementType) -> Option<Format> {
+fn format_of(element: ElementType) -> Option<FloatFormat> {
     let (mantissa_bits, bias, largest, specials) = match element {
         F8E4M3Fn => (3, 7, 0x7e, Specials::Nan),
         F8E4M3Fnuz => (3, 8, 0x7f, Specials::NanForMinusZero),
@@ -44,7 +44,7 @@ fn format_of(element: ElementType) -> Option<Format> {
         F4E2M1 => (1, 1, 0x07, Specials::None),
         _ => return None,
     };
-    Some(Format { mantissa_bits, bias, largest, specials })
+    Some(FloatFormat { mantissa_bits, bias, largest, specials })
 }
 
 /// The least and the greatest number of an integer type of 32 bits or fewer.
@@ -58,12 +58,13 @@ pub fn integer_range(element: ElementType) -> Option<(f64, f64)> {
 }
 
 fn float_value(element: ElementType, code: u8) -> f64 {
-    let Some(Format { mantissa_bits, bias, largest, specials }) = format_of(element) else {
+    let Some(FloatFormat { mantissa_bits, bias, largest, specials }) = format_of(element) else {
         return if code == 0xff { f64::NAN } else { libm::scalbn(1.0, i32::from(code) - 127) };
     };
     let sign_bit = 1 << (element.bits() - 1);
     let magnitude = code & (sign_bit - 1);
-    let (exponent, mantissa) = (magnitude >> mantissa_bits, magnitude & ((1 << mantissa_bits) - 1));
+    let exponent = magnitude >> mantissa_bits;
+    let mantissa = magnitude & ((1 << mantissa_bits) - 1);
     let significand = if exponent == 0 { mantissa } else { mantissa | (1 << mantissa_bits) };
     let size = match specials {
         Specials::NanForMinusZero if code == sign_bit => f64::NAN,
@@ -104,7 +105,7 @@ pub fn encoded(
     value: &Value,
     to: ElementType,
     saturate: bool,
-    rounding: Rounding,
+    rounding: ExponentRounding,
 ) -> Result<Value> {
     call.formula_to(to, [value], |[x]| match (to, format_of(to)) {
         (F8E8M0, _) => exponent_code(&x.cast(F32), saturate, rounding).cast(U8),
@@ -121,10 +122,12 @@ fn masked(bits: &Scalar, mask: i64) -> Scalar {
     bits & Scalar::integer(U32, mask)
 }
 
-fn float_code(x: &Scalar, to: ElementType, format: Format, saturate: bool) -> Scalar {
-    let Format { mantissa_bits, bias, largest, specials } = format;
-    let (bits, sign_bit) = (bits_of(x), f64::from(1 << (to.bits() - 1)));
-    let (magnitude, dropped) = (masked(&bits, 0x7fff_ffff), 23 - mantissa_bits);
+fn float_code(x: &Scalar, to: ElementType, format: FloatFormat, saturate: bool) -> Scalar {
+    let FloatFormat { mantissa_bits, bias, largest, specials } = format;
+    let bits = bits_of(x);
+    let sign_bit = f64::from(1 << (to.bits() - 1));
+    let magnitude = masked(&bits, 0x7fff_ffff);
+    let dropped = 23 - mantissa_bits;
     // Just under half a unit, and one more if the kept bits are odd, rounds ties to even.
     let is_odd = masked(&magnitude.shifted_right(f64::from(dropped)), 1);
     let rounded = &magnitude + is_odd + f64::from((1 << (dropped - 1)) - 1);
@@ -147,16 +150,16 @@ fn float_code(x: &Scalar, to: ElementType, format: Format, saturate: bool) -> Sc
     }
 }
 
-fn exponent_code(x: &Scalar, saturate: bool, rounding: Rounding) -> Scalar {
+fn exponent_code(x: &Scalar, saturate: bool, rounding: ExponentRounding) -> Scalar {
     let magnitude = masked(&bits_of(x), 0x7fff_ffff);
     let increment = match rounding {
-        Rounding::Up => 0x7f_ffff,
-        Rounding::Nearest => 0x40_0000,
-        Rounding::Down => 0,
+        ExponentRounding::Up => 0x7f_ffff,
+        ExponentRounding::Nearest => 0x40_0000,
+        ExponentRounding::Down => 0,
     };
     // Code 0 is 2^-127, which a float holds as the subnormal 0x40_0000.
     let stays_least = match rounding {
-        Rounding::Nearest => magnitude.less(f64::from(0x60_0000)),
+        ExponentRounding::Nearest => magnitude.less(f64::from(0x60_0000)),
         _ => magnitude.less_or_equal(f64::from(0x40_0000)),
     };
     let code = (&magnitude + f64::from(increment)).shifted_right(23.0);
@@ -187,7 +190,8 @@ pub fn unpacked(
 
 /// The packed bytes of an output under 8 bits.
 pub fn packed(builder: &Builder, value: &Value) -> Result<Value> {
-    let (bits, count) = (value.element().bits(), value.count());
+    let bits = value.element().bits();
+    let count = value.count();
     let codes = builder.reshape(value, std::slice::from_ref(&count))?;
     builder.map(U8, &[(&count * bits).ceiling_divide(8)], &[&codes], |at, operands| {
         let first = (&at[0] * 8).floor_divide(bits);

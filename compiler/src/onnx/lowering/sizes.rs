@@ -3,7 +3,7 @@
 //! The builder folds integer arithmetic on shapes. What is here keeps as much as possible symbolic
 //! where it cannot: a shape that has one element from data.
 
-use super::Call;
+use super::call::Call;
 use crate::graph::{Builder, ElementType, Operation, Result, Size, Value};
 use std::collections::HashMap;
 
@@ -34,7 +34,8 @@ impl Call<'_> {
         if let Some(sizes) = seen.get(value) {
             return Ok(sizes.clone());
         }
-        let (node, mut folded) = (value.node(), None);
+        let node = value.node();
+        let mut folded = None;
         let is_arithmetic = node.operation.is_remap()
             || matches!(node.operation, Operation::Elementwise(_) | Operation::Concat { .. });
         if steps > 0
@@ -43,10 +44,8 @@ impl Call<'_> {
             && node.operands.iter().chain([value]).all(holds_sizes)
         {
             let operands = node.operands.iter().map(|operand| {
-                let (shape, sizes) = (
-                    operand.static_shape().unwrap_or_default(),
-                    self.sizes_within(operand, steps - 1, seen)?,
-                );
+                let shape = operand.static_shape().unwrap_or_default();
+                let sizes = self.sizes_within(operand, steps - 1, seen)?;
                 self.cast(&self.sizes_tensor(&shape, sizes), operand.element())
             });
             let again = self.push(

@@ -3,7 +3,7 @@
 //! They become integer arithmetic, which launches nothing. While every float stays below 2^24, that
 //! is plain arithmetic on fractions. Beyond, it rounds each step as float32 does.
 
-use super::Call;
+use super::call::Call;
 use super::sizes::{MOST_STEPS, is_small};
 use crate::graph::{
     AtomKind, Binary, Element, ElementType, Function, Operation, Result, Size, Unary, Value,
@@ -91,7 +91,7 @@ fn nearest_float(size: &Size) -> Size {
 }
 
 /// Is shown the result of each step that may round, and gives the float that it becomes.
-type Rounding<'a> = &'a mut dyn FnMut(Fraction, ElementType) -> Fraction;
+type Rounder<'a> = &'a mut dyn FnMut(Fraction, ElementType) -> Fraction;
 
 impl Call<'_> {
     /// Floats as an `I64` tensor of sizes, if they come from sizes.
@@ -109,7 +109,7 @@ impl Call<'_> {
     }
 
     fn float_sizes(&self, value: &Value, stays_plain: fn(&Size) -> bool) -> Result<Option<Value>> {
-        let evaluate = |rounding: Rounding| -> Option<Vec<Size>> {
+        let evaluate = |rounding: Rounder| -> Option<Vec<Size>> {
             let fractions = self.fractions(value, &mut MOST_STEPS.clone(), rounding)?;
             Some(fractions.iter().map(Fraction::truncated).collect())
         };
@@ -123,7 +123,7 @@ impl Call<'_> {
         for (numerator, element) in steps {
             let bits = if element == ElementType::F32 { 24 } else { 53 };
             let fits = magnitude(&numerator).less(1i64 << bits);
-            let is_likely = self.scope.importer.likely_bounds.truth(&fits) == Some(true);
+            let is_likely = self.context.likely_ranges.truth(&fits) == Some(true);
             if is_likely || element == ElementType::F64 || sizes.iter().all(stays_plain) {
                 let message = "the model computes with {} as a float, which is not exact; build \
                                with its dimensions fixed";
@@ -148,7 +148,7 @@ impl Call<'_> {
         &self,
         value: &Value,
         steps: &mut usize,
-        rounding: Rounding,
+        rounding: Rounder,
     ) -> Option<Vec<Fraction>> {
         *steps = steps.checked_sub(1)?;
         let element = value.element();

@@ -1,13 +1,22 @@
 //! One node, as its operator sees it.
 
-use super::attributes::Attributes;
-use super::{Item, Question, Scope};
+use super::attributes::{Attribute, Attributes};
+use super::context::{Context, LoopFindings, Question};
+use super::item::Item;
 use crate::graph::{Builder, Element, ElementType, GraphError, Result, Size, Value};
-use crate::onnx::operators::{LoopFindings, Quantized};
+use crate::onnx::errors::{invalid, malformed, unsupported};
 use crate::onnx::proto::{GraphProto, NodeProto, plain_domain};
-use crate::onnx::{invalid, malformed, unsupported};
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::HashMap;
+
+/// The graph or function that a node is in.
+pub trait Surroundings {
+    /// The rank that the graph declares for a value, if that is one of its outputs.
+    fn declared_rank(&self, name: &str) -> Option<usize>;
+
+    /// Imports a graph that is an attribute of the node into the builder's current block. If it
+    /// `is_inlined`, it stands in for the node, and ranks that are open at its end stay open.
+    fn import(&self, graph: &GraphProto, inputs: Vec<Item>, is_inlined: bool) -> Result<Vec<Item>>;
+}
 
 /// The inputs and attributes of a node, and through `Deref` the builder to lower it with.
 ///
@@ -15,34 +24,37 @@ use std::collections::HashMap;
 pub struct Call<'a> {
     /// The version of the operator's domain.
     pub opset: i64,
-    pub(super) scope: &'a Scope<'a>,
+    pub(super) context: &'a Context<'a>,
+    surroundings: &'a dyn Surroundings,
     node: &'a NodeProto,
     inputs: Vec<(Item, Cell<bool>)>,
-    pub(super) attributes: Attributes<'a>,
-    pub(super) attributes_read: RefCell<Vec<&'static str>>,
+    attributes: Attributes<'a>,
+    attributes_read: RefCell<Vec<&'static str>>,
 }
 
 impl std::ops::Deref for Call<'_> {
     type Target = Builder;
 
     fn deref(&self) -> &Builder {
-        self.scope.importer.builder
+        self.context.builder
     }
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(
-        scope: &'a Scope<'a>,
+    pub fn new(
+        context: &'a Context<'a>,
+        surroundings: &'a dyn Surroundings,
         node: &'a NodeProto,
         opset: i64,
         inputs: Vec<Item>,
         attributes: Attributes<'a>,
     ) -> Self {
         let inputs = inputs.into_iter().map(|item| (item, Cell::new(false))).collect();
-        Self { opset, scope, node, inputs, attributes, attributes_read: RefCell::default() }
+        let attributes_read = RefCell::default();
+        Self { opset, context, surroundings, node, inputs, attributes, attributes_read }
     }
 
-    pub(super) fn check_all_was_read(&self) -> Result<()> {
+    pub fn check_all_was_read(&self) -> Result<()> {
         let is_unread =
             |(item, read): &(Item, Cell<bool>)| !read.get() && !matches!(item, Item::Absent);
         if let Some(position) = self.inputs.iter().position(is_unread) {
@@ -73,7 +85,7 @@ impl<'a> Call<'a> {
 
     /// The rank that the model declares for the first output, if that leaves its graph.
     pub fn declared_rank(&self) -> Option<usize> {
-        self.scope.declared_rank(self.node.output.first()?)
+        self.surroundings.declared_rank(self.node.output.first()?)
     }
 
     pub fn item(&self, position: usize) -> Item {
@@ -138,72 +150,90 @@ impl<'a> Call<'a> {
         self.optional(position)?.map(|_| read(self, position)).transpose()
     }
 
+    pub fn attribute<T: Attribute<'a>>(&self, name: &'static str) -> Result<Option<T>> {
+        self.attributes_read.borrow_mut().push(name);
+        let Some(attribute) = self.attributes.0.get(name) else { return Ok(None) };
+        let (kind, expected) = T::KIND;
+        match T::read(attribute)? {
+            Some(value) if attribute.kind == kind || attribute.kind == 0 => Ok(Some(value)),
+            _ => malformed!("the attribute {name} must be {expected}"),
+        }
+    }
+
+    pub fn attribute_or<T: Attribute<'a>>(&self, name: &'static str, default: T) -> Result<T> {
+        Ok(self.attribute(name)?.unwrap_or(default))
+    }
+
+    pub fn required<T: Attribute<'a>>(&self, name: &'static str) -> Result<T> {
+        let missing = || GraphError::Malformed(format!("the attribute {name} is missing"));
+        self.attribute(name)?.ok_or_else(missing)
+    }
+
+    /// An integer attribute that is false unless it is given.
+    pub fn flag(&self, name: &'static str) -> Result<bool> {
+        self.attribute_or(name, false)
+    }
+
+    /// An integer attribute that counts something, and so must be positive.
+    pub fn count(&self, name: &'static str, default: Option<i64>) -> Result<usize> {
+        let count =
+            default.map_or_else(|| self.required(name), |one| self.attribute_or(name, one))?;
+        match i32::try_from(count) {
+            Ok(count @ 1..) => Ok(count as usize),
+            _ => malformed!("the attribute {name} must be from 1 to {}, but is {count}", i32::MAX),
+        }
+    }
+
+    /// What a string attribute stands for. The first choice is the default.
+    pub fn choice<T: Copy>(&self, name: &'static str, choices: &[(&'a str, T)]) -> Result<T> {
+        let text = self.attribute_or(name, choices[0].0)?;
+        match choices.iter().find(|(known, _)| *known == text) {
+            Some(&(_, choice)) => Ok(choice),
+            None => {
+                let known: Vec<&str> = choices.iter().map(|(known, _)| *known).collect();
+                malformed!("the attribute {name} is {text:?}, but must be one of {known:?}")
+            }
+        }
+    }
+
     /// A value of one element, with rank 0.
     pub fn single(&self, value: &Value) -> Result<Value> {
         if value.count().as_constant().is_some_and(|count| count != 1) {
-            invalid!(
-                "expected one element, but found the shape {}",
-                self.describe_shape(value.shape())
-            );
+            let shape = self.describe_shape(value.shape());
+            invalid!("expected one element, but found the shape {shape}");
         }
         self.reshape(value, &[])
     }
 
     /// Imports a graph that is an attribute of this node into the builder's current block.
     pub fn subgraph(&self, graph: &GraphProto, inputs: Vec<Item>) -> Result<Vec<Item>> {
-        self.import(self.scope.inner(), graph, inputs)
+        self.surroundings.import(graph, inputs, false)
     }
 
-    /// As [`Self::subgraph`], for a graph that stands in for the node. Ranks that are open at its
-    /// end stay open.
+    /// As [`Self::subgraph`], for a graph that stands in for the node.
     pub fn inlined(&self, graph: &GraphProto) -> Result<Vec<Item>> {
-        self.import(self.scope.inlined(), graph, Vec::new())
-    }
-
-    fn import<'b>(
-        &self,
-        scope: Scope<'b>,
-        graph: &'b GraphProto,
-        inputs: Vec<Item>,
-    ) -> Result<Vec<Item>> {
-        let (declared, given) = (graph.input.len(), inputs.len());
-        if declared < given {
-            malformed!("its graph takes {declared} inputs, but is given {given}");
-        }
-        let inputs = graph.input.iter().map(|input| input.name.as_str()).zip(inputs).collect();
-        let origin = self.origin();
-        let results = scope.graph(graph, inputs, &graph.output_names())?;
-        self.set_origin(origin);
-        if results.iter().any(|item| matches!(item, Item::Refused)) {
-            unsupported!("a node of its graph");
-        }
-        Ok(results)
+        self.surroundings.import(graph, Vec::new(), true)
     }
 
     /// Whether `condition` holds, if the build can tell.
     pub fn known_truth(&self, condition: &Size) -> Option<bool> {
-        let required = [true, false].into_iter().zip([condition.clone(), condition.not()]);
-        let mut required = required.filter(|(_, condition)| self.holds(condition));
-        let bounded = || self.scope.importer.bounds.truth(condition);
-        required.next().map(|(answer, _)| answer).or_else(bounded)
+        if self.holds(condition) || self.holds(&condition.not()) {
+            return Some(self.holds(condition));
+        }
+        self.context.ranges.truth(condition)
     }
 
     /// The answer to a question that may decide a rank. If only a run can tell, this fails, and
     /// the node is imported again for each answer.
     pub fn decide(&self, question: Question) -> Result<bool> {
-        self.known_truth(&question.condition).ok_or_else(|| self.scope.importer.ask(question))
+        self.known_truth(&question.condition).ok_or_else(|| self.context.ask(question))
     }
 
     /// What earlier imports of this node have found out about a loop that starts with `initial`.
     /// Without it, each level of nested loops would double the work.
     pub fn loop_findings(&self, initial: &[Value]) -> RefMut<'_, LoopFindings> {
         let ranks = initial.iter().map(Value::rank).collect();
-        let key = (std::ptr::from_ref(self.node), self.scope.prefix.clone(), ranks);
-        RefMut::map(self.scope.importer.loops.borrow_mut(), |all| all.entry(key).or_default())
-    }
-
-    /// What DequantizeLinear has made values from, so that products can use the integers.
-    pub fn dequantized(&self) -> &RefCell<HashMap<Value, Quantized>> {
-        &self.scope.importer.dequantized
+        let key = (std::ptr::from_ref(self.node), self.origin(), ranks);
+        RefMut::map(self.context.loops.borrow_mut(), |all| all.entry(key).or_default())
     }
 }

@@ -1,0 +1,20 @@
+//! What an operator works with: its node as a [`Call`], and the items that it takes and gives.
+
+mod attributes;
+mod call;
+mod context;
+mod float_sizes;
+mod item;
+mod item_layout;
+mod known;
+mod ranges;
+mod sequence;
+mod sizes;
+
+pub use attributes::{Attributes, Sparse};
+pub use call::{Call, Surroundings};
+pub use context::{Context, Fallback, LoopFindings, Question};
+pub use item::Item;
+pub use item_layout::ItemLayout;
+pub use ranges::Ranges;
+pub use sequence::{ItemShape, PackedSequence, Sequence, TABLE_WIDTH, table_row};

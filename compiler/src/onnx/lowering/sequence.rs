@@ -1,0 +1,100 @@
+//! How a sequence is held: as a list of values, or packed into one buffer and a table of shapes.
+
+use crate::graph::{Builder, ElementType, Result, Size, Value};
+use crate::onnx::errors::unsupported;
+
+#[derive(Clone)]
+pub enum Sequence {
+    /// While its length and the positions used are known, a sequence costs nothing.
+    List(ElementType, Vec<Value>),
+    Packed(PackedSequence),
+}
+
+impl Sequence {
+    pub fn packed(&self, builder: &Builder) -> Result<PackedSequence> {
+        match self {
+            Self::List(element, values) => PackedSequence::of(builder, *element, values),
+            Self::Packed(packed) => Ok(packed.clone()),
+        }
+    }
+}
+
+/// Every table is this wide, so that an empty sequence need not know its items' rank.
+pub const TABLE_WIDTH: usize = 8;
+
+#[derive(Clone)]
+pub struct PackedSequence {
+    /// The elements of all items, one item after another.
+    pub data: Value,
+    /// `[length, TABLE_WIDTH]`: the dimensions of each item, and then ones.
+    pub table: Value,
+    pub shape: ItemShape,
+}
+
+/// What all items of a sequence have in common.
+#[derive(Clone, PartialEq)]
+pub enum ItemShape {
+    /// There never is an item.
+    Unknown,
+    /// `None` for a dimension that may differ between items.
+    Ranked(Vec<Option<Size>>),
+}
+
+impl PackedSequence {
+    pub fn of(builder: &Builder, element: ElementType, values: &[Value]) -> Result<Self> {
+        let empty =
+            |element, shape: &[Size]| builder.broadcast(&builder.integer(element, 0), shape);
+        let mut data = vec![empty(element, &[0.into()])?];
+        let mut rows = vec![empty(ElementType::I64, &[0.into(), TABLE_WIDTH.into()])?];
+        for value in values {
+            data.push(builder.reshape(value, &[value.count()])?);
+            rows.push(table_row(builder, value.shape())?);
+        }
+        Ok(Self {
+            data: builder.concat(&data, 0)?,
+            table: builder.concat(&rows, 0)?,
+            shape: ItemShape::of(values)?,
+        })
+    }
+}
+
+impl ItemShape {
+    pub fn of(values: &[Value]) -> Result<Self> {
+        let own = |value: &Value| Self::Ranked(value.shape().iter().cloned().map(Some).collect());
+        values.iter().try_fold(Self::Unknown, |all, value| all.joined(&own(value)))
+    }
+
+    pub fn joined(&self, other: &Self) -> Result<Self> {
+        Ok(match (self, other) {
+            (Self::Unknown, only) | (only, Self::Unknown) => only.clone(),
+            (Self::Ranked(ours), Self::Ranked(theirs)) if ours.len() == theirs.len() => {
+                Self::Ranked(
+                    ours.iter().zip(theirs).map(|(a, b)| a.clone().filter(|_| a == b)).collect(),
+                )
+            }
+            _ => unsupported!("a sequence of dynamic length whose tensors differ in rank"),
+        })
+    }
+
+    /// Keeps the dimensions that `is_kept`.
+    pub fn filtered(&self, is_kept: impl Fn(&Size) -> bool) -> Self {
+        match self {
+            Self::Unknown => Self::Unknown,
+            Self::Ranked(shape) => {
+                Self::Ranked(shape.iter().map(|size| size.clone().filter(&is_kept)).collect())
+            }
+        }
+    }
+}
+
+/// One row of a table.
+pub fn table_row(builder: &Builder, shape: &[Size]) -> Result<Value> {
+    if shape.len() > TABLE_WIDTH {
+        unsupported!(
+            "a sequence of dynamic length whose tensors have more than {TABLE_WIDTH} axes"
+        );
+    }
+    let mut entries = shape.to_vec();
+    entries.resize(TABLE_WIDTH, 1.into());
+    Ok(builder.sizes_tensor(&[1, TABLE_WIDTH], entries))
+}
