@@ -1,4 +1,4 @@
-//! Small models whose sizes or constants could grow without bound. `benchmarks/growth.py` times them.
+//! Small models whose sizes or constants could grow without bound.
 
 use migx_tests::prelude::*;
 
