@@ -1,8 +1,8 @@
 //! One element of an operation's result, as an expression of its operands' elements.
 
 use super::{
-    Attention, Binary, Closures, Convolution, Dequantize, Element, ElementType, Function, Index,
-    Node, Operands, Operation, Reduction, Scalar, Size, Substitution, Unary,
+    Attention, Binary, Closures, Convolution, DequantizeBlocks, Element, ElementType, Function,
+    Index, Node, Operands, Operation, Reduction, Scalar, Size, Substitution, Unary,
 };
 use std::ops::Range;
 
@@ -57,7 +57,7 @@ impl Node {
             Operation::QuantizeLinear | Operation::DequantizeLinear => {
                 self.linear_element([0, 1, 2].map(|operand| operands.load(operand, at.to_vec())))
             }
-            Operation::Dequantize(Dequantize { bits, block_size, .. }) => {
+            Operation::DequantizeBlocks(DequantizeBlocks { bits, block_size, .. }) => {
                 let column = at[1].clone();
                 let block = at[0].floor_divide(*block_size);
                 let bit = at[0].remainder(*block_size) * *bits;

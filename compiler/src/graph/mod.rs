@@ -43,7 +43,7 @@ pub use function::{Binary, Function, Reduction, Unary};
 pub use node::{Block, Node, TensorType, Value};
 pub use number::Number;
 pub use operation::{
-    Attention, Convolution, Dequantize, If, Loop, Map, Operation, Requirement, Routine,
+    Attention, Convolution, DequantizeBlocks, If, Loop, Map, Operation, Requirement, Routine,
 };
 pub use scalar::{Local, Scalar, ScalarKind};
 pub use size::{Atom, AtomKind, Index, Size, Symbol, Term};

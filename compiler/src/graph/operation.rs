@@ -43,7 +43,7 @@ pub enum Operation {
     QuantizeLinear,
     /// `(codes - zero) * scale` in `F32`, for codes, a scale and a zero point of the result's shape.
     DequantizeLinear,
-    Dequantize(Dequantize),
+    DequantizeBlocks(DequantizeBlocks),
     Map(Map),
     Routine(Routine),
     /// Sets symbols from the elements of an `I64` tensor. No results.
@@ -80,7 +80,7 @@ pub struct Attention {
 /// `[N, blocks]` of the result's type: `(code - zero point) * scale`. It is never folded, so
 /// the weights stay small.
 #[derive(Clone, Debug, Hash)]
-pub struct Dequantize {
+pub struct DequantizeBlocks {
     /// 2, 4 or 8; the lowest bits of a byte come first.
     pub bits: usize,
     pub block_size: usize,

@@ -2,8 +2,8 @@
 
 use super::{Bindings, Definition, Fill, Format, permuted, unpermuted};
 use crate::graph::{
-    Attention, Dequantize, Element, ElementType, Index, Node, Operands, Operation, Scalar, Size,
-    Value,
+    Attention, DequantizeBlocks, Element, ElementType, Index, Node, Operands, Operation, Scalar,
+    Size, Value,
 };
 
 /// The sums are a row-major matrix. Its columns are the last axis, or a convolution's channels,
@@ -30,7 +30,7 @@ pub struct Operand {
 
 /// The parts of weights that can be multiplied without expanding them first.
 pub struct Quantized {
-    pub format: Dequantize,
+    pub format: DequantizeBlocks,
     pub codes: Operand,
     pub scales: Operand,
     pub zero_points: Operand,

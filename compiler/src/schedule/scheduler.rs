@@ -129,7 +129,7 @@ impl Scheduler {
 
     fn operand(&mut self, value: &Value) -> Result<Operand> {
         let quantized = match value.operation() {
-            Operation::Dequantize(format) => Some(Box::new(Quantized {
+            Operation::DequantizeBlocks(format) => Some(Box::new(Quantized {
                 format: format.clone(),
                 codes: self.operand(value.operand(0))?,
                 scales: self.operand(value.operand(1))?,

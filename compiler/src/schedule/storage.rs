@@ -203,7 +203,7 @@ impl Storage {
             Some(_) => (f32::MIN_POSITIVE..half::bf16::MAX.to_f32(), 128.0),
             None => return false,
         };
-        if let Operation::Dequantize(format) = value.operation() {
+        if let Operation::DequantizeBlocks(format) = value.operation() {
             let largest_weight =
                 |scales: Magnitudes| scales.largest * f32::from(1u16 << format.bits);
             let largest = self.magnitudes(value.operand(1)).map(largest_weight);

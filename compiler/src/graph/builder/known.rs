@@ -196,7 +196,7 @@ pub(super) fn needs_no_symbols(operation: &Operation) -> bool {
             routine.domain.iter().all(|index| index.extent().as_constant().is_some())
                 && routine.expressions().iter().all(|scalar| !scalar.dependencies().symbols)
         }
-        Operation::Parameter | Operation::Sizes(_) | Operation::Dequantize(_) => false,
+        Operation::Parameter | Operation::Sizes(_) | Operation::DequantizeBlocks(_) => false,
         other => !other.has_effect(),
     }
 }

@@ -4,8 +4,8 @@ use super::array::{Array, MemoryLimit, byte_count};
 use super::machine::Machine;
 use super::{Symbols, contraction, elementwise, invalid, translate};
 use crate::graph::{
-    Binary, Dequantize, Element, ElementType, Function, Node, Number, Operation, Reduction, Result,
-    Routine, Size, Statement,
+    Binary, DequantizeBlocks, Element, ElementType, Function, Node, Number, Operation, Reduction,
+    Result, Routine, Size, Statement,
 };
 use migx_dense::Layout;
 
@@ -82,7 +82,7 @@ fn compute(
         }
         Operation::QuantizeLinear => quantize_linear(operands, result),
         Operation::DequantizeLinear => dequantize_linear(operands, result),
-        Operation::Dequantize(format) => dequantize(format, operands, result),
+        Operation::DequantizeBlocks(format) => dequantize(format, operands, result),
         Operation::Map(map) => {
             let indices = map.indices.iter().map(Size::from).collect();
             let body = [Statement::Store { result: 0, indices, value: map.body.clone() }];
@@ -193,7 +193,7 @@ fn dequantize_linear(operands: &[Array], result: Destination) -> Result<()> {
     elementwise::apply(Function::Binary(Binary::Multiply), &[centred, scale], result)
 }
 
-fn dequantize(format: &Dequantize, operands: &[Array], result: Destination) -> Result<()> {
+fn dequantize(format: &DequantizeBlocks, operands: &[Array], result: Destination) -> Result<()> {
     let &[depth, columns] = result.shape else { unreachable!("weights are a matrix") };
     let element = result.element;
     let codes = operands[0].bytes(result.memory)?;

@@ -1,7 +1,7 @@
 use super::*;
 use crate::graph::{
-    Attention, Binary, Builder, Convolution, Dequantize, Function, Iteration, Number, Operand,
-    Reduction, Scalar, Size, Statement, TensorType, Unary,
+    Attention, Binary, Builder, Convolution, DequantizeBlocks, Function, Iteration, Number,
+    Operand, Reduction, Scalar, Size, Statement, TensorType, Unary,
 };
 use ElementType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U64};
 
@@ -63,8 +63,11 @@ fn operations_agree_with_their_definitions() -> Result<()> {
     values.push(builder.convolution(&image, &weights, convolution, &Size::list(&[4, 7]))?);
     let codes = sample(builder, U8, &[3, 2, 8]);
     let scales = sample(builder, F32, &[3, 2]);
-    let format =
-        Operation::Dequantize(Dequantize { bits: 4, block_size: 16, allows_rounding: false });
+    let format = Operation::DequantizeBlocks(DequantizeBlocks {
+        bits: 4,
+        block_size: 16,
+        allows_rounding: false,
+    });
     let types = vec![TensorType::new(F32, Size::list(&[30, 3]))];
     values.extend(builder.push(format, vec![codes, scales.clone(), scales], types)?);
     for value in values {

@@ -2,7 +2,7 @@
 
 use super::opaque::{self, ExponentRounding};
 use super::prelude::*;
-use crate::graph::Dequantize;
+use crate::graph::DequantizeBlocks;
 
 pub const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 10, dequantize_linear),
@@ -199,17 +199,17 @@ fn blocked_weights(call: &Call, codes: &Value, element: ElementType) -> Result<O
         call.transpose_matrices(&table)
     };
     let operands = [bytes, by_column(&scale)?, by_column(&zero)?];
-    let format = Dequantize { bits: 4, block_size, allows_rounding: false };
+    let format = DequantizeBlocks { bits: 4, block_size, allows_rounding: false };
     small_weights(call, format, operands, depth).map(Some)
 }
 
-/// Weights `[depth, N]` that stay packed; the operands are as [`Dequantize`] lists them.
+/// Weights `[depth, N]` that stay packed; the operands are as [`DequantizeBlocks`] lists them.
 pub fn small_weights(
     call: &Call,
-    format: Dequantize,
+    format: DequantizeBlocks,
     operands: [Value; 3],
     depth: &Size,
 ) -> Result<Value> {
     let weights = TensorType::new(operands[1].element(), sizes![depth, &operands[1].shape()[0]]);
-    Ok(call.push(Operation::Dequantize(format), operands.into(), vec![weights])?.remove(0))
+    Ok(call.push(Operation::DequantizeBlocks(format), operands.into(), vec![weights])?.remove(0))
 }

@@ -94,7 +94,7 @@ impl Placement {
             source = source.operand(0);
         }
         if source.operation().has_definition()
-            && !matches!(source.operation(), Operation::Dequantize(_))
+            && !matches!(source.operation(), Operation::DequantizeBlocks(_))
         {
             self.roots.insert(source.clone());
         }
@@ -138,7 +138,9 @@ impl Fusion {
     fn inlines(&mut self, value: &Value, uses: &[Use], block: Option<usize>) -> bool {
         let has_room = uses.iter().all(|one| self.kernels[one.kernel].operands < MOST_OPERANDS);
         match value.operation() {
-            Operation::Sizes(_) | Operation::Dequantize(_) | Operation::Broadcast => return true,
+            Operation::Sizes(_) | Operation::DequantizeBlocks(_) | Operation::Broadcast => {
+                return true;
+            }
             _ if !has_room => return false,
             operation if operation.is_remap() || self.is_trivial(value) => return true,
             _ => {}

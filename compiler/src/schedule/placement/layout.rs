@@ -22,7 +22,7 @@ impl Placement {
         let order = match value.operation() {
             Operation::Convolution(_) => Some(channels_last(rank)),
             Operation::Attention(_) => self.wanted_order(value),
-            Operation::MatMul | Operation::Dequantize(_) => None,
+            Operation::MatMul | Operation::DequantizeBlocks(_) => None,
             Operation::Transpose(_) | Operation::Reshape => {
                 self.order_after(value, &self.product_order(value.operand(0)))
             }

@@ -1,7 +1,7 @@
 //! Quantised operators.
 
 use super::attention::refuse_flags;
-use crate::graph::Dequantize;
+use crate::graph::DequantizeBlocks;
 use crate::onnx::operators::activation::leaky_relu;
 use crate::onnx::operators::gather::gather;
 use crate::onnx::operators::integer_product::{
@@ -166,7 +166,7 @@ fn packed_product(call: &Call) -> Result<Value> {
     };
     let table = |value: &Value| call.reshape(&call.cast(value, element)?, &sizes![columns, blocks]);
     let operands = [bytes, table(&call.floats(2)?)?, table(&zeros)?];
-    let format = Dequantize { bits, block_size, allows_rounding };
+    let format = DequantizeBlocks { bits, block_size, allows_rounding };
     let weights = small_weights(call, format, operands, &depth.into())?;
     let product = call.with_vectors(&input, &weights, |left, right| call.matmul(left, right))?;
     call.biased(&product, call.optional(5)?.as_ref())
