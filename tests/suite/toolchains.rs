@@ -100,10 +100,11 @@ fn the_probe_of_hiprtc_declares_the_types_that_kernels_do() {
     let source = model.build_for(&device, &[]).kernels().remove(0).source;
     let names = |text: &str| -> Vec<String> {
         let types = text.lines().filter(|line| line.starts_with("typedef "));
-        types.map(|line| line.rsplit(' ').next().unwrap().to_owned()).collect()
+        let declarations = types.map(|line| line.split(" __attribute__").next().unwrap());
+        declarations.map(|it| it.trim_end_matches(';').rsplit(' ').next().unwrap().into()).collect()
     };
     let probed = names(include_str!("../../loader/finish/src/probe.hip"));
-    assert!(names(&source).contains(&"half;".to_owned()));
+    assert!(names(&source).contains(&"half".to_owned()));
     assert_eq!(names(&source).into_iter().find(|name| !probed.contains(name)), None);
 }
 

@@ -19,6 +19,7 @@ typedef long long i64;
 typedef unsigned short half;
 typedef unsigned short bfloat;
 typedef i64 index;
+typedef _Float16 Halves __attribute__((ext_vector_type(2)));
 
 extern "C" __attribute__((global)) void probe(const char **version) {
     *version = "migx-version " RELEASE "with clang " __clang_version__;
