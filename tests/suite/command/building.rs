@@ -143,7 +143,10 @@ fn a_failed_build_leaves_the_earlier_bundle_and_dumps_its_sources() {
             desk.command(&format!("build model.onnx --no-cache --dump dump {ONE_TARGET}"));
         command.env("MIGX_CC", compiler).outcome().fails_with(&["broken", "--dump"]);
         assert!(String::from_utf8(desk.read("dump/imported.txt")).unwrap().contains("float32"));
-        assert_eq!(fs::read_dir(&desk.files("dump")[0]).unwrap().count(), 2);
+        let of_target = &desk.files("dump")[0];
+        assert!(of_target.join("schedule.txt").exists() && of_target.join("tilings.json").exists());
+        // The other two are the kernel's source and its options.
+        assert_eq!(fs::read_dir(of_target).unwrap().count(), 4);
     }
     assert!(desk.read("model.migx") == earlier);
 }
