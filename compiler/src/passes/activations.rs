@@ -18,8 +18,7 @@ fn gelu(builder: &Builder, value: &Value) -> Result<Option<Value>> {
     let [first, second] = factors[..] else { return Ok(None) };
     for (x, gate) in [(first, second), (second, first)] {
         let Some(curve) = one_plus(gate) else { continue };
-        if let Some((inner, factor)) = unary(curve, Unary::Erf).and_then(scaled)
-            && inner == x
+        if let Some(factor) = unary(curve, Unary::Erf).and_then(|inner| multiple_of(x, inner, 3))
             && (factor / FRAC_1_SQRT_2 - 1.0).abs() <= rounding(value.element())
         {
             return builder.unary(Unary::Gelu, x).map(Some);
@@ -33,6 +32,16 @@ fn gelu(builder: &Builder, value: &Value) -> Result<Option<Value>> {
         }
     }
     Ok(None)
+}
+
+/// The number that `x` is multiplied by to give `value`, in at most `depth` scalings and negations.
+fn multiple_of(x: &Value, value: &Value, depth: usize) -> Option<f64> {
+    if value == x {
+        return Some(1.0);
+    }
+    let negated = || Some((unary(value, Unary::Negate)?, -1.0));
+    let (inner, factor) = scaled(value).or_else(negated)?;
+    Some(factor * multiple_of(x, inner, depth.checked_sub(1)?)?)
 }
 
 /// How far a constant of the type may be from the number that its author meant.

@@ -24,6 +24,9 @@ pub const OPERATORS: &[Operator] = &[
     one("Div", 1, |call| binary(call, Binary::Divide)).note("An integer divided by zero is zero."),
     one("Equal", 1, |call| binary(call, Binary::Equal)),
     one("Erf", 9, erf),
+    one("Erfc", 9, |call| of_floats(call, |x| x.negated().unary(Unary::Erf) + 1.0)).note(
+        "Not standard; tf2onnx writes it for GELU. It is `1 - erf(x)`, so it fades to 0 early.",
+    ),
     one("Exp", 1, |call| unary(call, Unary::Exp)),
     one("Floor", 1, |call| rounded(call, Unary::Floor)),
     one("Greater", 1, |call| reversed(call, Binary::Less)),
