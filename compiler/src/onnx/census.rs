@@ -84,7 +84,9 @@ fn walk(
                 _ => Finding::Malformed,
             });
         };
-        if wire_type == WireType::LengthDelimited {
+        // A forest names the mode of each of its nodes. Such a string takes little more in memory.
+        let is_listed_word = (message, tag) == (Message::Attribute, 9) && length >= 4;
+        if wire_type == WireType::LengthDelimited && !is_listed_word {
             *entries += 1;
             if *entries > MOST_ENTRIES {
                 return Err(Finding::TooManyEntries);

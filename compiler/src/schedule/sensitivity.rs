@@ -118,7 +118,9 @@ fn magnifies(function: &Function) -> bool {
 fn magnified_operands(node: &Node) -> Vec<Value> {
     let magnifies_float = |scalar: &&Scalar| match scalar.kind() {
         ScalarKind::Apply(function, operands) => {
-            magnifies(function) && operands[0].element().is_float()
+            // Trees compare the bits of their features with thresholds.
+            let reads_bits = matches!(function, Function::Bitcast { .. });
+            (magnifies(function) || reads_bits) && operands[0].element().is_float()
         }
         _ => false,
     };

@@ -1,5 +1,6 @@
 //! Importing ONNX. The meaning of each operator is checked by `tests/conformance`.
 
+mod classical;
 mod control;
 mod files;
 mod halves;

@@ -23,6 +23,7 @@ mod listing;
 mod loss;
 mod matmul;
 mod microsoft;
+mod ml;
 mod ngram;
 mod normalization;
 mod opaque;

@@ -3,9 +3,9 @@
 use super::operator::Operator;
 use super::{
     activation, arithmetic, attention, cast, constant, control, convolution, cumulative, einsum,
-    gather, integer_product, linear_attention, loss, matmul, microsoft, ngram, normalization, pool,
-    quantize, recurrent, reduce, region, resize, rotary, sample, scatter, sequence, shape, signal,
-    slice, sort, suppression,
+    gather, integer_product, linear_attention, loss, matmul, microsoft, ml, ngram, normalization,
+    pool, quantize, recurrent, reduce, region, resize, rotary, sample, scatter, sequence, shape,
+    signal, slice, sort, suppression,
 };
 use crate::graph::Result;
 use crate::onnx::errors::{malformed, unsupported};
@@ -57,6 +57,7 @@ static DOMAINS: &[Domain] = &[
             suppression::OPERATORS,
         ],
     },
+    Domain { name: "ai.onnx.ml", opsets: 1..=5, families: ml::FAMILIES },
     Domain { name: "ai.onnx.preview", opsets: 1..=1, families: &[attention::PREVIEW_OPERATORS] },
     Domain { name: "com.microsoft", opsets: 1..=1, families: microsoft::FAMILIES },
 ];

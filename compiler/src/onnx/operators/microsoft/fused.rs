@@ -5,12 +5,13 @@ use crate::onnx::operators::activation::{
 };
 use crate::onnx::operators::matmul::transposed_if;
 use crate::onnx::operators::prelude::*;
-use crate::onnx::operators::{convolution, matmul, sample, slice};
+use crate::onnx::operators::{convolution, matmul, ml, sample, slice};
 
 pub const OPERATORS: &[Operator] = &[
     one("BiasAdd", 1, |call| call.add(&with_bias(call)?, &call.input(2)?)),
     one("BiasGelu", 1, |call| call.unary(Unary::Gelu, &with_bias(call)?)),
     one("BiasSplitGelu", 1, split_gelu),
+    one("CDist", 1, distances),
     one("FastGelu", 1, |call| call.formula([&with_bias(call)?], |[x]| tanh_gelu(x))),
     one("FusedConv", 1, |call| {
         let sum = call.biased(&convolution::convolution(call)?, call.optional(3)?.as_ref())?;
@@ -29,6 +30,17 @@ pub const OPERATORS: &[Operator] = &[
 
 fn with_bias(call: &Call) -> Result<Value> {
     call.biased(&call.floats(0)?, call.optional(1)?.as_ref())
+}
+
+fn distances(call: &Call) -> Result<Value> {
+    let rows = call.floats(0)?;
+    let points = call.input(1)?;
+    call.require_type(&points, rows.element(), "input 1")?;
+    call.dimensions::<2>(&rows, "input 0")?;
+    call.dimensions::<2>(&points, "input 1")?;
+    let takes_root = call.choice("metric", &[("sqeuclidean", false), ("euclidean", true)])?;
+    let squares = ml::squared_distances(call, &rows, &points)?;
+    if takes_root { call.unary(Unary::Sqrt, &squares) } else { Ok(squares) }
 }
 
 fn split_gelu(call: &Call) -> Result<Value> {

@@ -1,0 +1,116 @@
+//! Ensembles of decision trees.
+//!
+//! `attributes` reads a `Forest`, `layout` makes a table of it, and `walk` writes the routine that
+//! takes rows of `keys` through that table.
+
+mod attributes;
+mod forest;
+mod keys;
+mod layout;
+mod walk;
+
+use super::features::as_floats;
+use super::scores::{Labels, Transform, best_class, for_both_classes, side_of};
+use super::tables::{require_length, rows};
+use crate::onnx::operators::constant::vector;
+use crate::onnx::operators::prelude::*;
+use attributes::{
+    CLASS_VOTES, TARGET_VOTES, forest_by_ids, forest_by_positions, list_or_tensor, numbered,
+};
+use forest::{Forest, Node};
+
+pub const OPERATORS: &[Operator] = &[
+    one("TreeEnsemble", 5, predict),
+    items("TreeEnsembleClassifier", 1, classify),
+    one("TreeEnsembleRegressor", 1, regress),
+];
+
+const BASE_VALUES: [&str; 2] = ["base_values", "base_values_as_tensor"];
+
+#[derive(Clone, Copy)]
+enum Aggregate {
+    Average,
+    Sum,
+    Minimum,
+    Maximum,
+}
+
+/// In the order of the numbers that TreeEnsemble gives them.
+const AGGREGATES: [(&str, Aggregate); 4] = [
+    ("AVERAGE", Aggregate::Average),
+    ("SUM", Aggregate::Sum),
+    ("MIN", Aggregate::Minimum),
+    ("MAX", Aggregate::Maximum),
+];
+
+/// `[rows, targets]`, in `F64` for an input of that type, and else in `F32`.
+fn raw_scores(
+    call: &Call,
+    mut forest: Forest,
+    aggregate: Aggregate,
+    base: &[f64],
+) -> Result<Value> {
+    let rows = as_floats(call, &rows(call)?)?;
+    let reduction = match aggregate {
+        Aggregate::Average | Aggregate::Sum => Reduction::Sum,
+        Aggregate::Minimum => Reduction::Minimum,
+        Aggregate::Maximum => Reduction::Maximum,
+    };
+    forest.merge_sets()?;
+    let totals = walk::totals(call, &forest, &rows, reduction)?;
+    let scores = call.formula([&totals], |[total]| match aggregate {
+        Aggregate::Sum => total,
+        Aggregate::Average => total / forest.roots.len() as f64,
+        // A target without votes scores zero.
+        _ => {
+            let has_no_vote = total.equal(Scalar::from(reduction.identity(total.element())));
+            total.constant(0.0).when(&has_no_vote, &total)
+        }
+    })?;
+    if base.is_empty() {
+        return Ok(scores);
+    }
+    require_length("base_values", base.len(), forest.targets)?;
+    call.add(&scores, &vector(call, scores.element(), base))
+}
+
+fn predict(call: &Call) -> Result<Value> {
+    let aggregate = call.attribute_or("aggregate_function", 1)?;
+    let aggregate = numbered("aggregate_function", aggregate, &AGGREGATES)?;
+    let transform = call.attribute_or("post_transform", 0)?;
+    let transform = numbered("post_transform", transform, Transform::NAMES)?;
+    let scores = raw_scores(call, forest_by_positions(call)?, aggregate, &[])?;
+    call.cast(&transform.apply(call, &scores)?, call.floats(0)?.element())
+}
+
+fn regress(call: &Call) -> Result<Value> {
+    let [average, sum, minimum, maximum] = AGGREGATES;
+    let aggregate = call.choice("aggregate_function", &[sum, average, minimum, maximum])?;
+    let forest = forest_by_ids(call, &TARGET_VOTES, call.count("n_targets", Some(1))?)?;
+    let scores = raw_scores(call, forest, aggregate, &list_or_tensor(call, BASE_VALUES)?)?;
+    call.cast(&Transform::of(call)?.apply(call, &scores)?, F32)
+}
+
+fn classify(call: &Call) -> Result<Vec<Item>> {
+    let labels = Labels::of(call, "classlabels_int64s")?;
+    let transform = Transform::of(call)?;
+    let base = list_or_tensor(call, BASE_VALUES)?;
+    let mut forest = forest_by_ids(call, &CLASS_VOTES, labels.count())?;
+    let votes = || {
+        forest.nodes.iter().flat_map(|node| match node {
+            Node::Leaf(votes) => &votes[..],
+            Node::Branch(_) => &[],
+        })
+    };
+    // Converters give a binary classifier one score, the second class's, and file it under the first.
+    if labels.count() != 2 || base.len() > 1 || votes().any(|vote| vote.target != 0) {
+        let scores = raw_scores(call, forest, Aggregate::Sum, &base)?;
+        return labels.outputs(call, &best_class(call, &scores)?, &transform.apply(call, &scores)?);
+    }
+    let is_probability = transform.takes_probabilities() && votes().all(|vote| vote.weight >= 0.0);
+    forest.targets = 1;
+    let score = raw_scores(call, forest, Aggregate::Sum, &base)?;
+    let chosen = side_of(call, &score, if is_probability { 0.5 } else { 0.0 })?;
+    let scores = for_both_classes(call, &score, is_probability)?;
+    labels.outputs(call, &chosen, &transform.apply(call, &scores)?)
+}
