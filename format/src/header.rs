@@ -30,9 +30,11 @@ impl SectionKind {
     pub const PROVENANCE: Self = Self(5);
     pub const NOTES: Self = Self(6);
     pub const STATES: Self = Self(7);
+    pub const METADATA: Self = Self(8);
 
     pub(crate) fn name(self) -> Option<&'static str> {
-        let names = ["weights", "code", "sources", "entries", "provenance", "notes", "states"];
+        let names =
+            ["weights", "code", "sources", "entries", "provenance", "notes", "states", "metadata"];
         names.get((self.0 as usize).checked_sub(1)?).copied()
     }
 

@@ -1,7 +1,8 @@
 //! The bundle format. SPEC.md describes it byte by byte.
 //!
 //! The stored bytes are stable. These Rust types mirror them for the compiler and the loader, and
-//! any release may change them, except [`ElementType`]. An application uses `migx-loader` instead.
+//! any release may change them, except [`ElementType`] and [`Metadata`]. An application uses
+//! `migx-loader` instead.
 
 mod digest;
 mod element;
@@ -12,6 +13,7 @@ mod family;
 mod follow;
 mod forecast;
 mod header;
+mod metadata;
 mod program;
 mod provenance;
 mod reader;
@@ -30,6 +32,7 @@ pub use family::HipFamily;
 pub use follow::Follower;
 pub use forecast::{KernelKey, forecast};
 pub use header::{FORMAT_VERSION, Section, SectionKind};
+pub use metadata::Metadata;
 pub use program::*;
 pub use provenance::Provenance;
 pub use reader::Contents;

@@ -2,7 +2,9 @@
 
 use crate::encoding::decode;
 use crate::validate::{SectionLengths, validate};
-use crate::{Digest, Entry, Error, Provenance, Section, SectionKind, Span, StateLayout, header};
+use crate::{
+    Digest, Entry, Error, Metadata, Provenance, Section, SectionKind, Span, StateLayout, header,
+};
 
 /// The checked and decoded parts of a bundle.
 ///
@@ -19,14 +21,22 @@ pub struct Contents {
     pub entries: Vec<Entry>,
     /// One for each entry.
     pub states: Vec<StateLayout>,
+    /// One for each entry.
+    pub metadata: Vec<Metadata>,
 }
 
 impl Contents {
     /// Checks every section but the weights against its hash, and validates the programs.
     pub fn read(file: &[u8]) -> Result<Self, Error> {
         let (version, sections, digest) = header::read(file)?;
-        let mut contents =
-            Self { version, digest, sections, entries: Vec::new(), states: Vec::new() };
+        let mut contents = Self {
+            version,
+            digest,
+            sections,
+            entries: Vec::new(),
+            states: Vec::new(),
+            metadata: Vec::new(),
+        };
         contents.check_hashes(file, |kind| kind != SectionKind::WEIGHTS)?;
         contents.entries =
             decode(SectionKind::ENTRIES, contents.section(file, SectionKind::ENTRIES))?;
@@ -34,6 +44,15 @@ impl Contents {
             [] => vec![StateLayout::default(); contents.entries.len()],
             bytes => decode(SectionKind::STATES, bytes)?,
         };
+        contents.metadata = match contents.section(file, SectionKind::METADATA) {
+            [] => vec![Metadata::default(); contents.entries.len()],
+            bytes => decode(SectionKind::METADATA, bytes)?,
+        };
+        if contents.metadata.len() != contents.entries.len() {
+            return Err(Error::Invalid(
+                "its metadata does not have one item for each entry".into(),
+            ));
+        }
         let length = |kind| contents.section(file, kind).len() as u64;
         let lengths = SectionLengths {
             weights: length(SectionKind::WEIGHTS),

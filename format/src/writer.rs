@@ -2,7 +2,9 @@
 
 use crate::encoding::encode;
 use crate::validate::{SectionLengths, validate};
-use crate::{Digest, Entry, Provenance, Section, SectionKind, Span, StateLayout, Target, header};
+use crate::{
+    Digest, Entry, Metadata, Provenance, Section, SectionKind, Span, StateLayout, Target, header,
+};
 use sha2::{Digest as _, Sha256};
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -24,6 +26,7 @@ pub struct Writer<W> {
     source_bytes: Vec<u8>,
     notes: String,
     states: Vec<StateLayout>,
+    metadata: Vec<Metadata>,
 }
 
 impl<W: Write + Seek> Writer<W> {
@@ -40,6 +43,7 @@ impl<W: Write + Seek> Writer<W> {
             source_bytes: Vec::new(),
             notes: String::new(),
             states: Vec::new(),
+            metadata: Vec::new(),
         })
     }
 
@@ -75,6 +79,11 @@ impl<W: Write + Seek> Writer<W> {
         self.states = states;
     }
 
+    /// Gives the first entries their metadata.
+    pub fn set_metadata(&mut self, metadata: Vec<Metadata>) {
+        self.metadata = metadata;
+    }
+
     /// Validates the entries, writes the rest, and returns the output and the bundle's digest.
     pub fn finish(mut self, entries: &[Entry], provenance: &Provenance) -> io::Result<(W, Digest)> {
         let lengths = SectionLengths {
@@ -103,6 +112,10 @@ impl<W: Write + Seek> Writer<W> {
         ];
         if self.states.iter().any(|state| !state.tensors.is_empty()) {
             rest.push((SectionKind::STATES, true, encode(&self.states)?));
+        }
+        self.metadata.resize(entries.len(), Metadata::default());
+        if self.metadata.iter().any(|metadata| *metadata != Metadata::default()) {
+            rest.push((SectionKind::METADATA, false, encode(&self.metadata)?));
         }
         for (kind, required, bytes) in rest {
             let offset = end.next_multiple_of(kind.alignment());

@@ -2,7 +2,7 @@
 
 use crate::{Error, ErrorKind, Result, TensorInfo, interface};
 use memmap2::{Mmap, MmapMut};
-use migx_format::{Contents, Digest, Entry, SectionKind, Span, StateLayout};
+use migx_format::{Contents, Digest, Entry, Metadata, SectionKind, Span, StateLayout};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -137,6 +137,11 @@ impl Bundle {
     /// Whether it was built with `--state`, so that each run needs a [`State`](crate::State).
     pub fn has_state(&self) -> bool {
         !self.state().tensors.is_empty()
+    }
+
+    /// The model's properties, producer, version and description.
+    pub fn metadata(&self) -> &Metadata {
+        &self.0.contents.metadata[0]
     }
 
     /// The targets that the bundle has code for, such as `cuda:sm_90`.

@@ -41,6 +41,8 @@ impl Value {
 pub struct Model {
     opset: i64,
     graph: RefCell<GraphProto>,
+    /// What the model holds beside its graph and opsets.
+    rest: RefCell<ModelProto>,
     /// Shared with subgraphs, whose names must differ from the outer ones.
     names_given: Rc<Cell<u64>>,
 }
@@ -48,7 +50,7 @@ pub struct Model {
 impl Model {
     pub fn new(opset: i64) -> Self {
         let graph = GraphProto { name: "test".to_owned(), ..Default::default() };
-        Self { opset, graph: graph.into(), names_given: Rc::default() }
+        Self { opset, graph: graph.into(), rest: RefCell::default(), names_given: Rc::default() }
     }
 
     /// An empty body for If, Loop or Scan, which may use this model's values.
@@ -147,6 +149,11 @@ impl Model {
         change(&mut self.graph.borrow_mut());
     }
 
+    /// Changes what the model holds beside its graph and opsets.
+    pub fn edit_model(&self, change: impl FnOnce(&mut ModelProto)) {
+        change(&mut self.rest.borrow_mut());
+    }
+
     pub fn proto(&self) -> ModelProto {
         let graph = self.graph.borrow().clone();
         let mut domains: Vec<_> = graph.node.iter().map(|node| node.domain.clone()).collect();
@@ -162,7 +169,7 @@ impl Model {
             ir_version: 10,
             opset_import: domains.into_iter().map(import).collect(),
             graph: Some(graph).into(),
-            ..Default::default()
+            ..self.rest.borrow().clone()
         }
     }
 

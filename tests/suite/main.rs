@@ -14,6 +14,7 @@ mod gpu_templates;
 mod growth;
 mod hopper;
 mod math;
+mod metadata;
 mod methods;
 mod module_order;
 mod mutations;

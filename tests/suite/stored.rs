@@ -171,6 +171,13 @@ fn make() {
         ("version-1/control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)], None),
         ("version-2/cache", cache(), "--state auto", turns(), zeros(0)),
         ("version-2/recurrent", recurrent(), "--state auto", turns(), zeros(1)),
+        (
+            "version-2/metadata",
+            crate::metadata::described(),
+            "",
+            vec![vec![Tensor::random(F32, &[4], 1)]],
+            None,
+        ),
     ] {
         let folder = version.with_file_name(name);
         if !folder.starts_with(&version) || folder.exists() {

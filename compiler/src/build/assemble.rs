@@ -68,6 +68,7 @@ pub(super) fn assemble(
         drafts.into_iter().map(|draft| draft.complete(&mut codes, &mut writer, &mut notes));
     let entry = Entry { name: "main".into(), signature, programs: programs.collect() };
     writer.set_states(vec![state]);
+    writer.set_metadata(vec![model.onnx.metadata.clone()]);
     writer.set_notes(serde_json::json!(notes).to_string());
     let (_, digest) = writer.finish(&[entry], &recipe.provenance).writing(path)?;
     Ok((digest, compiler.compiled()))

@@ -10,6 +10,7 @@ mod external;
 mod import;
 mod input;
 mod lowering;
+mod metadata;
 mod model;
 mod operators;
 mod order;

@@ -5,8 +5,9 @@ use super::errors::ReadError;
 use super::external::{self, ExternalFile};
 use super::input::Input;
 use super::proto::{FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
-use super::{order, stand_ins};
+use super::{metadata, order, stand_ins};
 use bytes::Bytes;
+use migx_format::Metadata;
 use prost::Message;
 use std::collections::HashSet;
 use std::path::Path;
@@ -15,6 +16,7 @@ use std::path::Path;
 pub struct Model {
     bytes: Bytes,
     external_files: Vec<ExternalFile>,
+    pub metadata: Metadata,
     pub(super) graph: GraphProto,
     pub(super) opsets: Vec<OperatorSetId>,
     pub(super) functions: Vec<FunctionProto>,
@@ -54,7 +56,9 @@ impl Model {
         if opsets.is_empty() {
             return Err(malformed("it names no opset, so it may be truncated".into()));
         }
-        Ok(Self { bytes, external_files, graph, opsets, functions })
+        let metadata =
+            metadata::read(bytes.clone()).map_err(|error| malformed(error.to_string()))?;
+        Ok(Self { bytes, external_files, metadata, graph, opsets, functions })
     }
 
     pub fn bytes(&self) -> &Bytes {

@@ -138,6 +138,16 @@ fn the_specification_decodes_a_bundle() {
     let mut decoder = Decoder { declarations, bytes: contents.section(&file, SectionKind::STATES) };
     assert_eq!(decoder.value(&["Vec", "<", "StateLayout", ">"]), format!("{:?}", contents.states));
 
+    let file = std::fs::read(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/bundles/version-2/metadata/model.migx"
+    ))
+    .unwrap();
+    let contents = Contents::read(&file).unwrap();
+    let mut decoder =
+        Decoder { declarations, bytes: contents.section(&file, SectionKind::METADATA) };
+    assert_eq!(decoder.value(&["Vec", "<", "Metadata", ">"]), format!("{:?}", contents.metadata));
+
     let variants =
         |name| format!("[{}]", items(&declaration(declarations, name).1[1..]).concat().join(", "));
     assert_eq!(variants("ElementType"), format!("{:?}", ElementType::ALL));

@@ -136,6 +136,29 @@ typedef struct migx_tensor {
   struct migx_device device;
 } migx_tensor;
 
+// One of a model's properties, such as a classifier's labels.
+typedef struct migx_property {
+  const char *key;
+  const char *value;
+} migx_property;
+
+// What a model says about itself, in UTF-8. A text that it leaves out is empty, and never null.
+// It is valid until its bundle is freed.
+typedef struct migx_metadata {
+  // The tool that wrote the model.
+  const char *producer_name;
+  const char *producer_version;
+  const char *domain;
+  // The model's own version.
+  int64_t version;
+  const char *description;
+  const char *graph_name;
+  const char *graph_description;
+  size_t property_count;
+  // In order of their keys.
+  const struct migx_property *properties;
+} migx_metadata;
+
 #define MIGX_OK 0
 
 // A pointer, an input, an output buffer or an option is wrong.
@@ -256,6 +279,12 @@ migx_status migx_context_reset_stream(struct migx_context *context);
 
 // Waits for the queued runs first.
 void migx_context_free(struct migx_context *context);
+
+// The model's properties, producer, version and description.
+const struct migx_metadata *migx_bundle_metadata(const struct migx_bundle *bundle);
+
+// The value of the model's property with this key, or null if it has none.
+const char *migx_bundle_property(const struct migx_bundle *bundle, const char *key);
 
 migx_status migx_options_new(struct migx_options **options);
 

@@ -1,5 +1,6 @@
 //! Opening a bundle, and listing its inputs and outputs.
 
+use crate::metadata::{MetadataInfo, Property};
 use crate::pointer::{array, borrow, c_string, create, file_path, free, text};
 use crate::status::{Result, Status, guard};
 use crate::tensor::element_number;
@@ -33,18 +34,20 @@ pub struct BundleHandle {
     digest: CString,
     inputs: Vec<PortInfo>,
     outputs: Vec<PortInfo>,
-    _storage: Storage,
+    pub(crate) metadata: MetadataInfo,
+    pub(crate) storage: Storage,
 }
 
 /// What the descriptions point to.
 #[derive(Default)]
-struct Storage {
+pub(crate) struct Storage {
     names: Vec<CString>,
     shapes: Vec<Vec<DimensionInfo>>,
+    pub(crate) properties: Vec<Property>,
 }
 
 impl Storage {
-    fn name(&mut self, name: &str) -> *const c_char {
+    pub(crate) fn name(&mut self, name: &str) -> *const c_char {
         self.names.push_mut(c_string(name)).as_ptr()
     }
 
@@ -76,7 +79,8 @@ fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
     let [inputs, outputs] = [bundle.inputs(), bundle.outputs()]
         .map(|infos| infos.iter().map(|info| storage.port(info)).collect());
     let digest = c_string(&bundle.digest());
-    Ok(BundleHandle { bundle, digest, inputs, outputs, _storage: storage })
+    let metadata = storage.metadata(bundle.metadata());
+    Ok(BundleHandle { bundle, digest, inputs, outputs, metadata, storage })
 }
 
 unsafe fn open_memory(

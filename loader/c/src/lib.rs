@@ -5,6 +5,7 @@
 
 mod bundle;
 mod context;
+mod metadata;
 mod options;
 mod pointer;
 mod session;

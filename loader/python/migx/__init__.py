@@ -5,6 +5,7 @@
 """
 
 from ._errors import ArgumentError, Error, FileError, PerformanceWarning
+from ._metadata import Metadata
 from ._native import __version__
 from ._session import Session, TensorInfo
 from ._state import State
@@ -14,6 +15,7 @@ __all__ = [
     "ArgumentError",
     "Error",
     "FileError",
+    "Metadata",
     "PerformanceWarning",
     "Session",
     "State",

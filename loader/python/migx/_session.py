@@ -13,6 +13,7 @@ from . import _native
 from ._elements import onnx_type
 from ._errors import ArgumentError, PerformanceWarning
 from ._loan import Description, Loan
+from ._metadata import Metadata
 from ._state import State
 from ._tensor import Tensor, to_numpy
 
@@ -209,6 +210,11 @@ class Session:
     @property
     def digest(self) -> str:
         return self._native.digest()
+
+    @property
+    def metadata(self) -> Metadata:
+        """The model's properties, producer, version and description."""
+        return Metadata(**self._native.metadata())
 
     def counters(self) -> dict[str, int]:
         """Totals of runs, launches, generic launches, compilations and cache hits."""

@@ -5,7 +5,7 @@ use crate::tensor::{Description, Lent, Tensor};
 use crate::{argument_error, raise};
 use migx_loader::{Bundle, Context, Dimension, Options, Stream, TensorInfo};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -222,6 +222,23 @@ impl Session {
 
     fn digest(&self) -> String {
         self.session.bundle().digest()
+    }
+
+    /// The fields of `migx.Metadata`.
+    fn metadata<'python>(&self, python: Python<'python>) -> PyResult<Bound<'python, PyDict>> {
+        let metadata = self.session.bundle().metadata();
+        let texts = [
+            ("producer_name", &metadata.producer_name),
+            ("producer_version", &metadata.producer_version),
+            ("domain", &metadata.domain),
+            ("description", &metadata.description),
+            ("graph_name", &metadata.graph_name),
+            ("graph_description", &metadata.graph_description),
+        ];
+        let fields = texts.into_py_dict(python)?;
+        fields.set_item("version", metadata.version)?;
+        fields.set_item("properties", metadata.properties.clone().into_py_dict(python)?)?;
+        Ok(fields)
     }
 
     fn counters(&self) -> HashMap<&'static str, u64> {

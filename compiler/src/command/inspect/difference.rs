@@ -33,6 +33,9 @@ pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
     if first.entry().signature != second.entry().signature {
         effects.push("the inputs, outputs or dimensions differ".into());
     }
+    if first.contents.metadata != second.contents.metadata {
+        effects.push("the metadata differs".into());
+    }
     let programs = || first.entry().programs.iter().chain(&second.entry().programs);
     for target in programs().map(|program| &program.target).collect::<BTreeSet<_>>() {
         let found = match (first.program(target), second.program(target)) {

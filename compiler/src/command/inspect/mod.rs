@@ -3,6 +3,7 @@
 mod difference;
 mod drawing;
 mod extract;
+mod metadata;
 mod summary;
 
 use super::text::{Page, print, print_json};

@@ -1,6 +1,6 @@
 //! What a bundle holds, for people and as JSON.
 
-use super::Inspected;
+use super::{Inspected, metadata};
 use crate::build::notes::{Notes, ProgramNotes};
 use crate::build::{SizeRange, UNBOUNDED};
 use crate::command::key::provenance_json;
@@ -68,6 +68,7 @@ pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
         ("key", provenance.key.to_string()),
     ];
     page.section("Bundle", facts.map(|(name, value)| [name.into(), value]));
+    page.section("Metadata", metadata::rows(&contents.metadata[0]));
     page.section("Inputs", inputs(signature).map(Port::row));
     page.section("Outputs", outputs(signature).map(Port::row));
     page.section("State", state::rows(contents));
@@ -133,6 +134,7 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
     report["format_version"] = contents.version.into();
     report["bytes"] = bytes.len().into();
     report["digest"] = contents.digest.to_string().into();
+    report["metadata"] = metadata::json(&contents.metadata[0]);
     report["inputs"] = json!(Vec::from_iter(inputs(signature)));
     report["outputs"] = json!(Vec::from_iter(outputs(signature)));
     report["state"] = state::json(contents);
