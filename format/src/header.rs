@@ -88,9 +88,9 @@ pub(crate) fn version(sections: &[Section]) -> u32 {
 }
 
 /// The header's bytes, and the digest with which they end.
-pub(crate) fn write(sections: &[Section]) -> (Vec<u8>, Digest) {
+pub(crate) fn write(sections: &[Section], least_version: u32) -> (Vec<u8>, Digest) {
     let mut bytes = MAGIC.to_vec();
-    bytes.extend(version(sections).to_le_bytes());
+    bytes.extend(version(sections).max(least_version).to_le_bytes());
     bytes.extend((length(sections.len()) as u32).to_le_bytes());
     for section in sections {
         bytes.extend(section.kind.0.to_le_bytes());

@@ -42,6 +42,12 @@ pub struct Program {
     pub faults: Vec<String>,
 }
 
+impl Program {
+    pub fn reads_seed(&self) -> bool {
+        self.buffers.contains(&Buffer::Seed)
+    }
+}
+
 /// Memory that steps refer to. Tensors are dense and row-major at the program's edges.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub enum Buffer {
@@ -59,6 +65,9 @@ pub enum Buffer {
     Status,
     /// This many bytes, zeroed when a context is made. Each launch leaves them zero again.
     Counters(u64),
+    /// Three 64-bit words that random numbers follow from: the session's seed, its entropy, and
+    /// the number of the run. Never written by a kernel. Since version 2.
+    Seed,
 }
 
 // A new variant also needs its arm in `encoding::decode_step`.

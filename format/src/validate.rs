@@ -170,7 +170,7 @@ impl Checker<'_> {
                 Buffer::Weight(span) => {
                     check_span("a weight", span, self.lengths.weights, WEIGHT_ALIGNMENT)?
                 }
-                Buffer::Temporary | Buffer::Status | Buffer::Counters(_) => {}
+                Buffer::Temporary | Buffer::Status | Buffer::Counters(_) | Buffer::Seed => {}
             }
         }
         program.kernels.iter().try_for_each(|kernel| self.kernel(kernel))?;

@@ -3,7 +3,8 @@
 use crate::encoding::encode;
 use crate::validate::{SectionLengths, validate};
 use crate::{
-    Digest, Entry, Metadata, Provenance, Section, SectionKind, Span, StateLayout, Target, header,
+    Digest, Entry, Metadata, Program, Provenance, Section, SectionKind, Span, StateLayout, Target,
+    header,
 };
 use sha2::{Digest as _, Sha256};
 use std::collections::HashMap;
@@ -126,7 +127,9 @@ impl<W: Write + Seek> Writer<W> {
             end = offset + length;
         }
 
-        let (header, digest) = header::write(&sections);
+        let mut programs = entries.iter().flat_map(|entry| &entry.programs);
+        let least_version = if programs.any(Program::reads_seed) { 2 } else { 1 };
+        let (header, digest) = header::write(&sections, least_version);
         self.output.seek(SeekFrom::Start(0))?;
         self.output.write_all(&header)?;
         self.output.flush()?;

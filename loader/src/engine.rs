@@ -5,6 +5,7 @@ use crate::choice::Choice;
 use crate::finishing::{Finisher, KernelCompiler};
 use crate::kernels::Kernels;
 use crate::recycler::Recycler;
+use crate::series::Series;
 use crate::weights::Weights;
 use crate::{Bundle, Device, Error, Options, Result, ShapeLog, cpu, parallel};
 use migx_format::{Program, Signature};
@@ -27,6 +28,8 @@ pub(crate) struct Engine {
     pub state_tensors: Arc<Recycler>,
     /// For the copies that states make between runs.
     pub state_queue: Mutex<Option<Box<dyn Queue>>>,
+    /// If the program draws random numbers.
+    pub series: Option<Series>,
     pub most_shapes: usize,
     pub shape_log: Option<Mutex<ShapeLog>>,
     pub runs: AtomicU64,
@@ -81,6 +84,7 @@ impl Engine {
             state_memory: Recycler::new(backend.clone(), 1),
             state_tensors: Recycler::new(backend.clone(), 2 * bundle.state().tensors.len()),
             state_queue: Mutex::new(None),
+            series: program.reads_seed().then(|| Series::new(options.seed)),
             backend,
             device,
             weights,

@@ -38,6 +38,7 @@ mod options;
 mod parallel;
 mod recycler;
 mod run;
+mod series;
 mod session;
 mod shape_log;
 mod state;

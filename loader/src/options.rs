@@ -64,6 +64,9 @@ pub struct Options {
     pub record_shapes: bool,
     /// Replays runs as GPU graphs. The default is on for CUDA and off for HIP.
     pub graphs: Option<bool>,
+    /// Fixes the random numbers of the session's first run, its second and so on, on any device.
+    /// Without it, each session draws others.
+    pub seed: Option<u64>,
     /// Searched first for GPU libraries.
     pub library_folders: Vec<PathBuf>,
     /// Python `site-packages` folders, whose wheels are searched for GPU libraries too.
@@ -85,6 +88,7 @@ impl Default for Options {
             most_shapes: 64,
             record_shapes: false,
             graphs: None,
+            seed: None,
             library_folders: Vec::new(),
             site_packages: Vec::new(),
             on_warning: None,

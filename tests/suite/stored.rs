@@ -141,6 +141,13 @@ fn recurrent() -> Model {
     model
 }
 
+/// The seed, and the number of the run.
+fn noise() -> Model {
+    let model = Model::new(18);
+    model.output(model.node("RandomUniform", []).with("shape", [8]).output());
+    model
+}
+
 /// The outputs of runs in which the last output is the next run's last input.
 fn interpret_in_turn(model: &Model, sets: &[Vec<Tensor>], mut state: Tensor) -> Vec<Vec<Tensor>> {
     let run = |set: &Vec<Tensor>| {
@@ -170,6 +177,7 @@ fn make() {
         ("version-1/dynamic", lookup(), listing, [4, 7, 0].map(lookups).into(), None),
         ("version-1/control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)], None),
         ("version-2/cache", cache(), "--state auto", turns(), zeros(0)),
+        ("version-2/random", noise(), "", vec![Vec::new(); 2], None),
         ("version-2/recurrent", recurrent(), "--state auto", turns(), zeros(1)),
         (
             "version-2/metadata",

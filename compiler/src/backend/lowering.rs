@@ -295,6 +295,7 @@ impl<'a> Lowering<'a> {
         let role = match &buffer.role {
             Role::Input(position) => format::Buffer::Input(*position),
             Role::Output(position) => format::Buffer::Output(*position),
+            Role::Seed => format::Buffer::Seed,
             Role::Temporary => format::Buffer::Temporary,
             Role::Counters(count) => format::Buffer::Counters(4 * *count as u64),
             Role::Packed(span) => format::Buffer::Weight(*span),

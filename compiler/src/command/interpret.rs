@@ -8,7 +8,7 @@ use super::progress_bar::ProgressBar;
 use super::text::{Page, print_warning};
 use crate::build::ConfiguredModel;
 use crate::failure::Result;
-use crate::graph::interpret::{self, PortTensor};
+use crate::graph::interpret::{self, Draw, PortTensor};
 use crate::graph::{Graph, Tensor};
 use crate::onnx;
 use crate::progress::Progress;
@@ -44,7 +44,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let mut page = Page::default();
     for (number, set) in arguments.inputs.sets(interface, &sizes).enumerate() {
         let set = set?;
-        let outputs = set.blame(interpret_tensors(&graph, &set.tensors))?;
+        let draw = Draw { run: number as u64, ..Draw::default() };
+        let outputs = set.blame(interpret_tensors(&graph, &set.tensors, draw))?;
         arguments.outputs.write(number, &signature, &outputs, &arguments.inputs)?;
         page.section(&format!("Run {number}"), preview(&signature, &outputs));
     }
@@ -54,6 +55,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 pub(super) fn interpret_tensors(
     graph: &Graph,
     inputs: &[Tensor],
+    draw: Draw,
 ) -> crate::graph::Result<Vec<Tensor>> {
     let progress = ProgressBar::new();
     progress.stage("interpreting");
@@ -62,6 +64,6 @@ pub(super) fn interpret_tensors(
         let data = onnx::pack(&tensor);
         PortTensor { element: tensor.element(), shape: tensor.shape().to_vec(), data }
     });
-    let outputs = interpret::run(graph, &Vec::from_iter(ports))?;
+    let outputs = interpret::run(graph, &Vec::from_iter(ports), draw)?;
     Ok(outputs.into_iter().map(|port| onnx::unpack(port.element, port.shape, port.data)).collect())
 }

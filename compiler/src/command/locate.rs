@@ -11,6 +11,7 @@ use super::session::{Purpose, SessionFlags};
 use super::tolerance::Tolerance;
 use crate::build::Options;
 use crate::failure::Result;
+use crate::graph::interpret::Draw;
 use crate::onnx::NodeSummary;
 use std::collections::HashSet;
 use std::fmt;
@@ -71,7 +72,8 @@ impl Bisection<'_> {
         if values.is_empty() {
             return Ok(None);
         }
-        let expected = self.set.blame(interpret_tensors(&graph, &self.set.tensors))?;
+        let draw = Draw { seed: self.flags.seed, run: 0 };
+        let expected = self.set.blame(interpret_tensors(&graph, &self.set.tensors, draw))?;
         let options = Options { outputs: Some(values), ..self.reference.options.clone() };
         let file = self.flags.build(&self.reference.path, options)?;
         let mut loaded = self.flags.load(&file, Purpose::Trial)?;

@@ -36,6 +36,9 @@ pub(super) struct SessionFlags {
     /// Replay runs as GPU graphs [default: true on CUDA, false on HIP]
     #[arg(long, value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     graphs: Option<bool>,
+    /// The seed of the model's random operators; each run draws anew from it
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(super) seed: u64,
     /// Check the weights against their hash too
     #[arg(long)]
     verify_weights: bool,
@@ -245,6 +248,7 @@ impl SessionFlags {
         options.threads = self.threads.map(NonZeroUsize::get);
         options.finish = self.finish;
         options.graphs = self.graphs;
+        options.seed = Some(self.seed);
         options.record_shapes = record_shapes;
         options.allow_compiler_process = true;
         options.on_warning = Some(Arc::new(print_warning));

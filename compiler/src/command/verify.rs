@@ -10,7 +10,9 @@ use super::text::{Page, count, print, print_json};
 use super::tolerance::{Comparison, Tolerance};
 use crate::failure::{Result, fail, wrong_usage};
 use crate::graph::Tensor;
+use crate::graph::interpret::Draw;
 use crate::tensor_file;
+use migx_format::Program;
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -65,23 +67,23 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let contents = &file.inspected.contents;
     let mut imported = None;
     let mut state = InterpretedState::default();
-    let mut interpret = |set: &InputSet| -> Result<Vec<Tensor>> {
+    let mut interpret = |set: &InputSet, draw: Draw| -> Result<Vec<Tensor>> {
         let graph = match &imported {
             Some(graph) => graph,
             None => imported.insert(Reference::find(flags, &file, &models)?.open(None)?.import()?),
         };
         let inputs = state.complete(contents, interface, graph, &set.tensors);
-        Ok(state.advance(contents, graph, set.blame(interpret_tensors(graph, &inputs))?))
+        Ok(state.advance(contents, graph, set.blame(interpret_tensors(graph, &inputs, draw))?))
     };
     let mut loaded = flags.load(&file, Purpose::Verify)?;
     let mut runs = Vec::new();
     let mut first_wrong_set = None;
-    for set in inputs.sets(interface, &file.sizes) {
+    for (run, set) in (0..).zip(inputs.sets(interface, &file.sizes)) {
         let set = set?;
         let found = loaded.run(&set)?;
         let (against, expected) = match expected_files(&set, interface)? {
             Some(expected) => ("files", expected),
-            None => ("the interpreter", interpret(&set)?),
+            None => ("the interpreter", interpret(&set, Draw { seed: flags.seed, run })?),
         };
         let data = set.folder.as_ref().map(|folder| folder.display().to_string());
         let outputs = tolerance.compare(&file, &loaded.session.target(), &found, &expected);
@@ -94,6 +96,14 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 
     let mut wrong_node = None;
     let mut ending = "--locate finds the first node that goes wrong".to_owned();
+    let differs_from_files =
+        runs.iter().any(|run| run.against == "files" && run.mismatches().next().is_some());
+    if differs_from_files && file.inspected.entry().programs.iter().any(Program::reads_seed) {
+        ending =
+            "the model draws random numbers, so only files from `run` with the same --seed can \
+                  agree; leave out the output files to compare with the interpreter"
+                .into();
+    }
     if let Some(set) = first_wrong_set.filter(|_| arguments.locate) {
         let bisect = |reference| Bisection { flags, tolerance, reference, set }.first_wrong_node();
         ending = match Reference::find(flags, &file, &models).and_then(bisect) {

@@ -62,6 +62,8 @@ pub struct Graph {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub frozen: Vec<FrozenInput>,
+    /// The parameter that [`Builder::seed`] gives, if the model draws random numbers.
+    pub seed: Option<Value>,
     /// The nodes that run, in order. Constant nodes are in no list; their users hold them.
     pub nodes: Vec<Node>,
     /// Where numbering resumes when a pass adds to the graph.

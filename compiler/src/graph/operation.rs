@@ -6,7 +6,7 @@ use super::{Block, Function, Index, Reduction, Scalar, Size, Statement, Symbol, 
 /// `Cast` is sure to round.
 #[derive(Clone, Debug, Hash)]
 pub enum Operation {
-    /// An input of the graph or of a loop's body.
+    /// An input of the graph or of a loop's body, or the seed.
     Parameter,
     Constant(Tensor),
     /// A small `I64`, `I32` or `Bool` tensor with these elements, in row-major order.

@@ -33,6 +33,10 @@ impl Display for Graph {
             let tensor = input.value.tensor_type();
             writeln!(printer.formatter, "input {name}: {tensor:?} {:?}", input.name)?;
         }
+        if let Some(seed) = &self.seed {
+            let name = printer.name(seed);
+            writeln!(printer.formatter, "seed {name}")?;
+        }
         printer.nodes(&self.nodes, "")?;
         for output in &self.outputs {
             let name = printer.name(&output.value);

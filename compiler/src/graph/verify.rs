@@ -11,6 +11,7 @@ impl Graph {
     pub fn verify(&self, stage: &str) -> Result<()> {
         let mut verifier = Verifier::default();
         verifier.nodes.extend(self.inputs.iter().map(|port| port.value.node().id));
+        verifier.nodes.extend(self.seed.iter().map(|seed| seed.node().id));
         let outputs: Vec<Value> = self.outputs.iter().map(|port| port.value.clone()).collect();
         verifier.block(&self.nodes, &outputs).map_err(|problem| {
             GraphError::Unsupported(format!(

@@ -51,6 +51,9 @@ impl Scheduler {
         for (position, port) in (0..).zip(&graph.inputs) {
             self.place(&port.value, Role::Input(position));
         }
+        if let Some(seed) = &graph.seed {
+            self.place(seed, Role::Seed);
+        }
         self.nodes(graph.nodes.iter().filter(|node| input_requirement(node).is_none()))?;
         for (position, value) in self.placement.copied_outputs.clone() {
             self.origin = value.node().origin.clone();

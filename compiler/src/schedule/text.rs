@@ -15,6 +15,7 @@ impl Display for Buffer {
         match self.role {
             Role::Input(position) => write!(formatter, "input{position}"),
             Role::Output(position) => write!(formatter, "output{position}"),
+            Role::Seed => write!(formatter, "seed"),
             Role::Constant(_) => write!(formatter, "constant{}", self.id),
             _ => write!(formatter, "buffer{}", self.id),
         }?;

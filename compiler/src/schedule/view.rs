@@ -15,6 +15,7 @@ pub struct Buffer {
 pub enum Role {
     Input(u32),
     Output(u32),
+    Seed,
     Temporary,
     /// Row-major. It is computed and stored only if a kernel reads it in that form.
     Constant(Value),

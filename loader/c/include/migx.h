@@ -300,6 +300,7 @@ migx_status migx_options_new(struct migx_options **options);
 //     most_shapes             shapes that each context remembers
 //     record_shapes           true or false
 //     graphs                  true or false; the default is on for CUDA and off for HIP
+//     seed                    fixes the random numbers of the runs; by default they differ
 //     library_folder          adds a folder that is searched first for GPU libraries
 migx_status migx_options_set(struct migx_options *options, const char *name, const char *value);
 

@@ -28,6 +28,7 @@ pub unsafe extern "C" fn migx_options_new(options: *mut *mut OptionsHandle) -> S
 ///     most_shapes             shapes that each context remembers
 ///     record_shapes           true or false
 ///     graphs                  true or false; the default is on for CUDA and off for HIP
+///     seed                    fixes the random numbers of the runs; by default they differ
 ///     library_folder          adds a folder that is searched first for GPU libraries
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migx_options_set(
@@ -62,6 +63,7 @@ fn set_from_text(options: &mut Options, name: &str, value: &str) -> Result {
         "most_shapes" => options.most_shapes = number()?,
         "record_shapes" => options.record_shapes = flag()?,
         "graphs" => options.graphs = Some(flag()?),
+        "seed" => options.seed = Some(value.parse().map_err(|_| wrong("0 to 2^64 - 1"))?),
         _ => {
             return Err(Failure::argument(format!(
                 "there is no option {name:?}; migx.h lists them"

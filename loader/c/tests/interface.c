@@ -104,6 +104,8 @@ static void test_finishing(const migx_bundle *bundle) {
     REFUSED(migx_options_set(options, "thread", "2"), "no option \"thread\"");
     REFUSED(migx_options_set(options, "threads", "two"), "a whole number");
     REFUSED(migx_options_set(options, "device", NULL), "`value` is null");
+    REFUSED(migx_options_set(options, "seed", "-1"), "0 to 2^64 - 1");
+    OK(migx_options_set(options, "seed", "18446744073709551615"));
     OK(migx_options_set(options, "device", "cuda"));
     migx_session *session;
     FAILS(migx_session_new(bundle, options, &session), MIGX_ERROR_NO_DEVICE, "cuda:0");

@@ -77,6 +77,7 @@ class Session:
         most_shapes: int | None = None,
         record_shapes: bool = False,
         graphs: bool | None = None,
+        seed: int | None = None,
         library_folders: Sequence[Path] = (),
         verify_weights: bool = False,
         expect_digest: str | None = None,
@@ -94,10 +95,13 @@ class Session:
             most_shapes: How many shapes are remembered for each concurrent run.
             record_shapes: Logs shapes for `recorded_shapes`.
             graphs: Replays runs as GPU graphs; by default on CUDA but not on HIP.
+            seed: Fixes the random numbers of the runs; by default they differ.
             library_folders: Searched first for GPU libraries.
             verify_weights: Checks the weights against their hash.
             expect_digest: Refuses any other bundle, and checks the weights.
         """
+        if seed is not None and not 0 <= seed < 2**64:
+            raise ArgumentError(f"found {seed} for seed, expected 0 to 2**64 - 1")
         paths = map(str, sys.path)
         settings = {
             "device": device,
@@ -110,6 +114,7 @@ class Session:
             "most_shapes": most_shapes,
             "record_shapes": record_shapes,
             "graphs": graphs,
+            "seed": seed,
             "library_folders": library_folders,
             "site_packages": [path for path in paths if path.endswith("-packages")],
             "verify_weights": verify_weights,

@@ -25,6 +25,7 @@ pub struct Settings {
     most_shapes: Option<usize>,
     record_shapes: bool,
     graphs: Option<bool>,
+    seed: Option<u64>,
     library_folders: Vec<PathBuf>,
     site_packages: Vec<PathBuf>,
     verify_weights: bool,
@@ -48,6 +49,7 @@ impl Settings {
         options.most_shapes = self.most_shapes.unwrap_or(options.most_shapes);
         options.record_shapes = self.record_shapes;
         options.graphs = self.graphs;
+        options.seed = self.seed;
         options.library_folders.clone_from(&self.library_folders);
         options.site_packages.clone_from(&self.site_packages);
         Ok(options)

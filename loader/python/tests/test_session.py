@@ -153,3 +153,17 @@ def test_a_forked_child_can_use_and_drop_the_session(bundle):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_seed_fixes_a_series_of_draws(build):
+    bundle = build("noise () => (float[8] y) { y = RandomNormal<shape = [8]>() }")
+
+    def series(**options):
+        session = migx.Session(bundle, **options)
+        return [session.run(None, {})[0].tolist() for _ in range(2)]
+
+    first, second = series(seed=7)
+    assert first != second and series(seed=7, threads=1) == [first, second]
+    assert series(seed=8)[0] != first and series() != series()
+    with pytest.raises(migx.ArgumentError, match="found -1 for seed"):
+        series(seed=-1)

@@ -10,7 +10,7 @@ use migx_format::Buffer;
 const MOST_COUNTER_BYTES: u64 = 1 << 30;
 
 pub(super) struct FixedBuffers {
-    /// A place for empty buffers to point at, and then the counters.
+    /// The seed, at which empty buffers point too, and then the counters.
     memory: Memory,
     status: Address,
 }
@@ -37,6 +37,12 @@ impl FixedBuffers {
         Ok(())
     }
 
+    /// Gives the run that is about to be queued its own random numbers.
+    pub fn advance_seed(&self, engine: &Engine, queue: &mut dyn Queue) -> Result<()> {
+        let Some(series) = &engine.series else { return Ok(()) };
+        queue.upload(series.next_run().as_flattened(), self.memory.address)
+    }
+
     /// A valid address for buffers of no bytes.
     pub fn nothing(&self) -> Address {
         self.memory.address
@@ -55,6 +61,7 @@ impl FixedBuffers {
                 Buffer::Weight(span) if span.length == 0 => (self.nothing(), 0),
                 Buffer::Weight(span) => (engine.weights.address(span), span.length),
                 Buffer::Status => (self.status, size_of::<u32>() as u64),
+                Buffer::Seed => (self.memory.address, size_of::<[u64; 3]>() as u64),
                 Buffer::Counters(bytes) => {
                     let address = next_counters;
                     next_counters += bytes.next_multiple_of(ALIGNMENT);

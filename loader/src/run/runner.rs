@@ -155,6 +155,7 @@ impl Runner {
         for (input, &position) in binding.order.iter().enumerate() {
             memory.ports.open_input(engine, queue, input, &request.inputs[position])?;
         }
+        memory.fixed.advance_seed(engine, queue)?;
         if shape.plan.is_some() {
             memory.run_planned(engine, queue, shape, &mut request)?;
         } else {

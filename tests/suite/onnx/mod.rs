@@ -2,6 +2,7 @@
 
 mod classical;
 mod control;
+mod draws;
 mod files;
 mod halves;
 mod ranks;

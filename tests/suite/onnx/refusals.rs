@@ -8,15 +8,14 @@ fn one_message_names_every_node_at_fault() {
     let model = Model::new(18);
     let (x, axes) = (model.input("x", F32, "2,3"), model.input("axes", I64, "1"));
     let unknown = model.node("custom.Strange", [x]).named("first").output();
-    model.output(
-        model.node("RandomNormalLike", [model.op("Relu", [unknown])]).named("second").output(),
-    );
+    model
+        .output(model.node("ImageDecoder", [model.op("Relu", [unknown])]).named("second").output());
     model.output(model.node("MatMul", [x, x]).named("third").output());
     model.output(model.node("ReduceSum", [x, model.op("Neg", [axes])]).named("fourth").output());
     model.output(model.node("com.microsoft.Gelu", [x]).with("novelty", 1).named("fifth").output());
     let outcome = model.try_build(&[]).fails_with(&[
         "custom.Strange (opset 1): unsupported",
-        "RandomNormalLike (opset 18): unsupported: it draws random numbers",
+        "ImageDecoder (opset 18): unsupported: it decodes image files",
         "MatMul (opset 18): invalid",
         "--freeze axes=",
         "the attribute \"novelty\"",

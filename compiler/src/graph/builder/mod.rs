@@ -9,6 +9,7 @@ mod formula;
 mod indexed;
 mod known;
 mod remap;
+mod seed;
 
 pub use control::{Iteration, OpenBlock, OpenLoop, Varying};
 pub use indexed::Operand;
@@ -44,6 +45,7 @@ pub struct Builder {
 struct BuilderState {
     counters: Counters,
     symbols: Vec<migx_format::Symbol>,
+    seed: Option<Value>,
     origin: Arc<str>,
     /// The block being built, and those around it.
     scope: Scope,
@@ -70,6 +72,7 @@ impl Builder {
         let mut state =
             BuilderState { counters: graph.counters.clone(), ..BuilderState::default() };
         state.symbols.clone_from(&graph.symbols);
+        state.seed.clone_from(&graph.seed);
         Self { state: state.into() }
     }
 
@@ -80,9 +83,11 @@ impl Builder {
         outputs: Vec<Port>,
         frozen: Vec<migx_format::FrozenInput>,
     ) -> Graph {
-        let BuilderState { counters, symbols, scope, .. } = self.state.into_inner();
+        let BuilderState { counters, symbols, seed, scope, .. } = self.state.into_inner();
         let results: Vec<Value> = outputs.iter().map(|port| port.value.clone()).collect();
-        Graph { symbols, inputs, outputs, frozen, nodes: needed(scope.nodes, &results), counters }
+        let nodes = needed(scope.nodes, &results);
+        let seed = seed::if_read(seed, &nodes);
+        Graph { symbols, inputs, outputs, frozen, seed, nodes, counters }
     }
 
     #[cfg(test)]

@@ -33,6 +33,13 @@ pub struct PortTensor {
     pub data: Bytes,
 }
 
+/// Which random numbers a run draws: those of a session with this seed, after so many runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Draw {
+    pub seed: u64,
+    pub run: u64,
+}
+
 /// The elements of a constant value.
 pub fn constant(value: &Value) -> Result<Tensor> {
     if let Operation::Constant(tensor) = value.operation() {
@@ -50,7 +57,7 @@ pub fn strided_constant(value: &Value) -> Result<(Bytes, migx_dense::Layout)> {
 }
 
 /// Runs a graph on inputs that are in the order of its ports.
-pub fn run(graph: &Graph, inputs: &[PortTensor]) -> Result<Vec<PortTensor>> {
+pub fn run(graph: &Graph, inputs: &[PortTensor], draw: Draw) -> Result<Vec<PortTensor>> {
     if inputs.len() != graph.inputs.len() {
         return invalid(format!("found {} inputs, expected {}", inputs.len(), graph.inputs.len()));
     }
@@ -72,6 +79,12 @@ pub fn run(graph: &Graph, inputs: &[PortTensor]) -> Result<Vec<PortTensor>> {
         interpreter
             .values
             .insert(port.value.clone(), Array::dense(element, shape, input.data.clone()));
+    }
+    if let Some(seed) = &graph.seed {
+        let words = [draw.seed, 0, draw.run].map(u64::to_le_bytes).concat();
+        interpreter
+            .values
+            .insert(seed.clone(), Array::dense(seed.element(), vec![3], Bytes::from(words)));
     }
     let results: Vec<Value> = graph.outputs.iter().map(|port| port.value.clone()).collect();
     let results = interpreter.run_block(&graph.nodes, &results)?;

@@ -136,11 +136,14 @@ fn runs_loops_programs_requirements_and_faults() -> Result<()> {
         Ok(Iteration { values, condition: counter.less(1) })
     })?;
     let graph = builder.finish_unnamed(&[input], &grown);
-    assert_eq!(run(&graph, &[integers(&[2, 0, 1])])?, [integers(&[1, 3, 3, 2, 0, 1, 2, 0, 1])]);
+    assert_eq!(
+        run(&graph, &[integers(&[2, 0, 1])], Draw::default())?,
+        [integers(&[1, 3, 3, 2, 0, 1, 2, 0, 1])]
+    );
     for (input, message) in
         [(&[0, 7][..], "no such place"), (&[0; 6], "6 is too long"), (&[], "1..9")]
     {
-        let error = run(&graph, &[integers(input)]).unwrap_err().to_string();
+        let error = run(&graph, &[integers(input)], Draw::default()).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
     Ok(())

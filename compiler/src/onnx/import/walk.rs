@@ -137,7 +137,7 @@ impl<'a> Namespace<'a> {
         let Importer { context, refusals, budget, .. } = self.importer;
         budget.set(budget.get().saturating_sub(1));
         let earlier = refusals.borrow().len();
-        let results = self.node(node, &self.name(node));
+        let results = context.place.in_node(node, || self.node(node, &self.name(node)));
         if let Some(question) = context.question.take() {
             return Some(question);
         }

@@ -3,6 +3,7 @@
 use super::attributes::{Attribute, Attributes};
 use super::context::{Context, LoopFindings, Question};
 use super::item::Item;
+use super::place::Place;
 use crate::graph::{Builder, Element, ElementType, GraphError, Result, Size, Value};
 use crate::onnx::errors::{invalid, malformed, unsupported};
 use crate::onnx::proto::{GraphProto, NodeProto, plain_domain};
@@ -213,6 +214,15 @@ impl<'a> Call<'a> {
     /// As [`Self::subgraph`], for a graph that stands in for the node.
     pub fn inlined(&self, graph: &GraphProto) -> Result<Vec<Item>> {
         self.surroundings.import(graph, Vec::new(), true)
+    }
+
+    pub fn place(&self) -> Place {
+        self.context.place.get()
+    }
+
+    /// Lowers one round of a loop, so that its nodes draw other random numbers than in the others.
+    pub fn in_round<T>(&self, counter: &Size, lower: impl FnOnce() -> T) -> T {
+        self.context.place.in_round(counter, lower)
     }
 
     /// Whether `condition` holds, if the build can tell.

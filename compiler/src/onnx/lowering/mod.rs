@@ -7,6 +7,7 @@ mod float_sizes;
 mod item;
 mod item_layout;
 mod known;
+mod place;
 mod ranges;
 mod sequence;
 mod sizes;

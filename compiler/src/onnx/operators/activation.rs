@@ -5,7 +5,6 @@ use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
     one("Celu", 12, celu),
-    many("Dropout", 1, dropout).note("In training mode, the ratio must be zero."),
     one("Elu", 1, |call| with_alpha(call, 1.0, elu)),
     one("Gelu", 20, gelu),
     one("HardSigmoid", 1, |call| {
@@ -146,26 +145,4 @@ fn hardmax(call: &Call) -> Result<Value> {
     let positions = call.positions(&rows.shape()[axis], axis, rows.rank())?;
     let marks = call.cast(&call.binary(Binary::Equal, &positions, &chosen)?, value.element())?;
     call.reshape(&marks, shape)
-}
-
-fn dropout(call: &Call) -> Result<Vec<Value>> {
-    let value = call.input(0)?;
-    let ratio = call.given(1, Call::floats)?.unwrap_or_else(|| call.float(F32, 0.5));
-    if let Some(training) = call.given(2, Call::booleans)?
-        && call.known_number(&ratio)? != Some(0.0)
-    {
-        let operands = [&call.single(&training)?, &call.single(&ratio)?];
-        let is_random =
-            call.formula_to(Bool, operands, |[training, ratio]| training & ratio.greater(0.0))?;
-        let is_random = call.sizes(&is_random)?.remove(0);
-        let reason =
-            "dropout in training mode draws random numbers; export the model for inference";
-        if is_random.is(1) {
-            unsupported!("{reason}");
-        }
-        call.require(is_random.equal(0), reason, &[])?;
-    }
-    let mask_type = if call.opset < 10 { value.element() } else { Bool };
-    let mask = call.filled(mask_type, value.shape(), 1.0)?;
-    Ok(vec![value, mask])
 }

@@ -32,6 +32,10 @@ impl Repetition<'_> {
         Ok(carried)
     }
 
+    fn round(&self, counter: &Size, carried: Vec<Item>) -> Result<BodyResults> {
+        self.call.in_round(counter, || (self.body)(counter, carried))
+    }
+
     fn allows(&self, counter: Size) -> Size {
         self.limit.as_ref().map_or(1.into(), |limit| counter.less(limit))
     }
@@ -49,7 +53,7 @@ impl Repetition<'_> {
             let mut open = call.open_loop(&first, &varying)?;
             let counter = Size::from(open.counter) + done;
             let carried = layout.restore(&open.parameters);
-            let results = call.within(&mut open.body, || (self.body)(&counter, carried))?;
+            let results = call.within(&mut open.body, || self.round(&counter, carried))?;
             let Some(wider) = layout.joined(&ItemLayout::of(&results.carried)?)? else {
                 return self.peel(done, starts, initial, &results.outputs, open.counter);
             };
@@ -129,7 +133,7 @@ impl Repetition<'_> {
         } else if done == MOST_PEELED {
             unsupported!("a carried value whose rank changes after {MOST_PEELED} iterations");
         }
-        let first = (self.body)(&done.into(), initial)?;
+        let first = self.round(&done.into(), initial)?;
         let mut rest = self.run_from(done + 1, &first.goes_on, first.carried)?;
         for (output, stack) in first.outputs.iter().zip(&mut rest.outputs) {
             if stack.rank() != output.rank() + 1 {

@@ -199,7 +199,8 @@ fn map(call: &Call) -> Result<Vec<Item>> {
             Item::Sequence(sequence) => sequence.at(call, step).map(Item::Tensor),
             other => Ok(other.clone()),
         });
-        let results = call.subgraph(body, arguments.collect::<Result<_>>()?)?;
+        let arguments = arguments.collect::<Result<_>>()?;
+        let results = call.in_round(step, || call.subgraph(body, arguments))?;
         results.into_iter().map(Item::tensor).collect()
     };
     if let Some(count @ 1..=LONGEST_LIST) = length.as_usize() {

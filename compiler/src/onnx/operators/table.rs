@@ -4,8 +4,8 @@ use super::operator::Operator;
 use super::{
     activation, arithmetic, attention, cast, constant, control, convolution, cumulative, einsum,
     gather, integer_product, linear_attention, loss, matmul, microsoft, ml, ngram, normalization,
-    pool, quantize, recurrent, reduce, region, resize, rotary, sample, scatter, sequence, shape,
-    signal, slice, sort, suppression,
+    pool, quantize, random, recurrent, reduce, region, resize, rotary, sample, scatter, sequence,
+    shape, signal, slice, sort, suppression,
 };
 use crate::graph::Result;
 use crate::onnx::errors::{malformed, unsupported};
@@ -42,6 +42,7 @@ static DOMAINS: &[Domain] = &[
             normalization::OPERATORS,
             pool::OPERATORS,
             quantize::OPERATORS,
+            random::OPERATORS,
             recurrent::OPERATORS,
             reduce::OPERATORS,
             region::OPERATORS,
@@ -64,17 +65,6 @@ static DOMAINS: &[Domain] = &[
 
 /// Standard operators that are left out, by reason.
 pub const ABSENT: &[(&str, &[&str])] = &[
-    (
-        "it draws random numbers, and a bundle gives the same outputs on every run",
-        &[
-            "Bernoulli",
-            "Multinomial",
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-        ],
-    ),
     ("it works on strings", &["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"]),
     ("it decodes image files; do that before the model", &["ImageDecoder"]),
 ];
