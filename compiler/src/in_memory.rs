@@ -21,6 +21,8 @@ pub struct CompileOptions {
     /// As `--state`, such as `auto` or `past.*=present.*`.
     pub state: Vec<String>,
     pub precision: Precision,
+    /// As `--prefer-size`.
+    pub prefer_size: bool,
     /// Hears of what does not stop the build.
     pub on_warning: Option<fn(&str)>,
 }
@@ -39,6 +41,7 @@ pub struct CompileOptions {
 /// ```
 pub fn compile(model: &[u8], options: &CompileOptions) -> Result<Vec<u8>, Failure> {
     let mut parsed = Options { precision: options.precision, ..Options::default() };
+    parsed.prefer_size = options.prefer_size;
     parsed.targets = parse_each(&options.targets)?;
     parsed.sizes.dimensions = parse_each(&options.dimensions)?;
     parsed.sizes.shapes = parse_each(&options.shapes)?;
@@ -47,7 +50,7 @@ pub fn compile(model: &[u8], options: &CompileOptions) -> Result<Vec<u8>, Failur
     crate::on_deep_stack(|| {
         let bytes = Bytes::copy_from_slice(model);
         let model = ConfiguredModel::decode(bytes, None, &parsed, &*environment.progress)?;
-        Recipe::of(model, &environment)?.build_in_memory(&environment)
+        Recipe::of(vec![model], &environment)?.build_in_memory(&environment)
     })
 }
 

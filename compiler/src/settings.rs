@@ -7,6 +7,8 @@ pub struct Settings {
     pub precision: Precision,
     /// Whether float32 inputs and outputs take the narrow type too.
     pub convert_io: bool,
+    /// Whether to store no weight in a larger form than the model has, though that be faster.
+    pub prefer_size: bool,
     pub(crate) tuning: crate::tuning::Tuning,
 }
 

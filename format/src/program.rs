@@ -10,7 +10,7 @@ pub type KernelId = u32;
 pub const MOST_NESTING: usize = 128;
 
 /// A run of bytes within a section.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Span {
     pub offset: u64,
     pub length: u64,
@@ -45,6 +45,14 @@ pub struct Program {
 impl Program {
     pub fn reads_seed(&self) -> bool {
         self.buffers.contains(&Buffer::Seed)
+    }
+
+    /// The span of each buffer that is a weight. Equal weights have the same one.
+    pub fn weights(&self) -> impl Iterator<Item = Span> {
+        self.buffers.iter().filter_map(|buffer| match buffer {
+            Buffer::Weight(span) => Some(*span),
+            _ => None,
+        })
     }
 }
 

@@ -78,6 +78,14 @@ impl Contents {
         Ok(())
     }
 
+    /// The position of the first entry with this name, or a message that lists the names.
+    pub fn find_entry(&self, name: &str) -> Result<usize, String> {
+        self.entries.iter().position(|entry| entry.name == name).ok_or_else(|| {
+            let names = Vec::from_iter(self.entries.iter().map(|entry| &entry.name));
+            format!("the bundle has no entry {name:?}; it has {names:?}")
+        })
+    }
+
     /// A section's bytes; empty if the bundle has no such section.
     pub fn section<'file>(&self, file: &'file [u8], kind: SectionKind) -> &'file [u8] {
         let section = self.sections.iter().find(|section| section.kind == kind);

@@ -3,8 +3,8 @@
 //! A backend offers memory, code loading and queues that run resolved commands. Everything that
 //! is the same on all devices (sizes, placement, variants, finishing, staging) happens above it.
 
-use crate::{Device, Result, Stream};
-use migx_format::{Attribute, ElementType, Program, Target, TensorWindow};
+use crate::{Bundle, Device, Result, Stream};
+use migx_format::{Attribute, ElementType, Program, Span, Target, TensorWindow};
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -37,6 +37,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Uninitialised memory, aligned to 256 bytes. `bytes` is not zero.
     fn allocate(&self, bytes: usize) -> Result<Memory>;
 
+    /// Puts a program's weights where its kernels can read them.
+    fn place_weights(&self, bundle: &Bundle, program: &Program) -> Result<Box<dyn Weights>>;
+
     /// Copies host bytes to each address, and waits. Weights arrive this way, from a file map,
     /// while another thread loads code.
     fn upload(&self, pieces: &[(Address, &[u8])]) -> Result<()>;
@@ -48,6 +51,12 @@ pub(crate) trait Backend: Send + Sync {
     fn load(&self, name: &str, code: &[u8]) -> Result<Function>;
 
     fn queue(&self) -> Result<Box<dyn Queue>>;
+}
+
+/// One program's weights on a device.
+pub(crate) trait Weights: Send + Sync {
+    /// The address of one of them that is not empty.
+    fn address(&self, span: Span) -> Address;
 }
 
 /// How a program's kernels reach a device. Earlier is better; of two programs that fit equally,

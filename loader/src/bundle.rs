@@ -15,25 +15,45 @@ const ALIGNMENT: usize = 64;
 ///
 /// Opening and inspecting is safe for any bytes, and runs none of the bundle's code. It checks
 /// everything but the weights against its hash; [`verify`](Self::verify) checks the rest.
+///
+/// A file may hold several models, its [`entries`](Self::entries). A `Bundle` describes and runs
+/// one of them: the first, unless it comes from [`with_entry`](Self::with_entry).
 #[derive(Clone)]
 pub struct Bundle(Arc<Opened>);
 
 struct Opened {
-    bytes: Bytes,
-    contents: Contents,
+    bytes: Arc<Bytes>,
+    contents: Arc<Contents>,
+    /// The position of the entry that the rest describes.
+    entry: usize,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
 }
 
 enum Bytes {
-    Mapped(Mmap),
+    /// With the file that is mapped, where the system tells files apart.
+    Mapped(Mmap, Option<FileIdentity>),
     Static(&'static [u8]),
+}
+
+/// A device and an inode.
+type FileIdentity = [u64; 2];
+
+#[cfg(unix)]
+fn identity(metadata: &std::fs::Metadata) -> Option<FileIdentity> {
+    use std::os::unix::fs::MetadataExt;
+    Some([metadata.dev(), metadata.ino()])
+}
+
+#[cfg(not(unix))]
+fn identity(_: &std::fs::Metadata) -> Option<FileIdentity> {
+    None
 }
 
 impl Bytes {
     fn as_slice(&self) -> &[u8] {
         match self {
-            Self::Mapped(map) => map,
+            Self::Mapped(map, _) => map,
             Self::Static(bytes) => bytes,
         }
     }
@@ -41,14 +61,15 @@ impl Bytes {
     fn copy_of(bytes: &[u8]) -> io::Result<Self> {
         let mut map = MmapMut::map_anon(bytes.len())?;
         map.copy_from_slice(bytes);
-        map.make_read_only().map(Self::Mapped)
+        Ok(Self::Mapped(map.make_read_only()?, None))
     }
 
     fn of_file(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
-        if file.metadata()?.is_file() {
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
             // SAFETY: `Bundle::open` documents that the file must not be rewritten in place.
-            return unsafe { Mmap::map(&file) }.map(Self::Mapped);
+            return Ok(Self::Mapped(unsafe { Mmap::map(&file) }?, identity(&metadata)));
         }
         // A pipe cannot be mapped. Its start is checked first, as a device may never end.
         let mut bytes = Vec::new();
@@ -94,8 +115,29 @@ impl Bundle {
 
     fn read(bytes: Bytes) -> Result<Self> {
         let contents = Contents::read(bytes.as_slice()).map_err(Error::from_format)?;
-        let (inputs, outputs) = interface::describe(&contents.entries[0].signature)?;
-        Ok(Self(Arc::new(Opened { bytes, contents, inputs, outputs })))
+        Self::of_entry(Arc::new(bytes), Arc::new(contents), 0)
+    }
+
+    fn of_entry(bytes: Arc<Bytes>, contents: Arc<Contents>, entry: usize) -> Result<Self> {
+        let (inputs, outputs) = interface::describe(&contents.entries[entry].signature)?;
+        Ok(Self(Arc::new(Opened { bytes, contents, entry, inputs, outputs })))
+    }
+
+    /// The names of the file's models. One that was built alone is called `main`.
+    pub fn entries(&self) -> Vec<&str> {
+        self.all_entries().iter().map(|entry| entry.name.as_str()).collect()
+    }
+
+    /// Which of the [`entries`](Self::entries) this is.
+    pub fn entry_name(&self) -> &str {
+        &self.entry().name
+    }
+
+    /// Another model of the same file. Sessions on one device hold the weights that their entries
+    /// have in common once.
+    pub fn with_entry(&self, name: &str) -> Result<Self> {
+        let entry = self.0.contents.find_entry(name).map_err(Error::argument)?;
+        Self::of_entry(self.0.bytes.clone(), self.0.contents.clone(), entry)
     }
 
     /// Checks the weights and the padding too. This reads the whole bundle.
@@ -141,7 +183,7 @@ impl Bundle {
 
     /// The model's properties, producer, version and description.
     pub fn metadata(&self) -> &Metadata {
-        &self.0.contents.metadata[0]
+        &self.0.contents.metadata[self.0.entry]
     }
 
     /// The targets that the bundle has code for, such as `cuda:sm_90`.
@@ -150,11 +192,26 @@ impl Bundle {
     }
 
     pub(crate) fn entry(&self) -> &Entry {
-        &self.0.contents.entries[0]
+        &self.0.contents.entries[self.0.entry]
+    }
+
+    pub(crate) fn all_entries(&self) -> &[Entry] {
+        &self.0.contents.entries
+    }
+
+    /// Whether both are known to have the very same bytes. Equal digests do not prove that, since
+    /// the weights may not have been checked.
+    pub(crate) fn is_same_file(&self, other: &Self) -> bool {
+        match (&*self.0.bytes, &*other.0.bytes) {
+            (Bytes::Mapped(_, Some(own)), Bytes::Mapped(_, Some(others))) => {
+                own == others && self.0.contents.digest == other.0.contents.digest
+            }
+            _ => std::ptr::eq(self.bytes(), other.bytes()),
+        }
     }
 
     pub(crate) fn state(&self) -> &StateLayout {
-        &self.0.contents.states[0]
+        &self.0.contents.states[self.0.entry]
     }
 
     /// Any of the signature's inputs, a state's too.

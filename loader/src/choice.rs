@@ -2,7 +2,7 @@
 
 use crate::backend::{Backend, Fit, has_sources};
 use crate::finishing::KernelCompiler;
-use crate::{Bundle, Device, Error, ErrorKind, Options, Result, cpu, gpu};
+use crate::{Bundle, Device, Error, ErrorKind, Options, Result, cpu};
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +17,10 @@ pub(crate) struct Choice {
     pub driver_startup: Duration,
 }
 
-pub(crate) fn choose(bundle: &Bundle, options: &Options) -> Result<Choice> {
+/// Passed in, so that a program that has no use for GPUs links none of their code.
+pub(crate) type OpenGpu = fn(Device, &Options) -> Result<Arc<dyn Backend>>;
+
+pub(crate) fn choose(bundle: &Bundle, options: &Options, open_gpu: OpenGpu) -> Result<Choice> {
     let programs = &bundle.entry().programs;
     let devices = match options.device {
         Some(device) => vec![device],
@@ -38,7 +41,7 @@ pub(crate) fn choose(bundle: &Bundle, options: &Options) -> Result<Choice> {
             Ok(cpu::open(options.threads)?)
         } else {
             let start = Instant::now();
-            let opened = gpu::open(device, options);
+            let opened = open_gpu(device, options);
             driver_startup += start.elapsed();
             opened
         };

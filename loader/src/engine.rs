@@ -1,12 +1,11 @@
 //! What the contexts of one session share.
 
-use crate::backend::{Backend, Fit, Queue};
+use crate::backend::{Backend, Fit, Queue, Weights};
 use crate::choice::Choice;
 use crate::finishing::{Finisher, KernelCompiler};
 use crate::kernels::Kernels;
 use crate::recycler::Recycler;
 use crate::series::Series;
-use crate::weights::Weights;
 use crate::{Bundle, Device, Error, Options, Result, ShapeLog, cpu, parallel};
 use migx_format::{Program, Signature};
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +16,7 @@ pub(crate) struct Engine {
     pub bundle: Bundle,
     pub backend: Arc<dyn Backend>,
     pub device: Device,
-    pub weights: Weights,
+    pub weights: Box<dyn Weights>,
     pub kernels: Kernels,
     pub finisher: Finisher,
     pub host_tensors: Arc<Recycler>,
@@ -53,7 +52,7 @@ impl Engine {
 
         let weights = OnceLock::new();
         let loading = AtomicBool::new(false);
-        let place_weights = || weights.get_or_init(|| Weights::place(bundle, program, &*backend));
+        let place_weights = || weights.get_or_init(|| backend.place_weights(bundle, program));
         // A CPU maps a kernel in microseconds, when it is first needed. On a GPU, the first thread
         // loads them all while the second uploads.
         if device != Device::Cpu {

@@ -45,7 +45,6 @@ mod state;
 mod statistics;
 mod tensor;
 mod view;
-mod weights;
 
 pub use bundle::Bundle;
 pub use context::{Context, WithState};

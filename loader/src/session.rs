@@ -1,10 +1,10 @@
 //! A bundle made ready on one device.
 
 use crate::binding::{bind_names, bind_shapes, check_requirements, takes};
-use crate::choice::choose;
+use crate::choice::{OpenGpu, choose};
 use crate::engine::Engine;
 use crate::{Bundle, Context, Counters, Device, Error, Options, Result, ShapeLog};
-use crate::{State, Tensor, TensorView, lock};
+use crate::{State, Tensor, TensorView, gpu, lock};
 use migx_format::Sizes;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -31,7 +31,24 @@ impl Session {
     /// write to [`Options::cache_dir`], [`Options::library_folders`] or
     /// [`Options::site_packages`]. [`Bundle::expect_digest`] pins a known bundle.
     pub unsafe fn new(bundle: &Bundle, options: &Options) -> Result<Self> {
-        let choice = choose(bundle, options)?;
+        Self::open(bundle, options, gpu::open)
+    }
+
+    /// As [`new`](Self::new) on a machine without GPUs, for a libmigx that links none of their code.
+    /// A feature of this crate would take GPUs from those who turn off its default features.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    #[doc(hidden)]
+    pub unsafe fn without_gpus(bundle: &Bundle, options: &Options) -> Result<Self> {
+        Self::open(bundle, options, |device, _| {
+            Err(Error::absent_device(format!("this loader is for the CPU alone, not {device}")))
+        })
+    }
+
+    fn open(bundle: &Bundle, options: &Options, open_gpu: OpenGpu) -> Result<Self> {
+        let choice = choose(bundle, options, open_gpu)?;
         let engine = Arc::new(Engine::new(bundle, &choice, options)?);
         let idle = Mutex::new(Vec::new());
         Ok(Self { idle, engine, reasons: choice.reasons, driver_startup: choice.driver_startup })

@@ -148,6 +148,15 @@ fn noise() -> Model {
     model
 }
 
+/// Two entries, of which the second takes what the first gives.
+fn stages() -> [Model; 2] {
+    let [first, second] = [Model::new(18), Model::new(18)];
+    let doubled = first.op("Mul", [first.input("x", F32, "4"), first.float(2.0)]);
+    first.named_output("doubled", doubled);
+    second.output(second.op("ReduceSum", [second.input("doubled", F32, "4")]));
+    [first, second]
+}
+
 /// The outputs of runs in which the last output is the next run's last input.
 fn interpret_in_turn(model: &Model, sets: &[Vec<Tensor>], mut state: Tensor) -> Vec<Vec<Tensor>> {
     let run = |set: &Vec<Tensor>| {
@@ -166,6 +175,10 @@ fn make() {
     let turns = || [3, 1, 2, 300].map(|steps| vec![Tensor::random(F32, &[2, steps, 4], 1)]).into();
     let zeros = |length| Some(Tensor::filled(F32, &[2, length, 4], 0.0));
     let listing = "--dim rows=0..99:4 --dim count=0..99:4";
+    let ([first, second], scratch) = (stages(), Folder::new());
+    let second_entry = scratch.join("sum.onnx");
+    second.save(&second_entry);
+    let numbers = vec![vec![Tensor::random(F32, &[4], 1)]];
     for (name, model, flags, sets, state) in [
         (
             "version-1/static",
@@ -176,6 +189,7 @@ fn make() {
         ),
         ("version-1/dynamic", lookup(), listing, [4, 7, 0].map(lookups).into(), None),
         ("version-1/control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)], None),
+        ("version-2/entries", first, second_entry.to_str().unwrap(), numbers, None),
         ("version-2/cache", cache(), "--state auto", turns(), zeros(0)),
         ("version-2/random", noise(), "", vec![Vec::new(); 2], None),
         ("version-2/recurrent", recurrent(), "--state auto", turns(), zeros(1)),

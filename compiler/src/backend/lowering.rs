@@ -6,8 +6,8 @@ use super::lifetime;
 use super::sharing::Kernels;
 use crate::emit::{Kernel, KernelSource, Parameters};
 use crate::graph::{Element, ElementType, Graph, GraphError, Size, fingerprint, interpret};
-use crate::schedule::{Buffer, Role, Schedule};
-use crate::tuning::Tuning;
+use crate::schedule::{Buffer, Packings, Role, Schedule};
+use crate::settings::Settings;
 use migx_format::{self as format, Argument, Attribute, BufferId, Launch, Span, Step, Target};
 use std::any::Any;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -41,11 +41,12 @@ pub type WeightSink<'a> = &'a mut dyn FnMut(&[u8]) -> std::io::Result<Span>;
 pub struct Lowering<'a> {
     pub target: &'a Target,
     pub chip: Chip,
-    pub tuning: &'a Tuning,
+    pub settings: &'a Settings,
     pub expressions: Expressions,
     /// The node whose dispatch is being lowered.
     pub origin: Arc<str>,
     weights: WeightSink<'a>,
+    packings: &'a Packings,
     buffer_count: u32,
     tables: Tables,
     body: OpenBody,
@@ -105,19 +106,20 @@ impl Variant {
 impl<'a> Lowering<'a> {
     pub fn new(
         graph: &Graph,
-        schedule: &Schedule,
+        schedule: &'a Schedule,
         target: &'a Target,
         chip: Chip,
-        tuning: &'a Tuning,
+        settings: &'a Settings,
         weights: WeightSink<'a>,
     ) -> Self {
         Self {
             target,
             chip,
-            tuning,
+            settings,
             expressions: Expressions::new(graph.symbols.len()),
             origin: "".into(),
             weights,
+            packings: &schedule.packings,
             buffer_count: schedule.buffer_count,
             tables: Tables::default(),
             body: OpenBody::default(),
@@ -300,7 +302,10 @@ impl<'a> Lowering<'a> {
             Role::Counters(count) => format::Buffer::Counters(4 * *count as u64),
             Role::Packed(span) => format::Buffer::Weight(*span),
             Role::Constant(value) => {
-                let bytes = interpret::constant(value)?.bytes_as(buffer.element);
+                let bytes = match self.packings.get(value) {
+                    Some(packing) => packing.pack(value, buffer.element)?,
+                    None => interpret::constant(value)?.bytes_as(buffer.element),
+                };
                 format::Buffer::Weight((self.weights)(&bytes)?)
             }
         };

@@ -127,7 +127,7 @@ pub fn variants<M: Method>(
             let mut ranked = method.tilings();
             ranked.sort_by_cached_key(|tiling| method.cycles(tiling, rows) as u64);
             let tiling = match method.problem(lowering.target, contraction) {
-                Some(problem) => lowering.tuning.choose(&problem, &ranked)?,
+                Some(problem) => lowering.settings.tuning.choose(&problem, &ranked)?,
                 None => ranked[0],
             };
             vec![(tiling, Some(rows))]

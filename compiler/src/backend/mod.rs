@@ -18,13 +18,15 @@ mod method;
 mod sharing;
 mod signature;
 mod steps;
+mod tied;
 
 pub use lowering::{LowerError, Lowered};
 pub use signature::signature;
+pub use tied::TiedTables;
 
 use crate::graph::Graph;
 use crate::schedule::Schedule;
-use crate::tuning::Tuning;
+use crate::settings::Settings;
 use chip::Chip;
 use lowering::{Lowering, Result, Variant, WeightSink};
 use method::{Entry, variants};
@@ -68,12 +70,12 @@ pub fn lower(
     graph: &Graph,
     schedule: &Schedule,
     target: &Target,
-    tuning: &Tuning,
+    settings: &Settings,
     weights: WeightSink,
 ) -> Result<Lowered> {
     let chip = Chip::of(target)?;
     let mut weights = |bytes: &[u8]| weights(bytes);
-    let mut lowering = Lowering::new(graph, schedule, target, chip, tuning, &mut weights);
+    let mut lowering = Lowering::new(graph, schedule, target, chip, settings, &mut weights);
     let steps = steps::lower_body(&mut lowering, &methods(chip), &schedule.body)?;
     Ok(lowering.finish(graph, steps))
 }

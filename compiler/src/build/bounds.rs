@@ -268,6 +268,14 @@ impl Bounds {
         Ok(shapes)
     }
 
+    /// Whether a shape was recorded with a model that has just these dimensions.
+    pub(super) fn has_dimensions_of(&self, shape: &NamedShape, symbols: &[Symbol]) -> bool {
+        let is_known = |name: &String| {
+            self.ranges.contains_key(name) || symbols.iter().any(|symbol| symbol.name == *name)
+        };
+        shape.keys().all(is_known) && symbols.iter().all(|symbol| shape.contains_key(&symbol.name))
+    }
+
     /// `None` if the shape lacks a dimension, or lies outside a range.
     fn recorded_sizes(&self, shape: &NamedShape, symbols: &[Symbol]) -> Option<Vec<i64>> {
         let is_inside = |(name, size): (&String, &u64)| {

@@ -1,11 +1,13 @@
 //! From a model and options to a bundle.
 //!
-//! A [`ConfiguredModel`] is everything that is read. A [`Recipe`] adds the tools, and so has a key;
-//! it fetches the bundle from a cache, or has `assemble` make it.
+//! A [`ConfiguredModel`] is everything that is read for one entry. A [`Recipe`] joins the entries
+//! and the tools, and so has a key; it fetches the bundle from a cache, or has `assemble` make it.
 
 mod assemble;
 mod bounds;
 mod compile;
+mod dump;
+pub(crate) mod entries;
 pub(crate) mod file_names;
 mod listed;
 mod model;
@@ -44,6 +46,7 @@ pub(crate) struct Options {
     pub(crate) shapes_from: Vec<PathBuf>,
     pub(crate) precision: Precision,
     pub(crate) convert_io: bool,
+    pub(crate) prefer_size: bool,
     pub(crate) tuning: Option<PathBuf>,
     pub(crate) allow_external_links: bool,
     /// Values of the model to return in place of its outputs.

@@ -2,7 +2,7 @@
 
 use super::bounds::Bounds;
 use super::shape_file::{NamedShape, ShapeFile};
-use super::{Options, SizeOptions, TargetChoice, parallel};
+use super::{Options, SizeOptions, TargetChoice, entries, parallel};
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Graph, Tensor};
 use crate::onnx::{self, ImportOptions, Input, Model, ReadError};
@@ -25,6 +25,7 @@ pub(crate) struct ConfiguredModel {
     pub(crate) onnx: Model,
     /// For messages.
     name: String,
+    pub(super) entry_name: String,
     pub(super) targets: Vec<TargetChoice>,
     pub(crate) settings: Settings,
     pub(super) bounds: Bounds,
@@ -64,6 +65,7 @@ impl ConfiguredModel {
             shapes_from,
             precision,
             convert_io,
+            prefer_size,
             tuning,
             allow_external_links,
             outputs,
@@ -88,8 +90,15 @@ impl ConfiguredModel {
         if *convert_io {
             record("convert-io", "true".into());
         }
-        let mut settings =
-            Settings { precision: *precision, convert_io: *convert_io, tuning: Tuning::default() };
+        if *prefer_size {
+            record("prefer-size", "true".into());
+        }
+        let mut settings = Settings {
+            precision: *precision,
+            convert_io: *convert_io,
+            prefer_size: *prefer_size,
+            tuning: Tuning::default(),
+        };
         if let Some(path) = tuning {
             settings.tuning = Tuning::parse(&files::read(path)?).explain(|| path.display())?;
             let choices = serde_json::json!(settings.tuning.choices).to_string();
@@ -134,6 +143,7 @@ impl ConfiguredModel {
         Ok(Self {
             onnx: model,
             name,
+            entry_name: entries::ONLY_ENTRY.into(),
             targets,
             settings,
             bounds,
@@ -201,6 +211,7 @@ impl Options {
                     self.targets = targets.collect::<Result<_>>()?;
                 }
                 "convert-io" => self.convert_io = true,
+                "prefer-size" => self.prefer_size = true,
                 "precision" => {
                     let known = PRECISIONS.iter().find(|(_, name)| name == value);
                     self.precision = known.map_or(self.precision, |(precision, _)| *precision);

@@ -1,5 +1,6 @@
 //! What a bundle keeps for `inspect` about how it was made. Running needs none of it.
 
+use migx_format::Target;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -7,8 +8,15 @@ use std::collections::BTreeMap;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Notes {
-    /// By the name of the target.
+    /// By [`Notes::key`].
     pub(crate) programs: BTreeMap<String, ProgramNotes>,
+}
+
+impl Notes {
+    /// The target's name, after the position of any entry but the first.
+    pub(crate) fn key(entry: usize, target: &Target) -> String {
+        if entry == 0 { target.to_string() } else { format!("{entry}/{target}") }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! All that decides a bundle's bytes, and the way through the cache to those bytes.
 
 use super::assemble::assemble;
-use super::{BuildEnvironment, ConfiguredModel, Options};
+use super::{BuildEnvironment, ConfiguredModel, Options, entries};
 use crate::cache::{EntryKind, Origin, Sink};
 use crate::failure::{Explain, Result};
 use crate::files::{self, StagedFile};
@@ -11,14 +11,15 @@ use migx_finish::{Key, Search, Toolchain};
 use migx_format::{Contents, Digest, Provenance};
 use std::fs::File;
 use std::io::Cursor;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The release, and the hash of its sources and locked dependencies.
 pub(crate) const COMPILER_IDENTITY: &str =
     concat!(env!("CARGO_PKG_VERSION"), "+", env!("MIGX_COMPILER_IDENTITY"));
 
 pub(crate) struct Recipe {
-    pub(crate) model: ConfiguredModel,
+    /// One for each entry. All have the same targets and settings.
+    pub(super) models: Vec<ConfiguredModel>,
     pub(super) toolchains: Vec<Toolchain>,
     /// The key is a hash of the rest, so it covers just what `inspect` shows.
     pub(crate) provenance: Provenance,
@@ -41,14 +42,27 @@ impl Recipe {
         environment: &BuildEnvironment,
     ) -> Result<Self> {
         environment.progress.stage(&format!("reading {}", path.display()));
-        Self::of(ConfiguredModel::open(path, options, &*environment.progress)?, environment)
+        Self::of(vec![ConfiguredModel::open(path, options, &*environment.progress)?], environment)
     }
 
-    /// Hashes the model, and finds the tools. It compiles nothing.
-    pub(crate) fn of(model: ConfiguredModel, environment: &BuildEnvironment) -> Result<Self> {
+    /// For one model, or for several that become entries.
+    pub(crate) fn open_all(
+        paths: &[PathBuf],
+        options: &Options,
+        environment: &BuildEnvironment,
+    ) -> Result<Self> {
+        if let [only] = paths {
+            return Self::open(only, options, environment);
+        }
+        environment.progress.stage("reading the models");
+        Self::of(entries::open(paths, options, &*environment.progress)?, environment)
+    }
+
+    /// Hashes the models, and finds the tools. It compiles nothing.
+    pub(crate) fn of(models: Vec<ConfiguredModel>, environment: &BuildEnvironment) -> Result<Self> {
         let mut tools = vec![("migx-aot".to_owned(), COMPILER_IDENTITY.to_owned())];
         let mut toolchains = Vec::new();
-        for choice in &model.targets {
+        for choice in &models[0].targets {
             for target in choice.targets(true) {
                 let toolchain = Toolchain::find(&target, &Search::default());
                 let toolchain = toolchain.explain(|| format!("cannot build for {choice}"))?;
@@ -58,22 +72,32 @@ impl Recipe {
         }
         tools.dedup();
 
-        let digest = model.digest(environment.jobs)?;
-        let options = model.recorded_options();
+        let (digest, options) = entries::record(&models, environment.jobs)?;
         let list = |pairs: &[(String, String)]| {
             Key::of(pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]))
         };
         let key = Digest(Key::of([&digest.0[..], &list(&options).0, &list(&tools).0]).0);
         Ok(Self {
-            model,
+            models,
             toolchains,
             provenance: Provenance { model: digest, key, options, tools },
         })
     }
 
+    /// All that the build reads.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        let mut seen = std::collections::HashSet::new();
+        let files = self.models.iter().flat_map(ConfiguredModel::files);
+        files.filter(|file| seen.insert(file.clone())).collect()
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.models[0].settings
+    }
+
     /// Replaces the file at `path` in one step, or leaves it as it was.
     pub(crate) fn build(&self, path: &Path, environment: &BuildEnvironment) -> Result<Built> {
-        files::check_output(path, &self.model.files())?;
+        files::check_output(path, &self.files())?;
         let folder = files::folder_of(path);
         std::fs::create_dir_all(folder).writing(folder)?;
         let staged = StagedFile::create(path).writing(path)?;
@@ -97,7 +121,7 @@ impl Recipe {
 
     pub(crate) fn build_in_memory(&self, environment: &BuildEnvironment) -> Result<Vec<u8>> {
         let mut bundle = Cursor::new(Vec::new());
-        assemble(self, &self.model.settings, &mut bundle, Path::new("the bundle"), environment)?;
+        assemble(self, self.settings(), &mut bundle, Path::new("the bundle"), environment)?;
         Ok(bundle.into_inner())
     }
 
@@ -121,10 +145,10 @@ impl Recipe {
                 file.restart().writing(path)?;
             }
         }
-        let given = &self.model.settings;
+        let given = self.settings();
         let settings = Settings { tuning: given.tuning.surveying(), ..given.clone() };
         let (digest, compiled) = assemble(self, &settings, file, path, environment)?;
-        self.model.check_unchanged()?;
+        self.models.iter().try_for_each(ConfiguredModel::check_unchanged)?;
         if settings.tuning.went_unused() {
             progress.warn(
                 "no choice in the tuning file is for a kernel of this build; give `tune` and \

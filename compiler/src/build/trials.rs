@@ -17,7 +17,7 @@ impl Recipe {
     ) -> Result<Vec<File>> {
         let folder = std::env::temp_dir();
         parallel::map(tunings, environment.jobs, |tuning| {
-            let settings = Settings { tuning: tuning.clone(), ..self.model.settings.clone() };
+            let settings = Settings { tuning: tuning.clone(), ..self.settings().clone() };
             let file = tempfile::tempfile_in(&folder).writing(&folder)?;
             crate::on_deep_stack(|| assemble(self, &settings, &file, &folder, environment))?;
             Ok(file)

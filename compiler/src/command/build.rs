@@ -5,7 +5,7 @@ use super::flags::ModelFlags;
 use super::progress_bar::ProgressBar;
 use super::state;
 use super::text::{byte_size, count, print_error, print_json, print_note};
-use crate::build::{BuildEnvironment, Built, Options, Recipe};
+use crate::build::{BuildEnvironment, Built, Options, Recipe, entries};
 use crate::cache::Origin;
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
@@ -17,9 +17,11 @@ use std::time::Instant;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// An ONNX model, or a folder to build every .onnx file under
-    model: PathBuf,
-    /// The bundle, or the folder for the bundles [default: beside the model, ending in .migx]
+    /// An ONNX model, or a folder to build every .onnx file under. Several models become the
+    /// entries of one bundle, named by their files' stems or as NAME=FILE
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<PathBuf>,
+    /// The bundle, or the folder for the bundles [default: beside the first model, ending in .migx]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Write the files that were read, as rules for make and ninja
@@ -48,17 +50,17 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let options = arguments.flags.options()?;
     let environment = arguments.flags.environment.open(ProgressBar::new())?;
     let mut batch = Batch { arguments, options, environment, rules: String::new() };
-    let model = &arguments.model;
-    if model.is_dir() {
-        return batch.build_folder(model);
-    }
-    let beside = model.with_extension("migx");
+    let beside = match &arguments.models[..] {
+        [folder] if folder.is_dir() => return batch.build_folder(folder),
+        [model] => model.with_extension("migx"),
+        several => entries::path_in(&several[0]).with_extension("migx"),
+    };
     let output = match &arguments.output {
         Some(path) if names_folder(path) => path.join(beside.file_name().unwrap_or_default()),
         other => other.clone().unwrap_or(beside),
     };
     batch.environment.dump.clone_from(&arguments.dump);
-    let report = batch.build(model, &output)?;
+    let report = batch.build(&arguments.models, &output)?;
     batch.finish(&report, 0)
 }
 
@@ -79,7 +81,7 @@ impl Batch<'_> {
             self.environment.dump = self.arguments.dump.as_ref().map(|dump| dump.join(relative));
             let output = output.with_extension("migx");
             let report = match models_by_output.entry(output.clone()).or_insert(model.clone()) {
-                first if *first == model => self.build(&model, &output),
+                first if *first == model => self.build(std::slice::from_ref(&model), &output),
                 first => Err(Failure::new(format!(
                     "{} and {} would both become {}; rename one of them",
                     first.display(),
@@ -107,15 +109,18 @@ impl Batch<'_> {
         if self.arguments.json { print_json(report) } else { Ok(()) }
     }
 
-    fn build(&mut self, model: &Path, output: &Path) -> Result<Value> {
+    fn build(&mut self, models: &[PathBuf], output: &Path) -> Result<Value> {
         let start = Instant::now();
-        let outcome = self.build_quietly(model, output);
+        let outcome = self.build_quietly(models, output);
         self.environment.progress.clear();
         let (recipe, Built { digest, bytes, origin, compiled }) = outcome?;
         let contents = Contents::read(&bytes).explain(|| output.display())?;
         if !self.arguments.json {
-            for [pair, update] in state::rows(&contents) {
-                print_note(&format!("state {pair}: {update}"));
+            for (position, entry) in contents.entries.iter().enumerate() {
+                let owner = if models.len() > 1 { format!("{}: ", entry.name) } else { "".into() };
+                for [pair, update] in state::rows(&contents, position) {
+                    print_note(&format!("{owner}state {pair}: {update}"));
+                }
             }
 
             let how = match origin {
@@ -133,8 +138,12 @@ impl Batch<'_> {
             None if self.environment.cache.is_off() => "off",
             None => "miss",
         };
+        let entries = contents.entries.iter().enumerate().map(|(position, entry)| {
+            json!({"name": entry.name, "state": state::json(&contents, position)})
+        });
         Ok(json!({
-            "model": model.display().to_string(),
+            "model": models[0].display().to_string(),
+            "entries": entries.collect::<Value>(),
             "output": output.display().to_string(),
             "key": recipe.provenance.key.to_string(),
             "digest": digest.to_string(),
@@ -142,14 +151,14 @@ impl Batch<'_> {
             "cache": cache,
             "remote": origin == Some(Origin::Remote),
             "compiled": compiled,
-            "state": state::json(&contents),
+            "state": state::json(&contents, 0),
         }))
     }
 
-    fn build_quietly(&mut self, model: &Path, output: &Path) -> Result<(Recipe, Built)> {
-        let recipe = Recipe::open(model, &self.options, &self.environment)?;
+    fn build_quietly(&mut self, models: &[PathBuf], output: &Path) -> Result<(Recipe, Built)> {
+        let recipe = Recipe::open_all(models, &self.options, &self.environment)?;
         if let Some(path) = &self.arguments.depfile {
-            let inputs = recipe.model.files();
+            let inputs = recipe.files();
             files::check_output(path, &[&inputs[..], &[output.into()]].concat())?;
             self.rules += &depfile::rule(output, &inputs)?;
         }

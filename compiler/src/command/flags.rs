@@ -95,6 +95,9 @@ pub(super) struct BuildFlags {
     /// With --fp16 or --bf16, give float32 inputs and outputs that type too
     #[arg(long, requires = "narrow")]
     convert_io: bool,
+    /// Keep weights as small as the model has them, even where a larger form is faster
+    #[arg(long)]
+    prefer_size: bool,
     /// Use the choices that `tune` wrote
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
@@ -130,6 +133,7 @@ impl BuildFlags {
             shapes_from: self.shapes_from.clone(),
             precision,
             convert_io: self.convert_io,
+            prefer_size: self.prefer_size,
             tuning: self.tuning.clone(),
             allow_external_links: self.allow_external_links,
             outputs: None,

@@ -11,8 +11,9 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// An ONNX model
-    model: PathBuf,
+    /// An ONNX model, or the entries of one bundle
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<PathBuf>,
     /// Print one JSON object, with what the key covers
     #[arg(long)]
     json: bool,
@@ -26,7 +27,7 @@ pub(super) struct Arguments {
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let environment = arguments.flags.environment.open(ProgressBar::new())?;
     let provenance =
-        Recipe::open(&arguments.model, &arguments.flags.options()?, &environment)?.provenance;
+        Recipe::open_all(&arguments.models, &arguments.flags.options()?, &environment)?.provenance;
     environment.progress.clear();
     if !arguments.json {
         return print(&format!("{}\n", provenance.key));

@@ -52,6 +52,7 @@ enum Command {
   migx-aot build model.onnx -o model.migx
   migx-aot build model.onnx --target cuda:sm_90 --target hip:gfx942 --fp16
   migx-aot build model.onnx --dim batch=1 --dim sequence=1..512:128,384
+  migx-aot build encoder.onnx decoder.onnx -o model.migx --state auto
   migx-aot build models/ -o bundles/ --remote-cache s3://bucket/prefix"
     )]
     Build(Box<build::Arguments>),

@@ -67,7 +67,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
     let mut loaded = flags.load(&file, Purpose::RecordShapes)?;
     if let Some(count) = arguments.generate {
-        let layout = &file.inspected.contents.states[0];
+        let layout = file.inspected.state();
         return generation_timing::report(&mut loaded, signature, layout, &set, count.get(), flags);
     }
     let measurement = set.blame(measure(&mut loaded, &set, arguments))?;

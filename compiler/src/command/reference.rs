@@ -1,5 +1,6 @@
 //! The model behind a bundle, whose interpreted results `verify` compares with.
 
+use super::inspect::Inspected;
 use super::session::{BundleFile, SessionFlags};
 use super::text::print_warning;
 use crate::build::{ConfiguredModel, Options};
@@ -23,7 +24,7 @@ impl Reference {
         if let Some(options) = &file.built_with {
             return Ok(Self { path: flags.file.clone(), options: options.clone() });
         }
-        let provenance = &file.inspected.provenance;
+        let provenance = &file.inspected.entry_provenance;
         let options = flags.model.build.options(&Default::default())?.with_recorded(provenance)?;
         let check = |path: &PathBuf| {
             let reference = Self { path: path.clone(), options: options.clone() };
@@ -57,9 +58,15 @@ impl Reference {
     }
 }
 
-/// For `m.migx`, those of `m.onnx`, `m.ONNX` and so on that exist.
-pub(super) fn models_beside(bundle: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(files::folder_of(bundle)).into_iter().flatten().flatten();
+/// For `m.migx`, those of `m.onnx`, `m.ONNX` and so on that exist. One of several entries goes by its
+/// own name.
+pub(super) fn models_beside(file: &Path, inspected: &Inspected) -> Vec<PathBuf> {
+    let own_name = PathBuf::from(format!("{}.migx", inspected.entry().name));
+    let bundle = match inspected.contents.entries.len() {
+        1 => file.to_owned(),
+        _ => file.with_file_name(own_name.file_name().unwrap_or_default()),
+    };
+    let entries = std::fs::read_dir(files::folder_of(&bundle)).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| bundle.with_file_name(entry.file_name())).collect();
     paths.retain(|path| path.file_stem() == bundle.file_stem());
     // A folder may open its files and yet not list them.

@@ -85,7 +85,7 @@ impl Build {
         crate::on_deep_stack(|| {
             let recipe = Recipe::open(&self.model, &options, &environment)?;
             if out_dir.is_some() {
-                watch(&recipe.model.files())?;
+                watch(&recipe.files())?;
             }
             Ok(recipe.build(&path, &environment)?.digest.to_string())
         })

@@ -23,6 +23,9 @@ use std::time::{Duration, Instant};
 pub(super) struct SessionFlags {
     /// A bundle, or an ONNX model to build first
     pub(super) file: PathBuf,
+    /// Which of the bundle's models to run [default: the first]
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
     /// cpu, cuda[:N] or hip[:N] [default: the best that the bundle and the machine share]
     #[arg(long, conflicts_with_all = ["cpu", "gpu"])]
     device: Option<Device>,
@@ -64,7 +67,8 @@ pub(super) struct BundleFile {
 
 impl BundleFile {
     pub(super) fn interface(&self) -> Interface<'_> {
-        Interface { signature: &self.inspected.signature, provenance: &self.inspected.provenance }
+        let Inspected { signature, entry_provenance, .. } = &self.inspected;
+        Interface { signature, provenance: entry_provenance }
     }
 
     /// Whether the program for a target takes up what `accuracy_level=4` allows.
@@ -140,7 +144,9 @@ impl SessionFlags {
                 let reason = files::explain_unreadable(&bytes, "a bundle", advice);
                 fail!("{}: {reason}", self.file.display());
             }
-            return self.build(&self.file, self.build_options()?);
+            let mut file = self.build(&self.file, self.build_options()?)?;
+            file.inspected.choose_entry(&self.file, self.entry.as_deref())?;
+            return Ok(file);
         }
         let mut allowed = BuildFlags::default();
         if with_reference {
@@ -154,10 +160,11 @@ impl SessionFlags {
                  give them to `build`, or name the ONNX model"
             );
         }
-        let inspected = Inspected::new(&self.file, bytes)?;
+        let mut inspected = Inspected::new(&self.file, bytes)?;
+        inspected.choose_entry(&self.file, self.entry.as_deref())?;
         let mut sizes = self.model.sizes.options()?;
         // The flag that fixed a dimension in the build may be repeated.
-        let recorded = &inspected.provenance.options;
+        let recorded = &inspected.entry_provenance.options;
         sizes.dimensions.retain(|option| {
             let pair = (format!("dim {}", option.name), option.sizes.to_string());
             option.sizes.fixed().is_none() || !recorded.contains(&pair)
@@ -227,7 +234,8 @@ impl SessionFlags {
             _ if self.verify_weights || purpose == Purpose::Verify => bundle.verify(),
             _ => Ok(()),
         };
-        checked.explain(|| self.file.display()).map(|()| bundle)
+        let entry = checked.and_then(|()| bundle.with_entry(&file.inspected.entry().name));
+        entry.explain(|| self.file.display())
     }
 
     pub(super) fn load(&self, file: &BundleFile, purpose: Purpose) -> Result<Loaded> {

@@ -1,13 +1,16 @@
 //! A bundle's state, as the commands show it and as the reference interpreter carries it.
 
-use super::inputs::Interface;
+use super::inspect::Inspected;
 use crate::graph::{Element, Graph, Tensor};
 use migx_format::{Contents, Dimension, Input, Output, StateTensor};
 use serde_json::{Value, json};
 
-fn tensors(contents: &Contents) -> impl Iterator<Item = (&StateTensor, (&Input, &Output))> {
-    let signature = &contents.entries[0].signature;
-    let tensors = &contents.states[0].tensors;
+fn tensors(
+    contents: &Contents,
+    entry: usize,
+) -> impl Iterator<Item = (&StateTensor, (&Input, &Output))> {
+    let signature = &contents.entries[entry].signature;
+    let tensors = &contents.states[entry].tensors;
     let inputs = &signature.inputs[signature.inputs.len() - tensors.len()..];
     let outputs = &signature.outputs[signature.outputs.len() - tensors.len()..];
     tensors.iter().zip(inputs.iter().zip(outputs))
@@ -21,17 +24,17 @@ fn update(tensor: &StateTensor) -> &'static str {
     }
 }
 
-pub(super) fn json(contents: &Contents) -> Value {
-    let pairs = tensors(contents).map(|(tensor, (input, output))| {
+pub(super) fn json(contents: &Contents, entry: usize) -> Value {
+    let pairs = tensors(contents, entry).map(|(tensor, (input, output))| {
         json!({"input": input.name, "output": output.name, "update": update(tensor)})
     });
     pairs.collect()
 }
 
 /// The pairs and how they are updated. Those that differ only in their numbers share a row.
-pub(super) fn rows(contents: &Contents) -> Vec<[String; 2]> {
+pub(super) fn rows(contents: &Contents, entry: usize) -> Vec<[String; 2]> {
     let mut groups: Vec<(String, &str, Vec<String>)> = Vec::new();
-    for (tensor, (input, output)) in tensors(contents) {
+    for (tensor, (input, output)) in tensors(contents, entry) {
         let pair = format!("{}={}", input.name, output.name);
         let mut pattern: Vec<char> =
             pair.replace(|it: char| it.is_ascii_digit(), "*").chars().collect();
@@ -57,12 +60,11 @@ impl InterpretedState {
     /// The inputs of the model, given those of the bundle.
     pub(super) fn complete(
         &mut self,
-        contents: &Contents,
-        interface: Interface,
+        bundle: &Inspected,
         graph: &Graph,
         given: &[Tensor],
     ) -> Vec<Tensor> {
-        let given = interface.signature.inputs.iter().zip(given);
+        let given = bundle.signature.inputs.iter().zip(given);
         let size = |dimension: &Dimension| match *dimension {
             Dimension::Fixed(size) => size as usize,
             Dimension::Symbol(_) => {
@@ -72,7 +74,7 @@ impl InterpretedState {
                 axes.find(|axis| axis.0 == dimension).map_or(0, |axis| *axis.1)
             }
         };
-        for (tensor, (input, _)) in tensors(contents) {
+        for (tensor, (input, _)) in tensors(&bundle.contents, bundle.position) {
             let Some(port) = graph.inputs.iter().find(|port| port.name == input.name) else {
                 continue;
             };
@@ -94,13 +96,15 @@ impl InterpretedState {
     /// Keeps the state's outputs, as a loader does, and returns the others.
     pub(super) fn advance(
         &mut self,
-        contents: &Contents,
+        bundle: &Inspected,
         graph: &Graph,
         outputs: Vec<Tensor>,
     ) -> Vec<Tensor> {
         let mut others = Vec::new();
         for (port, value) in graph.outputs.iter().zip(outputs) {
-            match tensors(contents).find(|(_, (_, output))| output.name == port.name) {
+            match tensors(&bundle.contents, bundle.position)
+                .find(|(_, (_, output))| output.name == port.name)
+            {
                 Some((tensor, _)) if value.count() == 0 && tensor.length_axis.is_none() => {}
                 Some((_, (input, _))) => drop(self.0.insert(input.name.clone(), value)),
                 None => others.push(value),

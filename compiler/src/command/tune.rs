@@ -66,11 +66,11 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let options = flags.build_options()?;
     let environment = flags.model.environment.open(print_warning)?;
     let recipe = Recipe::open(&flags.file, &options, &environment)?;
-    let mut read = [recipe.model.files(), inputs.paths()].concat();
+    let mut read = [recipe.files(), inputs.paths()].concat();
     read.retain(|file| Some(file) != options.tuning.as_ref());
     files::check_output(&output, &read)?;
 
-    let earlier = recipe.model.settings.tuning.surveying();
+    let earlier = recipe.settings().tuning.surveying();
     let bundle = recipe.build_trials(std::slice::from_ref(&earlier), &environment)?.remove(0);
     let survey = earlier.survey();
     if survey.is_empty() {
@@ -121,7 +121,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 impl Tuner<'_> {
     /// The tuning of the baseline, with these choices in place of its own.
     fn changed(&self, changes: impl IntoIterator<Item = (String, String)>) -> Tuning {
-        let mut tuning = self.recipe.model.settings.tuning.clone();
+        let mut tuning = self.recipe.settings().tuning.clone();
         tuning.choices.extend(changes);
         tuning
     }
@@ -132,7 +132,7 @@ impl Tuner<'_> {
         survey: &Survey,
         candidates: usize,
     ) -> Result<BTreeMap<String, String>> {
-        let earlier = &self.recipe.model.settings.tuning.choices;
+        let earlier = &self.recipe.settings().tuning.choices;
         let mut trials = Vec::new();
         for (problem, ranked) in survey {
             let present = earlier.get(problem).unwrap_or(&ranked[0]);

@@ -52,8 +52,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     if arguments.locate && interface.option("state").is_some() {
         wrong_usage!("--locate builds parts of a model, so it needs a build without --state");
     }
-    let models =
-        arguments.reference.clone().map_or_else(|| models_beside(&flags.file), |it| vec![it]);
+    let beside = || models_beside(&flags.file, &file.inspected);
+    let models = arguments.reference.clone().map_or_else(beside, |it| vec![it]);
     if file.built_with.is_none() && *inputs == InputFlags::default() && models.is_empty() {
         flags.open_bundle(&file, Purpose::Verify)?;
         return match flags.json {
@@ -64,7 +64,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         };
     }
 
-    let contents = &file.inspected.contents;
+    let bundle = &file.inspected;
     let mut imported = None;
     let mut state = InterpretedState::default();
     let mut interpret = |set: &InputSet, draw: Draw| -> Result<Vec<Tensor>> {
@@ -72,8 +72,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             Some(graph) => graph,
             None => imported.insert(Reference::find(flags, &file, &models)?.open(None)?.import()?),
         };
-        let inputs = state.complete(contents, interface, graph, &set.tensors);
-        Ok(state.advance(contents, graph, set.blame(interpret_tensors(graph, &inputs, draw))?))
+        let inputs = state.complete(bundle, graph, &set.tensors);
+        Ok(state.advance(bundle, graph, set.blame(interpret_tensors(graph, &inputs, draw))?))
     };
     let mut loaded = flags.load(&file, Purpose::Verify)?;
     let mut runs = Vec::new();

@@ -14,6 +14,7 @@ mod rewrite;
 pub mod state;
 #[cfg(test)]
 mod tests;
+mod weight_codes;
 
 use crate::graph::{Graph, Result, interpret};
 use crate::settings::Settings;
@@ -28,6 +29,7 @@ pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {
         graph.verify("convert inputs and outputs")?;
     }
     let passes: [(&str, Pass); _] = [
+        ("weight codes", &|graph| weight_codes::run(graph, settings.prefer_size)),
         ("quantization", &quantization::run),
         ("identities", &identities::run),
         ("attention", &attention::run),

@@ -1,6 +1,6 @@
 //! The parts of a schedule.
 
-use super::{Bindings, Buffer, Contraction, Definition, row_major};
+use super::{Bindings, Buffer, Contraction, Definition, Packings, row_major};
 use crate::graph::{Index, Requirement, Size, Statement, Symbol};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ pub struct Schedule {
     pub body: Body,
     /// Every buffer's id is below this.
     pub buffer_count: u32,
+    pub packings: Packings,
 }
 
 /// The steps of the whole model, of a branch, or of one iteration of a loop.

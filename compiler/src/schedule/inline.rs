@@ -1,7 +1,7 @@
 //! Fusion: a value without a buffer is replaced by its definition wherever a dispatch reads it.
 
 use super::storage::Storage;
-use super::{Bindings, Buffer, Definition, Role, View, positions};
+use super::{Bindings, Buffer, Definition, Packings, Role, View, positions};
 use crate::graph::{
     Element, ElementType, GraphError, Index, Node, Number, Operands, Operation, Result, Routine,
     Scalar, Size, Statement, Substitution, Value, interpret,
@@ -13,6 +13,7 @@ pub(super) struct Places {
     pub storage: Storage,
     pub views: HashMap<Value, View>,
     pub buffer_count: u32,
+    pub packings: Packings,
 }
 
 struct Inliner<'a> {
@@ -29,6 +30,16 @@ impl Places {
     pub fn buffer(&mut self, role: Role, element: ElementType, count: Size) -> Buffer {
         self.buffer_count += 1;
         Buffer { id: self.buffer_count - 1, role, element, count }
+    }
+
+    fn place_constant(&mut self, value: &Value) {
+        let count = self.packings.get(value).map_or(value.count(), |it| it.count().into());
+        let buffer = self.buffer(Role::Constant(value.clone()), self.storage.element(value), count);
+        let view = match self.packings.get(value) {
+            Some(packing) => View::new(buffer, value.shape(), |at| packing.offset(at)),
+            None => View::row_major(buffer, value.shape()),
+        };
+        self.views.insert(value.clone(), view);
     }
 
     /// The value in terms of the buffers so far, and of the `sums` of a contraction.
@@ -98,9 +109,7 @@ impl Inliner<'_> {
                 Err(failure) => _ = self.failure.get_or_insert(failure),
             }
         }
-        let element = self.places.storage.element(value);
-        let buffer = self.places.buffer(Role::Constant(value.clone()), element, value.count());
-        self.places.views.insert(value.clone(), View::row_major(buffer, value.shape()));
+        self.places.place_constant(value);
         self.element(value, at)
     }
 }

@@ -19,4 +19,7 @@ pub use definition::{Bindings, Definition};
 pub use dispatch::{Body, Dispatch, Fill, Schedule, Statements, Step, Work};
 pub use scheduler::{input_requirement, schedule};
 pub use storage::Format;
-pub use view::{Buffer, Role, View, channels_last, permuted, positions, row_major, unpermuted};
+pub use view::{
+    Buffer, Packing, Packings, Role, View, channels_last, permuted, positions, row_major,
+    unpermuted,
+};

@@ -4,8 +4,8 @@ use super::inline::Places;
 use super::placement::Placement;
 use super::storage::Storage;
 use super::{
-    Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Quantized, Role, Schedule,
-    Statements, Step, View, Work, group, permuted, row_major,
+    Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Packings, Quantized, Role,
+    Schedule, Statements, Step, View, Work, group, permuted, row_major,
 };
 use crate::graph::{
     Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol, Uses, Value,
@@ -24,19 +24,25 @@ struct Scheduler {
     origin: Arc<str>,
 }
 
-pub fn schedule(graph: &Graph, precision: Precision, on_gpu: bool) -> Result<Schedule> {
+pub fn schedule(
+    graph: &Graph,
+    precision: Precision,
+    on_gpu: bool,
+    packings: Packings,
+) -> Result<Schedule> {
     let uses = Uses::new(graph);
     let storage = Storage::new(&uses, precision, on_gpu);
     let mut scheduler = Scheduler {
         placement: Placement::new(graph, uses, &storage),
-        places: Places { storage, views: HashMap::new(), buffer_count: 0 },
+        places: Places { storage, views: HashMap::new(), buffer_count: 0, packings },
         variable_count: graph.variable_count(),
         on_gpu,
         body: Body::default(),
         origin: "".into(),
     };
     let body = scheduler.body(&[], |scheduler| scheduler.graph(graph).map(|()| Vec::new()))?;
-    Ok(Schedule { body, buffer_count: scheduler.places.buffer_count })
+    let Places { buffer_count, packings, .. } = scheduler.places;
+    Ok(Schedule { body, buffer_count, packings })
 }
 
 /// The node's requirement, if the shapes of the inputs decide it. The signature holds those.

@@ -1,6 +1,7 @@
 //! Buffers, and where a tensor's elements lie in them.
 
-use crate::graph::{ElementType, Index, Size, Substitution, Value};
+use crate::graph::{ElementType, Index, Result, Size, Substitution, Value};
+use std::collections::HashMap;
 
 #[derive(Clone, Debug)]
 pub struct Buffer {
@@ -17,13 +18,25 @@ pub enum Role {
     Output(u32),
     Seed,
     Temporary,
-    /// Row-major. It is computed and stored only if a kernel reads it in that form.
+    /// Row-major, unless it has a [`Packing`]. It is computed and stored only if a kernel reads it in that form.
     Constant(Value),
     /// Bytes that a back end has stored in the bundle.
     Packed(migx_format::Span),
     /// This many `U32` counters that are zero before each launch, which must leave them so.
     Counters(usize),
 }
+
+/// An order in which a back end wants a constant stored.
+pub trait Packing {
+    /// The elements that it takes, with its padding.
+    fn count(&self) -> usize;
+
+    fn offset(&self, at: &[Size]) -> Size;
+
+    fn pack(&self, constant: &Value, element: ElementType) -> Result<bytes::Bytes>;
+}
+
+pub type Packings = HashMap<Value, Box<dyn Packing>>;
 
 /// A tensor whose elements can be read straight from a buffer.
 #[derive(Clone, Debug)]

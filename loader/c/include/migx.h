@@ -215,6 +215,16 @@ migx_status migx_bundle_verify(const struct migx_bundle *bundle, const char *dig
 // The 64 hexadecimal digits that identify the bundle.
 const char *migx_bundle_digest(const struct migx_bundle *bundle);
 
+// The name of the file's model at a position, or null past the last. A bundle that was just
+// opened stands for the first.
+const char *migx_bundle_entry_name(const struct migx_bundle *bundle, size_t position);
+
+// Makes a bundle for the model of this name in the same file. Each is freed by itself. Sessions
+// on one device hold the weights that their entries have in common once.
+migx_status migx_bundle_with_entry(const struct migx_bundle *bundle,
+                                   const char *name,
+                                   struct migx_bundle **entry);
+
 // The input at a position, or null past the last.
 const struct migx_tensor_info *migx_bundle_input(const struct migx_bundle *bundle, size_t position);
 

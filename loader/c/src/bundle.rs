@@ -32,6 +32,7 @@ pub struct PortInfo {
 pub struct BundleHandle {
     pub(crate) bundle: Bundle,
     digest: CString,
+    entries: Vec<*const c_char>,
     inputs: Vec<PortInfo>,
     outputs: Vec<PortInfo>,
     pub(crate) metadata: MetadataInfo,
@@ -78,9 +79,10 @@ fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
     let mut storage = Storage::default();
     let [inputs, outputs] = [bundle.inputs(), bundle.outputs()]
         .map(|infos| infos.iter().map(|info| storage.port(info)).collect());
+    let entries = bundle.entries().into_iter().map(|name| storage.name(name)).collect();
     let digest = c_string(&bundle.digest());
     let metadata = storage.metadata(bundle.metadata());
-    Ok(BundleHandle { bundle, digest, inputs, outputs, metadata, storage })
+    Ok(BundleHandle { bundle, digest, entries, inputs, outputs, metadata, storage })
 }
 
 unsafe fn open_memory(
@@ -154,6 +156,34 @@ pub unsafe extern "C" fn migx_bundle_verify(
 pub unsafe extern "C" fn migx_bundle_digest(bundle: *const BundleHandle) -> *const c_char {
     // SAFETY: the library's contract.
     unsafe { bundle.as_ref() }.map_or(ptr::null(), |bundle| bundle.digest.as_ptr())
+}
+
+/// The name of the file's model at a position, or null past the last. A bundle that was just
+/// opened stands for the first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_entry_name(
+    bundle: *const BundleHandle,
+    position: usize,
+) -> *const c_char {
+    // SAFETY: the library's contract.
+    let name = unsafe { bundle.as_ref() }.and_then(|bundle| bundle.entries.get(position));
+    name.copied().unwrap_or(ptr::null())
+}
+
+/// Makes a bundle for the model of this name in the same file. Each is freed by itself. Sessions
+/// on one device hold the weights that their entries have in common once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_with_entry(
+    bundle: *const BundleHandle,
+    name: *const c_char,
+    entry: *mut *mut BundleHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(entry, "entry", || {
+            describe(borrow(bundle, "bundle")?.bundle.with_entry(text(name, "name")?))
+        })
+    })
 }
 
 /// The input at a position, or null past the last.

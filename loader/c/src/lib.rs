@@ -3,6 +3,8 @@
 //! Every function has the same safety contract: a pointer is null, or is what the header says.
 #![expect(clippy::missing_safety_doc, reason = "stated once, above")]
 
+#[cfg(all(target_os = "linux", target_env = "gnu", not(test)))]
+mod backtrace;
 mod bundle;
 mod context;
 mod metadata;

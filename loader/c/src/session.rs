@@ -25,8 +25,9 @@ pub unsafe extern "C" fn migx_session_new(
     guard(|| unsafe {
         let default = Options::default();
         let options = options.as_ref().map_or(&default, |options| &options.0);
+        let open = if cfg!(feature = "gpu") { Session::new } else { Session::without_gpus };
         create(session, "session", || {
-            Ok(SessionHandle(Session::new(&borrow(bundle, "bundle")?.bundle, options)?))
+            Ok(SessionHandle(open(&borrow(bundle, "bundle")?.bundle, options)?))
         })
     })
 }

@@ -67,6 +67,7 @@ class Session:
         self,
         bundle: Path | bytes,
         *,
+        entry: str | None = None,
         device: str | None = None,
         threads: int | None = None,
         finish: Literal["lazy", "eager", "never"] = "lazy",
@@ -85,6 +86,7 @@ class Session:
         """Opens a file, or copies a bundle's bytes.
 
         Args:
+            entry: Which of the bundle's models to run. The default is the first.
             device: "cpu", "cuda[:N]" or "hip[:N]". The default is the best one.
             threads: CPU threads, counting the caller's.
             finish: When kernels are compiled for the shapes that are met.
@@ -104,6 +106,7 @@ class Session:
             raise ArgumentError(f"found {seed} for seed, expected 0 to 2**64 - 1")
         paths = map(str, sys.path)
         settings = {
+            "entry": entry,
             "device": device,
             "threads": threads,
             "finish": finish,
@@ -197,6 +200,15 @@ class Session:
         """Finishes the kernels now, as in `prepare([{"batch": 1, "sequence": 128}])`."""
         self._native.prepare([list(shape.items()) for shape in shapes])
         self._warn(level=3)
+
+    @property
+    def entry(self) -> str:
+        return self._native.entry()
+
+    @property
+    def entries(self) -> list[str]:
+        """The names of the bundle's models. One that was built alone is "main"."""
+        return self._native.entries()
 
     @property
     def device(self) -> str:

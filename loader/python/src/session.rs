@@ -15,6 +15,7 @@ use std::time::Duration;
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Settings {
+    entry: Option<String>,
     device: Option<String>,
     threads: Option<usize>,
     finish: String,
@@ -124,6 +125,10 @@ impl Session {
                 None if settings.verify_weights => bundle.verify()?,
                 None => {}
             }
+            let bundle = match &settings.entry {
+                Some(name) => bundle.with_entry(name)?,
+                None => bundle,
+            };
             // SAFETY: `migx.Session` documents that a bundle needs a shared library's trust.
             unsafe { migx_loader::Session::new(&bundle, &options) }
         };
@@ -208,6 +213,14 @@ impl Session {
 
     fn outputs(&self) -> Vec<Port> {
         self.session.bundle().outputs().iter().map(port).collect()
+    }
+
+    fn entry(&self) -> &str {
+        self.session.bundle().entry_name()
+    }
+
+    fn entries(&self) -> Vec<&str> {
+        self.session.bundle().entries()
     }
 
     fn device(&self) -> String {

@@ -5,9 +5,9 @@ mod memory;
 mod pool;
 mod rounding;
 
-use crate::backend::{Address, Backend, Command, Fit, Function, Memory, Queue};
-use crate::{Device, Error, Result, Stream, parallel};
-use migx_format::{Program, Target};
+use crate::backend::{Address, Backend, Command, Fit, Function, Memory, Queue, Weights};
+use crate::{Bundle, Device, Error, Result, Stream, parallel};
+use migx_format::{Program, Span, Target};
 use pool::Pool;
 use rounding::DefaultMode;
 use std::sync::Arc;
@@ -63,6 +63,10 @@ impl Backend for Cpu {
         memory::allocate(bytes)
     }
 
+    fn place_weights(&self, bundle: &Bundle, _: &Program) -> Result<Box<dyn Weights>> {
+        Ok(Box::new(MappedWeights(bundle.clone())))
+    }
+
     fn upload(&self, pieces: &[(Address, &[u8])]) -> Result<()> {
         pieces.iter().for_each(|&(to, from)| copy(from.as_ptr(), to as *mut u8, from.len()));
         Ok(())
@@ -81,6 +85,15 @@ impl Backend for Cpu {
         let pool = self.pool.clone();
         let status = Arc::default();
         Ok(Box::new(CpuQueue { pool, status, scratch: Scratch::default() }))
+    }
+}
+
+/// Kernels read the bundle in place.
+struct MappedWeights(Bundle);
+
+impl Weights for MappedWeights {
+    fn address(&self, span: Span) -> Address {
+        self.0.weights().as_ptr().expose_provenance() as Address + span.offset
     }
 }
 

@@ -10,11 +10,12 @@ mod queue;
 mod report;
 mod resource;
 mod transfer;
+mod weights;
 
 pub use report::{DriverReport, GpuReport, gpu_drivers};
 
-use crate::backend::{Address, Backend, Fit, Function, Memory, Queue};
-use crate::{Device, Options, Result};
+use crate::backend::{Address, Backend, Fit, Function, Memory, Queue, Weights};
+use crate::{Bundle, Device, Options, Result};
 use device::Gpu;
 use migx_format::{Program, Target};
 use resource::{Module, Resource};
@@ -64,6 +65,10 @@ impl Backend for GpuBackend {
         let _current = self.gpu.enter()?;
         let memory = Resource::memory(&self.gpu, bytes)?;
         Ok(Memory { address: memory.handle as Address, bytes, _owner: Box::new(memory) })
+    }
+
+    fn place_weights(&self, bundle: &Bundle, program: &Program) -> Result<Box<dyn Weights>> {
+        weights::place(bundle, program, self)
     }
 
     fn upload(&self, pieces: &[(Address, &[u8])]) -> Result<()> {

@@ -8,6 +8,7 @@ mod gemm;
 mod matmul;
 mod operands;
 mod packing;
+mod table;
 mod tasks;
 mod winograd;
 
@@ -15,6 +16,7 @@ pub use attention::Attention;
 pub use byte_product::ByteProduct;
 pub use depthwise::Depthwise;
 pub use gemm::Gemm;
+pub use table::TablePanels;
 pub use winograd::Winograd;
 
 use crate::graph::Size;

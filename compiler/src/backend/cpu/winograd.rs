@@ -70,12 +70,13 @@ impl Method for Winograd {
     const NAME: &str = "winograd";
     type Tiling = Tiling;
 
-    fn prepare(_: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let Some(geometry) = Geometry::of(contraction) else { return Ok(None) };
         let Geometry { groups, filters, channels, ref axes } = geometry;
         let suits = matches!(axes[..], [_, _])
             && axes.iter().all(|axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1))
             && groups == 1
+            && !lowering.settings.prefer_size
             && contraction.operands[1].value.is_constant()
             // Narrow weights were asked for to save space, and would lose too much once transformed.
             && matches!(contraction.format, Some(Format::F32 | Format::Tf32))

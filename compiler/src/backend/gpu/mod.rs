@@ -13,6 +13,7 @@ mod operands;
 mod product;
 mod quantized_rows;
 mod row_attention;
+mod table;
 mod tiling;
 mod windows;
 
@@ -27,4 +28,5 @@ pub use multiplier::{CHUNK_BYTES, Multiplier};
 pub use product::{Product, Right};
 pub use quantized_rows::QuantizedRows;
 pub use row_attention::RowAttention;
+pub use table::{TableFragments, TableRows};
 pub use windows::Windows;

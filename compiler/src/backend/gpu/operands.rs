@@ -10,8 +10,8 @@ use crate::schedule::{Operand, View, positions};
 
 /// Weights have rows of whole cache lines, and narrow ones come in whole groups of rows, which
 /// suits the bulk copies of later chips too.
-const LINE_BYTES: usize = 128;
-const WEIGHT_ROW_GROUP: usize = 32;
+pub(super) const LINE_BYTES: usize = 128;
+pub(super) const WEIGHT_ROW_GROUP: usize = 32;
 
 impl Multiplier {
     /// Where a computed operand is, if it has the type of the operand at `position`, and `axis`

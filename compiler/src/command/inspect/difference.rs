@@ -13,9 +13,9 @@ pub(super) struct Differences {
     pub(super) effects: Vec<String>,
 }
 
-pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
+pub(super) fn between(mut first: Inspected, mut second: Inspected) -> Differences {
     let mut causes = Vec::new();
-    let [old, new] = [first, second].map(|bundle| &bundle.provenance);
+    let [old, new] = [&first, &second].map(|bundle| &bundle.provenance);
     if old.model != new.model {
         causes.push(format!("the model or its external weights: {} and {}", old.model, new.model));
     }
@@ -27,23 +27,23 @@ pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
         let mut sections = bundle.contents.sections.iter();
         sections.find(|section| section.kind == SectionKind::WEIGHTS).map(|section| section.hash)
     };
-    if weights(first) != weights(second) {
+    if weights(&first) != weights(&second) {
         effects.push("the weights differ".into());
     }
-    if first.entry().signature != second.entry().signature {
-        effects.push("the inputs, outputs or dimensions differ".into());
-    }
-    if first.contents.metadata != second.contents.metadata {
-        effects.push("the metadata differs".into());
-    }
-    let programs = || first.entry().programs.iter().chain(&second.entry().programs);
-    for target in programs().map(|program| &program.target).collect::<BTreeSet<_>>() {
-        let found = match (first.program(target), second.program(target)) {
-            (Some(old), Some(new)) => between_programs(first, old, second, new),
-            (Some(_), None) => vec!["only in the first".into()],
-            (None, _) => vec!["only in the second".into()],
+    let all = first.contents.entries.iter().chain(&second.contents.entries);
+    let names = BTreeSet::from_iter(all.map(|entry| entry.name.clone()));
+    for name in &names {
+        let found = match [&first, &second].map(|bundle| bundle.contents.find_entry(name)) {
+            [Ok(old), Ok(new)] => {
+                first.turn_to(old);
+                second.turn_to(new);
+                between_entries(&first, &second)
+            }
+            [Ok(_), Err(_)] => vec!["only in the first".into()],
+            [Err(_), _] => vec!["only in the second".into()],
         };
-        effects.extend(found.iter().map(|effect| format!("{target}: {effect}")));
+        let owner = if names.len() > 1 { format!("entry {name}: ") } else { String::new() };
+        effects.extend(found.iter().map(|effect| format!("{owner}{effect}")));
     }
 
     let same = first.contents.digest == second.contents.digest;
@@ -52,6 +52,26 @@ pub(super) fn between(first: &Inspected, second: &Inspected) -> Differences {
             .push("none is recorded: a tool does not repeat itself, or a bundle was edited".into());
     }
     Differences { same, causes, effects }
+}
+
+fn between_entries(first: &Inspected, second: &Inspected) -> Vec<String> {
+    let mut effects = Vec::new();
+    if first.entry().signature != second.entry().signature {
+        effects.push("the inputs, outputs or dimensions differ".into());
+    }
+    if first.metadata() != second.metadata() {
+        effects.push("the metadata differs".into());
+    }
+    let programs = first.entry().programs.iter().chain(&second.entry().programs);
+    for target in programs.map(|program| &program.target).collect::<BTreeSet<_>>() {
+        let found = match (first.program(target), second.program(target)) {
+            (Some(old), Some(new)) => between_programs(first, old, second, new),
+            (Some(_), None) => vec!["only in the first".into()],
+            (None, _) => vec!["only in the second".into()],
+        };
+        effects.extend(found.iter().map(|effect| format!("{target}: {effect}")));
+    }
+    effects
 }
 
 fn changed_pairs(kind: &str, old: &[(String, String)], new: &[(String, String)]) -> Vec<String> {

@@ -5,13 +5,16 @@ mod drawing;
 mod extract;
 mod metadata;
 mod summary;
+mod usage;
 
 use super::text::{Page, print, print_json};
-use crate::build::TargetChoice;
+use crate::build::{TargetChoice, entries};
 use crate::failure::{Explain, Result, fail};
 use crate::files;
 use bytes::Bytes;
-use migx_format::{Contents, Entry, Kernel, Program, Provenance, Signature, Span, Target};
+use migx_format::{
+    Contents, Entry, Kernel, Metadata, Program, Provenance, Signature, Span, StateLayout, Target,
+};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -19,7 +22,7 @@ pub(super) struct Arguments {
     /// The bundle
     file: PathBuf,
     /// The second bundle, for --diff
-    #[arg(requires = "diff", conflicts_with_all = ["launches", "graph", "extract", "target"])]
+    #[arg(requires = "diff", conflicts_with_all = ["launches", "graph", "extract", "target", "entry"])]
     other: Option<PathBuf>,
     /// Say why two bundles differ
     #[arg(long, requires = "other")]
@@ -33,6 +36,9 @@ pub(super) struct Arguments {
     /// Write the code objects and their sources into this folder
     #[arg(long, value_name = "DIR")]
     extract: Option<PathBuf>,
+    /// Which of the bundle's models to show [default: the first]
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
     /// Show only this target [default: all; for --launches and --graph, the last]
     #[arg(long)]
     target: Option<TargetChoice>,
@@ -41,13 +47,16 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-/// A bundle, opened to be looked at.
+/// A bundle, opened to look at one of its entries.
 pub(super) struct Inspected {
     bytes: Bytes,
     pub(super) contents: Contents,
+    pub(super) provenance: Provenance,
+    /// Of the chosen entry, which the rest describes.
+    pub(super) position: usize,
     /// The inputs and outputs that a caller sees.
     pub(super) signature: Signature,
-    pub(super) provenance: Provenance,
+    pub(super) entry_provenance: Provenance,
 }
 
 impl Inspected {
@@ -64,12 +73,41 @@ impl Inspected {
         });
         let contents = contents.explain(|| path.display())?;
         let provenance = contents.provenance(&bytes).explain(|| path.display())?;
-        let signature = contents.states[0].outside(&contents.entries[0].signature);
-        Ok(Self { bytes, contents, signature, provenance })
+        let mut bundle = Self {
+            bytes,
+            contents,
+            provenance,
+            position: 0,
+            signature: Signature::default(),
+            entry_provenance: Provenance::default(),
+        };
+        bundle.turn_to(0);
+        Ok(bundle)
+    }
+
+    pub(super) fn choose_entry(&mut self, path: &Path, name: Option<&str>) -> Result<()> {
+        if let Some(name) = name {
+            self.turn_to(self.contents.find_entry(name).explain(|| path.display())?);
+        }
+        Ok(())
+    }
+
+    fn turn_to(&mut self, position: usize) {
+        self.position = position;
+        self.signature = self.state().outside(&self.entry().signature);
+        self.entry_provenance = entries::provenance_of(&self.provenance, &self.entry().name);
     }
 
     pub(super) fn entry(&self) -> &Entry {
-        &self.contents.entries[0]
+        &self.contents.entries[self.position]
+    }
+
+    fn metadata(&self) -> &Metadata {
+        &self.contents.metadata[self.position]
+    }
+
+    pub(super) fn state(&self) -> &StateLayout {
+        &self.contents.states[self.position]
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -90,10 +128,11 @@ impl Inspected {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
-    let bundle = Inspected::open(&arguments.file)?;
+    let mut bundle = Inspected::open(&arguments.file)?;
     if let Some(other) = &arguments.other {
-        return show_differences(&bundle, &Inspected::open(other)?, arguments.json);
+        return show_differences(bundle, Inspected::open(other)?, arguments.json);
     }
+    bundle.choose_entry(&arguments.file, arguments.entry.as_deref())?;
     let all = &bundle.entry().programs;
     let chosen = arguments.target.as_ref().map(|choice| choice.targets(true));
     let is_chosen = |program: &&Program| chosen.iter().all(|it| it.contains(&program.target));
@@ -117,9 +156,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
 }
 
-fn show_differences(first: &Inspected, second: &Inspected, as_json: bool) -> Result<()> {
+fn show_differences(first: Inspected, second: Inspected, as_json: bool) -> Result<()> {
     // Equal digests speak for the weights only once those are checked.
-    for (bundle, place) in [(first, "the first bundle"), (second, "the second bundle")] {
+    for (bundle, place) in [(&first, "the first bundle"), (&second, "the second bundle")] {
         bundle.contents.verify(&bundle.bytes).explain(|| place)?;
     }
     let differences = difference::between(first, second);

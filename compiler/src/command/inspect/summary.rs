@@ -1,17 +1,17 @@
 //! What a bundle holds, for people and as JSON.
 
-use super::{Inspected, metadata};
+use super::{Inspected, metadata, usage};
 use crate::build::notes::{Notes, ProgramNotes};
 use crate::build::{SizeRange, UNBOUNDED};
 use crate::command::key::provenance_json;
 use crate::command::state;
 use crate::command::text::{Page, byte_size, count};
 use migx_format::{
-    Buffer, Dimension, Expression, Input, Launch, Output, Program, Section, SectionKind, Signature,
-    Span, Step, Symbol, describe,
+    Contents, Dimension, Expression, Input, Launch, Output, Program, Section, SectionKind,
+    Signature, Span, Step, Symbol, describe,
 };
 use serde_json::{Value, json};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 /// An input or an output.
 #[derive(serde::Serialize)]
@@ -58,7 +58,7 @@ fn outputs(signature: &Signature) -> impl Iterator<Item = Port<'_>> {
 }
 
 pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
-    let Inspected { signature, provenance, contents, bytes } = bundle;
+    let Inspected { signature, provenance, contents, bytes, .. } = bundle;
     let mut page = Page::default();
     let facts = [
         ("format", format!("version {}", contents.version)),
@@ -68,17 +68,71 @@ pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
         ("key", provenance.key.to_string()),
     ];
     page.section("Bundle", facts.map(|(name, value)| [name.into(), value]));
-    page.section("Metadata", metadata::rows(&contents.metadata[0]));
+    if contents.entries.len() > 1 {
+        page.section("Entries", entry_rows(bundle));
+    }
+    page.section("Metadata", metadata::rows(bundle.metadata()));
     page.section("Inputs", inputs(signature).map(Port::row));
     page.section("Outputs", outputs(signature).map(Port::row));
-    page.section("State", state::rows(contents));
+    page.section("State", state::rows(contents, bundle.position));
     page.section("Dimensions", signature.symbols.iter().map(dimension_row));
     let formula = |id| [describe(&signature.expressions, &signature.symbols, id)];
     page.section("Requirements", signature.requirements.iter().map(|it| formula(it.condition)));
     page.section("Programs", programs.iter().map(|program| program_row(program)));
+    let usage = usage::Usage::of(bundle);
+    page.section("Bytes", usage.part_rows());
+    page.section("Largest weights", usage.weight_rows());
     page.section("Options", provenance.options.iter().cloned().map(<[String; 2]>::from));
     page.section("Tools", provenance.tools.iter().cloned().map(<[String; 2]>::from));
     page
+}
+
+fn entry_rows(bundle: &Inspected) -> Vec<[String; 4]> {
+    let entries = bundle.contents.entries.iter().zip(entry_weights(&bundle.contents));
+    let rows = entries.enumerate().map(|(position, (entry, weights))| {
+        [
+            entry.name.clone(),
+            format!("{} of weights", byte_size(weights.bytes)),
+            format!("{} of them shared", byte_size(weights.shared_bytes)),
+            if position == bundle.position { "(shown below)" } else { "" }.into(),
+        ]
+    });
+    rows.collect()
+}
+
+fn entries_json(contents: &Contents) -> Value {
+    let entries = contents.entries.iter().zip(entry_weights(contents)).enumerate();
+    let objects = entries.map(|(position, (entry, weights))| {
+        let signature = contents.states[position].outside(&entry.signature);
+        json!({
+            "name": entry.name,
+            "inputs": Vec::from_iter(inputs(&signature)),
+            "outputs": Vec::from_iter(outputs(&signature)),
+            "state": state::json(contents, position),
+            "targets": Vec::from_iter(entry.programs.iter().map(|it| it.target.to_string())),
+            "weight_bytes": weights.bytes,
+            "shared_weight_bytes": weights.shared_bytes,
+        })
+    });
+    objects.collect()
+}
+
+/// What an entry's programs use, and how much of that another entry uses too.
+struct EntryWeights {
+    bytes: u64,
+    shared_bytes: u64,
+}
+
+fn entry_weights(contents: &Contents) -> Vec<EntryWeights> {
+    let programs = contents.entries.iter().map(|entry| entry.programs.iter());
+    let used = Vec::from_iter(programs.map(|it| HashSet::from_iter(it.flat_map(Program::weights))));
+    let mut users = HashMap::<Span, usize>::new();
+    used.iter().flatten().for_each(|&span| *users.entry(span).or_default() += 1);
+    let weights = used.iter().map(|spans: &HashSet<Span>| EntryWeights {
+        bytes: distinct_bytes(spans.iter().copied()),
+        shared_bytes: distinct_bytes(spans.iter().copied().filter(|span| users[span] > 1)),
+    });
+    weights.collect()
 }
 
 fn dimension_row(symbol: &Symbol) -> [String; 2] {
@@ -121,7 +175,7 @@ pub(super) fn launches(bundle: &Inspected, program: &Program) -> Page {
 }
 
 pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
-    let Inspected { signature, provenance, contents, bytes } = bundle;
+    let Inspected { signature, provenance, contents, bytes, .. } = bundle;
     let dimension = |symbol: &Symbol| {
         let maximum = (symbol.maximum < UNBOUNDED).then_some(symbol.maximum);
         json!({"name": symbol.name, "min": symbol.minimum, "max": maximum})
@@ -134,10 +188,13 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
     report["format_version"] = contents.version.into();
     report["bytes"] = bytes.len().into();
     report["digest"] = contents.digest.to_string().into();
-    report["metadata"] = metadata::json(&contents.metadata[0]);
+    report["metadata"] = metadata::json(bundle.metadata());
     report["inputs"] = json!(Vec::from_iter(inputs(signature)));
     report["outputs"] = json!(Vec::from_iter(outputs(signature)));
-    report["state"] = state::json(contents);
+    report["state"] = state::json(contents, bundle.position);
+    report["entry"] = json!(bundle.entry().name);
+    report["entries"] = entries_json(contents);
+    report["usage"] = json!(usage::Usage::of(bundle));
     report["dimensions"] = signature.symbols.iter().map(dimension).collect();
     report["sections"] = contents.sections.iter().map(section).collect();
     report["programs"] = programs.iter().map(|program| program_json(bundle, program)).collect();
@@ -176,10 +233,10 @@ fn program_json(bundle: &Inspected, program: &Program) -> Value {
 fn notes(bundle: &Inspected, program: &Program) -> ProgramNotes {
     let text = bundle.contents.section(&bundle.bytes, SectionKind::NOTES);
     let mut notes: Notes = serde_json::from_slice(text).unwrap_or_default();
-    notes.programs.remove(&program.target.to_string()).unwrap_or_default()
+    notes.programs.remove(&Notes::key(bundle.position, &program.target)).unwrap_or_default()
 }
 
-fn launch_steps(steps: &[Step]) -> Vec<(&str, &[Launch])> {
+pub(super) fn launch_steps(steps: &[Step]) -> Vec<(&str, &[Launch])> {
     let mut found = Vec::new();
     for step in steps {
         match step {
@@ -202,10 +259,7 @@ fn code_bytes(program: &Program) -> u64 {
 }
 
 fn weight_bytes(program: &Program) -> u64 {
-    distinct_bytes(program.buffers.iter().filter_map(|buffer| match buffer {
-        Buffer::Weight(span) => Some(*span),
-        _ => None,
-    }))
+    distinct_bytes(program.weights())
 }
 
 fn distinct_bytes(spans: impl Iterator<Item = Span>) -> u64 {

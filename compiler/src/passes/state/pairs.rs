@@ -44,6 +44,24 @@ impl std::str::FromStr for StateOption {
     }
 }
 
+impl StateOption {
+    /// Whether it would pair any of these inputs with one of the outputs, by their names alone.
+    pub fn names_a_pair<'a>(
+        &self,
+        mut inputs: impl Iterator<Item = &'a str>,
+        outputs: &[&str],
+    ) -> bool {
+        let patterns = match self {
+            Self::Auto => &USUAL_NAMES[..],
+            Self::Pair { input, output } => &[(input.as_str(), output.as_str())],
+        };
+        inputs.any(|name| {
+            let mut names = patterns.iter().filter_map(|(from, to)| counterpart(name, from, to));
+            names.any(|name| outputs.contains(&name.as_str()))
+        })
+    }
+}
+
 impl fmt::Display for StateOption {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -108,14 +126,19 @@ pub(super) fn find(graph: &Graph, options: &[StateOption]) -> Result<Vec<(usize,
 
 /// Each input that matches the pattern, with the name that its output would have.
 fn counterparts(graph: &Graph, pattern: &str, replacement: &str) -> Vec<(usize, String)> {
-    let counterpart = |name: &str| match pattern.split_once('*') {
+    let paired = |(input, port): (usize, &Port)| {
+        Some((input, counterpart(&port.name, pattern, replacement)?))
+    };
+    graph.inputs.iter().enumerate().filter_map(paired).collect()
+}
+
+fn counterpart(name: &str, pattern: &str, replacement: &str) -> Option<String> {
+    match pattern.split_once('*') {
         Some((start, end)) => {
             Some(replacement.replace('*', name.strip_prefix(start)?.strip_suffix(end)?))
         }
         None => (name == pattern).then(|| replacement.to_owned()),
-    };
-    let inputs = graph.inputs.iter().enumerate();
-    inputs.filter_map(|(input, port)| Some((input, counterpart(&port.name)?))).collect()
+    }
 }
 
 /// Why the output can never be the input of the next run.
