@@ -31,16 +31,26 @@ impl SectionKind {
     pub const NOTES: Self = Self(6);
     pub const STATES: Self = Self(7);
     pub const METADATA: Self = Self(8);
+    pub const ROLES: Self = Self(9);
 
     pub(crate) fn name(self) -> Option<&'static str> {
-        let names =
-            ["weights", "code", "sources", "entries", "provenance", "notes", "states", "metadata"];
-        names.get((self.0 as usize).checked_sub(1)?).copied()
+        Some(match self {
+            Self::WEIGHTS => "weights",
+            Self::CODE => "code",
+            Self::SOURCES => "sources",
+            Self::ENTRIES => "entries",
+            Self::PROVENANCE => "provenance",
+            Self::NOTES => "notes",
+            Self::STATES => "states",
+            Self::METADATA => "metadata",
+            Self::ROLES => "roles",
+            _ => return None,
+        })
     }
 
     /// The format version that brought it.
     pub(crate) fn version(self) -> u32 {
-        if self == Self::STATES { 2 } else { 1 }
+        if self.0 >= Self::STATES.0 { 2 } else { 1 }
     }
 
     pub(crate) fn alignment(self) -> u64 {

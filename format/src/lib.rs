@@ -1,8 +1,8 @@
 //! The bundle format. SPEC.md describes it byte by byte.
 //!
 //! The stored bytes are stable. These Rust types mirror them for the compiler and the loader, and
-//! any release may change them, except [`ElementType`] and [`Metadata`]. An application uses
-//! `migx-loader` instead.
+//! any release may change them, except [`ElementType`], [`Labels`], [`Metadata`] and [`Part`].
+//! An application uses `migx-loader` instead.
 
 mod digest;
 mod element;
@@ -17,6 +17,7 @@ mod metadata;
 mod program;
 mod provenance;
 mod reader;
+mod role;
 mod signature;
 mod sizes;
 mod state;
@@ -36,6 +37,7 @@ pub use metadata::Metadata;
 pub use program::*;
 pub use provenance::Provenance;
 pub use reader::Contents;
+pub use role::{Labels, MOST_ITEM_AXES, Part, Role, Roles};
 pub use signature::*;
 pub use sizes::{NoValue, Sizes};
 pub use state::{StateLayout, StateTensor};

@@ -3,7 +3,8 @@
 use crate::encoding::decode;
 use crate::validate::{SectionLengths, validate};
 use crate::{
-    Digest, Entry, Error, Metadata, Provenance, Section, SectionKind, Span, StateLayout, header,
+    Digest, Entry, Error, Metadata, Provenance, Roles, Section, SectionKind, Span, StateLayout,
+    header,
 };
 
 /// The checked and decoded parts of a bundle.
@@ -23,6 +24,8 @@ pub struct Contents {
     pub states: Vec<StateLayout>,
     /// One for each entry.
     pub metadata: Vec<Metadata>,
+    /// One for each entry.
+    pub roles: Vec<Roles>,
 }
 
 impl Contents {
@@ -36,6 +39,7 @@ impl Contents {
             entries: Vec::new(),
             states: Vec::new(),
             metadata: Vec::new(),
+            roles: Vec::new(),
         };
         contents.check_hashes(file, |kind| kind != SectionKind::WEIGHTS)?;
         contents.entries =
@@ -53,13 +57,17 @@ impl Contents {
                 "its metadata does not have one item for each entry".into(),
             ));
         }
+        contents.roles = match contents.section(file, SectionKind::ROLES) {
+            [] => contents.entries.iter().map(|_| Roles::default()).collect(),
+            bytes => decode(SectionKind::ROLES, bytes)?,
+        };
         let length = |kind| contents.section(file, kind).len() as u64;
         let lengths = SectionLengths {
             weights: length(SectionKind::WEIGHTS),
             code: length(SectionKind::CODE),
             sources: length(SectionKind::SOURCES),
         };
-        validate(&contents.entries, &contents.states, lengths)?;
+        validate(&contents.entries, &contents.states, &contents.roles, lengths)?;
         Ok(contents)
     }
 

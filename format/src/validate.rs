@@ -6,8 +6,8 @@
 use crate::target::is_chip_name;
 use crate::{
     Argument, Buffer, BufferId, Dimension, Entry, Error, Expression, ExpressionId, Kernel, Launch,
-    MOST_NESTING, Program, Requirement, Signature, Span, StateLayout, StateTensor, Step, SymbolId,
-    Target, TensorMap, TensorWindow, WEIGHT_ALIGNMENT,
+    MOST_NESTING, Program, Requirement, Roles, Signature, Span, StateLayout, StateTensor, Step,
+    SymbolId, Target, TensorMap, TensorWindow, WEIGHT_ALIGNMENT,
 };
 use std::collections::HashSet;
 
@@ -27,14 +27,20 @@ type Checked = Result<(), String>;
 pub(crate) fn validate(
     entries: &[Entry],
     states: &[StateLayout],
+    roles: &[Roles],
     lengths: SectionLengths,
 ) -> Result<(), Error> {
     ensure(!entries.is_empty(), "it has no entry point").map_err(Error::Invalid)?;
     ensure(states.len() == entries.len(), "it has not one state for each entry point")
         .map_err(Error::Invalid)?;
-    for (Entry { signature, programs, .. }, state) in entries.iter().zip(states) {
+    ensure(roles.len() == entries.len(), "it has not one list of roles for each entry point")
+        .map_err(Error::Invalid)?;
+    for ((Entry { signature, programs, .. }, state), roles) in entries.iter().zip(states).zip(roles)
+    {
+        let roles_suit = roles.suit(signature, state.tensors.len());
         check_signature(signature, state.capacity)
             .and_then(|()| check_state(signature, state))
+            .and_then(|()| ensure(roles_suit, "a role does not suit its tensor"))
             .map_err(|fault| Error::Invalid(format!("in a signature, {fault}")))?;
         for program in programs {
             let outputs = vec![false; signature.outputs.len()];

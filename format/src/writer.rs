@@ -3,8 +3,8 @@
 use crate::encoding::encode;
 use crate::validate::{SectionLengths, validate};
 use crate::{
-    Digest, Entry, Metadata, Program, Provenance, Section, SectionKind, Span, StateLayout, Target,
-    header,
+    Digest, Entry, Metadata, Program, Provenance, Roles, Section, SectionKind, Span, StateLayout,
+    Target, header,
 };
 use sha2::{Digest as _, Sha256};
 use std::collections::HashMap;
@@ -28,6 +28,7 @@ pub struct Writer<W> {
     notes: String,
     states: Vec<StateLayout>,
     metadata: Vec<Metadata>,
+    roles: Vec<Roles>,
 }
 
 impl<W: Write + Seek> Writer<W> {
@@ -45,6 +46,7 @@ impl<W: Write + Seek> Writer<W> {
             notes: String::new(),
             states: Vec::new(),
             metadata: Vec::new(),
+            roles: Vec::new(),
         })
     }
 
@@ -85,6 +87,11 @@ impl<W: Write + Seek> Writer<W> {
         self.metadata = metadata;
     }
 
+    /// Gives the tensors of the first entries their roles.
+    pub fn set_roles(&mut self, roles: Vec<Roles>) {
+        self.roles = roles;
+    }
+
     /// Validates the entries, writes the rest, and returns the output and the bundle's digest.
     pub fn finish(mut self, entries: &[Entry], provenance: &Provenance) -> io::Result<(W, Digest)> {
         let lengths = SectionLengths {
@@ -93,7 +100,8 @@ impl<W: Write + Seek> Writer<W> {
             sources: self.sources.length,
         };
         self.states.resize(entries.len(), StateLayout::default());
-        validate(entries, &self.states, lengths).map_err(io::Error::other)?;
+        self.roles.resize(entries.len(), Roles::default());
+        validate(entries, &self.states, &self.roles, lengths).map_err(io::Error::other)?;
 
         let weights = Section {
             kind: SectionKind::WEIGHTS,
@@ -117,6 +125,9 @@ impl<W: Write + Seek> Writer<W> {
         self.metadata.resize(entries.len(), Metadata::default());
         if self.metadata.iter().any(|metadata| *metadata != Metadata::default()) {
             rest.push((SectionKind::METADATA, false, encode(&self.metadata)?));
+        }
+        if !self.roles.iter().all(Roles::is_empty) {
+            rest.push((SectionKind::ROLES, true, encode(&self.roles)?));
         }
         for (kind, required, bytes) in rest {
             let offset = end.next_multiple_of(kind.alignment());

@@ -119,7 +119,8 @@ impl Bundle {
     }
 
     fn of_entry(bytes: Arc<Bytes>, contents: Arc<Contents>, entry: usize) -> Result<Self> {
-        let (inputs, outputs) = interface::describe(&contents.entries[entry].signature)?;
+        let (inputs, outputs) =
+            interface::describe(&contents.entries[entry].signature, &contents.roles[entry])?;
         Ok(Self(Arc::new(Opened { bytes, contents, entry, inputs, outputs })))
     }
 

@@ -1,7 +1,7 @@
 //! A bundle's inputs and outputs, as an application lists them.
 
 use crate::{Error, Result};
-use migx_format::{ElementType, Expression, Signature, SymbolId};
+use migx_format::{ElementType, Expression, Labels, Part, Role, Roles, Signature, SymbolId};
 use std::fmt;
 
 /// Axes and formulas repeat names, so without bounds a small bundle could spell out terabytes.
@@ -15,6 +15,13 @@ pub struct TensorInfo {
     pub name: String,
     pub element: ElementType,
     pub shape: Vec<Dimension>,
+    /// A sequence, a map or an optional is several tensors in a row, which this tells apart.
+    pub part: Part,
+    /// Whether the last axis holds the bytes of a string: UTF-8, with zeros after it.
+    pub is_text: bool,
+    /// For a matrix that stands for a sequence of maps, such as a classifier's probabilities, the
+    /// key of each column.
+    pub labels: Option<Labels>,
 }
 
 /// One axis of an input or an output.
@@ -53,7 +60,10 @@ impl fmt::Display for TensorInfo {
 }
 
 /// The inputs and the outputs.
-pub(crate) fn describe(signature: &Signature) -> Result<(Vec<TensorInfo>, Vec<TensorInfo>)> {
+pub(crate) fn describe(
+    signature: &Signature,
+    roles: &Roles,
+) -> Result<(Vec<TensorInfo>, Vec<TensorInfo>)> {
     let too_long = || Error::malformed("the names of its dimensions are too long");
     if signature.symbols.iter().any(|symbol| symbol.name.len() > MOST_NAME_BYTES) {
         return Err(too_long());
@@ -76,21 +86,31 @@ pub(crate) fn describe(signature: &Signature) -> Result<(Vec<TensorInfo>, Vec<Te
         Some((id, _)) => Dimension::Derived(migx_format::describe(table, &signature.symbols, id)),
     };
     let mut room = MOST_TEXT_BYTES;
-    let mut info = |name: &str, element, dimensions: &mut dyn Iterator<Item = Dimension>| {
-        let mut shape = Vec::new();
-        for dimension in dimensions {
-            room = room.checked_sub(dimension.to_string().len()).ok_or_else(too_long)?;
-            shape.push(dimension);
-        }
-        Ok::<_, Error>(TensorInfo { name: name.into(), element, shape })
-    };
+    let mut info =
+        |name: &str, element, role: &Role, dimensions: &mut dyn Iterator<Item = Dimension>| {
+            let mut shape = Vec::new();
+            for dimension in dimensions {
+                room = room.checked_sub(dimension.to_string().len()).ok_or_else(too_long)?;
+                shape.push(dimension);
+            }
+            let Role { part, is_text, .. } = *role;
+            let labels = role.labels.clone();
+            Ok::<_, Error>(TensorInfo { name: name.into(), element, shape, part, is_text, labels })
+        };
     let mut inputs = Vec::new();
     let mut outputs = Vec::new();
     for input in &signature.inputs {
-        inputs.push(info(&input.name, input.element, &mut input.shape.iter().map(of_input))?);
+        let role = roles.input(inputs.len());
+        inputs.push(info(&input.name, input.element, role, &mut input.shape.iter().map(of_input))?);
     }
     for output in &signature.outputs {
-        outputs.push(info(&output.name, output.element, &mut output.shape.iter().map(of_output))?);
+        let role = roles.output(outputs.len());
+        outputs.push(info(
+            &output.name,
+            output.element,
+            role,
+            &mut output.shape.iter().map(of_output),
+        )?);
     }
     Ok((inputs, outputs))
 }

@@ -51,7 +51,7 @@ pub use context::{Context, WithState};
 pub use device::{Device, Stream};
 pub use error::{Error, ErrorKind, Result};
 pub use interface::{Dimension, TensorInfo};
-pub use migx_format::{ElementType, Metadata};
+pub use migx_format::{ElementType, Labels, Metadata, Part};
 pub use options::{Finish, Options, WarningHandler};
 pub use session::Session;
 pub use shape_log::ShapeLog;

@@ -6,11 +6,13 @@ shapes, and inputs long enough for the parallel forms of sorting and scanning.
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import messages
 import numpy as np
 import onnx
 import onnx.parser
@@ -78,25 +80,34 @@ def case(
         graph.initializer.append(onnx.numpy_helper.from_array(array, key))
     names = [out for node in graph.node for out in node.output if out.startswith("Y")]
     graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    save_case(name, model, sets)
 
+
+def save_case(
+    name: str, model: onnx.ModelProto, sets: Sequence[Mapping[str, Any]]
+) -> None:
+    """An output that has no type gets that of its first result."""
+    graph = model.graph
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = (
         onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     )
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    results = [session.run(names, inputs) for inputs in sets]
+    results = [session.run(None, inputs) for inputs in sets]
     for output, array in zip(graph.output, results[0], strict=True):
-        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        shape = [None] * array.ndim
-        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
+        if not output.HasField("type"):
+            element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            shape = [None] * array.ndim
+            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
 
     folder = Path(sys.argv[1], name)
     for number, (inputs, outputs) in enumerate(zip(sets, results, strict=True)):
         data = folder / f"test_data_set_{number}"
         data.mkdir(parents=True, exist_ok=True)
-        for role, arrays in (("input", inputs.values()), ("output", outputs)):
-            for position, array in enumerate(arrays):
-                tensor = onnx.numpy_helper.from_array(array)
-                onnx.save_tensor(tensor, data / f"{role}_{position}.pb")
+        fed = [info for info in graph.input if info.name in inputs]
+        for position, info in enumerate(fed):
+            messages.save(data / f"input_{position}.pb", inputs[info.name], info)
+        for position, info in enumerate(graph.output):
+            messages.save(data / f"output_{position}.pb", outputs[position], info)
     onnx.save(model, folder / "model.onnx")

@@ -33,3 +33,4 @@ mod state;
 mod stored;
 mod table;
 mod toolchains;
+mod values;

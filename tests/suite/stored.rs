@@ -4,6 +4,7 @@
 //! Bundles lie in tests/bundles/VERSION/NAME, with inputs and the outputs to expect. Never remake
 //! the files of a released version.
 
+use crate::values;
 use migx_loader::Bundle;
 use migx_tests::prelude::*;
 use std::path::{Path, PathBuf};
@@ -28,9 +29,16 @@ fn stored() -> Vec<PathBuf> {
 fn run_all(device: &Device, finish: &str) {
     for folder in stored() {
         let sets = folders_in(&folder);
+        let built = Built::stored(&folder.join("model.migx"), device);
+        if Bundle::open(&built.bundle).unwrap().inputs().iter().any(|input| input.is_text) {
+            // The harness reads only tensors of numbers.
+            let mut verify = built.command("verify");
+            verify.args(["--finish", finish, "--no-cache", "--data"]).arg(&sets[0]);
+            verify.outcome().succeeds();
+            continue;
+        }
         let [inputs, outputs] = ["input", "output"]
             .map(|kind| Vec::from_iter(sets.iter().map(|set| load_tensors(set, kind))));
-        let built = Built::stored(&folder.join("model.migx"), device);
         built.expect_all(&inputs, &outputs, &["--finish", finish]);
     }
 }
@@ -167,10 +175,23 @@ fn interpret_in_turn(model: &Model, sets: &[Vec<Tensor>], mut state: Tensor) -> 
     sets.iter().map(run).collect()
 }
 
+fn make_roles(folder: &Path) {
+    let targets = TARGETS.split_whitespace().flat_map(|target| ["--target", target]);
+    let built = values::labelled().build(&Vec::from_iter(targets));
+    let set = folder.join("0");
+    values::save_labelled_inputs(&set, &["cat", "", "très long"]);
+    run(&[&"interpret", &built.model, &"--data", &set, &"-o", &folder]).succeeds();
+    std::fs::rename(set, folder.join("test_data_set_0")).unwrap();
+    std::fs::copy(&built.bundle, folder.join("model.migx")).unwrap();
+}
+
 #[test]
 #[ignore = "tests/bundles/make runs it"]
 fn make() {
     let Some(version) = std::env::var_os("MIGX_NEW_BUNDLES").map(PathBuf::from) else { return };
+    if version.ends_with("version-2") && !version.join("roles").exists() {
+        make_roles(&version.join("roles"));
+    }
     let loops = |length, times| vec![Tensor::random(F32, &[length], 1), Tensor::i64(&[], &[times])];
     let turns = || [3, 1, 2, 300].map(|steps| vec![Tensor::random(F32, &[2, steps, 4], 1)]).into();
     let zeros = |length| Some(Tensor::filled(F32, &[2, length, 4], 0.0));

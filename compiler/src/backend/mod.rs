@@ -21,7 +21,7 @@ mod steps;
 mod tied;
 
 pub use lowering::{LowerError, Lowered};
-pub use signature::signature;
+pub use signature::{roles, signature};
 pub use tied::TiedTables;
 
 use crate::graph::Graph;

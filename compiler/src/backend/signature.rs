@@ -1,9 +1,17 @@
 //! The part of an entry point that all targets share.
 
 use super::expressions::Expressions;
-use crate::graph::Graph;
+use crate::graph::{Graph, Port};
 use crate::schedule::input_requirement;
-use migx_format::{Dimension, Input, Output, Signature};
+use migx_format::{Dimension, Input, Output, Roles, Signature};
+
+pub fn roles(graph: &Graph) -> Roles {
+    let roles_of = |ports: &[Port]| {
+        let count = ports.iter().rposition(|port| !port.role.is_plain()).map_or(0, |last| last + 1);
+        ports[..count].iter().map(|port| port.role.clone()).collect()
+    };
+    Roles { inputs: roles_of(&graph.inputs), outputs: roles_of(&graph.outputs) }
+}
 
 pub fn signature(graph: &Graph) -> Signature {
     let mut expressions = Expressions::new(graph.symbols.len());

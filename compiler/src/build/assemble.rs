@@ -13,7 +13,9 @@ use crate::progress::Progress;
 use crate::schedule::schedule;
 use crate::settings::Settings;
 use migx_finish::{Code, Toolchain};
-use migx_format::{Digest, Entry, Kernel, ListedCode, Program, Signature, StateLayout, Writer};
+use migx_format::{
+    Digest, Entry, Kernel, ListedCode, Program, Roles, Signature, StateLayout, Writer,
+};
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
@@ -30,6 +32,7 @@ struct OptimizedModel<'a> {
 struct EntryDraft<'a> {
     name: String,
     signature: Signature,
+    roles: Roles,
     state: StateLayout,
     programs: Vec<Draft<'a>>,
 }
@@ -80,6 +83,7 @@ pub(super) fn assemble(
     progress.stage("writing");
     let mut writer = assembly.writer;
     writer.set_states(drafts.iter().map(|entry| entry.state.clone()).collect());
+    writer.set_roles(drafts.iter().map(|entry| entry.roles.clone()).collect());
     writer.set_metadata(recipe.models.iter().map(|model| model.onnx.metadata.clone()).collect());
     let mut notes = Notes::default();
     let mut entries = Vec::new();
@@ -144,6 +148,7 @@ impl<'a, W: Write + Seek> Assembly<'a, W> {
         };
         let OptimizedModel { model, graph, state, dump } = optimized;
         let signature = backend::signature(&graph);
+        let roles = backend::roles(&graph);
         let lengths = &state.lengths;
         let shapes = model.bounds.listed_shapes(&signature, lengths, &recorded, self.progress)?;
         let mut programs = Vec::new();
@@ -157,7 +162,7 @@ impl<'a, W: Write + Seek> Assembly<'a, W> {
             let listed = listed::sizes_by_kernel(&lowered.program, &macros, &shapes, lengths);
             programs.push(Draft { lowered, toolchain, listed });
         }
-        Ok(EntryDraft { name: model.entry_name.clone(), signature, state, programs })
+        Ok(EntryDraft { name: model.entry_name.clone(), signature, roles, state, programs })
     }
 
     /// Weights go to the file as they are packed, so only one at a time is in memory.

@@ -1,27 +1,32 @@
 //! Inputs for runs that are given no files.
 
+use super::inputs::Interface;
+use super::values::shape_table;
 use crate::build::{SizeOptions, SizeRange};
 use crate::failure::{Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Number, Tensor};
-use migx_format::{Dimension, Input, Signature};
+use migx_format::{Dimension, Input, Part, Role, Signature};
 
 #[derive(Clone, Copy)]
 pub(super) enum Fill {
     Zeros,
     Ones,
-    /// Floats in -1..1. Other types get 0 or 1, which suits masks and most indices.
+    /// Floats in -1..1. Other types get 0 or 1, which suits masks and most indices; strings get those
+    /// digits.
     Random,
 }
 
 /// Completes the `given` inputs; one that is also filled keeps its shape. Where `sizes` and those
 /// leave a dimension open, it is its least listed size, else 1, or the nearest that its ranges allow.
 pub(super) fn generate(
-    signature: &Signature,
-    given: Vec<Option<Tensor>>,
-    fills: &[Option<Fill>],
+    interface: Interface,
+    mut given: Vec<Option<Tensor>>,
+    mut fills: Vec<Option<Fill>>,
     sizes: &SizeOptions,
 ) -> Result<Vec<Tensor>> {
-    let requested = requested_sizes(signature, sizes)?;
+    let signature = interface.signature;
+    shape_sequences(interface, &mut given, &mut fills)?;
+    let requested = requested_sizes(interface, sizes)?;
     let pick = |sizes: &SizeRange| sizes.fixed().or(sizes.listed.first().copied());
     let mut symbols: Vec<_> = requested.iter().map(|sizes| pick(sizes.as_ref()?)).collect();
     for (input, tensor) in signature.inputs.iter().zip(&given) {
@@ -56,9 +61,31 @@ pub(super) fn generate(
             (Some(tensor), Some(_)) => tensor.shape().to_vec(),
             (None, _) => input.shape.iter().map(size).collect(),
         };
-        filled(input, shape, fills[position].unwrap_or(Fill::Random), position as u64)
+        let role = interface.roles.input(position);
+        filled(input, role, shape, fills[position].unwrap_or(Fill::Random), position as u64)
     };
     signature.inputs.iter().zip(given).enumerate().map(complete).collect()
+}
+
+/// Gives one item to each sequence that has no file, and keeps the shapes of all from being filled.
+fn shape_sequences(
+    interface: Interface,
+    given: &mut [Option<Tensor>],
+    fills: &mut [Option<Fill>],
+) -> Result<()> {
+    for value in interface.inputs() {
+        let Some(shape) = value.example_shape() else { continue };
+        let elements = value.tensors.start;
+        fills[elements + 1] = None;
+        if given[elements].is_none() {
+            let count = shape.iter().fold(1, |count, &size| size.saturating_mul(count));
+            let flat = if value.is_text() { vec![count, 1] } else { vec![count] };
+            let input = &interface.signature.inputs[elements];
+            given[elements] = Some(filled(input, &Role::default(), flat, Fill::Zeros, 0)?);
+            given[elements + 1] = Some(shape_table([&shape[..]].into_iter())?);
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn input_position(signature: &Signature, name: &str) -> Result<usize> {
@@ -73,7 +100,8 @@ pub(super) fn input_position(signature: &Signature, name: &str) -> Result<usize>
 }
 
 /// What the flags say of each symbol.
-fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<Option<SizeRange>>> {
+fn requested_sizes(interface: Interface, options: &SizeOptions) -> Result<Vec<Option<SizeRange>>> {
+    let Interface { signature, roles, .. } = interface;
     let mut symbols: Vec<Option<SizeRange>> = vec![None; signature.symbols.len()];
     // A size may narrow a range that holds it. Nothing else may be said twice in two ways.
     let mut request = |symbol: usize, sizes: &SizeRange| {
@@ -100,8 +128,14 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
     }
     for option in &options.shapes {
         let name = &option.input;
-        let input = &signature.inputs[input_position(signature, name)?];
-        let axes = option.axes(Some(input.shape.len()))?;
+        let position = input_position(signature, name)?;
+        // The shape of a sequence's items is no dimension of the bundle.
+        if roles.input(position + 1).part == Part::Shapes {
+            continue;
+        }
+        let input = &signature.inputs[position];
+        let axes =
+            option.axes(Some(input.shape.len() - usize::from(roles.input(position).is_text)))?;
         for (axis, (dimension, sizes)) in input.shape.iter().zip(&axes).enumerate() {
             match *dimension {
                 Dimension::Symbol(symbol) => request(symbol as usize, sizes)?,
@@ -138,7 +172,7 @@ fn requested_sizes(signature: &Signature, options: &SizeOptions) -> Result<Vec<O
     Ok(symbols)
 }
 
-fn filled(input: &Input, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Tensor> {
+fn filled(input: &Input, role: &Role, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Tensor> {
     let element = input.element;
     let mut data = Vec::new();
     let length = shape.iter().try_fold(element.width(), |bytes, &size| bytes.checked_mul(size));
@@ -151,6 +185,7 @@ fn filled(input: &Input, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Ten
     for position in 0..(length / element.width()) as u64 {
         let random = || xxhash_rust::xxh3::xxh3_64_with_seed(&position.to_le_bytes(), seed);
         let value = match fill {
+            _ if role.part == Part::Presence => 1.0,
             Fill::Zeros => 0.0,
             Fill::Ones => 1.0,
             Fill::Random if element.is_float() => {
@@ -158,6 +193,7 @@ fn filled(input: &Input, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Ten
             }
             Fill::Random => (random() & 1) as f64,
         };
+        let value = if role.is_text { value + f64::from(b'0') } else { value };
         let stored = if element.is_opaque() { ElementType::U8 } else { element };
         let bits = Number::from_f64(stored, value).to_stored(stored);
         data.extend_from_slice(&bits.to_le_bytes()[..element.width()]);

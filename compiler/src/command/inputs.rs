@@ -2,11 +2,13 @@
 
 use super::flags::{MIGRAPHX, name_and_file};
 use super::generated_inputs::{Fill, generate, input_position};
+use super::values::ModelValue;
 use crate::build::SizeOptions;
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Tensor};
+use crate::onnx::{Data, DataKind, Literal};
 use crate::{files, tensor_file};
-use migx_format::{Input, Provenance, Signature};
+use migx_format::{Input, Provenance, Roles, Signature};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -32,6 +34,7 @@ pub(super) struct InputFlags {
 #[derive(Clone, Copy)]
 pub(super) struct Interface<'a> {
     pub(super) signature: &'a Signature,
+    pub(super) roles: &'a Roles,
     pub(super) provenance: &'a Provenance,
 }
 
@@ -89,25 +92,32 @@ impl InputFlags {
         sizes: &SizeOptions,
     ) -> Result<InputSet> {
         let inputs = &interface.signature.inputs;
-        let mut given = Given { interface, tensors: vec![None; inputs.len()] };
+        let values = interface.inputs();
+        let mut given = Given { interface, values: &values, tensors: vec![None; inputs.len()] };
         if let Some(folder) = folder {
             given.add_folder(folder)?;
         }
         for word in &self.files {
             let (name, path) = files::name_and_file(word, |name| interface.position(name).is_ok());
-            let position = interface.position(&name)?;
-            given.add(
-                position,
-                &path,
-                tensor_file::read(&path, Some(inputs[position].element))?.1,
-            )?;
+            let value = given.value(&name)?;
+            given.add(value, &path, value.read(&path)?.1)?;
         }
 
         let mut fills = vec![(!self.names_files()).then_some(Fill::Random); inputs.len()];
         for (names, fill) in [(&self.fill0, Fill::Zeros), (&self.fill1, Fill::Ones)] {
             for name in names {
                 let bare = name.strip_prefix('@').filter(|_| interface.position(name).is_err());
-                fills[interface.position(bare.unwrap_or(name))?] = Some(fill);
+                fills[given.value(bare.unwrap_or(name))?.tensors.clone()].fill(Some(fill));
+            }
+        }
+        for value in values.iter().filter(|value| value.is_optional()) {
+            // An optional that has no file is empty, and then its other parts can hold anything.
+            let presence = value.tensors.end - 1;
+            if given.tensors[presence].is_none() && fills[presence].is_none() {
+                given.add(value, Path::new(""), Data::Absent)?;
+            }
+            for position in value.tensors.clone().filter(|&at| given.tensors[at].is_none()) {
+                fills[position].get_or_insert(Fill::Zeros);
             }
         }
         let is_missing =
@@ -119,17 +129,25 @@ impl InputFlags {
                     "{} has no file for the input {name:?}; expected input_I.pb or input_I.npy for \
                      each of the {} inputs",
                     folder.display(),
-                    inputs.len()
+                    values.len()
                 ),
                 None => fail!("the input {name:?} is missing; add --input {name}=FILE"),
             }
         }
-        let tensors = generate(interface.signature, given.tensors, &fills, sizes)?;
+        let tensors = generate(interface, given.tensors, fills, sizes)?;
         Ok(InputSet { folder: folder.cloned(), is_generated: !self.names_files(), tensors })
     }
 }
 
-impl Interface<'_> {
+impl<'a> Interface<'a> {
+    pub(super) fn inputs(&self) -> Vec<ModelValue<'a>> {
+        ModelValue::inputs(self.signature, self.roles)
+    }
+
+    pub(super) fn outputs(&self) -> Vec<ModelValue<'a>> {
+        ModelValue::outputs(self.signature, self.roles)
+    }
+
     pub(super) fn option(&self, name: &str) -> Option<&str> {
         let mut options = self.provenance.options.iter();
         options.find(|(known, _)| known == name).map(|(_, value)| value.as_str())
@@ -164,11 +182,29 @@ pub(super) fn widen(tensor: &Tensor, wanted: ElementType) -> Tensor {
 /// The inputs that files have given so far.
 struct Given<'a> {
     interface: Interface<'a>,
+    values: &'a [ModelValue<'a>],
     tensors: Vec<Option<Tensor>>,
 }
 
-impl Given<'_> {
-    fn add(&mut self, position: usize, path: &Path, tensor: Tensor) -> Result<()> {
+impl<'a> Given<'a> {
+    fn value(&self, name: &str) -> Result<&'a ModelValue<'a>> {
+        let position = self.interface.position(name)?;
+        let value = self.values.iter().find(|value| value.tensors.contains(&position));
+        match value.expect("every tensor belongs to a value") {
+            value if value.name == name => Ok(value),
+            value => fail!("{name:?} is a part of the input {:?}; give that whole", value.name),
+        }
+    }
+
+    fn add(&mut self, value: &ModelValue, path: &Path, data: Data) -> Result<()> {
+        let tensors = value.tensors_for(data).explain(|| path.display())?;
+        for (position, tensor) in value.tensors.clone().zip(tensors) {
+            tensor.map_or(Ok(()), |tensor| self.add_tensor(position, path, tensor))?;
+        }
+        Ok(())
+    }
+
+    fn add_tensor(&mut self, position: usize, path: &Path, tensor: Tensor) -> Result<()> {
         let Input { name, element, .. } = &self.interface.signature.inputs[position];
         let tensor = self.interface.narrow(tensor, *element);
         if tensor.element() != *element {
@@ -183,9 +219,10 @@ impl Given<'_> {
 
     /// A file goes to the input that it names, else to the one at its number.
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
-        let Signature { inputs, frozen, .. } = self.interface.signature;
+        let inputs = self.values;
+        let frozen = &self.interface.signature.frozen;
         let files = numbered_files(folder, "input_")?;
-        let mut order: Vec<&str> = inputs.iter().map(|input| input.name.as_str()).collect();
+        let mut order: Vec<&str> = inputs.iter().map(|input| input.name).collect();
         // A folder is numbered for the model, frozen inputs included, or else for the bundle.
         if !files.keys().copied().eq(0..inputs.len()) {
             let mut frozen: Vec<_> = frozen.iter().collect();
@@ -196,8 +233,10 @@ impl Given<'_> {
         }
         for (number, path) in files {
             let at_number = order.get(number).copied();
-            let wanted = inputs.iter().find(|input| Some(input.name.as_str()) == at_number);
-            let (label, tensor) = tensor_file::read(&path, wanted.map(|input| input.element))?;
+            let (label, data) = match inputs.iter().find(|input| Some(input.name) == at_number) {
+                Some(input) => input.read(&path)?,
+                None => tensor_file::read_data(&path, DataKind::Tensor, None)?,
+            };
             let is_known =
                 order.contains(&label.as_str()) || frozen.iter().any(|input| input.name == label);
             let Some(name) = is_known.then_some(label.as_str()).or(at_number) else {
@@ -205,13 +244,15 @@ impl Given<'_> {
                 fail!("{} is one input too many. {others}", path.display());
             };
             match self.interface.option(&format!("freeze {name}")) {
-                Some(value) if value == tensor_file::fingerprint(&tensor) => {}
+                Some(value)
+                    if matches!(&data, Data::Tensor(Literal::Numbers(tensor))
+                        if value == tensor_file::fingerprint(tensor)) => {}
                 Some(_) => fail!(
                     "{}: the input {name:?} was frozen with another value; build again with \
                      --freeze and this file",
                     path.display()
                 ),
-                None => self.add(self.interface.position(name)?, &path, tensor)?,
+                None => self.add(self.value(name)?, &path, data)?,
             }
         }
         Ok(())

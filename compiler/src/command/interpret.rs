@@ -39,15 +39,16 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let graph = if arguments.optimized { model.optimize(graph)? } else { graph };
     let signature = crate::backend::signature(&graph);
     let provenance = Provenance { options: model.recorded_options(), ..Provenance::default() };
-    let interface = Interface { signature: &signature, provenance: &provenance };
+    let roles = crate::backend::roles(&graph);
+    let interface = Interface { signature: &signature, roles: &roles, provenance: &provenance };
     let sizes = options.sizes.left_open_in(&signature);
     let mut page = Page::default();
     for (number, set) in arguments.inputs.sets(interface, &sizes).enumerate() {
         let set = set?;
         let draw = Draw { run: number as u64, ..Draw::default() };
         let outputs = set.blame(interpret_tensors(&graph, &set.tensors, draw))?;
-        arguments.outputs.write(number, &signature, &outputs, &arguments.inputs)?;
-        page.section(&format!("Run {number}"), preview(&signature, &outputs));
+        arguments.outputs.write(number, interface, &outputs, &arguments.inputs)?;
+        page.section(&format!("Run {number}"), preview(interface, &outputs)?);
     }
     page.print()
 }

@@ -13,6 +13,7 @@ use crate::build::Options;
 use crate::failure::Result;
 use crate::graph::interpret::Draw;
 use crate::onnx::NodeSummary;
+use migx_format::Part;
 use std::collections::HashSet;
 use std::fmt;
 
@@ -67,8 +68,9 @@ impl Bisection<'_> {
     /// The first of these values that a build gets wrong, and how.
     fn mismatch_in(&self, values: Vec<String>) -> Result<Option<(String, String)>> {
         let graph = self.reference.open(Some(values))?.import()?;
-        // Sequences and optionals cannot be outputs, and have been left out.
-        let values: Vec<String> = graph.outputs.iter().map(|port| port.name.clone()).collect();
+        // Empty optionals have been left out.
+        let ports = graph.outputs.iter().filter(|port| port.role.part == Part::Elements);
+        let values: Vec<String> = ports.map(|port| port.name.clone()).collect();
         if values.is_empty() {
             return Ok(None);
         }
@@ -79,7 +81,7 @@ impl Bisection<'_> {
         let mut loaded = self.flags.load(&file, Purpose::Trial)?;
         let found = loaded.run(&self.set)?;
         let comparisons =
-            self.tolerance.compare(&file, &loaded.session.target(), &found, &expected);
+            self.tolerance.compare(&file, &loaded.session.target(), &found, &expected)?;
         Ok(comparisons.into_iter().find_map(|output| Some((output.name, output.mismatch?))))
     }
 }

@@ -25,6 +25,7 @@ mod state;
 mod text;
 mod tolerance;
 mod tune;
+mod values;
 mod verify;
 
 use crate::failure::Result;

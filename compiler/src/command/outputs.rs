@@ -1,11 +1,11 @@
 //! The tensors that come out of a run: written to files, and shown.
 
-use super::inputs::InputFlags;
-use super::text::element_at;
+use super::inputs::{InputFlags, Interface};
+use super::text::{element_at, first_few};
 use crate::failure::{Explain, Result};
 use crate::graph::Tensor;
+use crate::onnx::{Data, Literal};
 use crate::tensor_file;
-use migx_format::Signature;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ impl OutputFlags {
     pub(super) fn write(
         &self,
         number: usize,
-        signature: &Signature,
+        interface: Interface,
         outputs: &[Tensor],
         inputs: &InputFlags,
     ) -> Result<()> {
@@ -34,24 +34,49 @@ impl OutputFlags {
         };
         let folder = root.join(number.to_string());
         std::fs::create_dir_all(&folder).writing(&folder)?;
-        for (position, (output, value)) in signature.outputs.iter().zip(outputs).enumerate() {
-            for ending in &endings {
-                let path = folder.join(format!("output_{position}.{ending}"));
-                tensor_file::write(&path, &output.name, value)?;
+        for (position, value) in interface.outputs().iter().enumerate() {
+            let path = |ending: &str| folder.join(format!("output_{position}{ending}"));
+            if endings.contains(&"pb") {
+                let file = value.onnx_data(outputs)?.encode(value.name, value.is_optional());
+                tensor_file::write(&path(".pb"), &[&file])?;
+            }
+            // NumPy's files hold only tensors, so each part gets one, as in `output_0.shapes.npy`.
+            for at in value.tensors.clone().filter(|_| endings.contains(&"npy")) {
+                let role = interface.roles.output(at);
+                let literal = Literal::of(&outputs[at], role.is_text);
+                tensor_file::write_npy(&path(&format!("{}.npy", role.part.suffix())), &literal)?;
             }
         }
         Ok(())
     }
 }
 
-pub(super) fn preview(signature: &Signature, outputs: &[Tensor]) -> Vec<[String; 3]> {
-    const MOST_SHOWN: usize = 8;
-    let row = |(output, value): (&migx_format::Output, &Tensor)| {
-        let mut first: Vec<String> = (0..value.count().min(MOST_SHOWN))
-            .map(|position| element_at(value, position))
-            .collect();
-        first.extend((value.count() > MOST_SHOWN).then(|| "...".into()));
-        [output.name.clone(), tensor_file::type_and_shape(value), first.join(" ")]
-    };
-    signature.outputs.iter().zip(outputs).map(row).collect()
+pub(super) fn preview(interface: Interface, outputs: &[Tensor]) -> Result<Vec<[String; 3]>> {
+    let mut rows = Vec::new();
+    for value in interface.outputs() {
+        let data = value.data(outputs)?;
+        let first = match &data {
+            Data::Tensor(literal) => {
+                let labels = value.labels().map(|labels| labels.to_strings()).unwrap_or_default();
+                let label = |at: usize| Some(labels[at.checked_rem(labels.len())?].clone() + "=");
+                first_few(literal.count(), |at| label(at).unwrap_or_default() + &shown(literal, at))
+            }
+            Data::Sequence(items) => {
+                first_few(items.len(), |at| Data::Tensor(items[at].clone()).description())
+            }
+            Data::Map(map) => first_few(map.values.len(), |at| {
+                format!("{}={}", shown(&map.keys, at), shown(&map.values[at], 0))
+            }),
+            _ => String::new(),
+        };
+        rows.push([value.name.into(), data.description(), first]);
+    }
+    Ok(rows)
+}
+
+fn shown(literal: &Literal, position: usize) -> String {
+    match literal {
+        Literal::Numbers(tensor) => element_at(tensor, position),
+        Literal::Strings(tensor) => format!("{:?}", tensor.strings[position]),
+    }
 }

@@ -61,9 +61,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         }));
         before = after;
         let outputs = unpack(&outputs)?;
-        arguments.outputs.write(number, interface.signature, &outputs, inputs)?;
+        arguments.outputs.write(number, interface, &outputs, inputs)?;
         let title = format!("Run {number} on {target}: {:.3} ms", milliseconds(elapsed));
-        page.section(&title, preview(interface.signature, &outputs));
+        page.section(&title, preview(interface, &outputs)?);
     }
 
     if let Some(path) = &arguments.record_shapes {

@@ -67,8 +67,7 @@ pub(super) struct BundleFile {
 
 impl BundleFile {
     pub(super) fn interface(&self) -> Interface<'_> {
-        let Inspected { signature, entry_provenance, .. } = &self.inspected;
-        Interface { signature, provenance: entry_provenance }
+        self.inspected.interface()
     }
 
     /// Whether the program for a target takes up what `accuracy_level=4` allows.

@@ -101,6 +101,14 @@ pub(super) fn element_at(tensor: &Tensor, position: usize) -> String {
     }
 }
 
+/// The start of a list of `count` items.
+pub(super) fn first_few(count: usize, item: impl Fn(usize) -> String) -> String {
+    const MOST_SHOWN: usize = 8;
+    let mut first: Vec<String> = (0..count.min(MOST_SHOWN)).map(item).collect();
+    first.extend((count > MOST_SHOWN).then(|| "...".into()));
+    first.join(" ")
+}
+
 /// `1 kernel`, `2 kernels`.
 pub(super) fn count(number: usize, singular: &str, plural: &str) -> String {
     format!("{number} {}", if number == 1 { singular } else { plural })

@@ -3,8 +3,9 @@
 use super::inputs::widen;
 use super::session::BundleFile;
 use super::text::element_at;
+use crate::failure::Result;
 use crate::graph::{Element, ElementType, Tensor};
-use crate::tensor_file::type_and_shape;
+use crate::onnx::{Data, Literal, StringTensor};
 
 /// Values this large are masks, and say nothing about the scale of the rest.
 const MASK_MAGNITUDE: f64 = 1e30;
@@ -25,7 +26,7 @@ pub(super) struct Tolerance {
     rms_tol: Option<f64>,
 }
 
-fn amount(text: &str) -> Result<f64, &'static str> {
+fn amount(text: &str) -> std::result::Result<f64, &'static str> {
     text.parse().ok().filter(|value| *value >= 0.0).ok_or("expected a number such as 1e-3")
 }
 
@@ -39,6 +40,12 @@ pub(super) struct Comparison {
     pub(super) rms_error: f64,
 }
 
+impl Comparison {
+    fn of(mismatch: Option<String>) -> Self {
+        Self { mismatch, ..Self::default() }
+    }
+}
+
 impl Tolerance {
     /// Compares each output of a bundle, whose program for `target` has run.
     pub(super) fn compare(
@@ -47,7 +54,7 @@ impl Tolerance {
         target: &str,
         found: &[Tensor],
         expected: &[Tensor],
-    ) -> Vec<Comparison> {
+    ) -> Result<Vec<Comparison>> {
         let interface = file.interface();
         let narrowest = match interface.option("precision") {
             // A byte has as many digits as a bfloat16.
@@ -56,29 +63,70 @@ impl Tolerance {
             Some("bf16") => ElementType::BF16,
             _ => ElementType::F32,
         };
+        let are_widened = interface.option("convert-io").is_some();
+        let widened = |(found, expected): (&Tensor, &Tensor)| {
+            widen(found, if are_widened { expected.element() } else { found.element() })
+        };
+        let found: Vec<Tensor> = found.iter().zip(expected).map(widened).collect();
         let mut comparisons = Vec::new();
-        for ((output, found), expected) in
-            interface.signature.outputs.iter().zip(found).zip(expected)
-        {
-            let wanted = interface.option("convert-io").map_or(found, |_| expected).element();
-            let comparison = self.compare_tensors(&widen(found, wanted), expected, narrowest);
-            comparisons.push(Comparison { name: output.name.clone(), ..comparison });
+        for output in interface.outputs() {
+            let comparison =
+                self.compare_data(&output.data(&found)?, &output.data(expected)?, narrowest);
+            comparisons.push(Comparison { name: output.name.into(), ..comparison });
         }
-        comparisons
+        Ok(comparisons)
     }
 
     /// `narrowest` is the least precise type that the bundle computes in.
+    fn compare_data(&self, found: &Data, expected: &Data, narrowest: ElementType) -> Comparison {
+        if found.description() != expected.description() {
+            let mismatch =
+                format!("found {}, expected {}", found.description(), expected.description());
+            return Comparison::of(Some(mismatch));
+        }
+        match (found, expected) {
+            (Data::Tensor(Literal::Numbers(found)), Data::Tensor(Literal::Numbers(expected))) => {
+                self.compare_tensors(found, expected, narrowest)
+            }
+            (Data::Tensor(Literal::Strings(found)), Data::Tensor(Literal::Strings(expected))) => {
+                Comparison::of(differing_strings(found, expected))
+            }
+            (Data::Sequence(found), Data::Sequence(expected)) => {
+                self.compare_items(found, expected, narrowest)
+            }
+            (Data::Map(found), Data::Map(expected)) if found.keys == expected.keys => {
+                self.compare_items(&found.values, &expected.values, narrowest)
+            }
+            (Data::Map(_), _) => Comparison::of(Some("the keys differ".into())),
+            _ => Comparison::of(None),
+        }
+    }
+
+    /// The first mismatch, and the largest errors of any item.
+    fn compare_items(
+        &self,
+        found: &[Literal],
+        expected: &[Literal],
+        narrowest: ElementType,
+    ) -> Comparison {
+        let mut all = Comparison::of(None);
+        for (position, pair) in found.iter().zip(expected).enumerate() {
+            let [found, expected] = [pair.0, pair.1].map(|item| Data::Tensor(item.clone()));
+            let one = self.compare_data(&found, &expected, narrowest);
+            all.mismatch = all.mismatch.or(one.mismatch.map(|it| format!("item {position}: {it}")));
+            all.max_error = all.max_error.max(one.max_error);
+            all.rms_error = all.rms_error.max(one.rms_error);
+        }
+        all
+    }
+
+    /// For tensors of the same type and shape.
     fn compare_tensors(
         &self,
         found: &Tensor,
         expected: &Tensor,
         narrowest: ElementType,
     ) -> Comparison {
-        if (found.element(), found.shape()) != (expected.element(), expected.shape()) {
-            let mismatch =
-                format!("found {}, expected {}", type_and_shape(found), type_and_shape(expected));
-            return Comparison { mismatch: Some(mismatch), ..Comparison::default() };
-        }
         let values =
             |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
         let wanted = values(expected);
@@ -124,6 +172,19 @@ impl Tolerance {
         let max_error = errors.into_iter().fold(0.0, f64::max);
         Comparison { mismatch, max_error, rms_error, ..Comparison::default() }
     }
+}
+
+fn differing_strings(found: &StringTensor, expected: &StringTensor) -> Option<String> {
+    let count = expected.strings.len();
+    let mut wrong = (0..count).filter(|&at| found.strings[at] != expected.strings[at]);
+    let first = wrong.next()?;
+    Some(format!(
+        "{} of {count} strings differ; the first is at {:?}: found {:?}, expected {:?}",
+        wrong.count() + 1,
+        index_of(first, &expected.shape),
+        found.strings[first],
+        expected.strings[first],
+    ))
 }
 
 /// Infinite where only one side is a number.

@@ -8,9 +8,10 @@ use super::session::{Purpose, SessionFlags};
 use super::state::InterpretedState;
 use super::text::{Page, count, print, print_json};
 use super::tolerance::{Comparison, Tolerance};
-use crate::failure::{Result, fail, wrong_usage};
-use crate::graph::Tensor;
+use crate::failure::{Explain, Result, fail, wrong_usage};
 use crate::graph::interpret::Draw;
+use crate::graph::{ElementType, Tensor};
+use crate::onnx::DataKind;
 use crate::tensor_file;
 use migx_format::Program;
 use serde_json::json;
@@ -86,7 +87,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             None => ("the interpreter", interpret(&set, Draw { seed: flags.seed, run })?),
         };
         let data = set.folder.as_ref().map(|folder| folder.display().to_string());
-        let outputs = tolerance.compare(&file, &loaded.session.target(), &found, &expected);
+        let outputs = tolerance.compare(&file, &loaded.session.target(), &found, &expected)?;
         let run = CheckedRun { data, against, outputs };
         if run.mismatches().next().is_some() {
             first_wrong_set.get_or_insert(set);
@@ -158,20 +159,23 @@ fn print_runs(runs: &[CheckedRun]) -> Result<()> {
 /// A folder's outputs in the bundle's order, or `None` if it has none.
 fn expected_files(set: &InputSet, interface: Interface) -> Result<Option<Vec<Tensor>>> {
     let Some(folder) = &set.folder else { return Ok(None) };
-    let outputs = &interface.signature.outputs;
+    let outputs = interface.outputs();
     let files = numbered_files(folder, "output_")?;
     if files.is_empty() {
         return Ok(None);
     }
     let mut expected = vec![None; outputs.len()];
     for (&number, path) in &files {
-        let wanted = outputs.get(number).map(|output| output.element);
-        let (name, tensor) = tensor_file::read(path, wanted)?;
+        let (name, data) = match outputs.get(number) {
+            Some(output) => output.read(path)?,
+            None => tensor_file::read_data(path, DataKind::Tensor, None)?,
+        };
         // Two outputs may have one name.
         let named = (0..outputs.len())
             .find(|&position| outputs[position].name == name && expected[position].is_none());
-        if let Some(slot) = expected.get_mut(named.unwrap_or(number)) {
-            *slot = Some(tensor);
+        let position = named.unwrap_or(number);
+        if let Some(output) = outputs.get(position) {
+            expected[position] = Some(output.tensors_for(data).explain(|| path.display())?);
         }
     }
     if files.len() != outputs.len() || expected.iter().any(Option::is_none) {
@@ -179,5 +183,7 @@ fn expected_files(set: &InputSet, interface: Interface) -> Result<Option<Vec<Ten
         let folder = folder.display();
         fail!("{folder} has {found}; expected one for each of the {} outputs", outputs.len());
     }
-    Ok(expected.into_iter().collect())
+    let unused = Tensor::new(ElementType::U8, vec![0], Vec::new());
+    let tensors = expected.into_iter().flatten().flatten();
+    Ok(Some(tensors.map(|tensor| tensor.unwrap_or_else(|| unused.clone())).collect()))
 }

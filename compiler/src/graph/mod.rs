@@ -52,7 +52,7 @@ pub use substitute::{Closures, Operands, Substitution};
 pub use tensor::Tensor;
 pub use uses::Uses;
 
-use migx_format::FrozenInput;
+use migx_format::{FrozenInput, Role};
 
 /// A whole model. Only [`Builder`] makes or changes one.
 #[derive(Clone, Debug)]
@@ -86,6 +86,7 @@ pub struct Port {
     /// Has the port's type and shape, but for types under 8 bits: those are the packed bytes,
     /// as a `U8` vector.
     pub value: Value,
+    pub role: Role,
 }
 
 /// Why a graph cannot be built or evaluated.

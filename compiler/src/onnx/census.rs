@@ -30,6 +30,7 @@ enum Message {
     SparseTensor,
     ValueInfo,
     Type,
+    ContainerType,
     TensorType,
     Shape,
 }
@@ -45,7 +46,8 @@ impl Message {
             (Self::Graph | Self::Attribute, 5) | (Self::SparseTensor, 1 | 2) => Self::Tensor,
             (Self::Graph, 15) | (Self::Attribute, 22) => Self::SparseTensor,
             (Self::Graph, 11 | 12) => Self::ValueInfo,
-            (Self::ValueInfo, 2) => Self::Type,
+            (Self::ValueInfo, 2) | (Self::ContainerType, 1 | 2) => Self::Type,
+            (Self::Type, 4 | 5 | 9) => Self::ContainerType,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,
             _ => return None,
@@ -92,7 +94,8 @@ fn walk(
                 return Err(Finding::TooManyEntries);
             }
             if let Some(inner) = inner {
-                walk(field, inner, depth + usize::from(inner == Message::Graph), entries)?;
+                let can_recur = matches!(inner, Message::Graph | Message::ContainerType);
+                walk(field, inner, depth + usize::from(can_recur), entries)?;
             }
         }
     }

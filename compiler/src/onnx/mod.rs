@@ -5,10 +5,12 @@
 //! what an operator works with, and knows neither of the two.
 
 mod census;
+mod data;
 mod errors;
 mod external;
 mod import;
 mod input;
+mod literal;
 mod lowering;
 mod metadata;
 mod model;
@@ -18,9 +20,11 @@ mod proto;
 mod stand_ins;
 mod tensors;
 
+pub use data::{Data, DataKind, Map};
 pub use errors::ReadError;
 pub use import::{ImportOptions, import};
 pub use input::{Dimension, Input};
+pub use literal::{Literal, StringTensor};
 pub use model::{Model, NodeSummary};
 pub use operators::{OperatorSummary, operators, operators_markdown};
-pub use tensors::{pack, read_tensor, unpack, write_tensor};
+pub use tensors::{pack, unpack};

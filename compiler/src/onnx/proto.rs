@@ -115,6 +115,8 @@ pub struct TensorProto {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -157,11 +159,32 @@ pub struct ValueInfo {
     pub declared: Option<TypeProto>,
 }
 
-/// A sequence, a map or an optional has no `tensor`.
+/// Has one of its fields.
 #[derive(Clone, PartialEq, Message)]
 pub struct TypeProto {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorTypeProto>,
+    #[prost(message, optional, tag = "4")]
+    pub sequence: Option<ContainerTypeProto>,
+    #[prost(message, optional, tag = "5")]
+    pub map: Option<MapTypeProto>,
+    #[prost(message, optional, tag = "9")]
+    pub optional: Option<ContainerTypeProto>,
+}
+
+/// The type of a sequence or of an optional.
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerTypeProto {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub item: Option<Box<TypeProto>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MapTypeProto {
+    #[prost(int32, tag = "1")]
+    pub key: i32,
+    #[prost(message, optional, boxed, tag = "2")]
+    pub value: Option<Box<TypeProto>>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,14 +1,16 @@
 //! Tensors as ONNX stores them, in models and in `.pb` files.
 
 use super::errors::{invalid, unsupported};
+use super::literal::{Literal, StringTensor};
 use super::proto::{SparseTensor, TensorProto};
 use crate::graph::ElementType::{self, *};
-use crate::graph::{Element, GraphError, Result, Tensor};
+use crate::graph::{Element, Result, Tensor};
 use bytes::Bytes;
-use prost::Message;
 
 /// A sparse tensor is stored dense, so a few bytes of a file could ask for any amount of memory.
 const MOST_SPARSE_BYTES: usize = 1 << 30;
+
+pub(super) const STRING_CODE: i32 = 8;
 
 const TYPE_CODES: [(i32, ElementType); 25] = [
     (1, F32),
@@ -41,35 +43,29 @@ const TYPE_CODES: [(i32, ElementType); 25] = [
 pub(super) fn element_type(code: i64) -> Result<ElementType> {
     match TYPE_CODES.iter().find(|(known, _)| i64::from(*known) == code) {
         Some(&(_, element)) => Ok(element),
-        None if code == 8 => unsupported!("tensors of strings"),
+        None if code == i64::from(STRING_CODE) => unsupported!("tensors of strings"),
         None if code == 14 || code == 15 => unsupported!("tensors of complex numbers"),
         None if code <= 0 => invalid!("a tensor has no element type"),
         None => unsupported!("the element type with the number {code}"),
     }
 }
 
-/// Reads a `.pb` file: the tensor's name, which may be empty, and the tensor.
-pub fn read_tensor(file: Bytes) -> Result<(String, Tensor)> {
-    let proto =
-        TensorProto::decode(file).map_err(|error| GraphError::Invalid(error.to_string()))?;
-    if proto.data_location != 0 {
-        unsupported!("a tensor file whose data is in another file");
+/// The inverse of [`decode_literal`], without a name.
+pub(super) fn encode(literal: &Literal) -> TensorProto {
+    let dims = literal.shape().iter().map(|&size| size as i64).collect();
+    let mut proto = TensorProto { dims, ..TensorProto::default() };
+    match literal {
+        Literal::Numbers(tensor) => {
+            let code = TYPE_CODES.iter().find(|(_, element)| *element == tensor.element());
+            proto.data_type = code.expect("ONNX has a code for every element type").0;
+            proto.raw_data = Some(pack(tensor));
+        }
+        Literal::Strings(tensor) => {
+            proto.data_type = STRING_CODE;
+            proto.string_data = tensor.strings.iter().cloned().map(Bytes::from).collect();
+        }
     }
-    let tensor = decode(&proto)?;
-    Ok((proto.name, tensor))
-}
-
-/// The contents of a `.pb` file.
-pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
-    let code = TYPE_CODES.iter().find(|(_, element)| *element == tensor.element());
-    let proto = TensorProto {
-        dims: tensor.shape().iter().map(|&size| size as i64).collect(),
-        data_type: code.expect("ONNX has a code for every element type").0,
-        name: name.to_owned(),
-        raw_data: Some(pack(tensor)),
-        ..TensorProto::default()
-    };
-    proto.encode_to_vec()
+    proto
 }
 
 /// The elements as ONNX and the loader keep them: types under 8 bits share bytes.
@@ -120,6 +116,13 @@ fn shape(dims: &[i64]) -> Result<Vec<usize>> {
         Ok(shape) if extent.is_some() => Ok(shape),
         _ => invalid!("a tensor cannot have the shape {dims:?}"),
     }
+}
+
+pub(super) fn decode_literal(proto: &TensorProto) -> Result<Literal> {
+    if proto.data_type != STRING_CODE {
+        return decode(proto).map(Literal::Numbers);
+    }
+    StringTensor::from_utf8(shape(&proto.dims)?, &proto.string_data).map(Literal::Strings)
 }
 
 pub(super) fn decode(proto: &TensorProto) -> Result<Tensor> {
@@ -190,6 +193,7 @@ pub(super) fn decode_sparse(sparse: &SparseTensor) -> Result<Tensor> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::graph::GraphError;
 
     #[test]
     fn narrow_types_are_packed_lowest_bits_first() {
@@ -201,10 +205,7 @@ mod tests {
         for (element, codes, packed) in cases {
             let tensor = Tensor::new(element, vec![codes.len()], codes.to_vec());
             assert_eq!(pack(&tensor), packed);
-            assert_eq!(
-                read_tensor(write_tensor("x", &tensor).into()).unwrap(),
-                ("x".into(), tensor)
-            );
+            assert_eq!(decode(&encode(&Literal::Numbers(tensor.clone()))).unwrap(), tensor);
         }
     }
 

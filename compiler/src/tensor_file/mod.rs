@@ -1,40 +1,69 @@
-//! Tensors in `.npy` and `.pb` files.
+//! Tensors and other data in `.npy` and `.pb` files.
 
 mod npy;
+mod npy_strings;
 
-use crate::failure::{Explain, Result};
+use crate::failure::{Explain, Result, fail};
 use crate::files::{self, StagedFile, explain_unreadable};
 use crate::graph::{ElementType, Tensor};
-use crate::onnx;
+use crate::onnx::{Data, DataKind, Literal};
 use migx_finish::Key;
 use std::io::Write;
 use std::path::Path;
 
-/// A tensor, and the name that its file gives it, which may be empty. The contents decide the
+/// A file's data, and the name that it gives that, which may be empty. The contents decide the
 /// format. `wanted` serves only for the types that NumPy cannot name.
-pub(crate) fn read(path: &Path, wanted: Option<ElementType>) -> Result<(String, Tensor)> {
+pub(crate) fn read_data(
+    path: &Path,
+    kind: DataKind,
+    wanted: Option<ElementType>,
+) -> Result<(String, Data)> {
     let bytes = files::read(path)?;
-    let tensor = if bytes.starts_with(npy::MAGIC) {
-        let array = npy::read(&bytes, wanted);
-        array.map(|array| (String::new(), Tensor::new(array.element, array.shape, array.bytes)))
+    let data = if bytes.starts_with(npy::MAGIC) {
+        read_npy(&bytes, wanted).map(|literal| (String::new(), Data::Tensor(literal)))
     } else {
-        let tensor = onnx::read_tensor(bytes.clone());
-        tensor.map_err(|error| explain_unreadable(&bytes, "a .npy or .pb tensor", error))
+        let expected = match kind {
+            DataKind::Tensor => "a .npy or .pb tensor",
+            DataKind::Sequence => "a .pb sequence",
+            DataKind::Map => "a .pb map",
+            DataKind::Optional => "a .pb optional",
+        };
+        Data::decode(bytes.clone(), kind)
+            .map_err(|error| explain_unreadable(&bytes, expected, error))
     };
-    tensor.explain(|| path.display())
+    data.explain(|| path.display())
 }
 
-/// The path's ending decides the format. An output may replace the file that an input is mapped
-/// from, so it arrives by rename.
-pub(crate) fn write(path: &Path, name: &str, tensor: &Tensor) -> Result<()> {
+/// As [`read_data`], for a tensor of numbers.
+pub(crate) fn read(path: &Path, wanted: Option<ElementType>) -> Result<(String, Tensor)> {
+    match read_data(path, DataKind::Tensor, wanted)? {
+        (name, Data::Tensor(Literal::Numbers(tensor))) => Ok((name, tensor)),
+        (_, other) => fail!("{}: found {}, expected numbers", path.display(), other.description()),
+    }
+}
+
+fn read_npy(file: &[u8], wanted: Option<ElementType>) -> std::result::Result<Literal, String> {
+    if let Some(strings) = npy_strings::read(file)? {
+        return Ok(Literal::Strings(strings));
+    }
+    let array = npy::read(file, wanted)?;
+    Ok(Literal::Numbers(Tensor::new(array.element, array.shape, array.bytes)))
+}
+
+pub(crate) fn write_npy(path: &Path, literal: &Literal) -> Result<()> {
+    match literal {
+        Literal::Numbers(tensor) => {
+            write(path, &[&npy::header(tensor.element(), tensor.shape()), tensor.data()])
+        }
+        Literal::Strings(tensor) => write(path, &[&npy_strings::write(tensor)]),
+    }
+}
+
+/// An output may replace the file that an input is mapped from, so it arrives by rename.
+pub(crate) fn write(path: &Path, pieces: &[&[u8]]) -> Result<()> {
     let write = || {
         let staged = StagedFile::create(path)?;
-        if path.extension().is_some_and(|ending| ending == "npy") {
-            staged.file().write_all(&npy::header(tensor.element(), tensor.shape()))?;
-            staged.file().write_all(tensor.data())?;
-        } else {
-            staged.file().write_all(&onnx::write_tensor(name, tensor))?;
-        }
+        pieces.iter().try_for_each(|piece| staged.file().write_all(piece))?;
         staged.publish()
     };
     write().writing(path)

@@ -32,18 +32,26 @@ pub(crate) struct Array {
     pub(crate) bytes: Vec<u8>,
 }
 
-struct Header<'a> {
-    type_code: &'a str,
-    fortran_order: bool,
-    shape: Vec<usize>,
+pub(super) struct Header<'a> {
+    pub(super) type_code: &'a str,
+    pub(super) fortran_order: bool,
+    pub(super) shape: Vec<usize>,
 }
 
-/// NumPy saves the types of `ml_dtypes` as bare bytes, which are taken to be of the `wanted` type.
-pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, String> {
+/// The header, and the data.
+pub(super) fn parse(file: &[u8]) -> Result<(Header<'_>, &[u8]), String> {
     let (text, data) = split(file)?;
-    let Header { type_code, fortran_order, shape } = parse_header(text)?;
-    let element = element_type(type_code, wanted)?;
-    let width = element.bits().div_ceil(8);
+    Ok((parse_header(text)?, data))
+}
+
+/// Checks the length of the data, whose elements have `width` bytes and the type `name`.
+pub(super) fn row_major_bytes(
+    data: &[u8],
+    shape: &[usize],
+    width: usize,
+    fortran_order: bool,
+    name: &str,
+) -> Result<Vec<u8>, String> {
     // Zeros are left out of the product, so that no stride can overflow later.
     let extent = shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size.max(1)));
     let extent = extent.filter(|&bytes| isize::try_from(bytes).is_ok());
@@ -53,12 +61,17 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, St
         let cause =
             if data.len() < length { "it is truncated" } else { "it has more than one array" };
         let found = data.len();
-        return Err(format!(
-            "{cause}: {element}{shape:?} needs {length} bytes, and {found} follow"
-        ));
+        return Err(format!("{cause}: {name}{shape:?} needs {length} bytes, and {found} follow"));
     }
+    Ok(if fortran_order { to_row_major(data, shape, width) } else { data.to_vec() })
+}
 
-    let mut bytes = if fortran_order { to_row_major(data, &shape, width) } else { data.to_vec() };
+/// NumPy saves the types of `ml_dtypes` as bare bytes, which are taken to be of the `wanted` type.
+pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, String> {
+    let (Header { type_code, fortran_order, shape }, data) = parse(file)?;
+    let element = element_type(type_code, wanted)?;
+    let width = element.bits().div_ceil(8);
+    let mut bytes = row_major_bytes(data, &shape, width, fortran_order, element.name())?;
     if type_code.starts_with('>') {
         bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse);
     }
@@ -79,6 +92,10 @@ pub(crate) fn header(element: ElementType, shape: &[usize]) -> Vec<u8> {
         Some(code) => format!("{}{code}", if width == 1 { '|' } else { '<' }),
         None => format!("|V{width}"),
     };
+    header_of(&type_code, shape)
+}
+
+pub(super) fn header_of(type_code: &str, shape: &[usize]) -> Vec<u8> {
     let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
     let text = format!("{{'descr': '{type_code}', 'fortran_order': False, 'shape': ({sizes}), }}");
     let prefix_length = MAGIC.len() + 4;
@@ -146,11 +163,11 @@ fn element_type(type_code: &str, wanted: Option<ElementType>) -> Result<ElementT
         _ => {
             let kind = match code.chars().next() {
                 Some('O') => "Python objects",
-                Some('U' | 'S') => "strings",
                 Some('c') => "complex numbers",
                 _ => "elements",
             };
-            let wanted = wanted.map_or("integers, floats or booleans", ElementType::name);
+            let wanted = wanted
+                .map_or("numbers, booleans, or strings saved with astype(str)", ElementType::name);
             Err(format!("it holds {kind} of the NumPy type {type_code:.16?}; expected {wanted}"))
         }
     }

@@ -1,6 +1,7 @@
 //! The format, through its public interface.
 
 mod container;
+mod roles;
 mod sample;
 mod sizes;
 mod specification;

@@ -18,7 +18,7 @@ pub fn bundle() -> Vec<u8> {
 
 /// Writes the sample after a change to its entry.
 pub fn edited(edit: impl FnOnce(&mut Entry)) -> io::Result<(Vec<u8>, Digest)> {
-    write(edit, StateLayout::default())
+    write(edit, |_| {})
 }
 
 /// Writes the sample with a cache, after a change to its state.
@@ -37,10 +37,33 @@ pub fn with_state(edit: impl FnOnce(&mut StateLayout)) -> io::Result<Vec<u8>> {
         signature.outputs.push(Output { name: "present".into(), element, shape: vec![Some(0); 2] });
         programs.clear();
     };
-    Ok(write(add_cache, state)?.0)
+    Ok(write(add_cache, |writer| writer.set_states(vec![state]))?.0)
 }
 
-fn write(edit: impl FnOnce(&mut Entry), state: StateLayout) -> io::Result<(Vec<u8>, Digest)> {
+/// Writes the sample with an optional sequence of strings and with labels, after a change to those.
+pub fn with_roles(edit: impl FnOnce(&mut Roles)) -> io::Result<Vec<u8>> {
+    let role = |part| Role { part, ..Role::default() };
+    let text = Role { is_text: true, ..Role::default() };
+    let shapes = Role { item_shape: Some(vec![None, Some(3)]), ..role(Part::Shapes) };
+    let mut roles = Roles {
+        inputs: vec![Role::default(), text, shapes, role(Part::Presence)],
+        outputs: vec![Role { labels: Some(Labels::Integers(vec![-1, 7])), ..Role::default() }],
+    };
+    edit(&mut roles);
+    let add_inputs = |entry: &mut Entry| {
+        for (element, rank) in [(ElementType::U8, 2), (ElementType::I64, 2), (ElementType::Bool, 0)]
+        {
+            let shape = vec![Dimension::Fixed(8); rank];
+            entry.signature.inputs.push(Input { name: element.to_string(), element, shape });
+        }
+    };
+    Ok(write(add_inputs, |writer| writer.set_roles(vec![roles]))?.0)
+}
+
+fn write(
+    edit: impl FnOnce(&mut Entry),
+    add_sections: impl FnOnce(&mut Writer<Cursor<Vec<u8>>>),
+) -> io::Result<(Vec<u8>, Digest)> {
     let mut writer = Writer::new(Cursor::new(Vec::new()))?;
     let target = Target::Cuda(90);
     writer.add_weight(b"first")?;
@@ -53,7 +76,7 @@ fn write(edit: impl FnOnce(&mut Entry), state: StateLayout) -> io::Result<(Vec<u
         size_macros: vec![SizeMacro { name: "N".into(), argument: 1 }],
         listed: vec![ListedCode { sizes: vec![8], code: writer.add_code(&target, b"listed") }],
     };
-    writer.set_states(vec![state]);
+    add_sections(&mut writer);
     writer.set_notes("notes".into());
     let mut entry = entry(target, weight, kernel);
     edit(&mut entry);

@@ -137,6 +137,10 @@ fn the_specification_decodes_a_bundle() {
     let contents = Contents::read(&file).unwrap();
     let mut decoder = Decoder { declarations, bytes: contents.section(&file, SectionKind::STATES) };
     assert_eq!(decoder.value(&["Vec", "<", "StateLayout", ">"]), format!("{:?}", contents.states));
+    let file = sample::with_roles(|_| {}).unwrap();
+    let contents = Contents::read(&file).unwrap();
+    let mut decoder = Decoder { declarations, bytes: contents.section(&file, SectionKind::ROLES) };
+    assert_eq!(decoder.value(&["Vec", "<", "Roles", ">"]), format!("{:?}", contents.roles));
 
     let file = std::fs::read(concat!(
         env!("CARGO_MANIFEST_DIR"),

@@ -232,6 +232,12 @@ const struct migx_tensor_info *migx_bundle_input(const struct migx_bundle *bundl
 const struct migx_tensor_info *migx_bundle_output(const struct migx_bundle *bundle,
                                                   size_t position);
 
+// For an output whose rows stand for maps, such as a classifier's probabilities, the key of a
+// column, with integers in decimal. Null past the last column, and for any other output.
+const char *migx_bundle_output_label(const struct migx_bundle *bundle,
+                                     size_t position,
+                                     size_t column);
+
 void migx_bundle_free(struct migx_bundle *bundle);
 
 migx_status migx_context_new(const struct migx_session *session, struct migx_context **context);

@@ -4,7 +4,7 @@ use crate::metadata::{MetadataInfo, Property};
 use crate::pointer::{array, borrow, c_string, create, file_path, free, text};
 use crate::status::{Result, Status, guard};
 use crate::tensor::element_number;
-use migx_loader::{Bundle, Dimension, TensorInfo};
+use migx_loader::{Bundle, Dimension, Labels, TensorInfo};
 use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 
@@ -35,6 +35,8 @@ pub struct BundleHandle {
     entries: Vec<*const c_char>,
     inputs: Vec<PortInfo>,
     outputs: Vec<PortInfo>,
+    /// For each output.
+    labels: Vec<Vec<CString>>,
     pub(crate) metadata: MetadataInfo,
     pub(crate) storage: Storage,
 }
@@ -74,6 +76,11 @@ impl Storage {
     }
 }
 
+fn labels(info: &TensorInfo) -> Vec<CString> {
+    let labels = info.labels.as_ref().map(Labels::to_strings).unwrap_or_default();
+    labels.iter().map(|label| c_string(label)).collect()
+}
+
 fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
     let bundle = bundle?;
     let mut storage = Storage::default();
@@ -81,8 +88,9 @@ fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
         .map(|infos| infos.iter().map(|info| storage.port(info)).collect());
     let entries = bundle.entries().into_iter().map(|name| storage.name(name)).collect();
     let digest = c_string(&bundle.digest());
+    let labels = bundle.outputs().iter().map(labels).collect();
     let metadata = storage.metadata(bundle.metadata());
-    Ok(BundleHandle { bundle, digest, entries, inputs, outputs, metadata, storage })
+    Ok(BundleHandle { bundle, digest, entries, inputs, outputs, labels, metadata, storage })
 }
 
 unsafe fn open_memory(
@@ -206,6 +214,19 @@ pub unsafe extern "C" fn migx_bundle_output(
     // SAFETY: the library's contract.
     let output = unsafe { bundle.as_ref() }.and_then(|bundle| bundle.outputs.get(position));
     output.map_or(ptr::null(), ptr::from_ref)
+}
+
+/// For an output whose rows stand for maps, such as a classifier's probabilities, the key of a
+/// column, with integers in decimal. Null past the last column, and for any other output.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_output_label(
+    bundle: *const BundleHandle,
+    position: usize,
+    column: usize,
+) -> *const c_char {
+    // SAFETY: the library's contract.
+    let labels = unsafe { bundle.as_ref() }.and_then(|bundle| bundle.labels.get(position));
+    labels.and_then(|labels| labels.get(column)).map_or(ptr::null(), |label| label.as_ptr())
 }
 
 #[unsafe(no_mangle)]

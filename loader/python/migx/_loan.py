@@ -35,7 +35,7 @@ class Loan:
         if isinstance(value, np.ndarray | np.generic):
             return self._array(np.asarray(value))
         if not hasattr(value, "__dlpack__"):
-            return self._array(_convert(name, value, element))
+            return self._array(convert(name, value, element))
         description, is_dense, _ = self._dlpack(value)
         if not is_dense and hasattr(value, "contiguous"):
             description, is_dense, _ = self._dlpack(value.contiguous())
@@ -111,7 +111,7 @@ def _own_gpu_current(value: object) -> AbstractContextManager[object]:
     return guard
 
 
-def _convert(name: str, value: object, element: str | None) -> NDArray[Any]:
+def convert(name: str, value: object, element: str | None) -> NDArray[Any]:
     """Converts a list or a number, but never drops a fraction or a high bit."""
     try:
         array = np.asarray(value)

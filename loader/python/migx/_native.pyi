@@ -6,7 +6,8 @@ __version__: str
 
 _Description: TypeAlias = tuple[str, Sequence[int], str, int]
 _Named: TypeAlias = Sequence[tuple[str, _Description]]
-_Port: TypeAlias = tuple[str, str, list[tuple[str | None, int, int]]]
+_Axis: TypeAlias = tuple[str | None, int, int]
+_Port: TypeAlias = tuple[str, str, list[_Axis], str, bool, list[int] | list[str] | None]
 
 def describe_capsule(capsule: object) -> tuple[_Description, bool, bool]: ...
 

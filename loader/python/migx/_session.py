@@ -7,15 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from numpy.typing import NDArray
-
 from . import _native
-from ._elements import onnx_type
 from ._errors import ArgumentError, PerformanceWarning
 from ._loan import Description, Loan
 from ._metadata import Metadata
 from ._state import State
 from ._tensor import Tensor, to_numpy
+from ._values import Value, grouped
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -26,24 +24,23 @@ class TensorInfo:
 
     name: str
     type: str
-    """Such as "tensor(float)"."""
+    """Such as "tensor(float)" or "seq(map(int64,tensor(float)))"."""
     shape: list[int | str | None]
     """A size, a dimension's name or a formula, or None if it depends on data."""
     dtype: str
-    """NumPy's name for the element type."""
+    """NumPy's name for the element type; "object" for strings."""
     ranges: list[tuple[int, int | None]]
     """The least and the greatest size of each axis; None if there is no bound."""
 
 
-def _info(
-    name: str, element: str, axes: list[tuple[str | None, int, int]]
-) -> TensorInfo:
+def _info(value: Value) -> TensorInfo:
+    axes = value.axes
     shape: list[int | str | None] = [
         least if label is None and least == most else label
         for label, least, most in axes
     ]
     ranges = [(least, most if most < sys.maxsize else None) for _, least, most in axes]
-    return TensorInfo(name, onnx_type(element), shape, element, ranges)
+    return TensorInfo(value.name, value.onnx_type, shape, value.dtype, ranges)
 
 
 def _native_state(state: State | None) -> _native.State | None:
@@ -58,7 +55,8 @@ class Session:
 
     Runs release the GIL, and those of several threads proceed side by side. Inputs are
     NumPy arrays, DLPack tensors (PyTorch, CuPy, JAX) or lists. One that is contiguous
-    and on the session's device is read in place.
+    and on the session's device is read in place. As in ONNX Runtime, strings are arrays
+    of `str`, sequences are lists, maps are dicts, and an empty optional is None.
 
     A bundle holds machine code, so it needs the trust that an extension module does.
     """
@@ -125,14 +123,16 @@ class Session:
         }
         self._native = _native.Session(bundle, dict(settings))
         self._warn(level=3)
-        self._elements = {info.name: info.dtype for info in self.get_inputs()}
-        self._outputs = [info.name for info in self.get_outputs()]
+        self._inputs = {value.name: value for value in grouped(self._native.inputs())}
+        self._optionals = [value for value in self._inputs.values() if value.presence]
+        self._output_values = grouped(self._native.outputs())
+        self._outputs = [value.name for value in self._output_values]
 
     def get_inputs(self) -> list[TensorInfo]:
-        return [_info(*port) for port in self._native.inputs()]
+        return [_info(value) for value in self._inputs.values()]
 
     def get_outputs(self) -> list[TensorInfo]:
-        return [_info(*port) for port in self._native.outputs()]
+        return [_info(value) for value in self._output_values]
 
     def new_state(self) -> State:
         """An empty state, for one conversation or stream."""
@@ -145,16 +145,15 @@ class Session:
         *,
         state: State | None = None,
         stream: int | None = None,
-    ) -> list[NDArray[Any]]:
-        """Runs the model, and returns the named outputs, or all, as NumPy arrays.
+    ) -> list[Any]:
+        """Runs the model, and returns the named outputs, or all; tensors are NumPy arrays.
 
         A bundle that was built with `--state` needs a `state`, which the run advances.
 
         `stream` is a GPU stream's handle, such as `torch.cuda.Stream.cuda_stream`. The
         run follows the work that is queued on it, and is complete when this returns.
         """
-        outputs = self._run(output_names, input_feed, False, stream, state)
-        return [to_numpy(output) for output in outputs]
+        return self._run(output_names, input_feed, False, stream, state)
 
     def run_on_device(
         self,
@@ -163,13 +162,12 @@ class Session:
         *,
         state: State | None = None,
         stream: int | None = None,
-    ) -> list[Tensor]:
-        """As `run`, but leaves the outputs on the device."""
+    ) -> list[Any]:
+        """As `run`, but leaves each tensor of numbers on the device, as a `Tensor`."""
         # Consumers of the outputs use the default stream, and their memory is reused.
         if stream is None and self.device != "cpu":
             stream = 0
-        outputs = self._run(output_names, input_feed, True, stream, state)
-        return [Tensor(output) for output in outputs]
+        return self._run(output_names, input_feed, True, stream, state)
 
     def run_into(
         self,
@@ -185,6 +183,10 @@ class Session:
         Returns the shape of each output.
         """
         self._positions(list(outputs))
+        for value in self._output_values:
+            if not value.is_plain:
+                message = f"no array can take the {value.onnx_type} {value.name!r}"
+                raise ArgumentError(f"{message}; use run()")
         if missing := [name for name in self._outputs if name not in outputs]:
             raise ArgumentError(f"there is no array for the outputs {missing}")
         loan = Loan(stream)
@@ -251,25 +253,58 @@ class Session:
         on_device: bool,
         stream: int | None,
         state: State | None,
-    ) -> list[_native.Tensor]:
-        everything = range(len(self._outputs))
-        positions = self._positions(output_names) if output_names else everything
-        wanted = sorted(set(positions))
+    ) -> list[Any]:
+        values = self._output_values
+        if output_names:
+            values = [values[position] for position in self._positions(output_names)]
+        wanted = sorted({place for value in values for place in value.places})
         loan = Loan(stream)
         inputs = self._lend(loan, input_feed)
         outputs = self._native.run(
             inputs, wanted, on_device, self._stream(loan, stream), _native_state(state)
         )
         self._warn(level=4)
-        return [outputs[wanted.index(position)] for position in positions]
+        tensors = dict(zip(wanted, outputs, strict=True))
+        wrap = Tensor if on_device else to_numpy
+        return [
+            wrap(tensors[value.places[0]])
+            if value.is_plain
+            else value.from_arrays([to_numpy(tensors[place]) for place in value.places])
+            for value in values
+        ]
 
     def _lend(
         self, loan: Loan, input_feed: Mapping[str, Any]
     ) -> list[tuple[str, Description]]:
-        return [
-            (name, loan.input(name, value, self._elements.get(name)))
-            for name, value in input_feed.items()
-        ]
+        lent: dict[str, Description] = {}
+        for name, given in input_feed.items():
+            value = self._inputs.get(name)
+            if value is None:
+                # The loader says what is wrong with this name.
+                lent[name] = loan.input(name, given, None)
+            elif value.is_plain:
+                lent[name] = loan.input(name, given, value.dtype)
+            elif given is not None or not value.presence:
+                for port, tensor in zip(
+                    value.ports, value.to_arrays(given), strict=True
+                ):
+                    lent[port.name] = loan.input(port.name, tensor, port.element)
+        for value in self._optionals:
+            if value.name not in lent:
+                stand_ins = value.empty_arrays(self._named_sizes(lent))
+                for port, tensor in zip(value.ports, stand_ins, strict=True):
+                    lent[port.name] = loan.input(port.name, tensor, port.element)
+        return list(lent.items())
+
+    def _named_sizes(self, lent: Mapping[str, Description]) -> dict[str | None, int]:
+        ports = [port for value in self._inputs.values() for port in value.ports]
+        return {
+            label: size
+            for port in ports
+            if port.name in lent
+            for (label, _, _), size in zip(port.axes, lent[port.name][1], strict=False)
+            if label is not None
+        }
 
     def _stream(self, loan: Loan, asked: int | None) -> int | None:
         # A CPU session should refuse a GPU tensor for its device, not for its stream.

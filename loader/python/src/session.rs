@@ -3,7 +3,7 @@
 use crate::state::State;
 use crate::tensor::{Description, Lent, Tensor};
 use crate::{argument_error, raise};
-use migx_loader::{Bundle, Context, Dimension, Options, Stream, TensorInfo};
+use migx_loader::{Bundle, Context, Dimension, Labels, Options, Stream, TensorInfo};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use std::collections::HashMap;
@@ -57,8 +57,14 @@ impl Settings {
     }
 }
 
-/// An input or an output: its name, its element type, and each axis as a label and a range.
-type Port = (String, String, Vec<(Option<String>, usize, usize)>);
+/// The fields of `migx._values.Port`.
+type Port = (String, String, Vec<(Option<String>, usize, usize)>, &'static str, bool, Option<Keys>);
+
+#[derive(IntoPyObject)]
+enum Keys {
+    Integers(Vec<i64>),
+    Strings(Vec<String>),
+}
 
 fn port(info: &TensorInfo) -> Port {
     let axis = |dimension: &Dimension| match *dimension {
@@ -69,7 +75,12 @@ fn port(info: &TensorInfo) -> Port {
         Dimension::Derived(_) => (Some(dimension.to_string()), 0, usize::MAX),
         _ => (None, 0, usize::MAX),
     };
-    (info.name.clone(), info.element.to_string(), info.shape.iter().map(axis).collect())
+    let keys = info.labels.as_ref().map(|labels| match labels {
+        Labels::Integers(integers) => Keys::Integers(integers.clone()),
+        other => Keys::Strings(other.to_strings()),
+    });
+    let axes = info.shape.iter().map(axis).collect();
+    (info.name.clone(), info.element.to_string(), axes, info.part.suffix(), info.is_text, keys)
 }
 
 #[pyclass(frozen, module = "migx._native")]

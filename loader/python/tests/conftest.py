@@ -12,7 +12,7 @@ def build(tmp_path_factory):
     def build(graph, *flags):
         folder = tmp_path_factory.mktemp("model")
         model, bundle = folder / "model.onnx", folder / "model.migx"
-        header = '<ir_version: 10, opset_import: ["": 21]>'
+        header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>'
         onnx.save(onnx.parser.parse_model(header + graph), model)
         command = [os.environ.get("MIGX_AOT", "migx-aot"), "build", model, "-o", bundle]
         subprocess.run([*command, "--no-cache", *flags], check=True)

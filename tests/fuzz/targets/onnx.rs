@@ -1,4 +1,4 @@
-//! Any bytes as an ONNX model, and as a `.pb` tensor.
+//! Any bytes as an ONNX model, and as a `.pb` file of data.
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "the rest of the compiler uses them")]
 
@@ -20,7 +20,9 @@ mod files {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let bytes = bytes::Bytes::copy_from_slice(bytes);
-    let _ = onnx::read_tensor(bytes.clone());
+    for kind in [onnx::DataKind::Sequence, onnx::DataKind::Map, onnx::DataKind::Optional] {
+        let _ = onnx::Data::decode(bytes.clone(), kind);
+    }
     if let Ok(model) = onnx::Model::decode(bytes, None, false) {
         let _ = onnx::import(&model, &onnx::ImportOptions::default());
     }

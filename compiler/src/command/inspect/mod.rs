@@ -7,6 +7,7 @@ mod metadata;
 mod summary;
 mod usage;
 
+use super::inputs::Interface;
 use super::text::{Page, print, print_json};
 use crate::build::{TargetChoice, entries};
 use crate::failure::{Explain, Result, fail};
@@ -96,6 +97,11 @@ impl Inspected {
         self.position = position;
         self.signature = self.state().outside(&self.entry().signature);
         self.entry_provenance = entries::provenance_of(&self.provenance, &self.entry().name);
+    }
+
+    pub(super) fn interface(&self) -> Interface<'_> {
+        let roles = &self.contents.roles[self.position];
+        Interface { signature: &self.signature, roles, provenance: &self.entry_provenance }
     }
 
     pub(super) fn entry(&self) -> &Entry {

@@ -3,12 +3,14 @@
 use super::{Inspected, metadata, usage};
 use crate::build::notes::{Notes, ProgramNotes};
 use crate::build::{SizeRange, UNBOUNDED};
+use crate::command::inputs::Interface;
 use crate::command::key::provenance_json;
 use crate::command::state;
-use crate::command::text::{Page, byte_size, count};
+use crate::command::text::{Page, byte_size, count, first_few};
+use crate::command::values::ModelValue;
 use migx_format::{
-    Contents, Dimension, Expression, Input, Launch, Output, Program, Section, SectionKind,
-    Signature, Span, Step, Symbol, describe,
+    Contents, Dimension, Expression, Input, Labels, Launch, Output, Program, Section, SectionKind,
+    Span, Step, Symbol, describe,
 };
 use serde_json::{Value, json};
 use std::collections::{HashMap, HashSet};
@@ -21,40 +23,67 @@ struct Port<'a> {
     element: &'static str,
     /// A number, a name or a formula for each axis, or null for a size that depends on data.
     shape: Vec<Value>,
+    /// On its first tensor, the type of a value that is no tensor of numbers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holds: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<Value>,
 }
 
 impl Port<'_> {
-    fn row(self) -> [String; 2] {
+    fn row(self) -> [String; 3] {
         let size = |size: Value| match size {
             Value::Null => "?".into(),
             Value::String(formula) => formula,
             number => number.to_string(),
         };
         let sizes: Vec<String> = self.shape.into_iter().map(size).collect();
-        [self.name.into(), format!("{}[{}]", self.element, sizes.join(", "))]
+        let labels = self.labels.as_ref().and_then(Value::as_array).map(|labels| {
+            format!(", with the keys {}", first_few(labels.len(), |at| labels[at].to_string()))
+        });
+        let holds = self.holds.unwrap_or_default() + &labels.unwrap_or_default();
+        [self.name.into(), format!("{}[{}]", self.element, sizes.join(", ")), holds]
     }
 }
 
-fn inputs(signature: &Signature) -> impl Iterator<Item = Port<'_>> {
+/// Tells the first tensor of each value what it holds.
+fn described<'a>(ports: impl Iterator<Item = Port<'a>>, values: &[ModelValue]) -> Vec<Port<'a>> {
+    let mut ports: Vec<Port> = ports.collect();
+    for value in values {
+        let port = &mut ports[value.tensors.start];
+        port.holds = value.type_name();
+        port.labels = value.labels().map(|labels| match labels {
+            Labels::Integers(integers) => json!(integers),
+            other => json!(other.to_strings()),
+        });
+    }
+    ports
+}
+
+fn inputs(interface: Interface<'_>) -> Vec<Port<'_>> {
+    let signature = interface.signature;
     let size = move |dimension: &Dimension| match *dimension {
         Dimension::Fixed(size) => json!(size),
         Dimension::Symbol(symbol) => json!(signature.symbols[symbol as usize].name),
     };
-    signature.inputs.iter().map(move |Input { name, element, shape, .. }| {
+    let ports = signature.inputs.iter().map(move |Input { name, element, shape, .. }| {
         let shape = shape.iter().map(size).collect();
-        Port { name, element: element.name(), shape }
-    })
+        Port { name, element: element.name(), shape, holds: None, labels: None }
+    });
+    described(ports, &interface.inputs())
 }
 
-fn outputs(signature: &Signature) -> impl Iterator<Item = Port<'_>> {
+fn outputs(interface: Interface<'_>) -> Vec<Port<'_>> {
+    let signature = interface.signature;
     let size = move |id| match signature.expressions[id as usize] {
         Expression::Constant(size) => json!(size),
         _ => json!(describe(&signature.expressions, &signature.symbols, id)),
     };
-    signature.outputs.iter().map(move |Output { name, element, shape, .. }| {
+    let ports = signature.outputs.iter().map(move |Output { name, element, shape, .. }| {
         let shape = shape.iter().map(|id| id.map_or(Value::Null, size)).collect();
-        Port { name, element: element.name(), shape }
-    })
+        Port { name, element: element.name(), shape, holds: None, labels: None }
+    });
+    described(ports, &interface.outputs())
 }
 
 pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
@@ -72,8 +101,8 @@ pub(super) fn page(bundle: &Inspected, programs: &[&Program]) -> Page {
         page.section("Entries", entry_rows(bundle));
     }
     page.section("Metadata", metadata::rows(bundle.metadata()));
-    page.section("Inputs", inputs(signature).map(Port::row));
-    page.section("Outputs", outputs(signature).map(Port::row));
+    page.section("Inputs", inputs(bundle.interface()).into_iter().map(Port::row));
+    page.section("Outputs", outputs(bundle.interface()).into_iter().map(Port::row));
     page.section("State", state::rows(contents, bundle.position));
     page.section("Dimensions", signature.symbols.iter().map(dimension_row));
     let formula = |id| [describe(&signature.expressions, &signature.symbols, id)];
@@ -100,14 +129,17 @@ fn entry_rows(bundle: &Inspected) -> Vec<[String; 4]> {
     rows.collect()
 }
 
-fn entries_json(contents: &Contents) -> Value {
+fn entries_json(bundle: &Inspected) -> Value {
+    let Inspected { contents, provenance, .. } = bundle;
     let entries = contents.entries.iter().zip(entry_weights(contents)).enumerate();
     let objects = entries.map(|(position, (entry, weights))| {
         let signature = contents.states[position].outside(&entry.signature);
+        let roles = &contents.roles[position];
+        let interface = Interface { signature: &signature, roles, provenance };
         json!({
             "name": entry.name,
-            "inputs": Vec::from_iter(inputs(&signature)),
-            "outputs": Vec::from_iter(outputs(&signature)),
+            "inputs": inputs(interface),
+            "outputs": outputs(interface),
             "state": state::json(contents, position),
             "targets": Vec::from_iter(entry.programs.iter().map(|it| it.target.to_string())),
             "weight_bytes": weights.bytes,
@@ -189,11 +221,11 @@ pub(super) fn json(bundle: &Inspected, programs: &[&Program]) -> Value {
     report["bytes"] = bytes.len().into();
     report["digest"] = contents.digest.to_string().into();
     report["metadata"] = metadata::json(bundle.metadata());
-    report["inputs"] = json!(Vec::from_iter(inputs(signature)));
-    report["outputs"] = json!(Vec::from_iter(outputs(signature)));
+    report["inputs"] = json!(inputs(bundle.interface()));
+    report["outputs"] = json!(outputs(bundle.interface()));
     report["state"] = state::json(contents, bundle.position);
     report["entry"] = json!(bundle.entry().name);
-    report["entries"] = entries_json(contents);
+    report["entries"] = entries_json(bundle);
     report["usage"] = json!(usage::Usage::of(bundle));
     report["dimensions"] = signature.symbols.iter().map(dimension).collect();
     report["sections"] = contents.sections.iter().map(section).collect();

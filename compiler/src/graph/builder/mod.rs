@@ -94,7 +94,13 @@ impl Builder {
     pub fn finish_unnamed(self, inputs: &[Value], outputs: &[Value]) -> Graph {
         let port = |value: &Value| {
             let TensorType { element, shape } = value.tensor_type().clone();
-            Port { name: "x".into(), element, shape, value: value.clone() }
+            Port {
+                name: "x".into(),
+                element,
+                shape,
+                value: value.clone(),
+                role: Default::default(),
+            }
         };
         self.finish(inputs.iter().map(port).collect(), outputs.iter().map(port).collect(), vec![])
     }

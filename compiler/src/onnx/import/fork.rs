@@ -124,6 +124,8 @@ impl<'a> Namespace<'a> {
                     return Ok(next);
                 } else if is_at_end && nesting.passes_on {
                     return Err(question);
+                } else if must_end && fill_empty_optionals(builder, &mut cases) {
+                    continue;
                 } else if must_end {
                     self.choose_case(node, &question, cases);
                     return Ok(next);
@@ -243,13 +245,12 @@ impl<'a> Namespace<'a> {
         let joined = || -> Result<Vec<Item>> {
             let layout = ItemLayout::common(&items[0], &items[1])?.expect("the cases agree");
             let close = |mut case: Case, items| -> Result<_> {
-                let results =
-                    builder.within(&mut case.block, || ItemLayout::flatten(builder, items))?;
+                let results = builder.within(&mut case.block, || layout.flatten(builder, items))?;
                 Ok(case.block.close(results))
             };
             let [then, otherwise] = cases;
             let branches = [close(then, &items[0])?, close(otherwise, &items[1])?];
-            Ok(layout.restore(&builder.choose(&question.condition, branches)?))
+            layout.restore(builder, &builder.choose(&question.condition, branches)?)
         };
         let joined = joined().unwrap_or_else(|cause| {
             self.refuse(node, cause);
@@ -270,6 +271,24 @@ fn differences<'a>(cases: &[Case<'a>; 2]) -> (Vec<&'a str>, [Vec<Item>; 2]) {
     let items_of = |case: &Case| names.iter().map(|name| case.items[name].clone()).collect();
     let items = cases.each_ref().map(items_of);
     (names, items)
+}
+
+/// Gives a placeholder to each optional that is empty in only one case, so that an `If` can give it.
+/// Tells whether there was any.
+fn fill_empty_optionals(builder: &Builder, cases: &mut [Case; 2]) -> bool {
+    let (names, items) = differences(cases);
+    let mut is_changed = false;
+    for (empty, other) in [(0, 1), (1, 0)] {
+        for (position, name) in names.iter().enumerate() {
+            if matches!(items[empty][position], Item::Absent)
+                && let Ok(filled) = items[other][position].empty_like(builder)
+            {
+                cases[empty].items.insert(name, filled);
+                is_changed = true;
+            }
+        }
+    }
+    is_changed
 }
 
 /// Whether an `If` could give the items. That makes shapes and axes unknown, which later nodes

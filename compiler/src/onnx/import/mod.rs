@@ -2,10 +2,11 @@
 
 mod fork;
 mod functions;
+mod inputs;
 mod namespace;
-mod ports;
+mod outputs;
 mod refusal;
 mod walk;
 
-pub use ports::ImportOptions;
+pub use inputs::ImportOptions;
 pub use walk::import;

@@ -2,11 +2,13 @@
 
 use super::fork::NodeList;
 use super::functions::{Functions, MOST_NESTING, MOST_NODES};
+use super::inputs::{ImportOptions, inputs};
 use super::namespace::{Importer, Namespace};
-use super::ports::{self, ImportOptions};
+use super::outputs;
 use super::refusal::{ImportError, Refusal};
-use crate::graph::{Builder, Graph, GraphError, Result, Tensor};
+use crate::graph::{Builder, Graph, GraphError, Result};
 use crate::onnx::errors::{malformed, unsupported};
+use crate::onnx::literal::Literal;
 use crate::onnx::lowering::{Attributes, Call, Context, Item, Question, Surroundings};
 use crate::onnx::model::Model;
 use crate::onnx::operators::{self, Operator};
@@ -27,7 +29,7 @@ enum Callee<'a> {
 pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportError> {
     let builder = Builder::default();
     let functions = Functions::new(model).map_err(|cause| Refusal::new("the model", cause))?;
-    let inputs = ports::inputs(&builder, model, options);
+    let inputs = inputs(&builder, model, options);
     let importer = Importer {
         context: Context::new(&builder, &inputs.ports, inputs.ranges),
         budget: Cell::new((functions.node_count * MOST_IMPORTS_OF_A_NODE).min(2 * MOST_NODES)),
@@ -49,8 +51,9 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
         }
         Ok(items) => {
             for (name, item) in names.into_iter().zip(items) {
-                match ports::output(&builder, name, item) {
-                    Ok(port) => outputs.extend(port),
+                let declaration = model.graph.output.iter().find(|output| output.name == name);
+                match outputs::ports(&builder, name, declaration, item) {
+                    Ok(ports) => outputs.extend(ports),
                     Err(_) if options.outputs.is_some() => {}
                     Err(cause) => refusals.push(Refusal::new(format!("output {name:?}"), cause)),
                 }
@@ -102,22 +105,23 @@ impl<'a> Namespace<'a> {
         let read = nodes.iter().flat_map(|node| order::reads(node)).chain(outputs.iter().copied());
         let read: HashSet<&str> = read.collect();
         let dense = graph.initializer.iter().filter(|tensor| read.contains(tensor.name.as_str()));
-        dense.for_each(|tensor| self.initialize(&tensor.name, tensors::decode(tensor)));
+        dense.for_each(|tensor| self.initialize(&tensor.name, tensors::decode_literal(tensor)));
         let sparse = graph.sparse_initializer.iter().filter(|tensor| read.contains(tensor.name()));
-        sparse.for_each(|tensor| self.initialize(tensor.name(), tensors::decode_sparse(tensor)));
+        for tensor in sparse {
+            self.initialize(tensor.name(), tensors::decode_sparse(tensor).map(Literal::Numbers));
+        }
         self.body(&nodes, outputs)
     }
 
-    fn initialize(&mut self, name: &'a str, tensor: Result<Tensor>) {
+    fn initialize(&mut self, name: &'a str, literal: Result<Literal>) {
         let builder = self.builder();
         let refusals = &self.importer.refusals;
         builder.set_origin(name);
-        self.items.entry(name).or_insert_with(|| match tensor {
-            Ok(tensor) => Item::Tensor(builder.constant(tensor)),
-            Err(cause) => {
+        self.items.entry(name).or_insert_with(|| {
+            literal.and_then(|literal| Item::constant(builder, literal)).unwrap_or_else(|cause| {
                 refusals.borrow_mut().push(Refusal::new(format!("initializer {name:?}"), cause));
                 Item::Refused
-            }
+            })
         });
     }
 
@@ -167,8 +171,9 @@ impl<'a> Namespace<'a> {
         let results = match callee {
             Callee::Function(function) => self.call(function, name, inputs, attributes)?,
             Callee::Operator(operator, opset) => {
-                let call = Call::new(&self.importer.context, self, node, opset, inputs, attributes);
-                let results = operator.lower(&call)?;
+                let mut call =
+                    Call::new(&self.importer.context, self, node, opset, inputs, attributes);
+                let results = operator.lower(&mut call)?;
                 call.check_all_was_read()?;
                 let shortened = |item| match item {
                     Item::Tensor(value) => call.with_short_dimensions(&value).map(Item::Tensor),

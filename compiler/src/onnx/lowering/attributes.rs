@@ -2,6 +2,7 @@
 
 use crate::graph::{ElementType, Result, Tensor};
 use crate::onnx::errors::malformed;
+use crate::onnx::literal::Literal;
 use crate::onnx::proto::{AttributeProto, GraphProto};
 use crate::onnx::tensors;
 use bytes::Bytes;
@@ -60,6 +61,9 @@ attribute_types! {
     };
     &'a str: 3, "a string", |attribute| Some(attribute.text.as_ref().map_or(Ok(""), text)?);
     Tensor: 4, "a tensor", |attribute| attribute.tensor.as_deref().map(tensors::decode).transpose()?;
+    Literal: 4, "a tensor", |attribute| {
+        attribute.tensor.as_deref().map(tensors::decode_literal).transpose()?
+    };
     &'a GraphProto: 5, "a graph", |attribute| attribute.graph.as_deref();
     Vec<f64>: 6, "a list of floats", |attribute| {
         Some(attribute.floats.iter().map(|&float| float.into()).collect())

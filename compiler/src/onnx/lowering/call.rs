@@ -96,8 +96,13 @@ impl<'a> Call<'a> {
         })
     }
 
+    /// Puts another item in the place of an input.
+    pub fn replace_input(&mut self, position: usize, item: Item) {
+        self.inputs[position].0 = item;
+    }
+
     pub fn optional(&self, position: usize) -> Result<Option<Value>> {
-        match self.item(position) {
+        match self.item(position).present(self)? {
             Item::Absent => Ok(None),
             item => item.tensor().map(Some),
         }

@@ -11,6 +11,7 @@ mod place;
 mod ranges;
 mod sequence;
 mod sizes;
+mod strings;
 
 pub use attributes::{Attributes, Sparse};
 pub use call::{Call, Surroundings};
@@ -18,4 +19,5 @@ pub use context::{Context, Fallback, LoopFindings, Question};
 pub use item::Item;
 pub use item_layout::ItemLayout;
 pub use ranges::Ranges;
-pub use sequence::{ItemShape, PackedSequence, Sequence, TABLE_WIDTH, table_row};
+pub use sequence::{ItemShape, PackedSequence, Sequence, TABLE_WIDTH, table_row, zeros};
+pub use strings::{Strings, with_one_table};

@@ -22,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Cos", 7, |call| unary(call, Unary::Cos)),
     one("Cosh", 9, |call| of_floats(call, cosh)),
     one("Div", 1, |call| binary(call, Binary::Divide)).note("An integer divided by zero is zero."),
-    one("Equal", 1, |call| binary(call, Binary::Equal)),
+    one("Equal", 1, equal),
     one("Erf", 9, erf),
     one("Erfc", 9, |call| of_floats(call, |x| x.negated().unary(Unary::Erf) + 1.0)).note(
         "Not standard; tf2onnx writes it for GELU. It is `1 - erf(x)`, so it fades to 0 early.",
@@ -81,6 +81,13 @@ fn operands(call: &Call) -> Result<(Value, Value)> {
 fn binary(call: &Call, binary: Binary) -> Result<Value> {
     let (left, right) = operands(call)?;
     call.binary(binary, &left, &right)
+}
+
+fn equal(call: &Call) -> Result<Value> {
+    match (call.item(0), call.item(1)) {
+        (Item::Strings(left), Item::Strings(right)) => left.equal(call, &right),
+        _ => binary(call, Binary::Equal),
+    }
 }
 
 fn reversed(call: &Call, binary: Binary) -> Result<Value> {

@@ -1,16 +1,40 @@
 //! Changes of element type.
 
+use super::numerals;
 use super::opaque::{self, ExponentRounding};
 use super::prelude::*;
+use crate::onnx::tensors::STRING_CODE;
 
 pub const OPERATORS: &[Operator] = &[
     one("BitCast", 26, bit_cast),
-    one("Cast", 6, |call| cast(call, call.required("to")?)),
-    one("CastLike", 15, |call| cast(call, call.input(1)?.element())),
+    items("Cast", 6, |call| match call.required::<i64>("to")? == i64::from(STRING_CODE) {
+        true => to_strings(call),
+        false => to_numbers(call, call.required("to")?),
+    })
+    .note("Floats become strings of 8 significant digits, as in ONNX Runtime."),
+    items("CastLike", 15, |call| match call.item(1) {
+        Item::Strings(_) => to_strings(call),
+        _ => to_numbers(call, call.input(1)?.element()),
+    }),
 ];
 
-fn cast(call: &Call, to: ElementType) -> Result<Value> {
-    let value = call.input(0)?;
+fn to_strings(call: &Call) -> Result<Vec<Item>> {
+    let strings = match call.item(0) {
+        Item::Strings(strings) => strings,
+        _ => numerals::written(call, &opaque::decoded(call, &call.input(0)?)?)?,
+    };
+    Ok(vec![Item::Strings(strings)])
+}
+
+fn to_numbers(call: &Call, to: ElementType) -> Result<Vec<Item>> {
+    let value = match call.item(0) {
+        Item::Strings(strings) => numerals::read(call, &strings, to)?,
+        _ => call.input(0)?,
+    };
+    Ok(vec![Item::Tensor(cast(call, value, to)?)])
+}
+
+fn cast(call: &Call, value: Value, to: ElementType) -> Result<Value> {
     if value.element() == to {
         return Ok(value);
     }

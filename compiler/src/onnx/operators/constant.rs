@@ -5,7 +5,7 @@ use crate::graph::{Number, Tensor};
 use crate::onnx::lowering::Sparse;
 
 pub const OPERATORS: &[Operator] = &[
-    one("Constant", 1, constant),
+    items("Constant", 1, |call| Ok(vec![constant(call)?])),
     one("ConstantOfShape", 9, constant_of_shape),
     one("EyeLike", 9, eye_like),
     one("OneHot", 9, one_hot),
@@ -22,10 +22,20 @@ pub fn integer_vector(call: &Call, integers: &[i64]) -> Value {
     call.constant(Tensor::from_numbers(I64, vec![integers.len()], converted))
 }
 
-fn constant(call: &Call) -> Result<Value> {
-    if let Some(tensor) = call.attribute("value")? {
-        Ok(call.constant(tensor))
-    } else if let Some(Sparse(tensor)) = call.attribute("sparse_value")? {
+fn constant(call: &Call) -> Result<Item> {
+    if let Some(literal) = call.attribute("value")? {
+        Item::constant(call, literal)
+    } else if let Some(string) = call.attribute::<&str>("value_string")? {
+        Strings::constant(call, &[string])?.reshaped(call, &[]).map(Item::Strings)
+    } else if let Some(strings) = call.attribute::<Vec<&str>>("value_strings")? {
+        Strings::constant(call, &strings).map(Item::Strings)
+    } else {
+        numbers(call).map(Item::Tensor)
+    }
+}
+
+fn numbers(call: &Call) -> Result<Value> {
+    if let Some(Sparse(tensor)) = call.attribute("sparse_value")? {
         Ok(call.constant(tensor))
     } else if let Some(float) = call.attribute("value_float")? {
         Ok(call.float(F32, float))
@@ -35,10 +45,6 @@ fn constant(call: &Call) -> Result<Value> {
         Ok(vector(call, F32, &floats))
     } else if let Some(integers) = call.attribute::<Vec<i64>>("value_ints")? {
         Ok(integer_vector(call, &integers))
-    } else if call.attribute::<&str>("value_string")?.is_some()
-        || call.attribute::<Vec<&str>>("value_strings")?.is_some()
-    {
-        unsupported!("tensors of strings")
     } else {
         invalid!("it has no value")
     }

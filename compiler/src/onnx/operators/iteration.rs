@@ -43,24 +43,28 @@ impl Repetition<'_> {
     /// The iterations after the first `done`. The body is imported until it shows nothing new.
     fn run_from(&self, done: usize, starts: &Size, initial: Vec<Item>) -> Result<BodyResults> {
         let call = self.call;
-        let first = ItemLayout::flatten(call, &initial)?;
-        let LoopFindings { mut varying, layout: earlier } = call.loop_findings(&first).clone();
         let mut layout = ItemLayout::of(&initial)?;
+        let own = layout.flatten(call, &initial)?;
+        let LoopFindings { mut varying, layout: earlier } = call.loop_findings(&own).clone();
         if let Some(Ok(Some(wider))) = earlier.map(|earlier| layout.joined(&earlier)) {
             layout = wider;
         }
         loop {
+            let first = layout.flatten(call, &initial)?;
             let mut open = call.open_loop(&first, &varying)?;
             let counter = Size::from(open.counter) + done;
-            let carried = layout.restore(&open.parameters);
-            let results = call.within(&mut open.body, || self.round(&counter, carried))?;
+            let results = call.within(&mut open.body, || {
+                self.round(&counter, layout.restore(call, &open.parameters)?)
+            })?;
             let Some(wider) = layout.joined(&ItemLayout::of(&results.carried)?)? else {
                 return self.peel(done, starts, initial, &results.outputs, open.counter);
             };
-            let next =
-                call.within(&mut open.body, || ItemLayout::flatten(call, &results.carried))?;
-            if !open.finds_varying(&next, &mut varying) && wider == layout {
-                *call.loop_findings(&first) = LoopFindings { varying, layout: Some(wider) };
+            let next = call.within(&mut open.body, || wider.flatten(call, &results.carried))?;
+            if next.len() != first.len() {
+                // A value has become an optional, which moves those after it.
+                varying.clear();
+            } else if !open.finds_varying(&next, &mut varying) && wider == layout {
+                *call.loop_findings(&own) = LoopFindings { varying, layout: Some(wider) };
                 return self.close(done, starts, open, next, results, &layout);
             }
             layout = wider;
@@ -102,7 +106,7 @@ impl Repetition<'_> {
         let count = count.unwrap_or(counter);
         let filled = |stack| call.narrow(stack, 0, 0.into(), count.clone());
         let outputs = values[carried_count..].iter().map(filled).collect::<Result<_>>()?;
-        Ok(BodyResults { goes_on: 0.into(), carried: layout.restore(&values), outputs })
+        Ok(BodyResults { goes_on: 0.into(), carried: layout.restore(call, &values)?, outputs })
     }
 
     /// Writes out an iteration that changes a rank, as when a sum starts as a scalar zero.

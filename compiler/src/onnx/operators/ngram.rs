@@ -3,17 +3,24 @@
 use super::constant::{integer_vector, vector};
 use super::prelude::*;
 
-pub const OPERATORS: &[Operator] =
-    &[one("TfIdfVectorizer", 9, vectorize).note("For integers, not strings.")];
+pub const OPERATORS: &[Operator] = &[one("TfIdfVectorizer", 9, vectorize)];
 
 const MOST_ENTRIES: usize = 1 << 22;
 
+/// The input and the pool as integers. A string becomes its first position in the pool.
+fn tokens(call: &Call) -> Result<(Value, Vec<i64>)> {
+    let Item::Strings(strings) = call.item(0) else {
+        return Ok((call.cast(&call.integers(0)?, I64)?, call.required("pool_int64s")?));
+    };
+    let pool = call.required::<Vec<&str>>("pool_strings")?;
+    Ok((strings.positions_among(call, &pool)?, super::strings::first_positions(&pool)))
+}
+
 fn vectorize(call: &Call) -> Result<Value> {
-    let input = call.cast(&call.integers(0)?, I64)?;
+    let (input, pool) = tokens(call)?;
     let (Some((length, rows)), 1..=2) = (input.shape().split_last(), input.rank()) else {
         invalid!("its input must have one axis or two");
     };
-    let pool = call.required::<Vec<i64>>("pool_int64s")?;
     let columns = call.required::<Vec<i64>>("ngram_indexes")?;
     let lengths = call.count("min_gram_length", None)?..=call.count("max_gram_length", None)?;
     let distances = Size::from(call.required::<i64>("max_skip_count")?.max(0)).minimum(length) + 1;

@@ -1,5 +1,6 @@
 //! One entry of a family's list of operators.
 
+use super::strings;
 use crate::graph::{Result, Value};
 use crate::onnx::lowering::{Call, Item};
 
@@ -33,7 +34,7 @@ pub const fn many(
     Operator { name, since, note: "", lower: Lower::Many(lower) }
 }
 
-/// An operator that may give sequences or optionals.
+/// An operator that may give strings, sequences, maps or optionals.
 pub const fn items(
     name: &'static str,
     since: i64,
@@ -47,11 +48,16 @@ impl Operator {
         Self { note, ..self }
     }
 
-    pub fn lower(&self, call: &Call) -> Result<Vec<Item>> {
-        match self.lower {
-            Lower::One(lower) => Ok(vec![Item::Tensor(lower(call)?)]),
-            Lower::Many(lower) => Ok(lower(call)?.into_iter().map(Item::Tensor).collect()),
-            Lower::Items(lower) => lower(call),
-        }
+    pub fn lower(&self, call: &mut Call) -> Result<Vec<Item>> {
+        let table = strings::replace_by_positions(call, self.name)?;
+        let results = match self.lower {
+            Lower::One(lower) => vec![Item::Tensor(lower(call)?)],
+            Lower::Many(lower) => lower(call)?.into_iter().map(Item::Tensor).collect(),
+            Lower::Items(lower) => lower(call)?,
+        };
+        Ok(match table {
+            Some(table) => results.into_iter().map(|item| item.looked_up_in(&table)).collect(),
+            None => results,
+        })
     }
 }

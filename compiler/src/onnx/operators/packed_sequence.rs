@@ -24,6 +24,21 @@ fn within_piece(operands: &[Operand], position: &Size) -> (Size, Size) {
     (entry(2, position), entry(3, &entry(1, position)))
 }
 
+/// Requires each row of a table to have the rank of `shape`, and the sizes that it names.
+fn require_shape(call: &Call, rows: &Value, shape: &[Option<Size>]) -> Result<()> {
+    const ANY: i64 = -2;
+    let wanted: Vec<Size> = shape.iter().map(|size| size.clone().unwrap_or(ANY.into())).collect();
+    let faults = call.formula_to(I64, [rows, &table_row(call, &wanted)?], |[found, wanted]| {
+        let is_open = wanted.equal(ANY as f64) & found.greater_or_equal(0.0);
+        (is_open | (found.equal(&wanted) & found.greater(ANY as f64))).not().cast(I64)
+    })?;
+    let count = call.counts(&call.reduce_all(Reduction::Sum, &faults)?)?.remove(0);
+    let describe = |size: &Option<Size>| size.as_ref().map_or("?".into(), |it| call.describe(it));
+    let sizes = shape.iter().map(describe).collect::<Vec<_>>().join(", ");
+    let message = format!("a tensor of a sequence does not have the declared shape [{sizes}]");
+    call.require(count.equal(0), &message, &[])
+}
+
 impl PackedSequence {
     /// The entries of a tensor's first axis.
     pub fn unstacked(call: &Call, stack: &Value) -> Result<Self> {
@@ -69,9 +84,15 @@ impl PackedSequence {
         self.table.shape()[0].clone()
     }
 
-    fn common_shape(&self) -> Result<&[Option<Size>]> {
+    /// What the items in these rows of the table have in common.
+    fn common_shape(&self, call: &Call, rows: &Value) -> Result<&[Option<Size>]> {
         match &self.shape {
             ItemShape::Ranked(shape) => Ok(shape),
+            ItemShape::Declared(shape) => require_shape(call, rows, shape).map(|()| &shape[..]),
+            ItemShape::Mixed => unsupported!(
+                "a sequence of dynamic length whose tensors differ in rank, or have none declared; \
+                 for an input, give their shape, as in --shape NAME=1..8,3"
+            ),
             ItemShape::Unknown => invalid!("the sequence is empty"),
         }
     }
@@ -86,8 +107,9 @@ impl PackedSequence {
             return Ok(position * Size::product(&shape));
         }
         let earlier = call.narrow(&self.table, 0, 0.into(), position.clone())?;
-        let total =
-            call.reduce(Reduction::Sum, &call.reduce(Reduction::Product, &earlier, &[1])?, &[0])?;
+        let counts =
+            call.reduce(Reduction::Product, &call.unary(Unary::Absolute, &earlier)?, &[1])?;
+        let total = call.reduce(Reduction::Sum, &counts, &[0])?;
         Ok(call.counts(&total)?.remove(0))
     }
 
@@ -96,13 +118,14 @@ impl PackedSequence {
         // In a loop, this branch may be one that is taken only once the sequence has grown.
         let has_items = !matches!(self.shape, ItemShape::Unknown);
         call.require(usize::from(has_items).into(), "the sequence is empty", &[])?;
-        let entries = call.pick(&self.table, 0, position)?;
+        let row = call.pick(&self.table, 0, position)?;
+        let common = self.common_shape(call, &row)?;
+        let entries = call.narrow(&row, 0, 0.into(), common.len().into())?;
         let dimension = |(axis, known): (usize, &Option<Size>)| match known {
             Some(size) => Ok(size.clone()),
             None => Ok(call.counts(&entries)?.remove(axis)),
         };
-        let shape =
-            self.common_shape()?.iter().enumerate().map(dimension).collect::<Result<Vec<_>>>()?;
+        let shape = common.iter().enumerate().map(dimension).collect::<Result<Vec<_>>>()?;
         let data =
             call.narrow(&self.data, 0, self.start(call, position)?, Size::product(&shape))?;
         call.reshape(&data, &shape)
@@ -125,13 +148,13 @@ impl PackedSequence {
         Ok(Self {
             data: splice(&self.data, first, after, &inserted.data)?,
             table: splice(&self.table, position.clone(), end, &inserted.table)?,
-            shape: self.shape.joined(&inserted.shape)?,
+            shape: self.shape.joined(&inserted.shape).unwrap_or(ItemShape::Mixed),
         })
     }
 
     /// Joins the items along one of their axes, or along a new one.
     pub fn concatenated(&self, call: &Call, axis: i64, is_new: bool) -> Result<Value> {
-        let common = self.common_shape()?;
+        let common = self.common_shape(call, &self.table)?;
         let length = self.length();
         let axis = normalize_axis(axis, common.len() + usize::from(is_new))?;
         call.require(Size::from(0).less(&length), "an empty sequence cannot be concatenated", &[])?;

@@ -8,5 +8,5 @@ pub(super) use crate::graph::{
     Binary, Element, Operand, Operation, Reduction, Result, Scalar, Size, TensorType, Unary, Value,
 };
 pub(super) use crate::onnx::errors::{invalid, malformed, unsupported};
-pub(super) use crate::onnx::lowering::{Call, Item};
+pub(super) use crate::onnx::lowering::{Call, Item, Strings};
 pub(super) use crate::onnx::proto::GraphProto;

@@ -3,36 +3,32 @@
 use super::code::counted_loop;
 use super::prelude::*;
 use crate::graph::OpenBlock;
-use crate::onnx::lowering::{ItemLayout, PackedSequence, Sequence};
+use crate::onnx::lowering::{ItemLayout, ItemShape, PackedSequence, Sequence};
+use crate::onnx::tensors::STRING_CODE;
 
 pub const OPERATORS: &[Operator] = &[
     one("ConcatFromSequence", 11, concatenate),
-    items("Optional", 15, |call| Ok(vec![call.item(0)])).note(KNOWN_PRESENCE),
+    items("Optional", 15, |call| Ok(vec![call.item(0)])),
     items("OptionalGetElement", 15, |call| match call.item(0) {
         Item::Absent => invalid!("the optional is empty"),
-        item => Ok(vec![item]),
-    })
-    .note(KNOWN_PRESENCE),
-    one("OptionalHasElement", 15, |call| {
-        Ok(call.integer(Bool, (!matches!(call.item(0), Item::Absent)).into()))
-    })
-    .note(KNOWN_PRESENCE),
+        item => Ok(vec![item.present(call)?]),
+    }),
+    one("OptionalHasElement", 15, |call| match call.item(0) {
+        Item::Optional { is_present, .. } => Ok(is_present),
+        item => Ok(call.integer(Bool, (!matches!(item, Item::Absent)).into())),
+    }),
     one("SequenceAt", 11, |call| {
-        let sequence = sequence(call, 0)?;
+        let sequence = sequence(call, 0)?.declared_with(call.declared_rank());
         sequence.at(call, &position(call, 1, &sequence.length(), 0)?)
     }),
     items("SequenceConstruct", 11, |call| given(Sequence::of(call.inputs()?)?)),
-    items("SequenceEmpty", 11, |call| {
-        given(Sequence::List(call.attribute_or("dtype", F32)?, Vec::new()))
-    }),
+    items("SequenceEmpty", 11, empty),
     items("SequenceErase", 11, erase),
     items("SequenceInsert", 11, insert),
     one("SequenceLength", 11, |call| call.size_value(&sequence(call, 0)?.length(), I64)),
-    items("SequenceMap", 17, map),
+    items("SequenceMap", 17, map).note("For numbers, not strings."),
     items("SplitToSequence", 11, split),
 ];
-
-const KNOWN_PRESENCE: &str = "Whether there is a value must be known at build time.";
 
 /// A longer sequence is packed, so that the graph does not grow with it.
 const LONGEST_LIST: usize = 1024;
@@ -51,6 +47,16 @@ impl Sequence {
             Self::List(_, values) => values.len().into(),
             Self::Packed(packed) => packed.length(),
         }
+    }
+
+    /// Takes the rank that a user of the items declares, if nothing else tells it.
+    fn declared_with(mut self, rank: Option<usize>) -> Self {
+        if let (Self::Packed(packed), Some(rank)) = (&mut self, rank)
+            && packed.shape == ItemShape::Mixed
+        {
+            packed.shape = ItemShape::Declared(vec![None; rank]);
+        }
+        self
     }
 
     /// The caller keeps the position in range.
@@ -93,8 +99,11 @@ fn given(sequence: Sequence) -> Result<Vec<Item>> {
 }
 
 fn sequence(call: &Call, position: usize) -> Result<Sequence> {
-    match call.item(position) {
+    match call.item(position).present(call)? {
         Item::Sequence(sequence) => Ok(sequence),
+        other @ (Item::StringSequence { .. } | Item::Maps { .. }) => {
+            unsupported!("it is given {}", other.kind())
+        }
         other => invalid!("input {position} must be a sequence, but is {}", other.kind()),
     }
 }
@@ -107,6 +116,14 @@ fn position(call: &Call, input: usize, length: &Size, beyond: usize) -> Result<S
     let message = "the position {} is out of range for a sequence of {}";
     call.require(is_valid, message, &[&given, length])?;
     Ok(given.less(0).select(given.minimum(0) + length, &given))
+}
+
+fn empty(call: &Call) -> Result<Vec<Item>> {
+    if call.attribute::<i64>("dtype")? != Some(STRING_CODE.into()) {
+        return given(Sequence::List(call.attribute_or("dtype", F32)?, Vec::new()));
+    }
+    let table = Strings::constant(call, &[""])?.table;
+    Ok(vec![Item::StringSequence { table, positions: Sequence::List(I64, Vec::new()) }])
 }
 
 fn insert(call: &Call) -> Result<Vec<Item>> {
@@ -123,7 +140,8 @@ fn erase(call: &Call) -> Result<Vec<Item>> {
 fn concatenate(call: &Call) -> Result<Value> {
     let axis = call.required("axis")?;
     let is_new = call.flag("new_axis")?;
-    match sequence(call, 0)? {
+    let rank = call.declared_rank().and_then(|rank| rank.checked_sub(is_new.into()));
+    match sequence(call, 0)?.declared_with(rank) {
         Sequence::List(_, values) => {
             let place = |value: &Value| normalize_axis(axis, value.rank() + usize::from(is_new));
             let Some(first) = values.first() else { invalid!("the sequence is empty") };
@@ -195,8 +213,11 @@ fn map(call: &Call) -> Result<Vec<Item>> {
         }
     }
     let apply = |step: &Size| -> Result<Vec<Value>> {
-        let arguments = inputs.iter().map(|input| match input {
-            Item::Sequence(sequence) => sequence.at(call, step).map(Item::Tensor),
+        let arguments = inputs.iter().enumerate().map(|(position, input)| match input {
+            Item::Sequence(sequence) => {
+                let rank = body.input.get(position).and_then(|input| input.rank());
+                sequence.clone().declared_with(rank).at(call, step).map(Item::Tensor)
+            }
             other => Ok(other.clone()),
         });
         let arguments = arguments.collect::<Result<_>>()?;
@@ -219,17 +240,17 @@ fn map(call: &Call) -> Result<Vec<Item>> {
     let empty = sequences(0);
     let mut layout = ItemLayout::of(&sequences(1))?;
     layout.forget_sizes();
-    let values =
-        counted_loop(call, &length, ItemLayout::flatten(call, &empty)?, |step, values| {
-            let appended = layout.restore(values).into_iter().zip(apply(step)?).map(
-                |(item, value)| match item {
+    let values = counted_loop(call, &length, layout.flatten(call, &empty)?, |step, values| {
+        let appended =
+            layout.restore(call, values)?.into_iter().zip(apply(step)?).map(|(item, value)| {
+                match item {
                     Item::Sequence(sequence) => {
                         sequence.spliced(call, &sequence.length(), 0, &[value]).map(Item::Sequence)
                     }
                     other => Ok(other),
-                },
-            );
-            ItemLayout::flatten(call, &appended.collect::<Result<Vec<_>>>()?)
-        })?;
-    Ok(layout.restore(&values))
+                }
+            });
+        layout.flatten(call, &appended.collect::<Result<Vec<_>>>()?)
+    })?;
+    layout.restore(call, &values)
 }

@@ -5,7 +5,7 @@ use super::{
     activation, arithmetic, attention, cast, constant, control, convolution, cumulative, einsum,
     gather, integer_product, linear_attention, loss, matmul, microsoft, ml, ngram, normalization,
     pool, quantize, random, recurrent, reduce, region, resize, rotary, sample, scatter, sequence,
-    shape, signal, slice, sort, suppression,
+    shape, signal, slice, sort, strings, suppression,
 };
 use crate::graph::Result;
 use crate::onnx::errors::{malformed, unsupported};
@@ -55,6 +55,7 @@ static DOMAINS: &[Domain] = &[
             signal::OPERATORS,
             slice::OPERATORS,
             sort::OPERATORS,
+            strings::OPERATORS,
             suppression::OPERATORS,
         ],
     },
@@ -65,7 +66,11 @@ static DOMAINS: &[Domain] = &[
 
 /// Standard operators that are left out, by reason.
 pub const ABSENT: &[(&str, &[&str])] = &[
-    ("it works on strings", &["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"]),
+    (
+        "it processes text; do that before the model",
+        &["RegexFullMatch", "StringNormalizer", "StringSplit", "Tokenizer"],
+    ),
+    ("it is for training", &["Adagrad", "Adam", "Gradient", "Momentum"]),
     ("it decodes image files; do that before the model", &["ImageDecoder"]),
 ];
 

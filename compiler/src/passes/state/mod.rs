@@ -7,7 +7,7 @@ pub use pairs::StateOption;
 
 use crate::graph::{ElementType, Graph, GraphError, Operation, Port, Result, Size, Symbol, Value};
 use appends::Append;
-use migx_format::{Dimension, StateLayout, StateTensor};
+use migx_format::{Dimension, Part, StateLayout, StateTensor};
 use std::collections::BTreeSet;
 
 /// Moves the state's ports behind the others, and makes caches grow in place. Those of float32 are
@@ -21,6 +21,8 @@ pub fn run(
         return Ok((graph, StateLayout::default()));
     }
     let (inputs, outputs): (Vec<_>, Vec<_>) = pairs::find(&graph, options)?.into_iter().unzip();
+    require_plain(&graph.inputs, &inputs)?;
+    require_plain(&graph.outputs, &outputs)?;
     move_to_end(&mut graph.inputs, &inputs);
     move_to_end(&mut graph.outputs, &outputs);
     let (outside, inputs) = graph.inputs.split_at(graph.inputs.len() - inputs.len());
@@ -53,6 +55,17 @@ pub fn run(
         layout.lengths = symbols.filter(|&id| !steady.contains(&Symbol::Input(id))).collect();
     }
     Ok((graph, layout))
+}
+
+fn require_plain(ports: &[Port], chosen: &[usize]) -> Result<()> {
+    let has_parts = |at: usize| ports.get(at + 1).is_some_and(|it| it.role.part != Part::Elements);
+    match chosen.iter().find(|&&at| !ports[at].role.is_plain() || has_parts(at)) {
+        Some(&at) => Err(GraphError::Unsupported(format!(
+            "a state holds only tensors of numbers, and {:?} is not one",
+            ports[at].name
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn move_to_end(ports: &mut Vec<Port>, chosen: &[usize]) {

@@ -13,5 +13,10 @@ use super::operator::Operator;
 
 pub(super) use support_vectors::squared_distances;
 
-pub const FAMILIES: &[&[Operator]] =
-    &[features::OPERATORS, linear::OPERATORS, support_vectors::OPERATORS, trees::OPERATORS];
+pub const FAMILIES: &[&[Operator]] = &[
+    features::OPERATORS,
+    super::maps::OPERATORS,
+    linear::OPERATORS,
+    support_vectors::OPERATORS,
+    trees::OPERATORS,
+];
