@@ -108,6 +108,7 @@ impl Writer<'_> {
                 if !index.extent().depends_on(&vector.index) =>
             {
                 self.hoist(&[body], &[index, &vector.index]);
+                self.prepare(vector, &body.reductions_without(index));
                 let identity = literal(reduction.identity(body.element()));
                 let total = vector.of(&self.array(vector, kind, Some(&identity)));
                 if self.parameters.on_gpu
@@ -115,7 +116,13 @@ impl Writer<'_> {
                 {
                     self.line("UNROLL");
                 }
+                let mut lookups = Vec::new();
+                index.extent().collect_data(&mut lookups);
                 self.repeat(index, |this| {
+                    // gcc would join two rounds over a table, and then fail to vectorise them.
+                    if !lookups.is_empty() {
+                        this.keep_branch();
+                    }
                     this.across(vector, body, |this, value| {
                         this.accumulate(*reduction, body, &total, value);
                     });

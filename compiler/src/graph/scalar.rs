@@ -237,6 +237,22 @@ impl Scalar {
         children
     }
 
+    /// The reductions that are always evaluated, and can be ahead of a loop over `index`.
+    pub fn reductions_without(&self, index: &Index) -> Vec<&Scalar> {
+        let mut found = Vec::new();
+        let mut seen = std::collections::HashSet::new();
+        let mut pending = vec![self];
+        while let Some(scalar) = pending.pop() {
+            match scalar.kind() {
+                _ if !seen.insert(scalar) => {}
+                ScalarKind::Reduce { .. } if !scalar.depends_on(index) => found.push(scalar),
+                ScalarKind::Apply(_, operands) => pending.extend(operands),
+                _ => {}
+            }
+        }
+        found
+    }
+
     /// Every distinct expression in this one, parents first.
     pub fn walk(&self) -> Vec<&Scalar> {
         let mut found = vec![self];

@@ -37,6 +37,53 @@ fn narrow_builds_compare_every_bit_of_a_computed_feature() {
     }
 }
 
+/// Each tree is a chain of `tests` splits, which the rows leave at all depths.
+fn chains(model: &Model, rows: Value, tests: i64) {
+    const TREES: i64 = 11;
+    let size = 2 * tests + 1;
+    let of_nodes = |entry: &dyn Fn(i64, i64) -> i64| {
+        Vec::from_iter((0..TREES * size).map(|node| entry(node / size, node % size)))
+    };
+    let numbers = |range, seed| Tensor::uniform(F32, &[(TREES * size) as usize], range, seed);
+    let node = model.node("ai.onnx.ml.TreeEnsembleRegressor", [rows]).with("n_targets", 2);
+    let node = node
+        .with("nodes_treeids", of_nodes(&|tree, _| tree))
+        .with("nodes_nodeids", of_nodes(&|_, node| node))
+        .with("nodes_featureids", of_nodes(&|tree, node| (tree + node) % 40))
+        .with("nodes_values_as_tensor", numbers(0.8..1.0, 1))
+        .with("nodes_truenodeids", of_nodes(&|_, node| node + 1))
+        .with("nodes_falsenodeids", of_nodes(&|_, node| node + tests + 1))
+        .with("target_treeids", of_nodes(&|tree, _| tree))
+        .with("target_nodeids", of_nodes(&|_, node| node))
+        .with("target_ids", of_nodes(&|_, node| node % 2))
+        .with("target_weights_as_tensor", numbers(-1.0..1.0, 2));
+    model.output(node.with("nodes_modes", [""]).output());
+    model.edit(|graph| {
+        let mode = |node| Vec::from(if node % size < tests { "BRANCH_LEQ" } else { "LEAF" });
+        let modes = graph.node[0].attribute.last_mut().unwrap();
+        modes.strings = (0..TREES * size).map(mode).collect();
+    });
+}
+
+#[test]
+fn a_row_gets_the_same_bits_in_any_batch() {
+    // The outcomes of these trees fill words of 32 bits and of 64, or just fail to.
+    for (tests, is_swept) in [(32, true), (33, true), (64, true), (65, false)] {
+        let model = Model::new(18);
+        chains(&model, model.input("x", F32, "rows,40"), tests);
+        let device = Device::cpu().one_level(0);
+        let schedule = model.dump_for(&device, &[]).schedule();
+        assert_eq!(schedule.contains(", 40, 64]"), is_swept, "{schedule}");
+
+        // Of two copies of 50 rows, only the first and a part of the second lie in a block.
+        let rows = Tensor::uniform(F32, &[50, 40], -1.0..1.0, 3).values();
+        let twice = Tensor::from_fn(F32, &[100, 40], |at| rows[at % rows.len()]);
+        let scores = model.build_for(&device, &[]).run(&[twice])[0].values();
+        assert_eq!(scores[..100], scores[100..]);
+        assert_ne!(scores[..2], scores[2..4]);
+    }
+}
+
 #[test]
 fn broken_trees_are_refused() {
     let cases: [(&str, &[i64], &str); 6] = [

@@ -158,6 +158,9 @@ impl Translator<'_> {
                 [self.side(to, then)?, self.side(to, otherwise)?],
             ),
             ScalarKind::Reduce { reduction, index, body } => {
+                for unchanging in body.reductions_without(index) {
+                    self.scalar(unchanging)?;
+                }
                 let (over, term) = self.repeat(index, |this| this.scalar(body))?;
                 Instruction::Reduce { total: to, reduction: *reduction, over, term }
             }

@@ -4,7 +4,7 @@ use super::coupling::class_probabilities;
 use super::scores::{Labels, Transform, best_class, for_both_classes};
 use super::tables::{
     dot_products, fitted_to, float_matrix, float_vector, floats, position_at, position_table,
-    require_length, rows,
+    require_length, rows, starts, sum_over_run,
 };
 use crate::onnx::operators::prelude::*;
 
@@ -123,14 +123,11 @@ impl Contests {
     /// Each class has `counts[class]` support vectors, and those have a coefficient for each rival.
     fn new(call: &Call, counts: &[i64]) -> Result<Self> {
         let classes = counts.len();
-        let mut starts = vec![0];
-        for (class, &count) in counts.iter().enumerate() {
-            let Ok(count) = u32::try_from(count) else {
-                malformed!("a class cannot have {count} support vectors")
-            };
-            starts.push(starts[class] + count as usize);
+        if let Some(count) = counts.iter().find(|&&count| u32::try_from(count).is_err()) {
+            malformed!("a class cannot have {count} support vectors");
         }
-        let vectors = starts[classes];
+        let counts = counts.iter().map(|&count| count as usize);
+        let vectors = counts.clone().sum();
         let similarities = similarities(call, vectors)?;
         let pairs = classes * (classes - 1) / 2;
         let intercepts = float_vector(call, "rho", pairs)?;
@@ -146,7 +143,7 @@ impl Contests {
             &similarities,
             &coefficients,
             &intercepts,
-            &position_table(call, starts),
+            &starts(call, counts),
             &position_table(call, members().map(|(first, _)| first)),
             &position_table(call, members().map(|(_, second)| second)),
         ];
@@ -158,11 +155,9 @@ impl Contests {
             };
             // The terms are large and of both signs, so they are summed in double precision.
             let share = |class: &Size, rival: &Size| {
-                let start = position_at(starts, class);
-                call.sum_over(&(position_at(starts, class + 1) - &start), |offset| {
-                    let vector = &start + offset;
-                    let similarity = similarities.at(sizes![&at[0], &vector]);
-                    (similarity * coefficients.at(sizes![rival, &vector])).cast(F64)
+                sum_over_run(call, starts, class, |vector, _| {
+                    let similarity = similarities.at(sizes![&at[0], vector]);
+                    (similarity * coefficients.at(sizes![rival, vector])).cast(F64)
                 })
             };
             let first = position_at(firsts, &at[1]);

@@ -64,6 +64,28 @@ pub fn position_at(table: Operand, index: impl Into<Size>) -> Size {
     Size::data(&table.at([index.into()]))
 }
 
+/// Where each of some runs starts if they lie end to end, and where the last one ends.
+pub fn starts(call: &Call, lengths: impl Iterator<Item = usize>) -> Value {
+    let ends = lengths.scan(0, |end, length| {
+        *end += length;
+        Some(*end)
+    });
+    position_table(call, [0].into_iter().chain(ends))
+}
+
+/// The sum of `term(position, number)` over one run, in which `number` counts from 0.
+pub fn sum_over_run(
+    call: &Call,
+    starts: Operand,
+    run: &Size,
+    term: impl Fn(&Size, &Size) -> Scalar,
+) -> Scalar {
+    let start = position_at(starts, run);
+    call.sum_over(&(position_at(starts, run + 1) - &start), |number| {
+        term(&(&start + number), number)
+    })
+}
+
 /// The rows, which are required to be as long as those of `weights`.
 pub fn fitted_to(call: &Call, rows: &Value, weights: &Value) -> Result<Value> {
     let shape = [rows.shape()[0].clone(), weights.shape()[1].clone()];

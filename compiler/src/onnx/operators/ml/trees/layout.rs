@@ -29,9 +29,15 @@ pub struct Layout<'a> {
     pub leaves: Vec<&'a [Vote]>,
     /// For each tree, the most steps to a leaf.
     pub depths: Vec<usize>,
-    keys: Keys,
+    pub keys: Keys,
     column_numbers: HashMap<Column, usize>,
     leaf_numbers: HashMap<u128, usize>,
+}
+
+/// What the table holds at one place.
+pub enum Step<'a> {
+    Leaf(&'a [Vote]),
+    Split { threshold: u64, column: usize, children: usize },
 }
 
 /// A node whose children are in the table. Each of its parents gets a copy of it.
@@ -71,7 +77,7 @@ impl<'a> Layout<'a> {
         }
         for tree in 0..trees {
             let root = forest.roots.get(tree).map_or(Entry::Leaf(0), |&root| entries[root]);
-            layout.write(root_place(&tree.into()).as_usize().expect("it is a number"), root);
+            layout.write(layout.root(tree), root);
             layout.depths.push(root.depth());
         }
         let most_leaves = keys.largest_word() - keys.highest();
@@ -79,6 +85,22 @@ impl<'a> Layout<'a> {
             unsupported!("its trees have more than {most_leaves} distinct leaves, or 2^29 nodes");
         }
         Ok(layout)
+    }
+
+    pub fn root(&self, tree: usize) -> usize {
+        root_place(&tree.into()).as_usize().expect("it is a number")
+    }
+
+    pub fn step(&self, place: usize) -> Step<'a> {
+        let word = |field: usize| self.words[place + field];
+        match word(THRESHOLD).checked_sub(self.keys.highest()) {
+            Some(leaf) => Step::Leaf(self.leaves[leaf as usize]),
+            None => Step::Split {
+                threshold: word(THRESHOLD),
+                column: word(COLUMN) as usize,
+                children: word(CHILDREN) as usize,
+            },
+        }
     }
 
     fn leaf(&mut self, fingerprint: u128, votes: &'a [Vote]) -> Entry {

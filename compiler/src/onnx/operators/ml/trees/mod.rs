@@ -1,12 +1,13 @@
 //! Ensembles of decision trees.
 //!
 //! `attributes` reads a `Forest`, `layout` makes a table of it, and `walk` writes the routine that
-//! takes rows of `keys` through that table.
+//! takes rows of `keys` through that table. Many rows go through small trees by a `sweep` instead.
 
 mod attributes;
 mod forest;
 mod keys;
 mod layout;
+mod sweep;
 mod walk;
 
 use super::features::as_floats;
@@ -18,6 +19,9 @@ use attributes::{
     CLASS_VOTES, TARGET_VOTES, forest_by_ids, forest_by_positions, list_or_tensor, numbered,
 };
 use forest::{Forest, Node};
+use keys::Keys;
+use layout::Layout;
+use sweep::{BLOCK_ROWS, Sweep};
 
 pub const OPERATORS: &[Operator] = &[
     one("TreeEnsemble", 5, predict),
@@ -43,6 +47,28 @@ const AGGREGATES: [(&str, Aggregate); 4] = [
     ("MAX", Aggregate::Maximum),
 ];
 
+/// For each row, the `reduction` of the votes for each target. `rows` holds `F32` or `F64`.
+fn totals(call: &Call, forest: &Forest, rows: &Value, reduction: Reduction) -> Result<Value> {
+    let trees = forest.roots.len().max(1);
+    let trees = trees.next_multiple_of(walk::group_size(trees));
+    let layout = Layout::new(forest, Keys::new(rows.element()), trees)?;
+    let keys_of = |start: &Size, count: &Size| {
+        let rows = call.narrow(rows, 0, start.clone(), count.clone())?;
+        layout.keys.of_rows(call, &rows, &layout.columns)
+    };
+    let walked = |row_keys| walk::totals(call, &layout, forest.targets, &row_keys, reduction);
+
+    let count = &rows.shape()[0];
+    let in_blocks = count.floor_divide(BLOCK_ROWS) * BLOCK_ROWS;
+    let may_sweep = reduction == Reduction::Sum && !in_blocks.is(0);
+    let Some(sweep) = may_sweep.then(|| Sweep::new(&layout, forest.targets)).flatten() else {
+        return walked(keys_of(&0.into(), count)?);
+    };
+    let swept = sweep.totals(call, &keys_of(&0.into(), &in_blocks)?)?;
+    let rest = walked(keys_of(&in_blocks, &count.remainder(BLOCK_ROWS))?)?;
+    call.concat(&[swept, rest], 0)
+}
+
 /// `[rows, targets]`, in `F64` for an input of that type, and else in `F32`.
 fn raw_scores(
     call: &Call,
@@ -57,7 +83,7 @@ fn raw_scores(
         Aggregate::Maximum => Reduction::Maximum,
     };
     forest.merge_sets()?;
-    let totals = walk::totals(call, &forest, &rows, reduction)?;
+    let totals = totals(call, &forest, &rows, reduction)?;
     let scores = call.formula([&totals], |[total]| match aggregate {
         Aggregate::Sum => total,
         Aggregate::Average => total / forest.roots.len() as f64,

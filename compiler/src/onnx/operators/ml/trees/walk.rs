@@ -4,7 +4,7 @@
 //! trees side by side. Votes are still added in the order of the trees, as ONNX Runtime adds them on
 //! one thread: another order would round differently, and break ties between classes another way.
 
-use super::forest::{Forest, Vote};
+use super::forest::Vote;
 use super::keys::Keys;
 use super::layout::{CHILDREN, COLUMN, Layout, THRESHOLD, root_place};
 use crate::graph::{Number, Tensor};
@@ -20,21 +20,30 @@ const STEPS_BETWEEN_LOOKS: usize = 2;
 /// All rows go through about this much of the table before any goes on, so that it stays in cache.
 const PASS_BYTES: usize = 1 << 18;
 /// Fewer rows gain nothing from that, and take one pass.
-const LEAST_ROWS_FOR_PASSES: usize = 32;
+const LEAST_ROWS_FOR_PASSES: usize = 64;
 const MOST_WEIGHTS: usize = 1 << 28;
 
-/// For each row, the `reduction` of the votes for each target. `rows` holds `F32` or `F64`.
-pub fn totals(call: &Call, forest: &Forest, rows: &Value, reduction: Reduction) -> Result<Value> {
-    let keys = Keys::new(rows.element());
-    let row_count = &rows.shape()[0];
-    let groups = forest.roots.len().div_ceil(MOST_IN_GROUP).max(1);
-    let group_size = forest.roots.len().div_ceil(groups).max(1);
-    let layout = Layout::new(forest, keys, groups * group_size)?;
-    let votes = Votes::new(call, &layout.leaves, forest.targets, keys.float, reduction)?;
+/// How many trees go side by side.
+pub fn group_size(trees: usize) -> usize {
+    trees.div_ceil(trees.div_ceil(MOST_IN_GROUP).max(1)).max(1)
+}
+
+/// For each row, the `reduction` of the votes for each target. The trees must fill whole groups.
+pub fn totals(
+    call: &Call,
+    layout: &Layout,
+    targets: usize,
+    row_keys: &Value,
+    reduction: Reduction,
+) -> Result<Value> {
+    let keys = layout.keys;
+    let row_count = &row_keys.shape()[0];
+    let group_size = group_size(layout.depths.len());
+    let groups = layout.depths.len() / group_size;
+    let votes = Votes::new(call, &layout.leaves, targets, keys.float, reduction)?;
     let depths =
         layout.depths.chunks(group_size).map(|group| group.iter().copied().fold(0, usize::max));
     let blind_steps = position_table(call, depths.map(|depth| depth.min(MOST_BLIND_STEPS)));
-    let row_keys = keys.of_rows(call, rows, &layout.columns)?;
     let words = table(call, keys.word, layout.words.iter().copied());
 
     let bytes = layout.words.len() * keys.word.width();
@@ -43,12 +52,12 @@ pub fn totals(call: &Call, forest: &Forest, rows: &Value, reduction: Reduction) 
     let groups_in_pass = has_few_rows.select(groups, groups_in_cache);
     let passes = has_few_rows.select(1, groups.div_ceil(groups_in_cache));
 
-    let shape = sizes![row_count, forest.targets];
+    let shape = sizes![row_count, targets];
     let nothing = call.filled(keys.float, &shape, reduction.identity(keys.float).to_f64())?;
     let totals = counted_loop(call, &passes, vec![nothing], |pass, earlier| {
         let first_group = pass * &groups_in_pass;
         let group_count = (Size::from(groups) - &first_group).minimum(&groups_in_pass);
-        let mut operands = vec![&earlier[0], &row_keys, &words, &blind_steps, &votes.weights];
+        let mut operands = vec![&earlier[0], row_keys, &words, &blind_steps, &votes.weights];
         operands.extend(&votes.targets);
         let results = [fresh(keys.float, shape.clone())];
         let totals =
@@ -66,7 +75,7 @@ pub fn totals(call: &Call, forest: &Forest, rows: &Value, reduction: Reduction) 
                     group_size,
                     depth: layout.depths.iter().copied().fold(0, usize::max),
                 };
-                code.for_each(forest.targets, |code, target| {
+                code.for_each(targets, |code, target| {
                     let place = sizes![walk.row, target];
                     code.store(0, place.clone(), operands[0].at(place));
                 });
