@@ -2,6 +2,7 @@
 //! classifiers, they do what ONNX Runtime does with the exports of the usual converters.
 
 mod coupling;
+mod encoders;
 mod features;
 mod linear;
 mod scores;
@@ -14,6 +15,7 @@ use super::operator::Operator;
 pub(super) use support_vectors::squared_distances;
 
 pub const FAMILIES: &[&[Operator]] = &[
+    encoders::OPERATORS,
     features::OPERATORS,
     super::maps::OPERATORS,
     linear::OPERATORS,

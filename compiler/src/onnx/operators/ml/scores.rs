@@ -115,7 +115,9 @@ impl<'a> Labels<'a> {
             Self::Integers(labels) => {
                 Item::Tensor(gather(call, &integer_vector(call, labels), &chosen, 0)?)
             }
-            Self::Strings(labels) => unsupported!("strings as labels, such as {:?}", labels[0]),
+            Self::Strings(labels) => {
+                Item::Strings(Strings::constant(call, labels)?.gathered(call, &chosen)?)
+            }
         };
         Ok(vec![labels, Item::Tensor(call.cast(scores, F32)?)])
     }
