@@ -3,6 +3,7 @@
 mod classical;
 mod control;
 mod draws;
+mod experts;
 mod files;
 mod halves;
 mod ranks;

@@ -55,7 +55,9 @@ fn transposed_convolution(call: &Call) -> Result<Value> {
             operands[0].at(sizes![&at[0], group, Size::flatten(step, steps), column])
         })
     })?;
-    call.with_channel_bias(&call.move_axis(&sums, last, 1)?, 2)
+    // Added before the transpose, the bias shares the kernel of the sums.
+    let bias = call.optional(2)?.map(|bias| call.along(&bias, last, &sums)).transpose()?;
+    call.move_axis(&call.biased(&sums, bias.as_ref())?, last, 1)
 }
 
 /// The spatial shape of the result. A shape that is asked for decides the padding.

@@ -10,7 +10,7 @@ pub const OPERATORS: &[Operator] = &[
     many("LinearAttention", 27, linear_attention),
 ];
 
-fn causal_convolution(call: &Call) -> Result<Vec<Value>> {
+pub fn causal_convolution(call: &Call) -> Result<Vec<Value>> {
     let (input, weights) = (call.floats(0)?, call.floats(1)?);
     let [_, _, steps] = call.dimensions(&input, "its input")?;
     let [channels, _, taps] = call.dimensions(&weights, "its weights")?;

@@ -3,7 +3,7 @@
 use super::code::fresh;
 use super::cumulative::running;
 use super::prelude::*;
-use std::f64::consts::TAU;
+use std::f64::consts::PI;
 
 pub const OPERATORS: &[Operator] = &[
     one("Bernoulli", 15, bernoulli),
@@ -65,8 +65,19 @@ fn normal(call: &Call, tensor: TensorType) -> Result<Value> {
     let scale: f64 = call.attribute_or("scale", 1.0)?;
     draw_floats(call, &tensor, |[first, second]| {
         let radius = ((first.constant(1.0) - first).log() * -2.0).sqrt();
-        rounded(radius * (second * TAU).unary(Unary::Cos) * scale + mean, tensor.element)
+        // The sine has the same distribution over half a turn as over a whole one.
+        rounded(radius * small_sine((second - 0.5) * PI) * scale + mean, tensor.element)
     })
+}
+
+/// Taylor's series, for up to a quarter turn. The general function has a branch for huge angles,
+/// which keeps a loop from being vectorised.
+fn small_sine(angle: Scalar) -> Scalar {
+    const TERMS: u32 = 11;
+    let square = angle.squared();
+    let one = angle.constant(1.0);
+    let ratios = (1..TERMS).rev().map(|term| -1.0 / f64::from(2 * term * (2 * term + 1)));
+    angle * ratios.fold(one, |rest, ratio| &square * ratio * rest + 1.0)
 }
 
 /// `F64` numbers that are uniform in [0, 1).

@@ -1,16 +1,19 @@
 //! Early forms of standard operators, and some with an activation or a bias attached.
 
+use super::attention::refuse_flags;
 use crate::onnx::operators::activation::{
     elu, hard_sigmoid, leaky_relu, softplus, softsign, swish, tanh_gelu, with_alpha,
 };
 use crate::onnx::operators::matmul::transposed_if;
 use crate::onnx::operators::prelude::*;
-use crate::onnx::operators::{convolution, matmul, ml, sample, slice};
+use crate::onnx::operators::{convolution, linear_attention, matmul, ml, sample, slice};
 
 pub const OPERATORS: &[Operator] = &[
     one("BiasAdd", 1, |call| call.add(&with_bias(call)?, &call.input(2)?)),
     one("BiasGelu", 1, |call| call.unary(Unary::Gelu, &with_bias(call)?)),
     one("BiasSplitGelu", 1, split_gelu),
+    many("CausalConvWithState", 1, causal_convolution)
+        .note("Over one axis, channels first, without dilation or a window of states."),
     one("CDist", 1, distances),
     one("FastGelu", 1, |call| call.formula([&with_bias(call)?], |[x]| tanh_gelu(x))),
     one("FusedConv", 1, |call| {
@@ -30,6 +33,14 @@ pub const OPERATORS: &[Operator] = &[
 
 fn with_bias(call: &Call) -> Result<Value> {
     call.biased(&call.floats(0)?, call.optional(1)?.as_ref())
+}
+
+fn causal_convolution(call: &Call) -> Result<Vec<Value>> {
+    refuse_flags(call, &["state_window", "channels_last"])?;
+    if call.count("ndim", Some(1))? != 1 || call.count("dilation", Some(1))? != 1 {
+        unsupported!("a dilation, or more than one spatial axis");
+    }
+    linear_attention::causal_convolution(call)
 }
 
 fn distances(call: &Call) -> Result<Value> {

@@ -12,7 +12,10 @@ pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, grouped_atte
     .note("Without a quantised or sliding cache, `query_seqlens` or `output_qk`.")];
 
 fn grouped_attention(call: &Call) -> Result<Vec<Value>> {
-    refuse_flags(call, &["sliding_window_cache", "qk_output", "kv_cache_bit_width"])?;
+    refuse_flags(call, &["qk_output", "kv_cache_bit_width"])?;
+    if call.flag("sliding_window_cache")? {
+        unsupported!("a sliding cache; export with `--extra_options windowed_kv_cache=false`");
+    }
     for name in ["k_quant_type", "v_quant_type"] {
         if call.attribute_or(name, "NONE")? != "NONE" {
             unsupported!("a quantised cache");

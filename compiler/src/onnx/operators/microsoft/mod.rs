@@ -1,6 +1,7 @@
 //! ONNX Runtime's own operators, which its optimisers and quantisers write into models.
 
 mod attention;
+mod experts;
 mod fused;
 mod grouped_attention;
 mod normalization;
@@ -10,6 +11,7 @@ use super::operator::Operator;
 
 pub const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
+    experts::OPERATORS,
     fused::OPERATORS,
     grouped_attention::OPERATORS,
     normalization::OPERATORS,

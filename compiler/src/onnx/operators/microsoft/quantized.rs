@@ -126,7 +126,7 @@ fn bits(call: &Call) -> Result<usize> {
 }
 
 /// The first `count` codes in each row of bytes, one to a byte.
-fn row_codes(call: &Call, bytes: &Value, bits: usize, count: &Size) -> Result<Value> {
+pub fn row_codes(call: &Call, bytes: &Value, bits: usize, count: &Size) -> Result<Value> {
     call.require_type(bytes, U8, "packed codes")?;
     call.require_rank(bytes, 1, "packed codes")?;
     let last = bytes.rank() - 1;
