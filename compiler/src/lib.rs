@@ -25,10 +25,10 @@ mod tensor_file;
 mod tuning;
 
 #[cfg(feature = "command")]
-#[doc(hidden)]
-pub use command::main as command_main;
-#[cfg(feature = "command")]
 pub use command::script::{Build, build};
+#[cfg(feature = "command")]
+#[doc(hidden)]
+pub use command::{build_and_report as command_build, main as command_main, run as command_run};
 pub use failure::Failure as Error;
 pub use in_memory::{CompileOptions, compile};
 pub use settings::Precision;

@@ -6,16 +6,19 @@ use super::progress_bar::ProgressBar;
 use super::state;
 use super::text::{byte_size, count, print_error, print_json, print_note};
 use crate::build::{BuildEnvironment, Built, Options, Recipe, entries};
-use crate::cache::Origin;
+use crate::cache::{EntryKind, Origin};
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
+use crate::progress::Progress;
+use clap::{Args, FromArgMatches};
 use migx_format::Contents;
 use serde_json::{Value, json};
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub(super) struct Arguments {
     /// An ONNX model, or a folder to build every .onnx file under. Several models become the
     /// entries of one bundle, named by their files' stems or as NAME=FILE
@@ -47,8 +50,43 @@ struct Batch<'a> {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
+    let report = build_all(arguments, ProgressBar::new())?;
+    if arguments.json {
+        print_json(&report)?;
+    }
+    check_each_model(&report)
+}
+
+/// `migx-aot build WORDS --json` for the Python package. It returns the report, and adds the
+/// cache's folder for finished kernels.
+pub fn build_and_report(
+    words: Vec<OsString>,
+    on_warning: impl Fn(&str) + Clone + Send + Sync + 'static,
+) -> Result<Value> {
+    let command = clap::Command::new("migx-aot build").no_binary_name(true).disable_help_flag(true);
+    let matches = Arguments::augment_args(command).try_get_matches_from(words);
+    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    let arguments = Arguments { json: true, ..arguments.map_err(Failure::usage)? };
+    let mut report = crate::on_deep_stack(|| build_all(&arguments, on_warning.clone()))?;
+    check_each_model(&report)?;
+    let cache = arguments.flags.environment.local_cache()?;
+    let store = cache.map(|cache| cache.store(EntryKind::Finished));
+    report["finished_kernels"] = json!(store.as_ref().and_then(|store| store.folder().to_str()));
+    Ok(report)
+}
+
+fn check_each_model(report: &Value) -> Result<()> {
+    let models = report["models"].as_array().map_or(&[][..], Vec::as_slice);
+    let failures = models.iter().filter(|model| model["error"].is_string()).count();
+    if failures > 0 {
+        fail!("{failures} of {} failed", count(models.len(), "model", "models"));
+    }
+    Ok(())
+}
+
+fn build_all(arguments: &Arguments, progress: impl Progress + 'static) -> Result<Value> {
     let options = arguments.flags.options()?;
-    let environment = arguments.flags.environment.open(ProgressBar::new())?;
+    let environment = arguments.flags.environment.open(progress)?;
     let mut batch = Batch { arguments, options, environment, rules: String::new() };
     let beside = match &arguments.models[..] {
         [folder] if folder.is_dir() => return batch.build_folder(folder),
@@ -61,7 +99,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     };
     batch.environment.dump.clone_from(&arguments.dump);
     let report = batch.build(&arguments.models, &output)?;
-    batch.finish(&report, 0)
+    batch.write_depfile()?;
+    Ok(report)
 }
 
 fn names_folder(path: &Path) -> bool {
@@ -70,7 +109,7 @@ fn names_folder(path: &Path) -> bool {
 
 impl Batch<'_> {
     /// One bad model does not keep the others from being built.
-    fn build_folder(&mut self, root: &Path) -> Result<()> {
+    fn build_folder(&mut self, root: &Path) -> Result<Value> {
         self.options.sizes.names_are_optional = true;
         let mut reports = Vec::new();
         let mut failures = 0;
@@ -95,18 +134,14 @@ impl Batch<'_> {
                 json!({"model": model.display().to_string(), "error": failure.to_string()})
             }));
         }
-        self.finish(&json!({"models": reports}), failures)?;
-        if failures > 0 {
-            fail!("{failures} of {} failed", count(reports.len(), "model", "models"));
+        if failures == 0 {
+            self.write_depfile()?;
         }
-        Ok(())
+        Ok(json!({"models": reports}))
     }
 
-    fn finish(&self, report: &Value, failures: usize) -> Result<()> {
-        if let Some(path) = self.arguments.depfile.as_ref().filter(|_| failures == 0) {
-            files::write_output(path, &self.rules)?;
-        }
-        if self.arguments.json { print_json(report) } else { Ok(()) }
+    fn write_depfile(&self) -> Result<()> {
+        self.arguments.depfile.iter().try_for_each(|path| files::write_output(path, &self.rules))
     }
 
     fn build(&mut self, models: &[PathBuf], output: &Path) -> Result<Value> {

@@ -31,6 +31,9 @@ pub(super) struct SizeFlags {
     /// Give an input's whole shape (x=1,3,224,224), with items as in --dim
     #[arg(long = "shape", value_name = "INPUT=SIZES,...")]
     shapes: Vec<ShapeOption>,
+    /// Only warn if the model lacks a dimension or an input that these flags name
+    #[arg(long)]
+    allow_unknown_names: bool,
     /// As --shape: @x 1 3 224 224
     #[arg(long, num_args = 1.., value_name = "@INPUT SIZES", help_heading = MIGRAPHX)]
     input_dim: Vec<String>,
@@ -58,7 +61,13 @@ impl SizeFlags {
         shapes.extend(migraphx::shapes(&self.dyn_input_dim).map_err(wrong("--dyn-input-dim"))?);
         let default = self.default_dyn_dim.clone();
         let batch = self.batch.map(u64::from);
-        Ok(SizeOptions { dimensions, shapes, default, batch, names_are_optional: false })
+        Ok(SizeOptions {
+            dimensions,
+            shapes,
+            default,
+            batch,
+            names_are_optional: self.allow_unknown_names,
+        })
     }
 }
 

@@ -28,8 +28,11 @@ mod tune;
 mod values;
 mod verify;
 
+pub use build::build_and_report;
+
 use crate::failure::Result;
 use clap::{CommandFactory, Parser};
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 /// Compiles an ONNX model into one bundle of CPU, NVIDIA and AMD code, and runs it
@@ -107,12 +110,17 @@ enum Command {
 
 /// Runs the command with the arguments of the process.
 pub fn main() -> ExitCode {
-    let words = migraphx::rescue_file_from_lists(std::env::args_os().collect());
+    run(std::env::args_os().collect()).into()
+}
+
+/// Runs a command line, whose first word is the program, and returns its exit status.
+pub fn run(words: Vec<OsString>) -> u8 {
+    let words = migraphx::rescue_file_from_lists(words);
     crate::on_deep_stack(|| match execute(&Command::parse_from(&words)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(failure) => {
             text::print_error(&failure);
-            ExitCode::from(failure.exit_status())
+            failure.exit_status()
         }
     })
 }

@@ -5,6 +5,7 @@ use crate::job::Limits;
 use crate::process::{Executable, line_with};
 use crate::{Error, flatten};
 use migx_format::CpuLevel;
+use migx_libraries::{Search, python_packages};
 
 /// Code that needs no C library, start-up code or unwinder, whatever a distribution's defaults.
 const FREESTANDING: &[&str] = &[
@@ -30,17 +31,18 @@ const X86: &[&str] = &["-mno-red-zone", "-fstack-clash-protection", "-fcf-protec
 /// macOS, Android and Windows keep x18 for themselves.
 const AARCH64: &[&str] = &["-ffixed-x18", "-mno-outline-atomics", "-mbranch-protection=none"];
 
-pub(crate) fn find(level: CpuLevel, limits: Limits) -> Result<Compiler, Error> {
+pub(crate) fn find(level: CpuLevel, search: &Search, limits: Limits) -> Result<Compiler, Error> {
     let architecture = if level == CpuLevel::Aarch64 { "aarch64" } else { "x86_64" };
     let cross = format!("{architecture}-linux-gnu-gcc");
-    let chosen = match Executable::from_variable("MIGX_CC")? {
+    let chosen = match Executable::from_variable("MIGX_CC")?.or_else(Executable::pinned) {
         // On Windows, CC is mostly MSVC, which cannot compile the kernels.
         None if cfg!(unix) => Executable::from_variable("CC")?,
         chosen => chosen,
     };
     let usual = ["cc", "gcc", &cross].into_iter().filter_map(Executable::on_path);
+    let packaged = Executable::in_packages(&python_packages(search));
     let mut passed_over = String::new();
-    for program in chosen.into_iter().chain(usual).chain(Executable::clangs()) {
+    for program in chosen.into_iter().chain(usual).chain(Executable::clangs()).chain(packaged) {
         let description = program.run(&["-v"], "", limits)?.log;
         if let Some(version) = line_with(&description, "clang version") {
             let target = format!("--target={architecture}-linux-gnu");

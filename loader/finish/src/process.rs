@@ -37,7 +37,29 @@ impl Executable {
         let mut with_suffix = path.as_os_str().to_owned();
         with_suffix.push(env::consts::EXE_SUFFIX);
         let path = [with_suffix.into(), path.to_owned()].into_iter().find(|it| is_program(it))?;
-        Some(Self { path: std::path::absolute(path).ok()?, arguments: Vec::new() })
+        let mut program = Self { path: std::path::absolute(path).ok()?, arguments: Vec::new() };
+        program.arguments.extend(program.is_zig().then(|| "clang".to_owned()));
+        Some(program)
+    }
+
+    /// Zig holds a whole clang and lld, as its commands `clang` and `ld.lld`.
+    fn is_zig(&self) -> bool {
+        self.path.file_stem().is_some_and(|name| name == "zig")
+    }
+
+    /// The lld that is part of this same program, if there is one.
+    pub(crate) fn linker_within(&self) -> Option<Self> {
+        self.is_zig().then(|| Self { path: self.path.clone(), arguments: vec!["ld.lld".into()] })
+    }
+
+    /// The clang of the first `ziglang` package in these `site-packages` folders.
+    pub(crate) fn in_packages(folders: &[PathBuf]) -> Option<Self> {
+        folders.iter().find_map(|folder| Self::at(&folder.join("ziglang").join("zig")))
+    }
+
+    /// The clang that the compiler's wheel was installed with.
+    pub(crate) fn pinned() -> Option<Self> {
+        Self::in_packages(migx_libraries::pinned_packages())
     }
 
     /// The first program of this name on `PATH`, never one in the working directory.

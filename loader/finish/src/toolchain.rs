@@ -2,6 +2,7 @@
 
 use crate::compiler::Compiler;
 use crate::job::Limits;
+use crate::process::Executable;
 use crate::{Code, Error, Job, Key, cc, exit, hip_clang, hiprtc, nvrtc};
 use migx_format::Target;
 use migx_libraries::{Kind, Library, Search};
@@ -52,7 +53,7 @@ impl Toolchain {
                         .to_owned(),
                 ));
             }
-            Target::Cpu(level) => cc::find(*level, limits)?,
+            Target::Cpu(level) => cc::find(*level, search, limits)?,
             Target::Cuda(capability) => {
                 exit::starting(|| nvrtc::find(*capability, search, limits))?
             }
@@ -114,7 +115,7 @@ impl fmt::Debug for Toolchain {
     }
 }
 
-/// The tool that a variable names, else hiprtc, else clang.
+/// The tool that a variable names, else the pinned clang, else hiprtc, else clang.
 fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Compiler, Error> {
     let number = chip.strip_prefix("gfx").unwrap_or_default();
     if !(3..=4).contains(&number.len()) || !number.bytes().all(|digit| digit.is_ascii_hexdigit()) {
@@ -124,7 +125,8 @@ fn find_for_hip(chip: &str, search: &Search, limits: Limits) -> Result<Compiler,
     }
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
     let clang = || hip_clang::find(chip, search, limits);
-    if is_set(hip_clang::VARIABLE) && !search.forbid_processes {
+    let is_pinned = Executable::pinned().is_some() && !is_set(Kind::Hiprtc.variable());
+    if (is_set(hip_clang::VARIABLE) || is_pinned) && !search.forbid_processes {
         return clang();
     }
     match exit::starting(|| hiprtc::find(chip, search, limits)) {

@@ -4,7 +4,7 @@
 //! dependencies from the same folder. The working directory is never searched. Libraries stay
 //! loaded for good, since none of the vendors' survives being unloaded.
 //!
-//! This crate serves `migx-loader` and `migx-finish` alone, and any release may change its interface.
+//! This crate serves the project's other crates alone, and any release may change its interface.
 
 mod kind;
 mod places;
@@ -13,7 +13,7 @@ mod places;
 mod system;
 
 pub use kind::Kind;
-pub use places::{Origin, installation_roots};
+pub use places::{Origin, installation_roots, pin_packages, pinned_packages, python_packages};
 
 use places::Place;
 use std::ffi::{CStr, c_void};

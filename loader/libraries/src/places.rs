@@ -3,6 +3,7 @@
 use crate::kind::version_in_name;
 use crate::{Kind, Search, same_file, system};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fmt, fs};
 
 /// A step of the search.
@@ -125,7 +126,16 @@ fn chosen_roots(kind: Kind, search: &Search) -> Vec<(Origin, PathBuf)> {
         Kind::Nvrtc => (&["CUDA_HOME", "CUDA_PATH"], &["nvidia"]),
         Kind::HipRuntime | Kind::Hiprtc => (&["HIP_PATH", "ROCM_PATH"], &["_rocm_sdk_core"]),
     };
-    let mut roots = Vec::new();
+    let in_wheels = |folders: &[PathBuf]| {
+        let mut roots = Vec::new();
+        for wheel in folders.iter().flat_map(|folder| wheels.iter().map(|name| folder.join(name))) {
+            let mut found = numbered_folders(&wheel, "cu");
+            found.push(if kind == Kind::Nvrtc { wheel.join("cuda_nvrtc") } else { wheel });
+            roots.extend(found.into_iter().map(|root| (Origin::PythonEnvironment, root)));
+        }
+        roots
+    };
+    let mut roots = if kind == Kind::Nvrtc { in_wheels(pinned_packages()) } else { Vec::new() };
     for &name in variables {
         if let Some(root) = variable(name).filter(|root| root.is_absolute()) {
             // ROCm's wheels keep the runtime beside the folder that `rocm-sdk path` prints.
@@ -134,21 +144,31 @@ fn chosen_roots(kind: Kind, search: &Search) -> Vec<(Origin, PathBuf)> {
             roots.extend([root].into_iter().chain(sibling).map(|it| (Origin::Variable(name), it)));
         }
     }
-
-    let prefixes = python_prefixes();
-    let active = prefixes.iter().flat_map(|prefix| site_packages(prefix));
-    for packages in search.site_packages.iter().cloned().chain(active) {
-        for wheel in wheels.iter().map(|name| packages.join(name)) {
-            let mut found = numbered_folders(&wheel, "cu");
-            found.push(if kind == Kind::Nvrtc { wheel.join("cuda_nvrtc") } else { wheel });
-            roots.extend(found.into_iter().map(|root| (Origin::PythonEnvironment, root)));
-        }
-    }
+    roots.extend(in_wheels(&python_packages(search)));
     if let Some(prefix) = variable("CONDA_PREFIX").filter(|prefix| prefix.is_absolute()) {
         let root = if cfg!(windows) { prefix.join("Library") } else { prefix };
         roots.push((Origin::PythonEnvironment, root));
     }
     roots
+}
+
+static PINNED_PACKAGES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Names the `site-packages` folders with the compilers that this program was installed with.
+/// They come before the machine's own, so that every machine makes the same code.
+pub fn pin_packages(folders: Vec<PathBuf>) {
+    PINNED_PACKAGES.get_or_init(|| folders);
+}
+
+pub fn pinned_packages() -> &'static [PathBuf] {
+    PINNED_PACKAGES.get().map_or(&[], Vec::as_slice)
+}
+
+/// The `site-packages` folders that the application names, then those of the environment.
+pub fn python_packages(search: &Search) -> Vec<PathBuf> {
+    let prefixes = python_prefixes();
+    let active = prefixes.iter().flat_map(|prefix| site_packages(prefix));
+    search.site_packages.iter().cloned().chain(active).collect()
 }
 
 /// The active Python environment, and the one of the first `python` on `PATH`.
