@@ -28,6 +28,7 @@ mod choice;
 mod context;
 mod cpu;
 mod device;
+mod device_memory;
 mod engine;
 mod error;
 mod finishing;
@@ -60,10 +61,11 @@ pub use statistics::{Counters, Form, Timing};
 pub use tensor::Tensor;
 pub use view::{Element, OutputBuffer, TensorView};
 
-// For the `migx-aot` command alone. They hold types of `migx-format`, which any release may change.
+// For the `migx-aot` command and the Python package alone. They hold types of `migx-format`, which any release may change.
 #[doc(hidden)]
 pub use {
     cpu::cpu_targets,
+    device_memory::DeviceMemory,
     gpu::{DriverReport, GpuReport, gpu_drivers},
 };
 

@@ -20,6 +20,15 @@ need_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
+# `copy_as_repository FOLDER` makes what a clone would be, had every change been committed.
+copy_as_repository() {
+    mkdir "$1"
+    git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -x -C "$1"
+    git -C "$1" init -q
+    git -C "$1" add -A
+    git -C "$1" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -q -m Test
+}
+
 # Sets RUST_SOURCE to the standard library's source, from rustup or else from conda-forge.
 find_rust_source() {
     local version prefix

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,13 @@ _DLPACK_CUDA = 2
 _DLPACK_ROCM = 10
 
 
+@dataclass(frozen=True)
+class Borrowed:
+    """Dense memory that its owner knows by its address alone, and keeps alive."""
+
+    description: Description
+
+
 class Loan:
     """Describes arrays by address, and keeps what it described alive."""
 
@@ -30,7 +38,7 @@ class Loan:
 
     def input(self, name: str, value: Any, element: str | None) -> Description:
         """`element` is the type that a list or a number is converted to."""
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor | Borrowed):
             return self._own_tensor(value)
         if isinstance(value, np.ndarray | np.generic):
             return self._array(np.asarray(value))
@@ -46,7 +54,7 @@ class Loan:
         raise ArgumentError(f"input {name!r} is strided; pass a contiguous copy")
 
     def output(self, name: str, value: Any) -> Description:
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor | Borrowed):
             return self._own_tensor(value)
         if isinstance(value, np.ndarray):
             is_dense = value.flags.c_contiguous and value.dtype.isnative
@@ -69,8 +77,12 @@ class Loan:
             )
         return description
 
-    def _own_tensor(self, tensor: Tensor) -> Description:
-        description = tensor._native.describe()
+    def _own_tensor(self, tensor: Tensor | Borrowed) -> Description:
+        description = (
+            tensor.description
+            if isinstance(tensor, Borrowed)
+            else tensor._native.describe()
+        )
         self._owners.append(tensor)
         if description[2] != "cpu":
             self.stream = self.stream or 0

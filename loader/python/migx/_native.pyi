@@ -1,7 +1,16 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias, final
 
-__all__ = ["Session", "State", "Tensor", "__version__", "describe_capsule"]
+__all__ = [
+    "DeviceMemory",
+    "Session",
+    "State",
+    "Tensor",
+    "__version__",
+    "cpu_target",
+    "describe_capsule",
+    "gpu_targets",
+]
 __version__: str
 
 _Description: TypeAlias = tuple[str, Sequence[int], str, int]
@@ -10,6 +19,14 @@ _Axis: TypeAlias = tuple[str | None, int, int]
 _Port: TypeAlias = tuple[str, str, list[_Axis], str, bool, list[int] | list[str] | None]
 
 def describe_capsule(capsule: object) -> tuple[_Description, bool, bool]: ...
+def cpu_target() -> str: ...
+def gpu_targets(site_packages: list[str]) -> list[tuple[str, str]]: ...
+
+@final
+class DeviceMemory:
+    def __new__(cls, device: str, site_packages: list[str]) -> DeviceMemory: ...
+    def allocate(self, element: str, shape: Sequence[int]) -> Tensor: ...
+    def copy(self, source: _Description, target: _Description) -> None: ...
 
 @final
 class Tensor:

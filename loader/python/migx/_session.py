@@ -43,6 +43,11 @@ def _info(value: Value) -> TensorInfo:
     return TensorInfo(value.name, value.onnx_type, shape, value.dtype, ranges)
 
 
+def site_packages() -> list[str]:
+    """The folders whose wheels are searched for GPU libraries and compilers."""
+    return [path for path in map(str, sys.path) if path.endswith("-packages")]
+
+
 def _native_state(state: State | None) -> _native.State | None:
     if state is not None and not isinstance(state, State):
         found = type(state).__name__
@@ -102,7 +107,6 @@ class Session:
         """
         if seed is not None and not 0 <= seed < 2**64:
             raise ArgumentError(f"found {seed} for seed, expected 0 to 2**64 - 1")
-        paths = map(str, sys.path)
         settings = {
             "entry": entry,
             "device": device,
@@ -117,7 +121,7 @@ class Session:
             "graphs": graphs,
             "seed": seed,
             "library_folders": library_folders,
-            "site_packages": [path for path in paths if path.endswith("-packages")],
+            "site_packages": site_packages(),
             "verify_weights": verify_weights,
             "expect_digest": expect_digest,
         }

@@ -3,6 +3,7 @@
 #![cfg(feature = "extension")]
 
 mod dlpack;
+mod machine;
 mod session;
 mod state;
 mod tensor;
@@ -45,6 +46,9 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     // A panic becomes an exception that holds its message. The hook is this module's alone.
     std::panic::set_hook(Box::new(|_| {}));
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<machine::DeviceMemory>()?;
+    module.add_function(wrap_pyfunction!(machine::cpu_target, module)?)?;
+    module.add_function(wrap_pyfunction!(machine::gpu_targets, module)?)?;
     module.add_class::<session::Session>()?;
     module.add_class::<state::State>()?;
     module.add_class::<tensor::Tensor>()?;

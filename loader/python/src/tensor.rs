@@ -9,6 +9,13 @@ use std::sync::Arc;
 /// Memory as Python describes it: element type, shape, device and address.
 pub type Description = (String, Vec<usize>, String, usize);
 
+/// The type that NumPy spells so. `name` is for the message.
+pub fn element_named(name: &str, element: &str) -> PyResult<ElementType> {
+    let known = ElementType::ALL.iter().copied().find(|known| known.name() == element);
+    known
+        .ok_or_else(|| argument_error(format!("{name:?} has type {element}, which no model takes")))
+}
+
 /// Memory that Python keeps alive for the length of a call.
 pub struct Lent {
     name: String,
@@ -21,11 +28,7 @@ pub struct Lent {
 
 impl Lent {
     pub fn new((name, (element, shape, device, address)): (String, Description)) -> PyResult<Self> {
-        let Some(&element) = ElementType::ALL.iter().find(|known| known.name() == element) else {
-            return Err(argument_error(format!(
-                "{name:?} has type {element}, which no model takes"
-            )));
-        };
+        let element = element_named(&name, &element)?;
         let bytes = element.bytes(&shape);
         let bytes = bytes.ok_or_else(|| argument_error(format!("{name:?} is too large")))?;
         Ok(Self { name, element, shape, device: device.parse().map_err(raise)?, address, bytes })
