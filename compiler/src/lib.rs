@@ -19,6 +19,8 @@ mod in_memory;
 mod onnx;
 mod passes;
 mod progress;
+#[cfg(feature = "command")]
+mod provider;
 mod schedule;
 mod settings;
 mod tensor_file;
@@ -31,6 +33,10 @@ pub use command::script::{Build, build};
 pub use command::{build_and_report as command_build, main as command_main, run as command_run};
 pub use failure::Failure as Error;
 pub use in_memory::{CompileOptions, compile};
+// For the crate `migx-provider` alone.
+#[cfg(feature = "command")]
+#[doc(hidden)]
+pub use provider::{create_factories, release_factory};
 pub use settings::Precision;
 
 /// Graphs and expressions are walked by recursion, and a main thread may have as little as 1 MiB.

@@ -1,65 +1,82 @@
-//! A device's memory apart from any session. For the Python package alone.
+//! A device's memory apart from any session, for a host that keeps its own tensors there.
 
-use crate::backend::{Backend, Command};
+use crate::backend::{Command, Queue};
 use crate::recycler::Recycler;
-use crate::view::Region;
 use crate::{
     Device, ElementType, Error, Options, OutputBuffer, Result, Stream, Tensor, TensorView,
 };
 use crate::{cpu, gpu};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-pub struct DeviceMemory(Arc<dyn Backend>);
+pub struct DeviceMemory {
+    device: Device,
+    recycler: Arc<Recycler>,
+    queue: Mutex<Box<dyn Queue>>,
+}
 
 impl DeviceMemory {
-    pub fn open(device: Device, options: &Options) -> Result<Self> {
-        if device == Device::Cpu { cpu::open(Some(1)) } else { gpu::open(device, options) }
-            .map(Self)
+    /// Up to `spares` blocks of dropped tensors are kept for later ones.
+    pub fn open(device: Device, options: &Options, spares: usize) -> Result<Self> {
+        let backend = match device {
+            Device::Cpu => cpu::open(Some(1))?,
+            _ => gpu::open(device, options)?,
+        };
+        let queue = Mutex::new(backend.queue()?);
+        Ok(Self { device, recycler: Recycler::new(backend, spares), queue })
     }
 
     /// On a GPU, its elements are undefined.
     pub fn allocate(&self, element: ElementType, shape: Vec<usize>) -> Result<Tensor> {
         let bytes =
             element.bytes(&shape).ok_or_else(|| Error::argument("the tensor is too large"))?;
-        Ok(Tensor { element, shape, bytes, block: Recycler::new(self.0.clone(), 0).take(bytes)? })
+        Ok(Tensor { element, shape, bytes, block: self.recycler.take(bytes)? })
     }
 
-    /// Each side is on this device or on the host.
-    pub fn copy(&self, from: TensorView, to: OutputBuffer) -> Result<()> {
-        copy(&*self.0, from.region, to.region)
-    }
-}
-
-/// Copies between valid regions of one length, and waits.
-pub(crate) fn copy(backend: &dyn Backend, from: Region, to: Region) -> Result<()> {
-    let is_reached = |region: Region| [Device::Cpu, backend.device()].contains(&region.device);
-    if from.bytes != to.bytes || from.overlaps(to) || !is_reached(from) || !is_reached(to) {
-        return Err(Error::argument(format!(
-            "cannot copy {} bytes on {} to {} bytes on {}; they must be as long, apart, and on one \
-             GPU at most",
-            from.bytes, from.device, to.bytes, to.device
-        )));
-    }
-    if from.bytes == 0 {
-        return Ok(());
-    }
-    // SAFETY: the regions are valid and apart, and only those on the host become slices.
-    unsafe {
-        match (from.device, to.device) {
-            (Device::Cpu, Device::Cpu) => {
-                to.as_mut_slice().copy_from_slice(from.as_slice());
-                return Ok(());
-            }
-            (Device::Cpu, _) => return backend.upload(&[(to.address, from.as_slice())]),
-            (_, Device::Cpu) => return backend.download(from.address, to.as_mut_slice()),
-            _ => {}
+    /// Copies after the work on `stream`, and waits. Each side is on this device or on the host.
+    pub fn copy(&self, from: TensorView, to: OutputBuffer, stream: Option<Stream>) -> Result<()> {
+        let from = from.region;
+        let to = to.region;
+        let is_reached = |device| device == Device::Cpu || device == self.device;
+        let refuse = |reason: &str| {
+            Err(Error::argument(format!(
+                "cannot copy {} bytes on {} to {} bytes on {}: {reason}",
+                from.bytes, from.device, to.bytes, to.device
+            )))
+        };
+        if from.bytes != to.bytes {
+            return refuse("they differ in length");
+        } else if !is_reached(from.device) || !is_reached(to.device) {
+            return refuse("they must be on one GPU at most");
+        } else if from.bytes == 0 {
+            return Ok(());
+        } else if from.address == 0 || to.address == 0 {
+            return refuse("one has no memory, so the device may be full");
+        } else if from.device == to.device && from.address == to.address {
+            return Ok(());
+        } else if from.overlaps(to) {
+            return refuse("they overlap");
         }
+
+        let mut queue = crate::lock(&self.queue);
+        queue.begin(stream.filter(|_| self.device != Device::Cpu))?;
+        // SAFETY: the regions are valid and apart, and only those on the host become slices.
+        let queued = unsafe {
+            match (from.device, to.device) {
+                (Device::Cpu, Device::Cpu) => {
+                    to.as_mut_slice().copy_from_slice(from.as_slice());
+                    Ok(())
+                }
+                (Device::Cpu, _) => queue.upload(from.as_slice(), to.address),
+                (_, Device::Cpu) => queue.download(from.address, to.as_mut_slice()),
+                _ => queue.submit(&[Command::Copy {
+                    from: from.address,
+                    to: to.address,
+                    bytes: to.bytes,
+                }]),
+            }
+        };
+        let copied = queued.and_then(|()| queue.synchronize());
+        queue.end();
+        copied
     }
-    let command = Command::Copy { from: from.address, to: to.address, bytes: from.bytes };
-    let mut queue = backend.queue()?;
-    // Work on the default stream may still write the one, or read the other.
-    queue.begin(Some(Stream(0)))?;
-    let copied = queue.submit(&[command]).and_then(|()| queue.synchronize());
-    queue.end();
-    copied
 }

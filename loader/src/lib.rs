@@ -61,7 +61,7 @@ pub use statistics::{Counters, Form, Timing};
 pub use tensor::Tensor;
 pub use view::{Element, OutputBuffer, TensorView};
 
-// For the `migx-aot` command and the Python package alone. They hold types of `migx-format`, which any release may change.
+// For this project's own crates alone. Any release may change them.
 #[doc(hidden)]
 pub use {
     cpu::cpu_targets,

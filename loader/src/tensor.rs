@@ -1,10 +1,9 @@
 //! Tensors that the loader owns.
 
+use crate::backend::Command;
 use crate::recycler::{RecycledMemory, Recycler};
 use crate::view::Region;
-use crate::{
-    Device, Element, ElementType, Error, OutputBuffer, Result, TensorView, cpu, device_memory,
-};
+use crate::{Device, Element, ElementType, Error, OutputBuffer, Result, Stream, TensorView, cpu};
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
@@ -79,8 +78,23 @@ impl Tensor {
         let host = || cpu::open(Some(1)).map(|backend| Recycler::new(backend, 0));
         let recycler = if to_host { host()? } else { self.block.recycler().clone() };
         let copy = Self { element, shape: self.shape.clone(), bytes, block: recycler.take(bytes)? };
-        device_memory::copy(self.block.backend(), self.region(), copy.region())?;
-        Ok(copy)
+        if bytes == 0 {
+            return Ok(copy);
+        }
+        let backend = self.block.backend();
+        if copy.device() == Device::Cpu {
+            // SAFETY: the block is initialised host memory of this length, and nothing else has it.
+            let to = unsafe { std::slice::from_raw_parts_mut(copy.as_ptr().cast(), bytes) };
+            backend.download(self.block.address(), to)?;
+            return Ok(copy);
+        }
+        let command = Command::Copy { from: self.block.address(), to: copy.block.address(), bytes };
+        let mut queue = backend.queue()?;
+        // Work on the default stream may still write the tensor, or read the recycled block.
+        queue.begin(Some(Stream(0)))?;
+        let copied = queue.submit(&[command]).and_then(|()| queue.synchronize());
+        queue.end();
+        copied.map(|()| copy)
     }
 
     /// Lends the tensor to a run as an input. It stays on its device.

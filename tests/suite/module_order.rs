@@ -22,6 +22,7 @@ const ORDER: &[&str] = &[
     "build",
     "in_memory",
     "command",
+    "provider",
 ];
 
 /// What `lib.rs` itself offers to the modules.

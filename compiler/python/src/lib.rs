@@ -3,6 +3,8 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+// Linking it exports the provider from this library too.
+use migx_provider as _;
 use serde_json::json;
 use std::ffi::{CStr, CString, OsString, c_char};
 use std::panic::catch_unwind;

@@ -5,7 +5,7 @@ use super::shape_file::{NamedShape, ShapeFile};
 use super::{Options, SizeOptions, TargetChoice, entries, parallel};
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Graph, Tensor};
-use crate::onnx::{self, ImportOptions, Input, Model, ReadError};
+use crate::onnx::{self, ImportError, ImportOptions, Input, Model, ReadError};
 use crate::passes::state::{self, StateOption};
 use crate::progress::Progress;
 use crate::settings::{Precision, Settings};
@@ -56,6 +56,18 @@ impl ConfiguredModel {
         options: &Options,
         progress: &dyn Progress,
     ) -> Result<Self> {
+        let name = path.map_or("the model".into(), |path| path.display().to_string());
+        let model = decode_onnx(bytes, path, &name, options.allow_external_links)?;
+        Self::of(model, name, options, progress)
+    }
+
+    /// `name` is for messages.
+    pub(crate) fn of(
+        model: Model,
+        name: String,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         // Taken apart in full, so that a new option cannot be left out of the key.
         let Options {
             targets,
@@ -67,11 +79,9 @@ impl ConfiguredModel {
             convert_io,
             prefer_size,
             tuning,
-            allow_external_links,
+            allow_external_links: _,
             outputs,
         } = options;
-        let name = path.map_or("the model".into(), |path| path.display().to_string());
-        let model = decode_onnx(bytes, path, &name, *allow_external_links)?;
         let weight_files = model.external_files().iter().map(|file| &file.path);
         let mut stamps: Vec<_> =
             weight_files.chain(shapes_from).chain(tuning).map(|path| stamped(path)).collect();
@@ -175,6 +185,11 @@ impl ConfiguredModel {
 
     pub(crate) fn import(&self) -> Result<Graph> {
         onnx::import(&self.onnx, &self.import_options).explain(|| &self.name)
+    }
+
+    /// What keeps the model from being imported, if anything does.
+    pub(crate) fn refusals(&self) -> Option<ImportError> {
+        onnx::import(&self.onnx, &self.import_options).err()
     }
 
     pub(crate) fn separate_state(&self, graph: Graph) -> Result<(Graph, StateLayout)> {

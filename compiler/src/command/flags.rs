@@ -23,7 +23,7 @@ pub(super) const MIGRAPHX: &str = "MIGraphX's spellings";
 /// The sizes of dynamic dimensions.
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Sizes")]
-pub(super) struct SizeFlags {
+pub(crate) struct SizeFlags {
     /// Fix a named dimension (batch=8), bound it (seq=1..512), or also compile some sizes
     /// statically (seq=1..512:128,384)
     #[arg(long = "dim", value_name = "NAME=SIZES")]
@@ -74,7 +74,7 @@ impl SizeFlags {
 /// What to make of a model.
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Building")]
-pub(super) struct BuildFlags {
+pub(crate) struct BuildFlags {
     /// What to compile for; repeatable: cpu (the default), cpu:x86-64-v3, cpu:aarch64,
     /// cuda:sm_90, hip:gfx942, ...
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
@@ -127,7 +127,7 @@ pub(super) fn name_and_file() -> impl clap::builder::TypedValueParser<Value = Os
 }
 
 impl BuildFlags {
-    pub(super) fn options(&self, sizes: &SizeFlags) -> Result<Options> {
+    pub(crate) fn options(&self, sizes: &SizeFlags) -> Result<Options> {
         let precision = match (self.fp16, self.bf16, self.tf32) {
             (true, ..) => Precision::F16,
             (_, true, _) => Precision::BF16,
@@ -182,7 +182,7 @@ impl CacheFolderFlag {
 /// How to go about a build. None of this changes a bundle.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Caches and threads")]
-pub(super) struct EnvironmentFlags {
+pub(crate) struct EnvironmentFlags {
     #[command(flatten)]
     folder: CacheFolderFlag,
     /// Use no cache, but for one that --remote-cache names
@@ -218,7 +218,7 @@ impl EnvironmentFlags {
         if self.no_cache { Ok(None) } else { self.folder.open() }
     }
 
-    pub(super) fn open(&self, progress: impl Progress + 'static) -> Result<BuildEnvironment> {
+    pub(crate) fn open(&self, progress: impl Progress + 'static) -> Result<BuildEnvironment> {
         let mut environment = BuildEnvironment::new(Arc::new(progress));
         environment.jobs = self.jobs.map_or(environment.jobs, NonZeroUsize::get);
         environment.cache.local = self.local_cache()?;

@@ -4,7 +4,7 @@ mod build;
 mod cache;
 mod depfile;
 mod doctor;
-mod flags;
+pub(crate) mod flags;
 mod generated_inputs;
 mod generation_timing;
 mod inputs;
@@ -29,6 +29,7 @@ mod values;
 mod verify;
 
 pub use build::build_and_report;
+pub(crate) use session::open_temporary;
 
 use crate::failure::Result;
 use clap::{CommandFactory, Parser};

@@ -275,7 +275,7 @@ impl SessionFlags {
 }
 
 /// Opens a bundle whose file has no name. Only on Linux can the loader map it, and need no copy.
-pub(super) fn open_temporary(file: &File) -> Result<Bundle> {
+pub(crate) fn open_temporary(file: &File) -> Result<Bundle> {
     #[cfg(target_os = "linux")]
     if let Some(path) = files::staged::descriptor_path(file) {
         return Bundle::open(path).plainly();

@@ -54,6 +54,14 @@ pub(super) fn attach(
     Ok(files.into_values().collect())
 }
 
+/// The inverse of [`attach`], with a nameless file for each tensor.
+pub(super) fn detach(graph: &mut GraphProto) -> Vec<ExternalFile> {
+    let mut tensors = Vec::new();
+    collect_graph(graph, &mut tensors);
+    let contents = tensors.into_iter().map(|tensor| tensor.raw_data.take().unwrap_or_default());
+    contents.map(|bytes| ExternalFile { path: PathBuf::new(), bytes }).collect()
+}
+
 fn entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
     tensor.external_data.iter().rfind(|entry| entry.key == key).map(|entry| entry.value.as_str())
 }

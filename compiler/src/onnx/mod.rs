@@ -16,15 +16,15 @@ mod metadata;
 mod model;
 mod operators;
 mod order;
-mod proto;
+pub mod proto;
 mod stand_ins;
 mod tensors;
 
 pub use data::{Data, DataKind, Map};
 pub use errors::ReadError;
-pub use import::{ImportOptions, import};
+pub use import::{ImportError, ImportOptions, check_operator, import};
 pub use input::{Dimension, Input};
 pub use literal::{Literal, StringTensor};
 pub use model::{Model, NodeSummary};
 pub use operators::{OperatorSummary, operators, operators_markdown};
-pub use tensors::{pack, unpack};
+pub use tensors::{element_type, pack, unpack};

@@ -61,6 +61,16 @@ impl Model {
         Ok(Self { bytes, external_files, metadata, graph, opsets, functions })
     }
 
+    /// A model that has no file. Its weights count as external, so that hashing copies none.
+    pub fn of_graph(graph: GraphProto, opsets: Vec<OperatorSetId>) -> Self {
+        let mut bare = graph.clone();
+        let external_files = external::detach(&mut bare);
+        let message = ModelProto { graph: Some(bare), opset_import: opsets, functions: Vec::new() };
+        let bytes = message.encode_to_vec().into();
+        let ModelProto { opset_import: opsets, functions, .. } = message;
+        Self { bytes, external_files, metadata: Metadata::default(), graph, opsets, functions }
+    }
+
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }

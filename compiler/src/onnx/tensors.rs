@@ -40,7 +40,7 @@ const TYPE_CODES: [(i32, ElementType); 25] = [
     (28, F6E3M2),
 ];
 
-pub(super) fn element_type(code: i64) -> Result<ElementType> {
+pub fn element_type(code: i64) -> Result<ElementType> {
     match TYPE_CODES.iter().find(|(known, _)| i64::from(*known) == code) {
         Some(&(_, element)) => Ok(element),
         None if code == i64::from(STRING_CODE) => unsupported!("tensors of strings"),

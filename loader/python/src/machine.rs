@@ -2,7 +2,7 @@
 
 use crate::raise;
 use crate::tensor::{Description, Lent, Tensor, element_named};
-use migx_loader::Options;
+use migx_loader::{Options, Stream};
 use pyo3::prelude::*;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,7 +34,8 @@ pub struct DeviceMemory(migx_loader::DeviceMemory);
 impl DeviceMemory {
     #[new]
     fn new(python: Python, device: &str, site_packages: Vec<PathBuf>) -> PyResult<Self> {
-        let open = || migx_loader::DeviceMemory::open(device.parse()?, &searching(site_packages));
+        let open =
+            || migx_loader::DeviceMemory::open(device.parse()?, &searching(site_packages), 0);
         python.detach(open).map(Self).map_err(raise)
     }
 
@@ -47,6 +48,9 @@ impl DeviceMemory {
     fn copy(&self, python: Python, source: Description, target: Description) -> PyResult<()> {
         let source = Lent::new(("the source".into(), source))?;
         let target = Lent::new(("the target".into(), target))?;
-        python.detach(|| self.0.copy(source.as_input(), target.as_output())).map_err(raise)
+        // Work on the default stream may still write the one, or read the other.
+        // SAFETY: every driver has the default stream.
+        let stream = Some(unsafe { Stream::from_raw(std::ptr::null_mut()) });
+        python.detach(|| self.0.copy(source.as_input(), target.as_output(), stream)).map_err(raise)
     }
 }

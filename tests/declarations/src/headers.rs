@@ -6,7 +6,7 @@ use std::io::Write as _;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-struct Assertions(String);
+pub struct Assertions(String);
 
 /// `layout!(assertions, Ours = "Theirs" { field = "member", ... })`
 macro_rules! layout {
@@ -26,11 +26,11 @@ macro_rules! constants {
 }
 
 impl Assertions {
-    fn new(preamble: &str) -> Self {
+    pub fn new(preamble: &str) -> Self {
         Self(format!("{preamble}\n{}", include_str!("signature.h")))
     }
 
-    fn equal(&mut self, expression: &str, value: impl std::fmt::Display) {
+    pub fn equal(&mut self, expression: &str, value: impl std::fmt::Display) {
         writeln!(self.0, "static_assert({expression} == {value}, \"{expression}\");").unwrap();
     }
 
@@ -48,7 +48,7 @@ impl Assertions {
         }
     }
 
-    fn compile(self, include: &std::ffi::OsStr) {
+    pub fn compile(self, include: &std::ffi::OsStr) {
         let mut command = Command::new("c++");
         command.args(["-std=c++17", "-fsyntax-only", "-w", "-x", "c++", "-", "-I"]).arg(include);
         let mut child = command.stdin(Stdio::piped()).spawn().expect("a C++ compiler");

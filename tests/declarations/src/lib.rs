@@ -1,4 +1,5 @@
-//! Compares the loader's driver declarations with `hip-sys` and with the vendors' headers.
+//! Compares the loader's driver declarations with `hip-sys` and with the vendors' headers, and the
+//! provider's declarations with ONNX Runtime's.
 #![cfg(test)]
 
 #[path = "../../../loader/src/gpu/api.rs"]
@@ -6,6 +7,10 @@
 mod api;
 mod headers;
 mod hip_bindings;
+mod onnxruntime;
+#[path = "../../../compiler/src/provider/abi.rs"]
+#[allow(dead_code)]
+mod provider_abi;
 
 use std::ffi::CStr;
 

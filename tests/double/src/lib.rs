@@ -30,6 +30,10 @@ pub const COMPLAINT: &str = "driver double:";
 
 /// Holds host builds of kernels and recorded sources. It is beside the running test program.
 pub fn cache_folder() -> std::path::PathBuf {
+    // For a program such as Python, which is not in the build's folder.
+    if let Some(folder) = driver::setting("CACHE") {
+        return folder;
+    }
     let program = std::env::current_exe().expect("the path of this program");
     let is_build_folder = |folder: &&std::path::Path| folder.join("deps").is_dir();
     let folder = program.ancestors().find(is_build_folder).map(ToOwned::to_owned);

@@ -9,4 +9,5 @@ mod refusal;
 mod walk;
 
 pub use inputs::ImportOptions;
-pub use walk::import;
+pub use refusal::ImportError;
+pub use walk::{check_operator, import};

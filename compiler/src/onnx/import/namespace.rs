@@ -94,12 +94,8 @@ impl<'a> Namespace<'a> {
         }
     }
 
-    /// Where a list names a domain more than once, its highest version counts.
     pub fn opset(&self, domain: &str) -> Option<i64> {
-        self.opsets.iter().find_map(|list| {
-            let named = list.iter().filter(|opset| plain_domain(&opset.domain) == domain);
-            named.map(|opset| opset.version).max()
-        })
+        self.opsets.iter().find_map(|list| opset_in(list, domain))
     }
 
     /// As in `com.microsoft.Gelu (opset 1)`.
@@ -112,4 +108,10 @@ impl<'a> Namespace<'a> {
             _ => format!("{}.{operator}{opset}", domain.escape_debug()),
         }
     }
+}
+
+/// Where a list names a domain more than once, its highest version counts.
+pub fn opset_in(list: &[OperatorSetId], domain: &str) -> Option<i64> {
+    let named = list.iter().filter(|opset| plain_domain(&opset.domain) == domain);
+    named.map(|opset| opset.version).max()
 }

@@ -38,6 +38,14 @@ impl Refusal {
     }
 }
 
+impl ImportError {
+    /// The name of each node that is at fault, with the reason.
+    pub fn refused_nodes(&self) -> impl Iterator<Item = (&str, String)> {
+        let refusals = self.refusals.iter();
+        refusals.filter_map(|refusal| Some((refusal.node.as_deref()?, refusal.cause.to_string())))
+    }
+}
+
 impl From<Refusal> for ImportError {
     fn from(refusal: Refusal) -> Self {
         Self { refusals: vec![refusal] }

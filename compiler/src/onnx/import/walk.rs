@@ -3,7 +3,7 @@
 use super::fork::NodeList;
 use super::functions::{Functions, MOST_NESTING, MOST_NODES};
 use super::inputs::{ImportOptions, inputs};
-use super::namespace::{Importer, Namespace};
+use super::namespace::{Importer, Namespace, opset_in};
 use super::outputs;
 use super::refusal::{ImportError, Refusal};
 use crate::graph::{Builder, Graph, GraphError, Result};
@@ -12,7 +12,7 @@ use crate::onnx::literal::Literal;
 use crate::onnx::lowering::{Attributes, Call, Context, Item, Question, Surroundings};
 use crate::onnx::model::Model;
 use crate::onnx::operators::{self, Operator};
-use crate::onnx::proto::{FunctionProto, GraphProto, NodeProto, plain_domain};
+use crate::onnx::proto::{FunctionProto, GraphProto, NodeProto, OperatorSetId, plain_domain};
 use crate::onnx::{order, tensors};
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -65,6 +65,12 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
         return Err(ImportError { refusals });
     }
     Ok(builder.finish(inputs.ports, outputs, inputs.frozen))
+}
+
+/// Fails if the node's operator is unknown at the model's opset, whatever its inputs are.
+pub fn check_operator(node: &NodeProto, opsets: &[OperatorSetId]) -> Result<()> {
+    let domain = plain_domain(&node.domain);
+    operators::find(domain, &node.op_type, opset_in(opsets, domain)).map(drop)
 }
 
 impl Surroundings for Namespace<'_> {
