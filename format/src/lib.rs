@@ -14,6 +14,8 @@ mod follow;
 mod forecast;
 mod header;
 mod metadata;
+#[cfg(feature = "trust")]
+pub mod openssh;
 mod program;
 mod provenance;
 mod reader;

@@ -87,11 +87,16 @@ impl Bundle {
     /// As with a shared library, the file may be deleted or replaced by a rename while it is
     /// open, which is how `migx-aot build` replaces it, but it must not be rewritten in place.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::open_if(path.as_ref(), &|_| Ok(()))
+    }
+
+    /// `admit` sees the file's bytes before anything decodes them.
+    pub(crate) fn open_if(path: &Path, admit: &dyn Fn(&[u8]) -> Result<()>) -> Result<Self> {
         let bytes = Bytes::of_file(path).map_err(|error| {
             Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
         })?;
-        Self::read(bytes)
+        admit(bytes.as_slice())
+            .and_then(|()| Self::read(bytes))
             .map_err(|error| Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
 
@@ -232,7 +237,7 @@ impl Bundle {
         self.0.contents.source(self.bytes(), pieces)
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         self.0.bytes.as_slice()
     }
 }

@@ -38,6 +38,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The driver or the operating system refused a call.
     Device,
+    /// No trusted key has signed the bundle as it is.
+    Untrusted,
 }
 
 impl Error {

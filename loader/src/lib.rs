@@ -45,6 +45,8 @@ mod shape_log;
 mod state;
 mod statistics;
 mod tensor;
+#[cfg(feature = "trust")]
+mod trust;
 mod view;
 
 pub use bundle::Bundle;

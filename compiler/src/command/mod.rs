@@ -21,6 +21,7 @@ mod reference;
 mod run;
 pub(crate) mod script;
 mod session;
+mod sign;
 mod state;
 mod text;
 mod tolerance;
@@ -88,6 +89,11 @@ enum Command {
   migx-aot inspect model.migx --graph | dot -Tsvg > model.svg
   migx-aot inspect --diff old.migx new.migx")]
     Inspect(inspect::Arguments),
+    /// Sign a bundle with an OpenSSH key, for `--trust` and the loader to check
+    #[command(after_help = "Example:
+  migx-aot sign model.migx --key release
+  migx-aot run model.migx --trust release.pub --input x=x.npy")]
+    Sign(sign::Arguments),
     /// Print the cache key of a build, without compiling
     #[command(after_help = "Example:
   migx-aot key model.onnx --target cuda:sm_90 --fp16")]
@@ -134,6 +140,7 @@ fn execute(command: &Command) -> Result<()> {
         Command::Perf(arguments) => perf::execute(arguments),
         Command::Tune(arguments) => tune::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
+        Command::Sign(arguments) => sign::execute(arguments),
         Command::Key(arguments) => key::execute(arguments),
         Command::Cache(arguments) => cache::execute(arguments),
         Command::Doctor(arguments) => doctor::execute(arguments),

@@ -4,6 +4,7 @@ use super::flags::{BuildFlags, ModelFlags};
 use super::inputs::{InputSet, Interface};
 use super::inspect::Inspected;
 use super::progress_bar::ProgressBar;
+use super::sign::TrustFlag;
 use super::text::print_warning;
 use crate::build::{Options, Recipe, SizeOptions, TargetChoice};
 use crate::cache::EntryKind;
@@ -48,6 +49,8 @@ pub(super) struct SessionFlags {
     /// Refuse any bundle but the one whose digest `build --json` printed
     #[arg(long, value_name = "HEX")]
     expect_digest: Option<Digest>,
+    #[command(flatten)]
+    trust: TrustFlag,
     /// Print one JSON object
     #[arg(long)]
     pub(super) json: bool,
@@ -173,6 +176,9 @@ impl SessionFlags {
 
     /// With no target, a model is built for the device that it is about to run on.
     pub(super) fn build_options(&self) -> Result<Options> {
+        if self.trust.is_given() {
+            fail!("--trust takes only a signed bundle, and {} is none", self.file.display());
+        }
         let mut options = self.model.build.options(&self.model.sizes)?;
         if options.targets.is_empty() {
             let best_cpu = || migx_loader::cpu_targets().pop();
@@ -220,6 +226,9 @@ impl SessionFlags {
     pub(super) fn open_bundle(&self, file: &BundleFile, purpose: Purpose) -> Result<Bundle> {
         let bundle = match &file.temporary {
             Some(temporary) => open_temporary(temporary)?,
+            None if self.trust.is_given() => {
+                Bundle::open_signed(&self.file, &self.trust.text()?).plainly()?
+            }
             None if self.file.is_file() => Bundle::open(&self.file).plainly()?,
             // A pipe has been read to its end already.
             None => Bundle::from_bytes(file.inspected.bytes()).plainly()?,

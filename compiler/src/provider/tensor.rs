@@ -38,9 +38,8 @@ impl OrtTensorTypeAndShapeInfo {
         let sizes = self.sizes()?;
         // 1.23 describes a scalar just as it does a tensor of unknown rank.
         // SAFETY: the table has this function since 1.24.
-        if sizes.is_empty()
-            && !(is_at_least(24) && unsafe { api().TensorTypeAndShape_HasShape(self) })
-        {
+        let has_shape = is_at_least(24) && unsafe { api().TensorTypeAndShape_HasShape(self) };
+        if sizes.is_empty() && !has_shape {
             return Ok(None);
         }
         let mut names = vec![std::ptr::null(); sizes.len()];

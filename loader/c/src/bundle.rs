@@ -76,7 +76,7 @@ impl Storage {
     }
 }
 
-fn labels(info: &TensorInfo) -> Vec<CString> {
+pub(crate) fn labels(info: &TensorInfo) -> Vec<CString> {
     let labels = info.labels.as_ref().map(Labels::to_strings).unwrap_or_default();
     labels.iter().map(|label| c_string(label)).collect()
 }

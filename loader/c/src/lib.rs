@@ -14,6 +14,7 @@ mod session;
 mod state;
 mod status;
 mod tensor;
+mod trust;
 
 pub use bundle::*;
 pub use context::*;
@@ -22,3 +23,4 @@ pub use session::*;
 pub use state::*;
 pub use status::*;
 pub use tensor::*;
+pub use trust::*;

@@ -32,6 +32,8 @@ pub const MIGX_ERROR_OUT_OF_MEMORY: Status = 9;
 pub const MIGX_ERROR_DEVICE: Status = 10;
 /// A bug in the library.
 pub const MIGX_ERROR_INTERNAL: Status = 11;
+/// No trusted key has signed the bundle as it is.
+pub const MIGX_ERROR_UNTRUSTED: Status = 12;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -59,6 +61,7 @@ impl From<migx_loader::Error> for Failure {
             ErrorKind::Compiler => MIGX_ERROR_COMPILER,
             ErrorKind::OutOfMemory => MIGX_ERROR_OUT_OF_MEMORY,
             ErrorKind::Device => MIGX_ERROR_DEVICE,
+            ErrorKind::Untrusted => MIGX_ERROR_UNTRUSTED,
             _ => MIGX_ERROR_INTERNAL,
         };
         Self { status, message: error.to_string() }

@@ -4,8 +4,8 @@
 class Error(Exception):
     """A failure of the loader.
 
-    `kind` is one of argument, io, invalid_bundle, version, digest, no_device, fault,
-    compiler, out_of_memory and device. Later releases may add more.
+    `kind` is one of argument, io, invalid_bundle, version, digest, untrusted, no_device,
+    fault, compiler, out_of_memory and device. Later releases may add more.
     """
 
     def __init__(self, message: str, kind: str = "argument") -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._errors import ArgumentError, PerformanceWarning
+from ._errors import ArgumentError, FileError, PerformanceWarning
 from ._loan import Description, Loan
 from ._metadata import Metadata
 from ._state import State
@@ -48,6 +48,23 @@ def site_packages() -> list[str]:
     return [path for path in map(str, sys.path) if path.endswith("-packages")]
 
 
+def _trusted_keys(
+    trust: Path | Sequence[Path] | None, signature: str | None
+) -> str | None:
+    if trust is None:
+        if signature is not None:
+            raise ArgumentError("a signature proves nothing without keys to `trust`")
+        return None
+    texts = []
+    for path in [trust] if isinstance(trust, str | os.PathLike) else trust:
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                texts.append(file.read())
+        except OSError as error:
+            raise FileError(f"cannot read a trusted key: {error}", "io") from error
+    return "\n".join(texts)
+
+
 def _native_state(state: State | None) -> _native.State | None:
     if state is not None and not isinstance(state, State):
         found = type(state).__name__
@@ -85,6 +102,8 @@ class Session:
         library_folders: Sequence[Path] = (),
         verify_weights: bool = False,
         expect_digest: str | None = None,
+        trust: Path | Sequence[Path] | None = None,
+        signature: str | None = None,
     ) -> None:
         """Opens a file, or copies a bundle's bytes.
 
@@ -104,6 +123,9 @@ class Session:
             library_folders: Searched first for GPU libraries.
             verify_weights: Checks the weights against their hash.
             expect_digest: Refuses any other bundle, and checks the weights.
+            trust: Files of OpenSSH public keys. Refuses a bundle that none has signed.
+            signature: For `trust`, the text of the bundle's `.sig` file. By default
+                that is read from beside the bundle.
         """
         if seed is not None and not 0 <= seed < 2**64:
             raise ArgumentError(f"found {seed} for seed, expected 0 to 2**64 - 1")
@@ -124,6 +146,8 @@ class Session:
             "site_packages": site_packages(),
             "verify_weights": verify_weights,
             "expect_digest": expect_digest,
+            "trust": _trusted_keys(trust, signature),
+            "signature": signature,
         }
         self._native = _native.Session(bundle, dict(settings))
         self._warn(level=3)

@@ -19,6 +19,7 @@ fn raise(error: migx_loader::Error) -> PyErr {
         ErrorKind::InvalidBundle => ("Error", "invalid_bundle"),
         ErrorKind::Version => ("Error", "version"),
         ErrorKind::Digest => ("Error", "digest"),
+        ErrorKind::Untrusted => ("Error", "untrusted"),
         ErrorKind::NoDevice => ("Error", "no_device"),
         ErrorKind::Fault => ("Error", "fault"),
         ErrorKind::Compiler => ("Error", "compiler"),

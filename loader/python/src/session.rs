@@ -31,9 +31,24 @@ pub struct Settings {
     site_packages: Vec<PathBuf>,
     verify_weights: bool,
     expect_digest: Option<String>,
+    /// The text of the trusted keys.
+    trust: Option<String>,
+    signature: Option<String>,
 }
 
 impl Settings {
+    fn open(&self, path: PathBuf, bytes: Option<&[u8]>) -> migx_loader::Result<Bundle> {
+        let bundle = match (bytes, &self.trust, &self.signature) {
+            (Some(bytes), ..) => Bundle::from_bytes(bytes)?,
+            (None, Some(keys), None) => return Bundle::open_signed(path, keys),
+            (None, ..) => Bundle::open(path)?,
+        };
+        if let Some(keys) = &self.trust {
+            bundle.expect_signature(self.signature.as_deref().unwrap_or_default(), keys)?;
+        }
+        Ok(bundle)
+    }
+
     fn options(&self) -> PyResult<Options> {
         let mut options = Options::default();
         options.device = self.device.as_deref().map(str::parse).transpose().map_err(raise)?;
@@ -130,7 +145,7 @@ impl Session {
         let heard = warnings.clone();
         options.on_warning = Some(Arc::new(move |warning| lock(&heard).push(warning.to_owned())));
         let open = || {
-            let bundle = bytes.map_or_else(|| Bundle::open(path), Bundle::from_bytes)?;
+            let bundle = settings.open(path, bytes)?;
             match &settings.expect_digest {
                 Some(digest) => bundle.expect_digest(digest)?,
                 None if settings.verify_weights => bundle.verify()?,

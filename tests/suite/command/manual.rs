@@ -51,6 +51,13 @@ fn the_caching_and_security_pages_run() {
 }
 
 #[test]
+fn the_shipping_page_runs() {
+    if tools::program("ssh-keygen").is_some() {
+        run_page("shipping.md", &[]);
+    }
+}
+
+#[test]
 fn the_dynamic_shapes_page_runs() {
     run_page("dynamic-shapes.md", &[]);
 }
@@ -63,11 +70,10 @@ fn the_migrating_page_runs() {
 
 #[test]
 fn every_flag_is_in_the_manual() {
-    let manual = ["commands.md", "caching.md", "migrating.md"].map(page).concat();
+    let manual = ["commands.md", "caching.md", "migrating.md", "shipping.md"].map(page).concat();
     let desk = Desk::new();
-    for command in
-        ["build", "run", "verify", "perf", "inspect", "tune", "key", "cache gc", "doctor", "ops"]
-    {
+    let commands = "build,run,verify,perf,inspect,tune,sign,key,cache gc,doctor,ops";
+    for command in commands.split(',') {
         let help = desk.run(&format!("{command} --help")).succeeds().stdout;
         let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
         for flag in words.filter(|word| word.starts_with("--")) {

@@ -16,6 +16,8 @@ mod remote_mocks;
 mod running;
 #[cfg(target_os = "linux")]
 mod signals;
+#[cfg(unix)]
+mod signing;
 mod sizes;
 mod verifying;
 

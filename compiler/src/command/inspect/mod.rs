@@ -65,6 +65,13 @@ impl Inspected {
         Self::new(path, files::read(path)?)
     }
 
+    /// Checks the weights too, before the bundle is vouched for or sent.
+    pub(super) fn open_whole(path: &Path) -> Result<Self> {
+        let inspected = Self::open(path)?;
+        inspected.contents.verify(&inspected.bytes).explain(|| path.display())?;
+        Ok(inspected)
+    }
+
     pub(super) fn new(path: &Path, bytes: Bytes) -> Result<Self> {
         let contents = Contents::read(&bytes).map_err(|error| match error {
             migx_format::Error::NotABundle { .. } => {
