@@ -15,12 +15,16 @@ mod emit;
 mod failure;
 mod files;
 mod graph;
+#[cfg(feature = "command")]
+mod http;
 mod in_memory;
 mod onnx;
 mod passes;
 mod progress;
 #[cfg(feature = "command")]
 mod provider;
+#[cfg(feature = "command")]
+mod registry;
 mod schedule;
 mod settings;
 mod tensor_file;

@@ -11,6 +11,11 @@ pub(crate) trait Progress: Send + Sync {
 
     fn advance(&self) {}
 
+    /// Starts a stage that moves this many bytes, and tells [`Self::moved`] of them.
+    fn transfer_stage(&self, _name: &str, _bytes: u64) {}
+
+    fn moved(&self, _bytes: u64) {}
+
     /// Ends the last stage.
     fn clear(&self) {}
 }

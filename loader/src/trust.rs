@@ -1,7 +1,9 @@
 //! Refusing a bundle that no trusted key has signed.
 
 use crate::{Bundle, Error, ErrorKind, Result};
-use migx_format::openssh::{PublicKey, FileSignature, read_text, signature_path, trusted_signature};
+use migx_format::openssh::{
+    FileSignature, PublicKey, read_text, signature_path, trusted_signature,
+};
 use std::path::Path;
 
 impl Bundle {

@@ -44,7 +44,7 @@ fn installed(path: &str) -> Option<PathBuf> {
 }
 
 fn find_program(name: &str) -> Option<PathBuf> {
-    let own = ["bin", "venv/bin", "conda/bin"].into_iter().filter_map(installed);
+    let own = ["bin", "venv/bin", "conda/bin", "oras/bin"].into_iter().filter_map(installed);
     let path = std::env::var_os("PATH").unwrap_or_default();
     let system = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
     own.chain(system).map(|folder| folder.join(name)).find(|file| file.is_file())

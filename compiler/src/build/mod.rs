@@ -12,7 +12,7 @@ pub(crate) mod file_names;
 mod listed;
 mod model;
 pub(crate) mod notes;
-mod parallel;
+pub(crate) mod parallel;
 mod recipe;
 mod shape_file;
 mod sizes;

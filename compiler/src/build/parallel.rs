@@ -4,7 +4,7 @@ use crate::failure::Result;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The results in the order of the items, or the error of the first item that has one.
-pub(super) fn map<Item: Sync, Output: Send>(
+pub(crate) fn map<Item: Sync, Output: Send>(
     items: &[Item],
     threads: usize,
     work: impl Fn(&Item) -> Result<Output> + Sync,

@@ -202,7 +202,7 @@ pub(crate) struct EnvironmentFlags {
     jobs: Option<NonZeroUsize>,
 }
 
-fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 86400")
 }

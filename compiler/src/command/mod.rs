@@ -18,6 +18,7 @@ mod outputs;
 mod perf;
 mod progress_bar;
 mod reference;
+mod registry;
 mod run;
 pub(crate) mod script;
 mod session;
@@ -94,6 +95,15 @@ enum Command {
   migx-aot sign model.migx --key release
   migx-aot run model.migx --trust release.pub --input x=x.npy")]
     Sign(sign::Arguments),
+    /// Send a bundle and its signature to an OCI registry
+    #[command(after_help = "Examples:
+  migx-aot push model.migx registry.example.com/team/model:v2
+  migx-aot push model.migx registry.example.com/team/model:v2-image --image")]
+    Push(registry::PushArguments),
+    /// Fetch a bundle and its signatures from an OCI registry
+    #[command(after_help = "Example:
+  migx-aot pull registry.example.com/team/model:v2 -o model.migx --trust release.pub")]
+    Pull(registry::PullArguments),
     /// Print the cache key of a build, without compiling
     #[command(after_help = "Example:
   migx-aot key model.onnx --target cuda:sm_90 --fp16")]
@@ -141,6 +151,8 @@ fn execute(command: &Command) -> Result<()> {
         Command::Tune(arguments) => tune::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
         Command::Sign(arguments) => sign::execute(arguments),
+        Command::Push(arguments) => registry::push(arguments),
+        Command::Pull(arguments) => registry::pull(arguments),
         Command::Key(arguments) => key::execute(arguments),
         Command::Cache(arguments) => cache::execute(arguments),
         Command::Doctor(arguments) => doctor::execute(arguments),

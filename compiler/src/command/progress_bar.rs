@@ -42,6 +42,15 @@ impl Progress for ProgressBar {
         self.0.inc(1);
     }
 
+    fn transfer_stage(&self, name: &str, bytes: u64) {
+        self.0.set_length(bytes);
+        self.show(name, "{spinner} {msg} [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}");
+    }
+
+    fn moved(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+
     fn clear(&self) {
         self.0.disable_steady_tick();
         self.0.finish_and_clear();

@@ -4,7 +4,9 @@ use super::inspect::Inspected;
 use super::text::{print, print_json};
 use crate::failure::{Explain, Result, fail};
 use crate::files;
-use migx_format::openssh::{NAMESPACE, PrivateKey, PublicKey, FileSignature, read_text, signature_path};
+use migx_format::openssh::{
+    FileSignature, NAMESPACE, PrivateKey, PublicKey, read_text, signature_path,
+};
 use serde_json::json;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -26,7 +28,7 @@ pub(super) struct Arguments {
 pub(super) struct TrustFlag {
     /// Refuse a bundle unless one of the OpenSSH keys in this file has signed it; repeatable
     #[arg(long, value_name = "KEY.pub")]
-    trust: Vec<PathBuf>,
+    pub(super) trust: Vec<PathBuf>,
 }
 
 impl TrustFlag {

@@ -6,8 +6,8 @@ mod file_signature;
 mod keys;
 mod wire;
 
+pub use file_signature::{FileSignature, NAMESPACE, signature_path, trusted_signature};
 pub use keys::{PrivateKey, PublicKey};
-pub use file_signature::{NAMESPACE, FileSignature, signature_path, trusted_signature};
 
 use std::fs::File;
 use std::io::{self, Read};

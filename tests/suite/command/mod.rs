@@ -10,6 +10,8 @@ mod inspecting;
 #[cfg(unix)]
 mod manual;
 #[cfg(unix)]
+mod registry;
+#[cfg(unix)]
 mod remote;
 #[cfg(unix)]
 mod remote_mocks;
@@ -57,6 +59,7 @@ impl Desk {
                 command.env_remove(name);
             }
         }
+        command.env("DOCKER_CONFIG", self.0.join("docker"));
         command.current_dir(&*self.0).args(line.split_whitespace());
         command
     }

@@ -11,13 +11,13 @@ use std::time::Duration;
 pub(super) const SECRET: &str = "hunter2";
 
 /// A server that this test has started.
-struct Server {
+pub(super) struct Server {
     process: Child,
-    port: u16,
+    pub(super) port: u16,
 }
 
 impl Server {
-    fn start(command_for: impl Fn(u16) -> Command) -> Self {
+    pub(super) fn start(command_for: impl Fn(u16) -> Command) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let process =
             command_for(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -143,17 +143,19 @@ fn the_sample_pipeline_shares_its_builds() {
     assert_eq!(first["digest"], second["digest"]);
 }
 
+/// Makes `key.pem`, and `certificate.pem` for a server on this machine.
+pub(super) fn make_certificate(desk: &Desk) -> Option<()> {
+    let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem \
+                   -subj /CN=server -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let mut openssl = Command::new(tools::program("openssl")?);
+    openssl.args(request.split_whitespace()).current_dir(&*desk.0).outcome().succeeds();
+    Some(())
+}
+
 #[test]
 fn https_needs_a_trusted_certificate() {
-    let Some(openssl) = tools::program("openssl") else { return };
     let desk = Desk::new();
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out certificate.pem \
-                   -subj /CN=cache -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    Command::new(openssl)
-        .args(request.split_whitespace())
-        .current_dir(&*desk.0)
-        .outcome()
-        .succeeds();
+    let Some(()) = make_certificate(&desk) else { return };
     let settings = "ssl_certificate certificate.pem; ssl_certificate_key key.pem;";
     let Some(server) = Server::nginx(&desk, "ssl", settings) else { return };
     let url = format!("https://builder:{SECRET}@127.0.0.1:{}/store", server.port);

@@ -7,15 +7,17 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// A server on this machine, with the first line of each request that it has had.
-struct Mock {
-    port: u16,
+/// A server on this machine, with the head of each request that it has had.
+pub(super) struct Mock {
+    pub(super) port: u16,
     requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Mock {
     /// As a proxy it forwards nothing, and plays the server at the tunnel's end itself.
-    fn start(answer: impl Fn(&str, &TcpStream) -> io::Result<()> + Send + 'static) -> Self {
+    pub(super) fn start(
+        answer: impl Fn(&str, &TcpStream) -> io::Result<()> + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mock = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
         let requests = mock.requests.clone();
@@ -32,11 +34,11 @@ impl Mock {
         mock
     }
 
-    fn url(&self) -> String {
+    pub(super) fn url(&self) -> String {
         format!("http://127.0.0.1:{}", self.port)
     }
 
-    fn take_requests(&self) -> Vec<String> {
+    pub(super) fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.requests.lock().unwrap())
     }
 }
@@ -63,7 +65,7 @@ fn read_request(mut stream: &TcpStream) -> io::Result<String> {
     }
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     io::copy(&mut reader.take(length.unwrap_or(0)), &mut io::sink())?;
-    head.into_iter().next().ok_or(io::ErrorKind::UnexpectedEof.into())
+    if head.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(head.join("\n")) }
 }
 
 fn head(status: u16, length: usize) -> String {
@@ -72,7 +74,7 @@ fn head(status: u16, length: usize) -> String {
     )
 }
 
-fn reply(mut stream: &TcpStream, status: u16, body: &str) -> io::Result<()> {
+pub(super) fn reply(mut stream: &TcpStream, status: u16, body: &str) -> io::Result<()> {
     stream.write_all((head(status, body.len()) + body).as_bytes())
 }
 

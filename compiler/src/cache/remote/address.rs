@@ -1,6 +1,7 @@
 //! Where a remote cache is, and how a request proves who sends it.
 
 use crate::failure::{Failure, Result};
+use crate::http::Variables;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
@@ -33,8 +34,6 @@ pub(super) enum Method {
     Get,
     Put,
 }
-
-pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Address {
     /// Credentials come from the URL or from `variable`, and from nowhere else: no metadata

@@ -2,7 +2,6 @@
 
 mod address;
 mod client;
-mod proxy;
 
 use super::entry::{self, Sealed};
 use super::{Attempt, CacheError, EntryKind, Sink, Storage};
@@ -71,10 +70,8 @@ impl Storage for RemoteCache {
 impl RemoteCache {
     /// `timeout` is the longest wait for a connection or an answer. A transfer may take longer.
     pub(crate) fn new(url: &str, read_only: bool, timeout: Duration) -> Result<Self> {
-        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let address = Address::parse(url, &variable)?;
-        let server = address.url(Method::Get, "");
-        let client = Client::new(&server, address.authorization(), timeout, &variable)?;
+        let address = Address::parse(url, &crate::http::variable)?;
+        let client = Client::new(address.authorization(), timeout)?;
         Ok(Self { address, client, readable: true.into(), writable: (!read_only).into() })
     }
 

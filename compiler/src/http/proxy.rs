@@ -1,6 +1,6 @@
 //! The proxy variables, as curl reads them.
 
-use super::address::Variables;
+use super::Variables;
 use ipnet::IpNet;
 use std::net::IpAddr;
 use ureq::Proxy;
