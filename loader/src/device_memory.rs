@@ -32,7 +32,8 @@ impl DeviceMemory {
         Ok(Tensor { element, shape, bytes, block: self.recycler.take(bytes)? })
     }
 
-    /// Copies after the work on `stream`, and waits. Each side is on this device or on the host.
+    /// Copies after the work on `stream`, or else on the default one, and waits.
+    /// Each side is on this device or on the host.
     pub fn copy(&self, from: TensorView, to: OutputBuffer, stream: Option<Stream>) -> Result<()> {
         let from = from.region;
         let to = to.region;
@@ -58,7 +59,7 @@ impl DeviceMemory {
         }
 
         let mut queue = crate::lock(&self.queue);
-        queue.begin(stream.filter(|_| self.device != Device::Cpu))?;
+        queue.begin((self.device != Device::Cpu).then(|| stream.unwrap_or(Stream(0))))?;
         // SAFETY: the regions are valid and apart, and only those on the host become slices.
         let queued = unsafe {
             match (from.device, to.device) {

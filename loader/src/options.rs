@@ -97,6 +97,33 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Sets an option by its name in migx.h. For the C library and the Triton back end alone.
+    #[doc(hidden)]
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let wrong =
+            |expected| Error::argument(format!("found {value:?} for {name}, expected {expected}"));
+        let number = || value.parse::<usize>().map_err(|_| wrong("a whole number"));
+        let flag = || value.parse::<bool>().map_err(|_| wrong("true or false"));
+        match name {
+            "device" => self.device = Some(value.parse()?),
+            "threads" => self.threads = Some(number()?),
+            "finish" => self.finish = value.parse()?,
+            "allow_compiler_process" => self.allow_compiler_process = flag()?,
+            "compiler_timeout" => self.compiler_timeout = Duration::from_secs(number()? as u64),
+            "most_kernels" => self.most_kernels = number()?,
+            "most_shapes" => self.most_shapes = number()?,
+            "record_shapes" => self.record_shapes = flag()?,
+            "seed" => self.seed = Some(value.parse().map_err(|_| wrong("0 to 2^64 - 1"))?),
+            "graphs" => self.graphs = Some(flag()?),
+            _ => {
+                return Err(Error::argument(format!(
+                    "there is no option {name:?}; migx.h lists them"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Where drivers and compilers may come from.
     pub(crate) fn search(&self) -> Search {
         let mut search = Search::default();

@@ -2,6 +2,7 @@
 //!
 //! Nothing here holds a time or a path, so the same bundle gives the same manifest.
 
+use super::reference::parse_digest;
 use migx_format::Digest;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -128,7 +129,7 @@ impl Manifest {
 }
 
 mod digest_text {
-    use super::super::reference::parse_digest;
+    use super::parse_digest;
     use migx_format::Digest;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

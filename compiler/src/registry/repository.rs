@@ -3,7 +3,7 @@
 use super::Meter;
 use super::connection::{Call, Connection, location};
 use super::manifest::{Descriptor, INDEX_TYPE, MANIFEST_TYPE, MOST_MANIFEST_BYTES};
-use super::reference::Version;
+use super::reference::{Version, parse_digest};
 use super::retry::{Attempt, Trouble, retrying};
 use crate::failure::{Result, fail};
 use crate::http::{Method, Response, StatusCode};
@@ -104,8 +104,7 @@ impl Repository<'_> {
                 return Ok(None);
             }
             let response = self.0.accepted(response)?;
-            let stated =
-                response.header("docker-content-digest").map(super::reference::parse_digest);
+            let stated = response.header("docker-content-digest").map(parse_digest);
             let json = read_small(response)?;
             Ok(Some(if let Some(Ok(digest)) = stated { checked(json, digest)? } else { json }))
         })

@@ -193,6 +193,9 @@ typedef struct migx_metadata {
 // A bug in the library.
 #define MIGX_ERROR_INTERNAL 11
 
+// No trusted key has signed the bundle as it is.
+#define MIGX_ERROR_UNTRUSTED 12
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -404,6 +407,18 @@ const struct migx_tensor *migx_outputs_get(const struct migx_outputs *outputs, s
 
 // The application's own queued work on the outputs must be complete.
 void migx_outputs_free(struct migx_outputs *outputs);
+
+// As migx_bundle_open, but fails with MIGX_ERROR_UNTRUSTED unless one of the `keys` has signed
+// every byte of the file. `keys` is the text of one or more OpenSSH `.pub` files. The signature is
+// in the file that `migx-aot sign` writes: the bundle's name with `.sig` added.
+migx_status migx_bundle_open_signed(const char *path,
+                                    const char *keys,
+                                    struct migx_bundle **bundle);
+
+// The same check for a bundle from memory. `signature` is the text of its `.sig` file.
+migx_status migx_bundle_expect_signature(const struct migx_bundle *bundle,
+                                         const char *signature,
+                                         const char *keys);
 
 #ifdef __cplusplus
 }  // extern "C"

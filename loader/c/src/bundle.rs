@@ -76,12 +76,12 @@ impl Storage {
     }
 }
 
-pub(crate) fn labels(info: &TensorInfo) -> Vec<CString> {
+fn labels(info: &TensorInfo) -> Vec<CString> {
     let labels = info.labels.as_ref().map(Labels::to_strings).unwrap_or_default();
     labels.iter().map(|label| c_string(label)).collect()
 }
 
-fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
+pub(crate) fn describe(bundle: migx_loader::Result<Bundle>) -> Result<BundleHandle> {
     let bundle = bundle?;
     let mut storage = Storage::default();
     let [inputs, outputs] = [bundle.inputs(), bundle.outputs()]

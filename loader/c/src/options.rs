@@ -1,11 +1,10 @@
 //! A session's settings. They are set by name, so that new ones leave the ABI as it is.
 
 use crate::pointer::{borrow_mut, c_string, create, file_path, free, text};
-use crate::status::{Failure, Result, Status, guard};
+use crate::status::{Status, guard};
 use migx_loader::Options;
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
-use std::time::Duration;
 
 /// A session's settings. By default it writes no file and starts no process.
 pub struct OptionsHandle(pub(crate) Options);
@@ -42,35 +41,10 @@ pub unsafe extern "C" fn migx_options_set(
         match text(name, "name")? {
             "cache_dir" => options.cache_dir = Some(file_path(value, "value")?),
             "library_folder" => options.library_folders.push(file_path(value, "value")?),
-            name => set_from_text(options, name, text(value, "value")?)?,
+            name => options.set(name, text(value, "value")?)?,
         }
         Ok(())
     })
-}
-
-fn set_from_text(options: &mut Options, name: &str, value: &str) -> Result {
-    let wrong =
-        |expected| Failure::argument(format!("found {value:?} for {name}, expected {expected}"));
-    let number = || value.parse::<usize>().map_err(|_| wrong("a whole number"));
-    let flag = || value.parse::<bool>().map_err(|_| wrong("true or false"));
-    match name {
-        "device" => options.device = Some(value.parse()?),
-        "threads" => options.threads = Some(number()?),
-        "finish" => options.finish = value.parse()?,
-        "allow_compiler_process" => options.allow_compiler_process = flag()?,
-        "compiler_timeout" => options.compiler_timeout = Duration::from_secs(number()? as u64),
-        "most_kernels" => options.most_kernels = number()?,
-        "most_shapes" => options.most_shapes = number()?,
-        "record_shapes" => options.record_shapes = flag()?,
-        "graphs" => options.graphs = Some(flag()?),
-        "seed" => options.seed = Some(value.parse().map_err(|_| wrong("0 to 2^64 - 1"))?),
-        _ => {
-            return Err(Failure::argument(format!(
-                "there is no option {name:?}; migx.h lists them"
-            )));
-        }
-    }
-    Ok(())
 }
 
 /// Sets the function that hears of what costs speed but not correctness; null for none. It is

@@ -2,7 +2,7 @@
 
 use crate::raise;
 use crate::tensor::{Description, Lent, Tensor, element_named};
-use migx_loader::{Options, Stream};
+use migx_loader::Options;
 use pyo3::prelude::*;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -48,9 +48,6 @@ impl DeviceMemory {
     fn copy(&self, python: Python, source: Description, target: Description) -> PyResult<()> {
         let source = Lent::new(("the source".into(), source))?;
         let target = Lent::new(("the target".into(), target))?;
-        // Work on the default stream may still write the one, or read the other.
-        // SAFETY: every driver has the default stream.
-        let stream = Some(unsafe { Stream::from_raw(std::ptr::null_mut()) });
-        python.detach(|| self.0.copy(source.as_input(), target.as_output(), stream)).map_err(raise)
+        python.detach(|| self.0.copy(source.as_input(), target.as_output(), None)).map_err(raise)
     }
 }

@@ -204,8 +204,14 @@ fn try_login(desk: &Desk, port: u16, entry: Json) -> [Outcome; 2] {
     outcomes
 }
 
+fn login_passes(desk: &Desk, port: u16, entry: Json) {
+    for outcome in try_login(desk, port, entry) {
+        outcome.succeeds();
+    }
+}
+
 fn only_the_right_login_passes(desk: &Desk, port: u16) {
-    try_login(desk, port, json!({"auth": LOGIN})).map(Outcome::succeeds);
+    login_passes(desk, port, json!({"auth": LOGIN}));
     for outcome in try_login(desk, port, json!({"username": "builder", "password": "other"})) {
         outcome.fails_with(&["401", "is wrong"]);
     }
@@ -273,9 +279,9 @@ fn a_login_is_traded_for_a_token() {
     let asked = issuer.take_requests();
     assert!(asked[0].contains("service=registry&scope=repository%3Ateam%2Fmodel%3Apull%2Cpush "));
     assert!(asked[1].contains("%3Apull "), "one token serves a whole transfer: {asked:?}");
-    try_login(&desk, registry.port, json!({"identitytoken": SECRET})).map(Outcome::succeeds);
+    login_passes(&desk, registry.port, json!({"identitytoken": SECRET}));
     let token = make_token(&desk);
-    try_login(&desk, registry.port, json!({"registrytoken": token})).map(Outcome::succeeds);
+    login_passes(&desk, registry.port, json!({"registrytoken": token}));
 }
 
 #[test]
@@ -297,7 +303,7 @@ fn blobs_may_come_from_a_store_that_never_sees_the_login() {
     ];
     let Some(registry) = start_registry(&desk, &settings) else { return };
     desk.build("");
-    try_login(&desk, registry.port, json!({"auth": LOGIN})).map(Outcome::succeeds);
+    login_passes(&desk, registry.port, json!({"auth": LOGIN}));
     let requests = store.take_requests();
     assert!(!requests.is_empty() && !requests.concat().contains("authorization"), "{requests:?}");
 }
