@@ -25,7 +25,7 @@ built=$(printf '%s\n' "$metadata" | sed 's/.*"target_directory":"\([^"]*\)".*/\1
 version=$(cargo pkgid --manifest-path "$manifest" | sed 's/.*[@#]//')
 
 mkdir -p "$prefix/include" "$prefix/lib/pkgconfig" "$prefix/lib/cmake/migx"
-install -m 644 "$here/include/migx.h" "$prefix/include"
+install -m 644 "$here/include/migx.h" "$here/include/migx.hpp" "$prefix/include"
 install -m 644 "$built/libmigx.a" "$prefix/lib"
 install -m 755 "$built/libmigx.so" "$prefix/lib"
 for file in pkgconfig/migx.pc cmake/migx/migx-config.cmake cmake/migx/migx-config-version.cmake; do
