@@ -9,6 +9,7 @@
 mod backend;
 mod build;
 mod cache;
+mod calibration;
 #[cfg(feature = "command")]
 mod command;
 mod emit;

@@ -11,6 +11,7 @@ const ORDER: &[&str] = &[
     "files",
     "http",
     "graph",
+    "calibration",
     "tuning",
     "settings",
     "onnx",

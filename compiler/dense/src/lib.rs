@@ -8,9 +8,11 @@ mod codes;
 mod convert;
 mod layout;
 mod product;
+mod quantize;
 
 pub use arithmetic::{Arithmetic, map, select};
 pub use codes::{CODE_SLICE, CODE_TILE, as_codes, code_fragments};
 pub use convert::{Magnitudes, convert, read_floats, read_integers, write_floats, write_integers};
 pub use layout::{Layout, copy, copy_range};
 pub use product::{Numbers, Window};
+pub use quantize::{NIBBLE_ZERO_POINT, RoundedWeights, round_to_bytes, round_to_nibbles};

@@ -1,28 +1,29 @@
 // A product of at most MOST_ROWS rows with the weights of codes.h, which takes as long as reading
 // them does. The left operand is that of matmul.cu.
 //
-// A block has COLUMN_TILES tiles of columns. Its teams of 32 threads take turns along the depth,
-// with SLICES_AT_ONCE slices in a turn, and load the first weights before the previous kernel ends.
-// Weights go straight to registers. Each team has its own part of shared memory, which holds the
-// left operand of a turn, and at last the team's sums.
+// A block has COLUMN_TILES tiles of columns. Its subgroups of 32 threads, each a warp or half of
+// one on CDNA, take turns along the depth, with SLICES_AT_ONCE slices in a turn. They load the first
+// weights before the previous kernel ends, straight to registers. Each subgroup has its own part of
+// shared memory, which holds the left operand of a turn, and at last the subgroup's sums.
 
-constexpr int TEAMS = THREADS / FRAGMENTS, BLOCK_COLUMNS = COLUMN_TILES * CODE_TILE;
+constexpr int SUBGROUPS = THREADS / FRAGMENTS, BLOCK_COLUMNS = COLUMN_TILES * CODE_TILE;
 constexpr int SLICE_CHUNKS = CODE_SLICE / CHUNK_LENGTH, TURN_CHUNKS = SLICES_AT_ONCE * SLICE_CHUNKS;
-constexpr int ROUND = TEAMS * SLICES_AT_ONCE;
+constexpr int ROUND = SUBGROUPS * SLICES_AT_ONCE;
 static_assert(BLOCK_COLUMNS <= TURN_CHUNKS * 4, "a row of sums must fit");
-static_assert(TEAMS * MOST_ROWS * TURN_CHUNKS * sizeof(Chunk) <= SHARED_BYTES, "the rows must fit");
+static_assert(SUBGROUPS * MOST_ROWS * TURN_CHUNKS * sizeof(Chunk) <= SHARED_BYTES,
+              "the rows must fit");
 
 extern __shared__ Chunk shared_chunks[];
 
 INLINE int own_fragment() { return unsigned(thread_index()) % FRAGMENTS; }
 
 // Swizzling spreads the rows over the banks. With padding instead, the copies would be slower.
-INLINE int place_of(int team, unsigned row, unsigned chunk) {
-    return (team * MOST_ROWS + row) * TURN_CHUNKS + (chunk ^ row % 8);
+INLINE int place_of(int subgroup, unsigned row, unsigned chunk) {
+    return (subgroup * MOST_ROWS + row) * TURN_CHUNKS + (chunk ^ row % 8);
 }
 
-// Copies a team's part of the left operand, with zeros past its edges.
-INLINE void stage_left(PARAMETERS, int team, int first_slice) {
+// Copies a subgroup's part of the left operand, with zeros past its edges.
+INLINE void stage_left(PARAMETERS, int subgroup, int first_slice) {
     warp_barrier();
 #pragma unroll
     for (int n = 0; n < DIVIDE_UP(MOST_ROWS * TURN_CHUNKS, FRAGMENTS); n++) {
@@ -32,7 +33,7 @@ INLINE void stage_left(PARAMETERS, int team, int first_slice) {
         if ((n + 1) * FRAGMENTS > MOST_ROWS * TURN_CHUNKS && row >= MOST_ROWS) break;
         bool is_inside = (row < int(ROWS)) & (DEPTH % (ROUND * CODE_SLICE) == 0 || depth < DEPTH);
         const Operand *from = (const Operand *)LEFT + left_offset(ARGUMENTS, 0, row) + depth;
-        int to = place_of(team, row, chunk);
+        int to = place_of(subgroup, row, chunk);
 #ifdef __CUDA_ARCH__
         ptx_copy_async(shared_address(shared_chunks) + to * 16, from, is_inside ? 16 : 0);
 #else
@@ -53,9 +54,9 @@ constexpr int OWN_ROWS = DIVIDE_UP(MOST_ROWS, 8);
 typedef float TileSums[OWN_ROWS][4];
 
 // Of the span that starts at chunk `first`. Rows that are not there repeat the last one.
-INLINE Chunk load_left(int team, int r, int first) {
+INLINE Chunk load_left(int subgroup, int r, int first) {
     int row = SMALLER(r * 8 + own_fragment() % 8, MOST_ROWS - 1);
-    int place = place_of(team, row, first + own_fragment() / 8);
+    int place = place_of(subgroup, row, first + own_fragment() / 8);
     Chunk left;
     ptx_load_matrices(left.at, shared_address(shared_chunks) + place * 16);
     return left;
@@ -76,7 +77,7 @@ INLINE void multiply(TileSums &sums, const Chunk (&left)[OWN_ROWS], const Fragme
     }
 }
 
-// Calls `visit(row, column, sum)` once for each of the team's sums.
+// Calls `visit(row, column, sum)` once for each of the subgroup's sums.
 template <class Visit> INLINE void for_each_sum(const TileSums &sums, Visit visit) {
 #pragma unroll
     for (int n = 0; n < OWN_ROWS * 4; n++) {
@@ -90,12 +91,12 @@ template <class Visit> INLINE void for_each_sum(const TileSums &sums, Visit visi
 constexpr int OWN_ROWS = MOST_ROWS;
 typedef float TileSums[OWN_ROWS][2];
 
-INLINE Chunk load_left(int team, int r, int first) {
+INLINE Chunk load_left(int subgroup, int r, int first) {
     Chunk left;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         unsigned word = word_in_span(own_fragment(), i);
-        left.at[i] = shared_chunks[place_of(team, r, first + word / 4)].at[word % 4];
+        left.at[i] = shared_chunks[place_of(subgroup, r, first + word / 4)].at[word % 4];
     }
     return left;
 }
@@ -124,15 +125,15 @@ template <class Visit> INLINE void for_each_sum(const TileSums &sums, Visit visi
 
 #endif
 
-INLINE unsigned &team_sum(int team, int row, unsigned column) {
-    return shared_chunks[place_of(team, row, column / 4)].at[column % 4];
+INLINE unsigned &subgroup_sum(int subgroup, int row, unsigned column) {
+    return shared_chunks[place_of(subgroup, row, column / 4)].at[column % 4];
 }
 
 extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     constexpr int TILES = DIVIDE_UP(COLUMNS, CODE_TILE);
-    int team = unsigned(thread_index()) / FRAGMENTS;
+    int subgroup = unsigned(thread_index()) / FRAGMENTS;
 
-    // Past an edge, teams repeat the last tile or slice, so that no load is conditional.
+    // Past an edge, subgroups repeat the last tile or slice, so that no load is conditional.
     Fragment fragments[SLICES_AT_ONCE][COLUMN_TILES];
     auto load_fragments = [&](int first) {
 #pragma unroll
@@ -146,19 +147,19 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
         }
     };
     release_next_kernel();
-    load_fragments(team * SLICES_AT_ONCE);
+    load_fragments(subgroup * SLICES_AT_ONCE);
     wait_for_previous_kernel();
 
     TileSums sums[COLUMN_TILES] = {};
 #pragma unroll 1
     for (int done = 0; done < CODE_SLICES; done += ROUND) {
-        if (done > 0) load_fragments(done + team * SLICES_AT_ONCE);
-        stage_left(ARGUMENTS, team, done + team * SLICES_AT_ONCE);
+        if (done > 0) load_fragments(done + subgroup * SLICES_AT_ONCE);
+        stage_left(ARGUMENTS, subgroup, done + subgroup * SLICES_AT_ONCE);
 #pragma unroll
         for (int span = 0; span < SLICES_AT_ONCE * SLICE_SPANS; span++) {
             Chunk left[OWN_ROWS];
 #pragma unroll
-            for (int r = 0; r < OWN_ROWS; r++) left[r] = load_left(team, r, span * 4);
+            for (int r = 0; r < OWN_ROWS; r++) left[r] = load_left(subgroup, r, span * 4);
 #pragma unroll
             for (int j = 0; j < COLUMN_TILES; j++) {
                 multiply(sums[j], left, fragments[span / SLICE_SPANS][j], span % SLICE_SPANS);
@@ -170,7 +171,8 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 #pragma unroll
     for (int j = 0; j < COLUMN_TILES; j++) {
         for_each_sum(sums[j], [&](int row, int column, float sum) {
-            if (row < MOST_ROWS) team_sum(team, row, j * CODE_TILE + column) = bits_of_f32(sum);
+            if (row < MOST_ROWS)
+                subgroup_sum(subgroup, row, j * CODE_TILE + column) = bits_of_f32(sum);
         });
     }
     barrier();
@@ -180,7 +182,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
         index column = index(block_index_x()) * BLOCK_COLUMNS + within;
         float sum = 0;
 #pragma unroll
-        for (int i = 0; i < TEAMS; i++) sum += f32_from_bits(team_sum(i, row, within));
+        for (int i = 0; i < SUBGROUPS; i++) sum += f32_from_bits(subgroup_sum(i, row, within));
         if (column < COLUMNS) finish_and_store(ARGUMENTS, 0, row, column, &sum);
     }
 }

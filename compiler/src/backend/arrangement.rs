@@ -1,7 +1,7 @@
 //! Dense, zero-padded copies of operands, in the layouts that templates read.
 
 use super::{Lowering, Result, generic};
-use crate::graph::{Element, ElementType, Scalar, Size, interpret};
+use crate::graph::{self, Element, ElementType, Scalar, Size, interpret};
 use crate::schedule::{Buffer, Definition, Fill, Operand};
 use migx_dense::Layout;
 
@@ -148,7 +148,7 @@ impl Arrangement {
                 }
             }
             for (index, extent) in source.iter().zip(operand.shape()) {
-                is_inside = is_inside * Size::from(-1).less(index) * index.less(extent);
+                is_inside = is_inside * graph::is_inside(index, extent);
             }
             let inside = operand.definition.at(bindings, &source);
             let zero = Scalar::integer(inside.element(), 0);

@@ -74,18 +74,15 @@ impl Expressions {
         if let Some(&known) = self.atoms.get(atom) {
             return known;
         }
-        let operands: Vec<_> =
-            atom.kind().operands().into_iter().map(|size| self.size(size)).collect();
-        let binary = |operator| Expression::Binary(operator, operands[0], operands[1]);
         let expression = match atom.kind() {
             AtomKind::Symbol(symbol) => Expression::Symbol(self.symbol(*symbol)),
-            AtomKind::FloorDivide(..) => binary(Operator::FloorDivide),
-            AtomKind::Minimum(..) => binary(Operator::Minimum),
-            AtomKind::Maximum(..) => binary(Operator::Maximum),
-            AtomKind::Equal(..) => binary(Operator::Equal),
-            AtomKind::Less(..) => binary(Operator::Less),
-            AtomKind::Select(..) => Expression::Select(operands[0], operands[1], operands[2]),
-            AtomKind::Index(_) | AtomKind::Data(_) => unreachable!("only a kernel knows this size"),
+            AtomKind::Select(condition, then, otherwise) => {
+                Expression::Select(self.size(condition), self.size(then), self.size(otherwise))
+            }
+            kind => {
+                let (operator, left, right) = kind.as_binary().expect("only kernels know the rest");
+                Expression::Binary(operator, self.size(left), self.size(right))
+            }
         };
         let id = self.intern(expression);
         self.atoms.insert(atom.clone(), id);

@@ -110,7 +110,7 @@ fn optimize<'a>(
     let graph = model.import()?;
     dump.write("imported.txt", || graph.to_string())?;
     progress.stage("optimising");
-    let (graph, state) = model.separate_state(graph)?;
+    let (graph, state) = model.separate_state(model.quantize(graph, progress)?)?;
     let graph = model.optimize(graph)?;
     dump.write("optimized.txt", || graph.to_string())?;
     Ok(OptimizedModel { model, graph, state, dump })

@@ -106,13 +106,17 @@ pub(super) fn record(
     models: &[ConfiguredModel],
     threads: usize,
 ) -> Result<(Digest, Vec<(String, String)>)> {
+    let digest_of = |model: &ConfiguredModel| {
+        let digest = model.digest(threads)?;
+        model.check_calibration(digest).map(|()| digest)
+    };
     if let [only] = models {
-        return Ok((only.digest(threads)?, only.recorded_options()));
+        return Ok((digest_of(only)?, only.recorded_options()));
     }
     let mut digests = Vec::new();
     let mut options = Vec::new();
     for model in models {
-        let digest = model.digest(threads)?;
+        let digest = digest_of(model)?;
         let own = [(MODEL.into(), digest.to_string())].into_iter().chain(model.recorded_options());
         options.extend(own.map(|(name, value)| (format!("{}/{name}", model.entry_name), value)));
         digests.push(digest);

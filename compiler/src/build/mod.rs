@@ -9,10 +9,12 @@ mod compile;
 mod dump;
 pub(crate) mod entries;
 pub(crate) mod file_names;
+pub(crate) mod generated_inputs;
 mod listed;
 mod model;
 pub(crate) mod notes;
 pub(crate) mod parallel;
+mod quantization;
 mod recipe;
 mod shape_file;
 mod sizes;
@@ -21,6 +23,7 @@ mod trials;
 
 pub(crate) use bounds::SizeOptions;
 pub(crate) use model::ConfiguredModel;
+pub(crate) use quantization::{QuantizeOptions, interpret_tensors};
 pub(crate) use recipe::{Built, COMPILER_IDENTITY, Recipe};
 pub(crate) use shape_file::ShapeFile;
 pub(crate) use sizes::{DimensionOption, ShapeOption, SizeRange, UNBOUNDED};
@@ -47,6 +50,7 @@ pub(crate) struct Options {
     pub(crate) precision: Precision,
     pub(crate) convert_io: bool,
     pub(crate) prefer_size: bool,
+    pub(crate) quantize: QuantizeOptions,
     pub(crate) tuning: Option<PathBuf>,
     pub(crate) allow_external_links: bool,
     /// Values of the model to return in place of its outputs.

@@ -1,6 +1,7 @@
 //! Everything that a build reads: the model, its weights, and the files that flags name.
 
 use super::bounds::Bounds;
+use super::quantization::Quantization;
 use super::shape_file::{NamedShape, ShapeFile};
 use super::{Options, SizeOptions, TargetChoice, entries, parallel};
 use crate::failure::{Explain, Result, alternatives, fail};
@@ -32,6 +33,7 @@ pub(crate) struct ConfiguredModel {
     pub(super) recorded_shapes: BTreeSet<NamedShape>,
     import_options: ImportOptions,
     state: Vec<StateOption>,
+    quantization: Quantization,
     /// Every option, as the key and the bundle hold it.
     recorded: BTreeMap<String, String>,
     files: Vec<(PathBuf, Stamp)>,
@@ -78,13 +80,18 @@ impl ConfiguredModel {
             precision,
             convert_io,
             prefer_size,
+            quantize,
             tuning,
             allow_external_links: _,
             outputs,
         } = options;
         let weight_files = model.external_files().iter().map(|file| &file.path);
-        let mut stamps: Vec<_> =
-            weight_files.chain(shapes_from).chain(tuning).map(|path| stamped(path)).collect();
+        let mut stamps: Vec<_> = weight_files
+            .chain(shapes_from)
+            .chain(tuning)
+            .chain(&quantize.calibration)
+            .map(|path| stamped(path))
+            .collect();
 
         let inputs = model.inputs();
         let warn = |message: String| progress.warn(&format!("{name}: {message}"));
@@ -113,6 +120,11 @@ impl ConfiguredModel {
             settings.tuning = Tuning::parse(&files::read(path)?).explain(|| path.display())?;
             let choices = serde_json::json!(settings.tuning.choices).to_string();
             record("tuning", Digest::of(choices.as_bytes()).to_string());
+        }
+
+        let quantization = Quantization::read(quantize)?;
+        for (name, value) in quantization.recorded() {
+            record(name, value);
         }
 
         let mut constants = BTreeMap::new();
@@ -160,6 +172,7 @@ impl ConfiguredModel {
             recorded_shapes,
             import_options,
             state: state.clone(),
+            quantization,
             recorded,
             files: stamps,
         })
@@ -190,6 +203,15 @@ impl ConfiguredModel {
     /// What keeps the model from being imported, if anything does.
     pub(crate) fn refusals(&self) -> Option<ImportError> {
         onnx::import(&self.onnx, &self.import_options).err()
+    }
+
+    pub(super) fn check_calibration(&self, digest: Digest) -> Result<()> {
+        self.quantization.check_model(&self.name, digest)
+    }
+
+    pub(crate) fn quantize(&self, graph: Graph, progress: &dyn Progress) -> Result<Graph> {
+        let warn = |message: &str| progress.warn(&format!("{}: {message}", self.name));
+        self.quantization.apply(graph, &warn).explain(|| &self.name)
     }
 
     pub(crate) fn separate_state(&self, graph: Graph) -> Result<(Graph, StateLayout)> {

@@ -3,7 +3,8 @@
 use super::migraphx;
 use super::text::parse_byte_size;
 use crate::build::{
-    BuildEnvironment, DimensionOption, Options, ShapeOption, SizeOptions, SizeRange, TargetChoice,
+    BuildEnvironment, DimensionOption, Options, QuantizeOptions, ShapeOption, SizeOptions,
+    SizeRange, TargetChoice,
 };
 use crate::cache::{LocalCache, remote::RemoteCache};
 use crate::failure::{Failure, Result, wrong_usage};
@@ -107,6 +108,18 @@ pub(crate) struct BuildFlags {
     /// Keep weights as small as the model has them, even where a larger form is faster
     #[arg(long)]
     prefer_size: bool,
+    /// Multiply bytes in the products and convolutions that have weights
+    #[arg(long, group = "quantize")]
+    int8: bool,
+    /// With --int8, the ranges that `calibrate` wrote
+    #[arg(long, value_name = "FILE", requires = "int8", conflicts_with = "int4_weights")]
+    calibration: Option<PathBuf>,
+    /// Store the weights of matrix products in 4 bits, with a scale for every 32
+    #[arg(long, group = "quantize")]
+    int4_weights: bool,
+    /// Leave the products of this node unquantised; repeatable, and * stands for any text
+    #[arg(long, value_name = "NODE", requires = "quantize")]
+    keep_float: Vec<String>,
     /// Use the choices that `tune` wrote
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
@@ -143,6 +156,13 @@ impl BuildFlags {
             precision,
             convert_io: self.convert_io,
             prefer_size: self.prefer_size,
+            quantize: QuantizeOptions {
+                int8: self.int8,
+                int4_weights: self.int4_weights,
+                calibration: self.calibration.clone(),
+                kept: self.keep_float.clone(),
+                probe: None,
+            },
             tuning: self.tuning.clone(),
             allow_external_links: self.allow_external_links,
             outputs: None,

@@ -1,19 +1,19 @@
 //! The tensors that go into a run: from folders, from single files, or generated.
 
 use super::flags::{MIGRAPHX, name_and_file};
-use super::generated_inputs::{Fill, generate, input_position};
-use super::values::ModelValue;
+use super::values::{ModelValue, shape_table};
 use crate::build::SizeOptions;
+use crate::build::generated_inputs::{Fill, filled, generate, input_position};
 use crate::failure::{Explain, Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Tensor};
 use crate::onnx::{Data, DataKind, Literal};
 use crate::{files, tensor_file};
-use migx_format::{Input, Provenance, Roles, Signature};
+use migx_format::{Input, Provenance, Role, Roles, Signature};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Inputs")]
 pub(super) struct InputFlags {
     /// A folder of input_I.pb or input_I.npy files; repeat it for several runs in one session
@@ -134,7 +134,8 @@ impl InputFlags {
                 None => fail!("the input {name:?} is missing; add --input {name}=FILE"),
             }
         }
-        let tensors = generate(interface, given.tensors, fills, sizes)?;
+        shape_sequences(interface, &mut given.tensors, &mut fills)?;
+        let tensors = generate(interface.signature, interface.roles, given.tensors, &fills, sizes)?;
         Ok(InputSet { folder: folder.cloned(), is_generated: !self.names_files(), tensors })
     }
 }
@@ -274,4 +275,25 @@ pub(super) fn numbered_files(folder: &Path, prefix: &str) -> Result<BTreeMap<usi
         }
     }
     Ok(files)
+}
+
+/// Gives one item to each sequence that has no file, and keeps the shapes of all from being filled.
+fn shape_sequences(
+    interface: Interface,
+    given: &mut [Option<Tensor>],
+    fills: &mut [Option<Fill>],
+) -> Result<()> {
+    for value in interface.inputs() {
+        let Some(shape) = value.example_shape() else { continue };
+        let elements = value.tensors.start;
+        fills[elements + 1] = None;
+        if given[elements].is_none() {
+            let count = shape.iter().fold(1, |count, &size| size.saturating_mul(count));
+            let flat = if value.is_text() { vec![count, 1] } else { vec![count] };
+            let input = &interface.signature.inputs[elements];
+            given[elements] = Some(filled(input, &Role::default(), flat, Fill::Zeros, 0)?);
+            given[elements + 1] = Some(shape_table([&shape[..]].into_iter())?);
+        }
+    }
+    Ok(())
 }

@@ -8,9 +8,8 @@ use super::progress_bar::ProgressBar;
 use super::text::{Page, print_warning};
 use crate::build::ConfiguredModel;
 use crate::failure::Result;
-use crate::graph::interpret::{self, Draw, PortTensor};
+use crate::graph::interpret::Draw;
 use crate::graph::{Graph, Tensor};
-use crate::onnx;
 use crate::progress::Progress;
 use migx_format::Provenance;
 use std::path::PathBuf;
@@ -35,7 +34,7 @@ pub(super) struct Arguments {
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let options = arguments.build.options(&arguments.sizes)?;
     let model = ConfiguredModel::open(&arguments.model, &options, &print_warning)?;
-    let graph = model.import()?;
+    let graph = model.quantize(model.import()?, &print_warning)?;
     let graph = if arguments.optimized { model.optimize(graph)? } else { graph };
     let signature = crate::backend::signature(&graph);
     let provenance = Provenance { options: model.recorded_options(), ..Provenance::default() };
@@ -60,11 +59,7 @@ pub(super) fn interpret_tensors(
 ) -> crate::graph::Result<Vec<Tensor>> {
     let progress = ProgressBar::new();
     progress.stage("interpreting");
-    let ports = inputs.iter().zip(&graph.inputs).map(|(tensor, port)| {
-        let tensor = widen(tensor, port.element);
-        let data = onnx::pack(&tensor);
-        PortTensor { element: tensor.element(), shape: tensor.shape().to_vec(), data }
-    });
-    let outputs = interpret::run(graph, &Vec::from_iter(ports), draw)?;
-    Ok(outputs.into_iter().map(|port| onnx::unpack(port.element, port.shape, port.data)).collect())
+    let widened =
+        inputs.iter().zip(&graph.inputs).map(|(tensor, port)| widen(tensor, port.element));
+    crate::build::interpret_tensors(graph, &Vec::from_iter(widened), draw)
 }

@@ -2,16 +2,17 @@
 
 mod build;
 mod cache;
+mod calibrate;
 mod depfile;
 mod doctor;
 pub(crate) mod flags;
-mod generated_inputs;
 mod generation_timing;
 mod inputs;
 mod inspect;
 mod interpret;
 mod key;
 mod locate;
+mod losses;
 mod migraphx;
 mod ops;
 mod outputs;
@@ -78,12 +79,20 @@ enum Command {
   migx-aot perf model.migx --dim batch=8 --dim sequence=128
   migx-aot perf model.migx --data test_data_set_0 --trace trace.json")]
     Perf(Box<perf::Arguments>),
-    /// Time other tilings of a model's kernels on the GPU, and write the best for `build --tuning`
+    /// Time other tilings of a model's kernels, and write the best for `build --tuning`
     #[command(after_help = "Example:
   migx-aot tune model.onnx --device cuda --fp16 --dim batch=8 -o tuning.json
   migx-aot build model.onnx --target cuda:sm_90 --fp16 --dim batch=8 --tuning tuning.json",
         mut_arg("file", |file| file.help("An ONNX model")))]
     Tune(Box<tune::Arguments>),
+    /// Measure the ranges of a model's activations on samples, for `build --int8`
+    #[command(after_help = "Example:
+  migx-aot calibrate model.onnx --data samples -o calibration.json
+  migx-aot build model.onnx --int8 --calibration calibration.json",
+        mut_arg("file", |file| file.help("An ONNX model")),
+        mut_arg("data", |data| data.num_args(1..).help(
+            "Samples: folders of input_I.pb or input_I.npy files, or folders of such folders")))]
+    Calibrate(Box<calibrate::Arguments>),
     /// Show what a bundle holds, or why two differ, without running any of it
     #[command(after_help = "Examples:
   migx-aot inspect model.migx --launches
@@ -149,6 +158,7 @@ fn execute(command: &Command) -> Result<()> {
         Command::Verify(arguments) => verify::execute(arguments),
         Command::Perf(arguments) => perf::execute(arguments),
         Command::Tune(arguments) => tune::execute(arguments),
+        Command::Calibrate(arguments) => calibrate::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
         Command::Sign(arguments) => sign::execute(arguments),
         Command::Push(arguments) => registry::push(arguments),

@@ -58,7 +58,9 @@ impl Tolerance {
         let interface = file.interface();
         let narrowest = match interface.option("precision") {
             // A byte has as many digits as a bfloat16.
-            _ if file.rounds_to_bytes(target) => ElementType::BF16,
+            _ if file.rounds_to_bytes(target) || interface.option("quantize").is_some() => {
+                ElementType::BF16
+            }
             Some("fp16" | "tf32") => ElementType::F16,
             Some("bf16") => ElementType::BF16,
             _ => ElementType::F32,

@@ -25,6 +25,9 @@ pub(super) struct Arguments {
     /// After a mismatch, find the first node that goes wrong, by building parts of the model
     #[arg(long, short = 'i', aliases = ["per-instruction", "reduce", "bisect"], short_alias = 'r')]
     locate: bool,
+    /// With --int8 or --int4-weights, list the products that lose most, and check nothing else
+    #[arg(long, conflicts_with_all = ["locate", "reference"])]
+    losses: bool,
     #[command(flatten)]
     session: SessionFlags,
     #[command(flatten)]
@@ -43,6 +46,9 @@ struct CheckedRun {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { session: flags, inputs, tolerance, .. } = arguments;
+    if arguments.losses {
+        return super::losses::report(flags, inputs);
+    }
     let file = flags.bundle_file(true)?;
     let interface = file.interface();
     if file.built_with.is_some() && arguments.reference.is_some() {
@@ -52,6 +58,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     if arguments.locate && interface.option("state").is_some() {
         wrong_usage!("--locate builds parts of a model, so it needs a build without --state");
+    }
+    if arguments.locate && interface.option("quantize").is_some() {
+        wrong_usage!("a quantised build differs at every product; --losses lists by how much");
     }
     let beside = || models_beside(&flags.file, &file.inspected);
     let models = arguments.reference.clone().map_or_else(beside, |it| vec![it]);

@@ -2,7 +2,7 @@
 
 use super::{
     Attention, Binary, Closures, Convolution, DequantizeBlocks, Element, ElementType, Function,
-    Index, Node, Operands, Operation, Reduction, Scalar, Size, Substitution, Unary,
+    Index, Node, Operands, Operation, Reduction, Scalar, Size, Substitution, Unary, is_inside,
 };
 use std::ops::Range;
 
@@ -175,7 +175,7 @@ impl Node {
             let position = &at[axis + 2] * convolution.strides[axis]
                 + Size::from(tap) * convolution.dilations[axis]
                 - &convolution.padding[axis];
-            inside = inside * Size::from(-1).less(&position) * position.less(&input[axis + 2]);
+            inside = inside * is_inside(&position, &input[axis + 2]);
             input_at.push(position);
         }
         let weight_at =

@@ -43,10 +43,11 @@ pub use function::{Binary, Function, Reduction, Unary};
 pub use node::{Block, Node, TensorType, Value};
 pub use number::Number;
 pub use operation::{
-    Attention, Convolution, DequantizeBlocks, If, Loop, Map, Operation, Requirement, Routine,
+    Attention, Convolution, DequantizeBlocks, If, Loop, MOST_EXACT_TERMS, Map, Operation,
+    Requirement, Routine,
 };
 pub use scalar::{Local, Scalar, ScalarKind};
-pub use size::{Atom, AtomKind, Index, Size, Symbol, Term};
+pub use size::{Atom, AtomKind, Index, Size, Symbol, Term, is_inside};
 pub use statement::Statement;
 pub use substitute::{Closures, Operands, Substitution};
 pub use tensor::Tensor;

@@ -2,6 +2,9 @@
 
 use super::{Block, Function, Index, Reduction, Scalar, Size, Statement, Symbol, Tensor, Value};
 
+/// A sum of more products of 8-bit differences than this may not fit `I32`.
+pub const MOST_EXACT_TERMS: usize = 1 << 15;
+
 /// Values of a half type may be computed with more precision than the type holds; only a
 /// `Cast` is sure to round.
 #[derive(Clone, Debug, Hash)]

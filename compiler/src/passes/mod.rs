@@ -9,6 +9,7 @@ mod image_reductions;
 mod matching;
 mod merge_products;
 mod quantization;
+pub mod quantize;
 mod reciprocals;
 mod rewrite;
 pub mod state;

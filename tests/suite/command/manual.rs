@@ -63,6 +63,11 @@ fn the_dynamic_shapes_page_runs() {
 }
 
 #[test]
+fn the_quantization_page_runs() {
+    run_page("quantization.md", &[]);
+}
+
+#[test]
 fn the_migrating_page_runs() {
     let Some(clang) = tools::clang() else { return };
     run_page("migrating.md", &[("MIGX_HIP_CLANG", &clang)]);
@@ -72,7 +77,8 @@ fn the_migrating_page_runs() {
 fn every_flag_is_in_the_manual() {
     let manual = ["commands.md", "caching.md", "migrating.md", "shipping.md"].map(page).concat();
     let desk = Desk::new();
-    let commands = "build,run,verify,perf,inspect,tune,sign,push,pull,key,cache gc,doctor,ops";
+    let commands =
+        "build,run,verify,perf,inspect,tune,calibrate,sign,push,pull,key,cache gc,doctor,ops";
     for command in commands.split(',') {
         let help = desk.run(&format!("{command} --help")).succeeds().stdout;
         let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');

@@ -9,6 +9,7 @@ mod in_memory;
 mod inspecting;
 #[cfg(unix)]
 mod manual;
+mod quantizing;
 #[cfg(unix)]
 mod registry;
 #[cfg(unix)]

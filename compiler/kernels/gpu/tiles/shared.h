@@ -43,43 +43,43 @@ INLINE Operand element_at(const Chunk *tile, unsigned row, unsigned column) {
     return ((const Operand *)chunk)[column % CHUNK_LENGTH];
 }
 
-// A thread's share when a TEAM of threads copies HEIGHT rows from global memory: one chunk for each
+// A thread's share when COPIERS threads copy HEIGHT rows from global memory: one chunk for each
 // slot.
 //
 // A copy goes: `start` each slot, `commit_copies`, other work, `finish`, `wait_for_copies`,
 // `barrier`. NVIDIA chips copy by themselves, several groups at once. On AMD chips the chunks
 // wait in registers, so there is one copy at a time.
-template <class Layout, int HEIGHT, int TEAM = THREADS> struct Transfer {
+template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
     static constexpr int ROW_CHUNKS = Layout::ROW_CHUNKS,
-                         SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, TEAM);
+                         SLOTS = DIVIDE_UP(HEIGHT * ROW_CHUNKS, COPIERS);
     static constexpr int SIZE = HEIGHT / TILE * Layout::SIZE;
     // The compilers do not find by themselves that slots then differ by whole rows.
-    static constexpr bool IS_REGULAR = TEAM % ROW_CHUNKS == 0;
+    static constexpr bool IS_REGULAR = COPIERS % ROW_CHUNKS == 0;
 
     static METHOD unsigned member() {
-        return TEAM == THREADS ? thread_index() : unsigned(thread_index()) % TEAM;
+        return COPIERS == THREADS ? thread_index() : unsigned(thread_index()) % COPIERS;
     }
 
     static METHOD int row(int slot) {
         unsigned thread = member();
-        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (TEAM / ROW_CHUNKS)
-                          : (thread + slot * TEAM) / ROW_CHUNKS;
+        return IS_REGULAR ? thread / ROW_CHUNKS + slot * (COPIERS / ROW_CHUNKS)
+                          : (thread + slot * COPIERS) / ROW_CHUNKS;
     }
 
     static METHOD int chunk(int slot) {
-        return (member() + (IS_REGULAR ? 0 : slot * TEAM)) % ROW_CHUNKS;
+        return (member() + (IS_REGULAR ? 0 : slot * COPIERS)) % ROW_CHUNKS;
     }
 
     static METHOD bool has(int slot) {
-        return (slot + 1) * TEAM <= HEIGHT * ROW_CHUNKS || row(slot) < HEIGHT;
+        return (slot + 1) * COPIERS <= HEIGHT * ROW_CHUNKS || row(slot) < HEIGHT;
     }
 
     // Whether the slot is in the first `rows`.
     static METHOD bool is_among(int slot, int rows) { return rows == HEIGHT || row(slot) < rows; }
 
     static METHOD int place(int slot) {
-        constexpr int TILES_APART = TEAM / (ROW_CHUNKS * TILE);
-        if (TEAM % (ROW_CHUNKS * TILE) != 0)
+        constexpr int TILES_APART = COPIERS / (ROW_CHUNKS * TILE);
+        if (COPIERS % (ROW_CHUNKS * TILE) != 0)
             return place_in_stack<Layout>(row(slot), chunk(slot));
         return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;
     }

@@ -9,7 +9,7 @@ use crate::schedule::{Contraction, View};
 use migx_dense::{CODE_SLICE, CODE_TILE};
 
 /// The threads that share a slice.
-const TEAM: usize = 32;
+const SUBGROUP: usize = 32;
 /// For dynamic rows, the most that each variant takes. The work grows with that number.
 const LIMITS_ON_TENSOR_CORES: &[usize] = &[1, 8, 16];
 const LIMITS: &[usize] = &[1, 4];
@@ -33,8 +33,8 @@ tiling! {
         /// Those of 16 columns in a block.
         tiles,
         /// Those that share a block's depth.
-        teams,
-        /// Those that a team has in flight.
+        subgroups,
+        /// Those that a subgroup has in flight.
         slices,
     }
 }
@@ -54,18 +54,19 @@ impl<const STEP: usize> QuantizedRows<STEP> {
 
     fn shared_bytes(&self, tiling: Tiling) -> usize {
         let row_bytes = tiling.slices * CODE_SLICE * self.product.multiplier.element_bytes();
-        tiling.teams * self.most_rows * row_bytes
+        tiling.subgroups * self.most_rows * row_bytes
     }
 
-    /// The tiling with no more teams than have work, and the most slices that waste the fewest.
-    fn tiling(&self, tiles: usize, most_teams: usize) -> Tiling {
+    /// The tiling with no more subgroups than have work, and the most slices that waste the fewest.
+    fn tiling(&self, tiles: usize, most_subgroups: usize) -> Tiling {
         let gpu = self.product.multiplier.gpu;
-        let own_slices = self.codes.code_slices.div_ceil(most_teams);
-        let teams = self.codes.code_slices.div_ceil(own_slices);
-        let teams = teams.next_multiple_of(gpu.warp_size() / TEAM);
+        let own_slices = self.codes.code_slices.div_ceil(most_subgroups);
+        let subgroups = self.codes.code_slices.div_ceil(own_slices);
+        let subgroups = subgroups.next_multiple_of(gpu.warp_size() / SUBGROUP);
         // A block that has its processor to itself can take more registers.
         let most = if self.blocks(tiles) <= gpu.processors { 8 / tiles } else { 4 };
-        let all = (1..=most.min(own_slices)).rev().map(|slices| Tiling { tiles, teams, slices });
+        let all =
+            (1..=most.min(own_slices)).rev().map(|slices| Tiling { tiles, subgroups, slices });
         // With one slice at a time, too little is in flight.
         let waste = |it: &Tiling| {
             own_slices.next_multiple_of(it.slices) + if it.slices == 1 { 2 } else { 0 }
@@ -105,12 +106,12 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         // Many rows take as long to read as the weights, unless two tiles share them.
         let is_tall = self.most_rows > 8;
         let tiles = if is_tall && self.blocks(2) >= processors * 9 / 10 { 2 } else { 1 };
-        let processor_teams = if is_tall { 11 } else { 20 };
-        let wanted = (processors * processor_teams).div_ceil(self.blocks(tiles));
-        let teams = wanted.next_power_of_two().clamp(if is_tall { 4 } else { 8 }, 16);
-        let mut all = vec![self.tiling(tiles, teams)];
-        for (tiles, teams) in [(1, 8), (1, 16), (2, 4), (2, 8), (2, 16), (1, 4)] {
-            let tiling = self.tiling(tiles, teams);
+        let processor_subgroups = if is_tall { 11 } else { 20 };
+        let wanted = (processors * processor_subgroups).div_ceil(self.blocks(tiles));
+        let subgroups = wanted.next_power_of_two().clamp(if is_tall { 4 } else { 8 }, 16);
+        let mut all = vec![self.tiling(tiles, subgroups)];
+        for (tiles, subgroups) in [(1, 8), (1, 16), (2, 4), (2, 8), (2, 16), (1, 4)] {
+            let tiling = self.tiling(tiles, subgroups);
             all.extend((!all.contains(&tiling)).then_some(tiling));
         }
         all
@@ -123,10 +124,10 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         band: &Band<Tiling>,
     ) -> Result<Variant> {
         let Product { left, rows, columns, depth, .. } = &self.product;
-        let Tiling { tiles, teams, slices } = band.tiling;
+        let Tiling { tiles, subgroups, slices } = band.tiling;
         let shared_bytes = self.shared_bytes(band.tiling);
         let kernel = lowering.chip.kernel(Self::NAME);
-        let mut kernel = self.product.kernel(kernel, contraction, teams * TEAM, 1);
+        let mut kernel = self.product.kernel(kernel, contraction, subgroups * SUBGROUP, 1);
         kernel.add(MainLoop {
             left: left.clone(),
             rows: rows.clone(),
@@ -139,6 +140,6 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
             shared_bytes,
         });
         let blocks = rows.minimum(1) * self.blocks(tiles);
-        Ok(Variant::new(kernel, blocks, teams * TEAM).with_scratch(shared_bytes))
+        Ok(Variant::new(kernel, blocks, subgroups * SUBGROUP).with_scratch(shared_bytes))
     }
 }

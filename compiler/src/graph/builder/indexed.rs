@@ -3,7 +3,7 @@
 use super::{Builder, check_limits};
 use crate::graph::{
     Element, ElementType, Index, Map, Operation, Result, Routine, Scalar, Size, Statement,
-    TensorType, Value,
+    TensorType, Value, is_inside,
 };
 
 /// An operand, as scalar code sees it.
@@ -34,6 +34,28 @@ impl Builder {
         let body = body(&at, &as_operands(operands));
         assert_eq!(body.element(), element.computed(), "the type of a map's body");
         self.push_one(Operation::Map(Map { indices, body }), operands, element, shape)
+    }
+
+    /// Places the value at `before`, which may be negative, in a tensor of `filler`.
+    pub fn padded(
+        &self,
+        value: &Value,
+        before: &[Size],
+        shape: &[Size],
+        filler: &Value,
+    ) -> Result<Value> {
+        if shape == value.shape() && before.iter().all(|offset| offset.is(0)) {
+            return Ok(value.clone());
+        }
+        let known = self.constant_value(filler)?.map(|filler| Scalar::from(filler.get(0)));
+        let operands = if known.is_some() { vec![value] } else { vec![value, filler] };
+        self.map(value.element(), shape, &operands, |at, operands| {
+            let source: Vec<Size> = at.iter().zip(before).map(|(at, before)| at - before).collect();
+            let tests: Vec<Size> =
+                source.iter().zip(value.shape()).map(|(at, size)| is_inside(at, size)).collect();
+            let filler = known.unwrap_or_else(|| operands[1].at([]));
+            Scalar::test(Size::product(&tests)).guard(&operands[0].at(source), &filler)
+        })
     }
 
     /// Results that `body(point, operands)` stores, for each point of `extents`. Each result

@@ -2,7 +2,6 @@
 
 use super::invalid;
 use crate::graph::{Atom, AtomKind, Result, Size, Symbol};
-use migx_format::Operator;
 use std::collections::HashMap;
 
 #[derive(Default)]
@@ -56,23 +55,11 @@ impl Symbols {
                 self.sum(chosen, known)?
             }
             kind => {
-                let (operator, left, right) = binary(kind);
+                let (operator, left, right) = kind.as_binary().expect("the size is uniform");
                 operator.apply(self.sum(left, known)?, self.sum(right, known)?)?
             }
         };
         known.insert(atom.clone(), value);
         Some(value)
-    }
-}
-
-/// Takes apart an atom of two operands.
-pub fn binary(kind: &AtomKind) -> (Operator, &Size, &Size) {
-    match kind {
-        AtomKind::FloorDivide(left, right) => (Operator::FloorDivide, left, right),
-        AtomKind::Minimum(left, right) => (Operator::Minimum, left, right),
-        AtomKind::Maximum(left, right) => (Operator::Maximum, left, right),
-        AtomKind::Equal(left, right) => (Operator::Equal, left, right),
-        AtomKind::Less(left, right) => (Operator::Less, left, right),
-        _ => unreachable!("the atom is not an operation on two sizes"),
     }
 }

@@ -1,7 +1,7 @@
 //! Turns statements and expressions into instructions, computing shared parts once.
 
 use super::machine::{Code, CountedLoop, Instruction, Integer, Register};
-use super::symbols::{Symbols, binary};
+use super::symbols::Symbols;
 use crate::graph::{
     Atom, AtomKind, ElementType, Index, Local, Number, Result, Scalar, ScalarKind, Size, Statement,
 };
@@ -218,7 +218,7 @@ impl Translator<'_> {
                 [self.size(condition)?, self.size(then)?, self.size(otherwise)?],
             ),
             kind => {
-                let (operator, left, right) = binary(kind);
+                let (operator, left, right) = kind.as_binary().expect("the rest are uniform");
                 Instruction::Operate(to, operator, [self.size(left)?, self.size(right)?])
             }
         };

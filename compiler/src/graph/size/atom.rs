@@ -2,6 +2,7 @@
 
 use super::{Dependencies, Size};
 use crate::graph::{Scalar, fingerprint};
+use migx_format::Operator;
 use std::sync::Arc;
 
 /// An integer that the loader knows.
@@ -53,13 +54,20 @@ pub enum AtomKind {
 impl AtomKind {
     pub fn operands(&self) -> Vec<&Size> {
         match self {
-            Self::Symbol(_) | Self::Index(_) | Self::Data(_) => Vec::new(),
-            Self::FloorDivide(a, b)
-            | Self::Minimum(a, b)
-            | Self::Maximum(a, b)
-            | Self::Equal(a, b)
-            | Self::Less(a, b) => vec![a, b],
             Self::Select(condition, a, b) => vec![condition, a, b],
+            _ => self.as_binary().map_or(Vec::new(), |(_, a, b)| vec![a, b]),
+        }
+    }
+
+    /// An operation on two sizes, as bundles have it.
+    pub fn as_binary(&self) -> Option<(Operator, &Size, &Size)> {
+        match self {
+            Self::FloorDivide(a, b) => Some((Operator::FloorDivide, a, b)),
+            Self::Minimum(a, b) => Some((Operator::Minimum, a, b)),
+            Self::Maximum(a, b) => Some((Operator::Maximum, a, b)),
+            Self::Equal(a, b) => Some((Operator::Equal, a, b)),
+            Self::Less(a, b) => Some((Operator::Less, a, b)),
+            Self::Symbol(_) | Self::Index(_) | Self::Data(_) | Self::Select(..) => None,
         }
     }
 

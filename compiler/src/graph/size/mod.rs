@@ -13,6 +13,7 @@ mod tests;
 mod text;
 
 pub use atom::{Atom, AtomKind, Index, Symbol};
+pub use order::is_inside;
 
 use super::{Scalar, fingerprint};
 use std::collections::{BTreeSet, HashSet};

@@ -5,6 +5,11 @@ use super::{Atom, AtomKind, Size, Symbol, Term};
 /// No tensor has a dimension above this, which lets `min(size, i64::MAX)` fold.
 const LARGEST_DIMENSION: i64 = 1 << 48;
 
+/// 1 if `0 <= position < extent`, else 0.
+pub fn is_inside(position: &Size, extent: &Size) -> Size {
+    Size::from(-1).less(position) * position.less(extent)
+}
+
 impl Size {
     /// Whether `self >= 0` can be proved.
     pub fn is_nonnegative(&self) -> bool {

@@ -43,11 +43,6 @@ macro_rules! sizes {
 }
 pub(super) use sizes;
 
-/// 1 if `0 <= position < extent`, else 0.
-pub fn is_inside(position: &Size, extent: &Size) -> Size {
-    Size::from(-1).less(position) * position.less(extent)
-}
-
 impl Call<'_> {
     /// The `axis` attribute.
     pub(super) fn axis(&self, default: i64, rank: usize) -> Result<usize> {

@@ -6,6 +6,7 @@
 use super::prelude::*;
 use super::quantize::{Quantized, quantized};
 use super::window::ConvolutionWindows;
+use crate::graph::MOST_EXACT_TERMS;
 
 pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |call| {
@@ -27,9 +28,6 @@ pub const OPERATORS: &[Operator] = &[
     one("QLinearConv", 10, linear_convolution),
     one("QLinearMatMul", 10, linear_product),
 ];
-
-/// A sum of more products of 8-bit differences than this may not fit `I32`.
-const MOST_EXACT_TERMS: usize = 1 << 15;
 
 /// The parameters of a matrix, which must not vary along the axis that is summed.
 fn across(call: &Call, parameters: &Value, summed: usize) -> Result<Value> {
@@ -126,7 +124,7 @@ fn convolve(
             *size = &*size + &window.before + &window.after;
             before.push(std::mem::replace(&mut window.before, 0.into()));
         }
-        codes = super::slice::padded(call, &codes, &before, &shape, &input.zero)?;
+        codes = call.padded(&codes, &before, &shape, &input.zero)?;
     }
     let sums = geometry.convolve(call, &codes, &weights.codes)?;
     let filter_zero = call.along(&weights.zero, 1, &sums)?;

@@ -183,7 +183,7 @@ fn pad(call: &Call) -> Result<Value> {
         shape[axis] = call.dimension(&padded, "a padded dimension")?;
     }
     if border == Constant {
-        return padded(call, &value, &before, &shape, &filler);
+        return call.padded(&value, &before, &shape, &filler);
     }
     // What negative pads cut off is gone before the rest is repeated.
     for (entry, &axis) in axes.iter().enumerate() {
@@ -226,33 +226,11 @@ fn pad(call: &Call) -> Result<Value> {
     })
 }
 
-/// Places the value at `before`, which may be negative, in a tensor of `filler`.
-pub fn padded(
-    call: &Call,
-    value: &Value,
-    before: &[Size],
-    shape: &[Size],
-    filler: &Value,
-) -> Result<Value> {
-    if shape == value.shape() && before.iter().all(|offset| offset.is(0)) {
-        return Ok(value.clone());
-    }
-    let known = call.constant_value(filler)?.map(|filler| Scalar::from(filler.get(0)));
-    let operands = if known.is_some() { vec![value] } else { vec![value, filler] };
-    call.map(value.element(), shape, &operands, |at, operands| {
-        let source: Vec<Size> = at.iter().zip(before).map(|(at, before)| at - before).collect();
-        let tests: Vec<Size> =
-            source.iter().zip(value.shape()).map(|(at, size)| is_inside(at, size)).collect();
-        let filler = known.unwrap_or_else(|| operands[1].at([]));
-        operands[0].at(source).only_if(&Scalar::test(Size::product(&tests)), filler)
-    })
-}
-
 impl Call<'_> {
     /// The value in the first corner of a tensor of `filler`, cut off where it does not fit.
     pub(super) fn extended(&self, value: &Value, shape: &[Size], filler: f64) -> Result<Value> {
         let origin = vec![Size::from(0); shape.len()];
-        padded(self, value, &origin, shape, &self.float(value.element(), filler))
+        self.padded(value, &origin, shape, &self.float(value.element(), filler))
     }
 }
 
@@ -271,7 +249,7 @@ fn center_crop_pad(call: &Call) -> Result<Value> {
         before[axis] = half(&size - &shape[axis]) - half(&shape[axis] - &size);
         shape = replaced(&shape, axis, size);
     }
-    padded(call, &value, &before, &shape, &call.float(value.element(), 0.0))
+    call.padded(&value, &before, &shape, &call.float(value.element(), 0.0))
 }
 
 fn trilu(call: &Call) -> Result<Value> {

@@ -1,14 +1,12 @@
 //! Inputs for runs that are given no files.
 
-use super::inputs::Interface;
-use super::values::shape_table;
 use crate::build::{SizeOptions, SizeRange};
 use crate::failure::{Result, alternatives, fail};
 use crate::graph::{Element, ElementType, Number, Tensor};
-use migx_format::{Dimension, Input, Part, Role, Signature};
+use migx_format::{Dimension, Input, Part, Role, Roles, Signature};
 
 #[derive(Clone, Copy)]
-pub(super) enum Fill {
+pub(crate) enum Fill {
     Zeros,
     Ones,
     /// Floats in -1..1. Other types get 0 or 1, which suits masks and most indices; strings get those
@@ -18,15 +16,14 @@ pub(super) enum Fill {
 
 /// Completes the `given` inputs; one that is also filled keeps its shape. Where `sizes` and those
 /// leave a dimension open, it is its least listed size, else 1, or the nearest that its ranges allow.
-pub(super) fn generate(
-    interface: Interface,
-    mut given: Vec<Option<Tensor>>,
-    mut fills: Vec<Option<Fill>>,
+pub(crate) fn generate(
+    signature: &Signature,
+    roles: &Roles,
+    given: Vec<Option<Tensor>>,
+    fills: &[Option<Fill>],
     sizes: &SizeOptions,
 ) -> Result<Vec<Tensor>> {
-    let signature = interface.signature;
-    shape_sequences(interface, &mut given, &mut fills)?;
-    let requested = requested_sizes(interface, sizes)?;
+    let requested = requested_sizes(signature, roles, sizes)?;
     let pick = |sizes: &SizeRange| sizes.fixed().or(sizes.listed.first().copied());
     let mut symbols: Vec<_> = requested.iter().map(|sizes| pick(sizes.as_ref()?)).collect();
     for (input, tensor) in signature.inputs.iter().zip(&given) {
@@ -61,34 +58,13 @@ pub(super) fn generate(
             (Some(tensor), Some(_)) => tensor.shape().to_vec(),
             (None, _) => input.shape.iter().map(size).collect(),
         };
-        let role = interface.roles.input(position);
+        let role = roles.input(position);
         filled(input, role, shape, fills[position].unwrap_or(Fill::Random), position as u64)
     };
     signature.inputs.iter().zip(given).enumerate().map(complete).collect()
 }
 
-/// Gives one item to each sequence that has no file, and keeps the shapes of all from being filled.
-fn shape_sequences(
-    interface: Interface,
-    given: &mut [Option<Tensor>],
-    fills: &mut [Option<Fill>],
-) -> Result<()> {
-    for value in interface.inputs() {
-        let Some(shape) = value.example_shape() else { continue };
-        let elements = value.tensors.start;
-        fills[elements + 1] = None;
-        if given[elements].is_none() {
-            let count = shape.iter().fold(1, |count, &size| size.saturating_mul(count));
-            let flat = if value.is_text() { vec![count, 1] } else { vec![count] };
-            let input = &interface.signature.inputs[elements];
-            given[elements] = Some(filled(input, &Role::default(), flat, Fill::Zeros, 0)?);
-            given[elements + 1] = Some(shape_table([&shape[..]].into_iter())?);
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn input_position(signature: &Signature, name: &str) -> Result<usize> {
+pub(crate) fn input_position(signature: &Signature, name: &str) -> Result<usize> {
     let names = || signature.inputs.iter().map(|input| input.name.as_str());
     match names().position(|known| known == name) {
         Some(position) => Ok(position),
@@ -100,8 +76,11 @@ pub(super) fn input_position(signature: &Signature, name: &str) -> Result<usize>
 }
 
 /// What the flags say of each symbol.
-fn requested_sizes(interface: Interface, options: &SizeOptions) -> Result<Vec<Option<SizeRange>>> {
-    let Interface { signature, roles, .. } = interface;
+fn requested_sizes(
+    signature: &Signature,
+    roles: &Roles,
+    options: &SizeOptions,
+) -> Result<Vec<Option<SizeRange>>> {
     let mut symbols: Vec<Option<SizeRange>> = vec![None; signature.symbols.len()];
     // A size may narrow a range that holds it. Nothing else may be said twice in two ways.
     let mut request = |symbol: usize, sizes: &SizeRange| {
@@ -172,7 +151,13 @@ fn requested_sizes(interface: Interface, options: &SizeOptions) -> Result<Vec<Op
     Ok(symbols)
 }
 
-fn filled(input: &Input, role: &Role, shape: Vec<usize>, fill: Fill, seed: u64) -> Result<Tensor> {
+pub(crate) fn filled(
+    input: &Input,
+    role: &Role,
+    shape: Vec<usize>,
+    fill: Fill,
+    seed: u64,
+) -> Result<Tensor> {
     let element = input.element;
     let mut data = Vec::new();
     let length = shape.iter().try_fold(element.width(), |bytes, &size| bytes.checked_mul(size));
