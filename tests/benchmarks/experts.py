@@ -103,11 +103,14 @@ def step(tokens: int) -> Inputs:
     """One token follows others; several are a prompt."""
     past = PAST if tokens == 1 else 0
     caches = [f"past_{kind}{at}" for at in range(LAYERS) for kind in ("key", "value")]
-    return {
+    inputs: Inputs = {
         "ids": RANDOM.integers(0, VOCABULARY, (1, tokens)),
         "last": np.array([past + tokens - 1], np.int32),
         "total": np.array(past + tokens, np.int32),
-    } | {name: matrix(1, KEY_HEADS, past, HEAD_WIDTH, terms=1) for name in caches}
+    }
+    for name in caches:
+        inputs[name] = matrix(1, KEY_HEADS, past, HEAD_WIDTH, terms=1)
+    return inputs
 
 
 def main() -> None:

@@ -84,7 +84,8 @@ def compare(model: Path, args: argparse.Namespace) -> str:
     single_rows = [{"X": row[None]} for row in x[:1000]]
     for feeds, unit, scale in (([{"X": x}], "ms", 1e3), (single_rows, "µs", 1e6)):
         rounds = [
-            [median_seconds(run, feeds) for run in (own, peer)] for _ in range(args.rounds)
+            [median_seconds(run, feeds) for run in (own, peer)]
+            for _ in range(args.rounds)
         ]
         ours, theirs = np.min(rounds, axis=0) * scale
         cells.append(f"{ours:.1f} against {theirs:.1f} {unit} ({theirs / ours:.2f}x)")

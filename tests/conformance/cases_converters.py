@@ -73,7 +73,13 @@ scikit(
     WORDS,
     HOLES,
 )
-scikit("ridge", make_pipeline(preprocessing.Normalizer(), decomposition.PCA(4), linear_model.Ridge()), SIGNAL)
+scikit(
+    "ridge",
+    make_pipeline(
+        preprocessing.Normalizer(), decomposition.PCA(4), linear_model.Ridge()
+    ),
+    SIGNAL,
+)
 scikit("linear_svm", svm.LinearSVC(), TWO)
 scikit("svm", svm.SVC(probability=True), WORDS)
 scikit("binary_svm", svm.SVC(kernel="poly"), TWO)

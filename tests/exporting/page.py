@@ -27,7 +27,9 @@ def check(section: str) -> None:
     subprocess.run(["sh", "-exc", blocks(section, "sh")], check=True)
 
     model, x = names["model"], names["x"]
-    expected = model.predict(x) if hasattr(model, "predict") else model(x).detach().numpy()
+    expected = (
+        model.predict(x) if hasattr(model, "predict") else model(x).detach().numpy()
+    )
     found = onnx.numpy_helper.to_array(onnx.load_tensor("out/0/output_0.pb"))
     found = found.reshape(expected.shape)
     if expected.dtype.kind == "f":

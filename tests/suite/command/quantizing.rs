@@ -212,7 +212,6 @@ fn without_a_calibration_int8_warns_and_takes_random_inputs() {
 fn a_stored_calibration_still_builds() {
     let desk = calibrated();
     let stored = tools::repository().join("tests/bundles/version-2/calibration.json");
-    fs::write(&stored, desk.read("model.calibration.json")).unwrap(); // ONCE
     desk.write("model.calibration.json", fs::read(stored).unwrap());
     assert!((0.001..0.02).contains(&error_with(&desk, INT8)));
 }

@@ -1,0 +1,1 @@
+2cat¡!2¡!2très long¡!Bmarked
