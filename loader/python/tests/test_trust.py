@@ -7,8 +7,8 @@ import migx
 import pytest
 
 STORED = Path(__file__).parents[3] / "tests/bundles"
-KEY = STORED / "signature/key.pub"
-SIGNATURE = (STORED / "signature/static.migx.sig").read_text()
+KEY = STORED / "version-2/key.pub"
+SIGNATURE = (STORED / "version-2/static.migx.sig").read_text()
 
 
 @pytest.fixture

@@ -123,7 +123,8 @@ fn error_with(desk: &Desk, flags: &str) -> f64 {
 }
 
 fn edit_calibration(desk: &Desk, change: impl FnOnce(&mut Json)) {
-    let mut file = serde_json::from_slice(&desk.read("model.calibration.json")).unwrap();
+    let text = String::from_utf8(desk.read("model.calibration.json")).unwrap();
+    let mut file = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap();
     change(&mut file);
     // As an editor on Windows might save it.
     desk.write("model.calibration.json", format!("\u{feff}{file:#}").replace('\n', "\r\n"));

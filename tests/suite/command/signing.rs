@@ -160,7 +160,7 @@ fn a_key_with_a_passphrase_is_left_to_ssh_keygen() {
 #[test]
 fn a_stored_signature_still_holds() {
     let folder = tools::repository().join("tests/bundles");
-    let text = |name: &str| fs::read_to_string(folder.join("signature").join(name)).unwrap();
+    let text = |name: &str| fs::read_to_string(folder.join("version-2").join(name)).unwrap();
     let bundle = Bundle::open(folder.join("version-1/static/model.migx")).unwrap();
     bundle.expect_signature(&text("static.migx.sig"), &text("key.pub")).unwrap();
 }

@@ -78,12 +78,15 @@ impl<'a> Sweep<'a> {
     pub fn totals(&self, call: &Call, row_keys: &Value) -> Result<Value> {
         let [rows, columns] = call.dimensions(row_keys, "the keys")?;
         let shape = sizes![rows.floor_divide(BLOCK_ROWS), columns, BLOCK_ROWS];
-        let block_keys = call.map(row_keys.element(), &shape, &[row_keys], |at, operands| {
-            operands[0].at(sizes![&at[0] * BLOCK_ROWS + &at[2], &at[1]])
-        })?;
+        // Maps before and after the sweep would be fused with it, and its vectors would then not
+        // run along adjacent rows. Routines are stored.
+        let results = [fresh(row_keys.element(), shape.clone())];
+        let [block_keys] =
+            call.routine_results(&shape, &[row_keys], results, |code, at, operands| {
+                code.store(0, at, operands[0].at(sizes![&at[0] * BLOCK_ROWS + &at[2], &at[1]]))
+            })?;
         let by_block = self.block_totals(call, &block_keys)?;
 
-        // A map would be fused with the sweep, whose vectors would then not run along the rows.
         let shape = sizes![&rows, self.targets.len()];
         let results = [fresh(by_block.element(), shape.clone())];
         let [totals] =
