@@ -10,8 +10,8 @@
 #define BUILTIN(name) __builtin_##name
 #endif
 
-// x86-64-v2 has no fused multiply-add, so nothing here depends on its single rounding.
-#if defined(__x86_64__) && !defined(__FMA__) && !defined(__cplusplus)
+// x86-64-v2 and WebAssembly have no fused multiply-add, so nothing here depends on its single rounding.
+#if (defined(__x86_64__) || defined(__wasm__)) && !defined(__FMA__) && !defined(__cplusplus)
 #define MULTIPLY_ADD(name, x, y, z) ((x) * (y) + (z))
 #else
 #define MULTIPLY_ADD(name, x, y, z) BUILTIN(name)(x, y, z)

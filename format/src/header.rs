@@ -32,6 +32,7 @@ impl SectionKind {
     pub const STATES: Self = Self(7);
     pub const METADATA: Self = Self(8);
     pub const ROLES: Self = Self(9);
+    pub const ADDED_PROGRAMS: Self = Self(10);
 
     pub(crate) fn name(self) -> Option<&'static str> {
         Some(match self {
@@ -44,6 +45,7 @@ impl SectionKind {
             Self::STATES => "states",
             Self::METADATA => "metadata",
             Self::ROLES => "roles",
+            Self::ADDED_PROGRAMS => "added programs",
             _ => return None,
         })
     }

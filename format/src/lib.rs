@@ -4,6 +4,7 @@
 //! any release may change them, except [`ElementType`], [`Labels`], [`Metadata`] and [`Part`].
 //! An application uses `migx-loader` instead.
 
+mod added_programs;
 mod digest;
 mod element;
 mod encoding;
@@ -13,6 +14,7 @@ mod family;
 mod follow;
 mod forecast;
 mod header;
+pub mod linked;
 mod metadata;
 #[cfg(feature = "trust")]
 pub mod openssh;
@@ -43,5 +45,5 @@ pub use role::{Labels, MOST_ITEM_AXES, Part, Role, Roles};
 pub use signature::*;
 pub use sizes::{NoValue, Sizes};
 pub use state::{StateLayout, StateTensor};
-pub use target::{CpuLevel, Target};
+pub use target::{Architecture, CpuLevel, Target};
 pub use writer::{WEIGHT_ALIGNMENT, Writer};

@@ -4,7 +4,7 @@ use crate::encoding::decode;
 use crate::validate::{SectionLengths, validate};
 use crate::{
     Digest, Entry, Error, Metadata, Provenance, Roles, Section, SectionKind, Span, StateLayout,
-    header,
+    added_programs, header,
 };
 
 /// The checked and decoded parts of a bundle.
@@ -44,6 +44,8 @@ impl Contents {
         contents.check_hashes(file, |kind| kind != SectionKind::WEIGHTS)?;
         contents.entries =
             decode(SectionKind::ENTRIES, contents.section(file, SectionKind::ENTRIES))?;
+        let added = contents.section(file, SectionKind::ADDED_PROGRAMS);
+        added_programs::restore(added, &mut contents.entries)?;
         contents.states = match contents.section(file, SectionKind::STATES) {
             [] => vec![StateLayout::default(); contents.entries.len()],
             bytes => decode(SectionKind::STATES, bytes)?,

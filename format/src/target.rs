@@ -23,11 +23,46 @@ pub enum CpuLevel {
     X86V4,
     X86V4Vnni,
     Aarch64,
+    Aarch64Dot,
+    Wasm32,
+    Wasm32Relaxed,
+}
+
+/// A family of levels. Code of one never runs on another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Architecture {
+    X86,
+    Aarch64,
+    Wasm32,
+}
+
+impl Architecture {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::X86 => "x86-64",
+            Self::Aarch64 => "aarch64",
+            Self::Wasm32 => "wasm32",
+        }
+    }
+
+    /// Arm code finds its constants by page number, so it must keep its place within a page.
+    pub const fn code_alignment(self) -> u64 {
+        if matches!(self, Self::Aarch64) { 4096 } else { 64 }
+    }
 }
 
 impl CpuLevel {
-    pub const ALL: [Self; 6] =
-        [Self::X86V2, Self::X86V3, Self::X86V3Vnni, Self::X86V4, Self::X86V4Vnni, Self::Aarch64];
+    pub const ALL: [Self; 9] = [
+        Self::X86V2,
+        Self::X86V3,
+        Self::X86V3Vnni,
+        Self::X86V4,
+        Self::X86V4Vnni,
+        Self::Aarch64,
+        Self::Aarch64Dot,
+        Self::Wasm32,
+        Self::Wasm32Relaxed,
+    ];
 
     /// What follows `cpu:` in a target's name.
     pub const fn name(self) -> &'static str {
@@ -38,6 +73,17 @@ impl CpuLevel {
             Self::X86V4 => "x86-64-v4",
             Self::X86V4Vnni => "x86-64-v4+vnni",
             Self::Aarch64 => "aarch64",
+            Self::Aarch64Dot => "aarch64+dotprod",
+            Self::Wasm32 => "wasm32-simd",
+            Self::Wasm32Relaxed => "wasm32-relaxed-simd",
+        }
+    }
+
+    pub const fn architecture(self) -> Architecture {
+        match self {
+            Self::Aarch64 | Self::Aarch64Dot => Architecture::Aarch64,
+            Self::Wasm32 | Self::Wasm32Relaxed => Architecture::Wasm32,
+            _ => Architecture::X86,
         }
     }
 }
@@ -47,9 +93,16 @@ impl Target {
         matches!(self, Self::Cpu(_))
     }
 
-    /// Arm code finds its constants by page number, so it must keep its place within a page.
+    pub const fn architecture(&self) -> Option<Architecture> {
+        if let Self::Cpu(level) = self { Some(level.architecture()) } else { None }
+    }
+
     pub(crate) fn code_alignment(&self) -> u64 {
-        if *self == Self::Cpu(CpuLevel::Aarch64) { 4096 } else { 64 }
+        self.architecture().map_or(64, Architecture::code_alignment)
+    }
+
+    pub(crate) fn is_in_version_1(&self) -> bool {
+        !matches!(self, Self::Cpu(level) if *level > CpuLevel::Aarch64)
     }
 }
 
@@ -79,7 +132,8 @@ impl std::str::FromStr for Target {
         let (target, expected) = match text.split_once(':').unwrap_or((text, "")) {
             ("cpu", name) => (
                 CpuLevel::ALL.into_iter().find(|level| level.name() == name).map(Self::Cpu),
-                "cpu:x86-64-v2, cpu:x86-64-v3[+vnni], cpu:x86-64-v4[+vnni] or cpu:aarch64",
+                "cpu:x86-64-v2, cpu:x86-64-v3[+vnni], cpu:x86-64-v4[+vnni], \
+                 cpu:aarch64[+dotprod] or cpu:wasm32[-relaxed]-simd",
             ),
             ("cuda", name) => (
                 parse_capability(name).map(Self::Cuda),

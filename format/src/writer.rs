@@ -4,7 +4,7 @@ use crate::encoding::encode;
 use crate::validate::{SectionLengths, validate};
 use crate::{
     Digest, Entry, Metadata, Program, Provenance, Roles, Section, SectionKind, Span, StateLayout,
-    Target, header,
+    Target, added_programs, header,
 };
 use sha2::{Digest as _, Sha256};
 use std::collections::HashMap;
@@ -112,10 +112,12 @@ impl<W: Write + Seek> Writer<W> {
         };
         let mut end = weights.offset + weights.length;
         let mut sections = vec![weights];
+        let mut first_programs = entries.to_vec();
+        let added_programs = added_programs::take(&mut first_programs)?;
         let mut rest = vec![
             (SectionKind::CODE, true, self.code_bytes),
             (SectionKind::SOURCES, true, self.source_bytes),
-            (SectionKind::ENTRIES, true, encode(entries)?),
+            (SectionKind::ENTRIES, true, encode(&first_programs)?),
             (SectionKind::PROVENANCE, false, encode(provenance)?),
             (SectionKind::NOTES, false, self.notes.into_bytes()),
         ];
@@ -128,6 +130,11 @@ impl<W: Write + Seek> Writer<W> {
         }
         if !self.roles.iter().all(Roles::is_empty) {
             rest.push((SectionKind::ROLES, true, encode(&self.roles)?));
+        }
+        if let Some(bytes) = added_programs {
+            // A reader that would be left with nothing to run should ask for a newer one.
+            let required = first_programs.iter().any(|entry| entry.programs.is_empty());
+            rest.push((SectionKind::ADDED_PROGRAMS, required, bytes));
         }
         for (kind, required, bytes) in rest {
             let offset = end.next_multiple_of(kind.alignment());

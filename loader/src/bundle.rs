@@ -1,8 +1,10 @@
 //! An opened bundle.
 
+use crate::linked::LinkedCode;
 use crate::{Error, ErrorKind, Result, TensorInfo, interface};
-use memmap2::{Mmap, MmapMut};
-use migx_format::{Contents, Digest, Entry, Metadata, SectionKind, Span, StateLayout};
+use memmap2::{Mmap, MmapMut, MmapOptions};
+use migx_format::{Contents, Digest, Entry, Metadata, Program, SectionKind, Span, StateLayout};
+use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -26,6 +28,7 @@ struct Opened {
     contents: Arc<Contents>,
     /// The position of the entry that the rest describes.
     entry: usize,
+    linked_code: Option<LinkedCode>,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
 }
@@ -64,6 +67,21 @@ impl Bytes {
         Ok(Self::Mapped(map.make_read_only()?, None))
     }
 
+    fn of_part(file: &File, offset: u64, length: u64) -> io::Result<Self> {
+        // Pages past the end of a file can be mapped, but not touched.
+        let whole = file.metadata()?.len();
+        if offset.checked_add(length).is_none_or(|end| end > whole) {
+            return Err(io::Error::other(format!("the file has only {whole} bytes")));
+        }
+        // SAFETY: as for `of_file`.
+        let map =
+            unsafe { MmapOptions::new().offset(offset).len(crate::saturate(length)).map(file) }?;
+        match map.as_ptr().addr().is_multiple_of(ALIGNMENT) {
+            true => Ok(Self::Mapped(map, None)),
+            false => Self::copy_of(&map),
+        }
+    }
+
     fn of_file(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
@@ -100,6 +118,15 @@ impl Bundle {
             .map_err(|error| Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
 
+    /// Maps part of an open file, such as an uncompressed asset of an Android application. The file
+    /// may be closed afterwards. Unless `offset` is a multiple of 64, the bundle is copied.
+    pub fn from_file(file: &File, offset: u64, length: u64) -> Result<Self> {
+        Self::read(Bytes::of_part(file, offset, length).map_err(|error| {
+            let message = format!("cannot read {length} bytes at offset {offset}: {error}");
+            Error::new(ErrorKind::Io, message)
+        })?)
+    }
+
     /// Copies a bundle from memory.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         Self::read(Bytes::copy_of(bytes).map_err(|error| {
@@ -120,13 +147,18 @@ impl Bundle {
 
     fn read(bytes: Bytes) -> Result<Self> {
         let contents = Contents::read(bytes.as_slice()).map_err(Error::from_format)?;
-        Self::of_entry(Arc::new(bytes), Arc::new(contents), 0)
+        Self::of_entry(Arc::new(bytes), Arc::new(contents), 0, None)
     }
 
-    fn of_entry(bytes: Arc<Bytes>, contents: Arc<Contents>, entry: usize) -> Result<Self> {
+    fn of_entry(
+        bytes: Arc<Bytes>,
+        contents: Arc<Contents>,
+        entry: usize,
+        linked_code: Option<LinkedCode>,
+    ) -> Result<Self> {
         let (inputs, outputs) =
             interface::describe(&contents.entries[entry].signature, &contents.roles[entry])?;
-        Ok(Self(Arc::new(Opened { bytes, contents, entry, inputs, outputs })))
+        Ok(Self(Arc::new(Opened { bytes, contents, entry, linked_code, inputs, outputs })))
     }
 
     /// The names of the file's models. One that was built alone is called `main`.
@@ -143,7 +175,26 @@ impl Bundle {
     /// have in common once.
     pub fn with_entry(&self, name: &str) -> Result<Self> {
         let entry = self.0.contents.find_entry(name).map_err(Error::argument)?;
-        Self::of_entry(self.0.bytes.clone(), self.0.contents.clone(), entry)
+        Self::of_entry(self.0.bytes.clone(), self.0.contents.clone(), entry, self.0.linked_code)
+    }
+
+    /// The same bundle, with the CPU code that `migx-aot link` has put into the application. Its
+    /// sessions map nothing executable, and so finish no kernels on the CPU. The code of any other
+    /// bundle is refused.
+    ///
+    /// # Safety
+    ///
+    /// `code` is the address of the symbol that `migx-aot link` defined, and stays loaded.
+    pub unsafe fn with_linked_code(&self, code: *const c_void) -> Result<Self> {
+        let Opened { bytes, contents, entry, .. } = &*self.0;
+        // SAFETY: the caller's promise.
+        let code = unsafe { LinkedCode::at(code, contents.digest) }?;
+        Self::of_entry(bytes.clone(), contents.clone(), *entry, Some(code))
+    }
+
+    /// Where this program's code has to come from, if not from the bundle.
+    pub(crate) fn linked_code(&self, program: &Program) -> Option<LinkedCode> {
+        self.0.linked_code.filter(|_| program.target.is_cpu())
     }
 
     /// Checks the weights and the padding too. This reads the whole bundle.

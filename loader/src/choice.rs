@@ -2,10 +2,11 @@
 
 use crate::backend::{Backend, Fit, has_sources};
 use crate::finishing::KernelCompiler;
+use crate::platform::Instant;
 use crate::{Bundle, Device, Error, ErrorKind, Options, Result, cpu};
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) struct Choice {
     pub backend: Arc<dyn Backend>,
@@ -102,7 +103,9 @@ fn best_program(
     let mut forms = Vec::new();
     for &index in candidates {
         let program = &programs[index];
+        let is_left_out = bundle.linked_code(program).is_some_and(|code| !code.holds(program));
         match backend.fit(program) {
+            Ok(_) if is_left_out => refuse(index, "its code is not linked".into()),
             Ok(fit) => {
                 forms.push((index, fit));
                 if fit != Fit::Source && !program.target.is_cpu() && has_sources(program) {
@@ -174,6 +177,7 @@ fn nothing_fits(bundle: &Bundle, device: Option<Device>, refusals: &[Option<Stri
     let example = match device {
         Some(Device::Cuda(_)) => "cuda:sm_80",
         Some(Device::Hip(_)) => "hip:gfx942",
+        _ if cfg!(target_family = "wasm") => "wasm32",
         _ => "cpu",
     };
     message += &format!("\nbuild it with a target that suits, such as `--target {example}`");

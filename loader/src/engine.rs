@@ -6,7 +6,7 @@ use crate::finishing::{Finisher, KernelCompiler};
 use crate::kernels::Kernels;
 use crate::recycler::Recycler;
 use crate::series::Series;
-use crate::{Bundle, Device, Error, Options, Result, ShapeLog, cpu, parallel};
+use crate::{Bundle, Device, Error, Finish, Options, Result, ShapeLog, cpu, parallel};
 use migx_format::{Program, Signature};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -48,6 +48,10 @@ impl Engine {
         // The program's own target gives the very code that listing the sizes would.
         let target =
             if choice.fit == Fit::Code { program.target.clone() } else { backend.target() };
+        // A finished kernel would have to be mapped executable.
+        let is_linked = bundle.linked_code(program).is_some();
+        let finish = if is_linked { Finish::Never } else { options.finish };
+        let options = &Options { finish, ..options.clone() };
         let compiler = KernelCompiler::new(bundle, choice.program, target, options);
 
         let weights = OnceLock::new();

@@ -70,8 +70,8 @@ pub(crate) fn describe(
     }
     let dynamic = |symbol: SymbolId| {
         let symbol = &signature.symbols[symbol as usize];
-        let minimum = symbol.minimum as usize;
-        let maximum = symbol.maximum as usize;
+        let minimum = crate::saturate(symbol.minimum);
+        let maximum = crate::saturate(symbol.maximum);
         Dimension::Dynamic { name: symbol.name.clone(), minimum, maximum }
     };
     let of_input = |dimension: &migx_format::Dimension| match *dimension {

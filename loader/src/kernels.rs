@@ -57,7 +57,7 @@ impl Kernels {
         let keys: Vec<_> = ids.map(|kernel| KernelKey { kernel, sizes: Vec::new() }).collect();
         for (key, code) in keys.iter().zip(compiler.compile_all(&keys.iter().collect::<Vec<_>>())?)
         {
-            self.load_once(key.kernel, &code, &self.generic[key.kernel as usize])?;
+            once(&self.generic[key.kernel as usize], || self.load(key.kernel, &code))?;
         }
         Ok(())
     }
@@ -72,7 +72,7 @@ impl Kernels {
             // After `load_all`, a kernel that was compiled from source is found loaded.
             Fit::Code | Fit::Source => kernel.code,
         };
-        self.load_once(id, self.bundle.code(span), &self.generic[id as usize])
+        once(&self.generic[id as usize], || self.load_stored(id, span))
     }
 
     pub fn is_listed(&self, key: &KernelKey) -> bool {
@@ -81,7 +81,7 @@ impl Kernels {
 
     pub fn listed(&self, key: &KernelKey) -> Option<Result<Arc<Function>>> {
         let (span, loaded) = self.listed.get(key)?;
-        Some(self.load_once(key.kernel, self.bundle.code(*span), loaded))
+        Some(once(loaded, || self.load_stored(key.kernel, *span)))
     }
 
     /// Loads some form of a kernel.
@@ -93,16 +93,21 @@ impl Kernels {
         &self.bundle.entry().programs[self.program]
     }
 
-    fn load_once(
-        &self,
-        kernel: KernelId,
-        code: &[u8],
-        loaded: &OnceLock<Arc<Function>>,
-    ) -> Result<Arc<Function>> {
-        if let Some(function) = loaded.get() {
-            return Ok(function.clone());
+    fn load_stored(&self, kernel: KernelId, span: Span) -> Result<Arc<Function>> {
+        match self.bundle.linked_code(self.program()) {
+            Some(code) => code.function(span).map(Arc::new),
+            None => self.load(kernel, self.bundle.code(span)),
         }
-        let function = self.load(kernel, code)?;
-        Ok(loaded.get_or_init(|| function).clone())
     }
+}
+
+fn once(
+    loaded: &OnceLock<Arc<Function>>,
+    load: impl FnOnce() -> Result<Arc<Function>>,
+) -> Result<Arc<Function>> {
+    if let Some(function) = loaded.get() {
+        return Ok(function.clone());
+    }
+    let function = load()?;
+    Ok(loaded.get_or_init(|| function).clone())
 }

@@ -35,8 +35,10 @@ mod finishing;
 mod gpu;
 mod interface;
 mod kernels;
+mod linked;
 mod options;
 mod parallel;
+mod platform;
 mod recycler;
 mod run;
 mod series;
@@ -76,4 +78,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// No lock here guards a change of several steps, so a panic elsewhere leaves its data sound.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Where addresses have 32 bits, a larger count stays too large to allocate.
+fn saturate(count: u64) -> usize {
+    usize::try_from(count).unwrap_or(usize::MAX)
 }

@@ -1,6 +1,5 @@
 //! The series of random numbers that a session's runs draw from.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(crate) struct Series {
@@ -12,8 +11,7 @@ pub(crate) struct Series {
 
 impl Series {
     pub fn new(seed: Option<u64>) -> Self {
-        // The standard library takes the keys of its hashers from the operating system.
-        let entropy = if seed.is_some() { 0 } else { RandomState::new().hash_one(()) };
+        let entropy = if seed.is_some() { 0 } else { crate::platform::entropy() };
         Self { seed: seed.unwrap_or(0), entropy, runs: AtomicU64::new(0) }
     }
 

@@ -20,6 +20,22 @@ need_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
+# Downloads all-MiniLM-L6-v2 once, and sets MINILM to its folder.
+need_minilm() {
+    MINILM=$TOOLS/minilm
+    [ -f "$MINILM/vocab.txt" ] && [ -f "$MINILM/onnx/model.onnx" ] && return
+    "$TOOLS/venv/bin/hf" download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx vocab.txt \
+        --local-dir "$MINILM"
+}
+
+# Writes ONNX's own test cases once, and sets NODE_TESTS to their folder.
+need_node_tests() {
+    NODE_TESTS=$TOOLS/node-tests
+    [ -d "$NODE_TESTS" ] && return
+    "$TOOLS/venv/bin/python" tests/conformance/dump_node_tests.py "$NODE_TESTS.partial"
+    mv "$NODE_TESTS.partial" "$NODE_TESTS"
+}
+
 # `copy_as_repository FOLDER` makes what a clone would be, had every change been committed.
 copy_as_repository() {
     mkdir "$1"

@@ -197,6 +197,7 @@ fn make() {
     let zeros = |length| Some(Tensor::filled(F32, &[2, length, 4], 0.0));
     let listing = "--dim rows=0..99:4 --dim count=0..99:4";
     let ([first, second], scratch) = (stages(), Folder::new());
+    let [doubling, _] = stages();
     let second_entry = scratch.join("sum.onnx");
     second.save(&second_entry);
     let numbers = vec![vec![Tensor::random(F32, &[4], 1)]];
@@ -210,6 +211,13 @@ fn make() {
         ),
         ("version-1/dynamic", lookup(), listing, [4, 7, 0].map(lookups).into(), None),
         ("version-1/control-flow", control_flow(), "", vec![loops(9, 3), loops(4, 0)], None),
+        (
+            "version-2/added-programs",
+            doubling,
+            "--target wasm32 --target cpu:aarch64+dotprod",
+            numbers.clone(),
+            None,
+        ),
         ("version-2/entries", first, second_entry.to_str().unwrap(), numbers, None),
         ("version-2/cache", cache(), "--state auto", turns(), zeros(0)),
         ("version-2/random", noise(), "", vec![Vec::new(); 2], None),

@@ -82,8 +82,7 @@ fn the_command_shows_and_verifies_them() {
         command
     };
     let ran = with_data("run").arg("-o").arg(&*built.folder).outcome().succeeds();
-    for shown in [r#""a¡!" "¡!" "\u{1b}[0m¡!""#, "yes=0 no=1 yes=2", "sequence of length 3"]
-    {
+    for shown in [r#""a¡!" "¡!" "\u{1b}[0m¡!""#, "yes=0 no=1 yes=2", "sequence of length 3"] {
         assert!(ran.stdout.contains(shown), "expected {shown:?} in {ran}");
     }
     with_data("verify").outcome().succeeds();

@@ -44,6 +44,8 @@ INLINE vector larger(vector x, vector y) {
 #ifdef __AVX__
     __asm__("vmaxps %2, %1, %0" : "=v"(x) : "v"(x), "v"(y));
     return x;
+#elif defined(__wasm__)
+    return __builtin_wasm_pmax_f32x4(y, x);
 #else
     lane_numbers is_larger = x > y;
     return (vector)((is_larger & (lane_numbers)x) | (~is_larger & (lane_numbers)y));

@@ -33,6 +33,9 @@ static __attribute__((noinline)) void with_parameters(PARAMETERS, i64 task, void
     run_task(ARGUMENTS, task, scratch);
 }
 
+#ifdef __wasm__
+__attribute__((export_name("kernel")))
+#endif
 void KERNEL_NAME(const i64 *slots, i64 task, void *scratch) {
     with_parameters(FROM_SLOTS, task, scratch);
 }

@@ -7,12 +7,18 @@ _Static_assert(TILE_ROWS == 6, "there is a function for each height");
 
 // Panels are PANEL wide, or else a multiple of LEAST_PANEL.
 // A strip is the part of a panel that the registers hold.
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if defined(__AVX512F__) || defined(__aarch64__) || defined(__wasm__)
 #define STRIP_VECTORS 4
 #else
 #define STRIP_VECTORS 2
 #endif
 #define STRIP (STRIP_VECTORS * LANES)
+// On x86, a WebAssembly engine has 15 registers, and loads all of a step's operands first.
+#ifdef __wasm__
+#define ROWS_AT_ONCE 2
+#else
+#define ROWS_AT_ONCE TILE_ROWS
+#endif
 // In each step of a strip. With two tiles, these cover a chunk as large as the current one.
 #define PREFETCHES (FETCHES_AHEAD ? (STRIP + 31) / 32 : 0)
 
@@ -32,11 +38,12 @@ typedef struct {
     index ahead_step;
 } Tile;
 
-INLINE void multiply_strip(Tile *tile, index column, const int height, const int vectors) {
+INLINE void multiply_strip(Tile *tile, index column, const int first, const int height,
+                           const int vectors) {
     vector sums[TILE_ROWS][STRIP_VECTORS];
     const index steps = tile->steps, width = tile->width;
     if (tile->resumes) {
-        const word *line = tile->sums + column;
+        const word *line = tile->sums + first * tile->sums_stride + column;
         UNROLLED for (int row = 0; row < height; row++, line += tile->sums_stride)
             UNROLLED for (int at = 0; at < vectors; at++) sums[row][at] = load(line + at * LANES);
     } else {
@@ -49,7 +56,7 @@ INLINE void multiply_strip(Tile *tile, index column, const int height, const int
     ROLLED for (index segment = 0; segment < tile->segments; segment++) {
         const word *rows[TILE_ROWS];
         UNROLLED for (int row = 0; row < height; row++)
-            rows[row] = tile->rows[segment * TILE_ROWS + row] + steps;
+            rows[row] = tile->rows[segment * TILE_ROWS + first + row] + steps;
         ROLLED for (index step = -steps; step < 0; step++, right += width) {
             vector factors[STRIP_VECTORS];
             UNROLLED for (int at = 0; at < vectors; at++)
@@ -66,16 +73,18 @@ INLINE void multiply_strip(Tile *tile, index column, const int height, const int
     tile->ahead = ahead;
     // This keeps gcc from working out every address ahead of the loop, and spilling them.
     __asm__("" : "+r"(tile));
-    word *line = tile->sums + column;
     const index stride = tile->sums_stride;
+    word *line = tile->sums + first * stride + column;
     UNROLLED for (int row = 0; row < height; row++, line += stride)
         UNROLLED for (int at = 0; at < vectors; at++) store(line + at * LANES, sums[row][at]);
 }
 
 // Each loop is a function of its own, so that it has all the registers.
-#define STRIP_FUNCTION(name, height, vectors)                                      \
-    static __attribute__((noinline, unused)) void name(Tile *tile, index column) { \
-        multiply_strip(tile, column, height, vectors);                             \
+#define STRIP_FUNCTION(name, height, vectors)                                                  \
+    static __attribute__((noinline, unused)) void name(Tile *tile, index column) {             \
+        UNROLLED for (int first = 0; first < height; first += ROWS_AT_ONCE)                    \
+            multiply_strip(tile, column, first,                                                \
+                           least(height - first, ROWS_AT_ONCE), vectors);                      \
     }
 STRIP_FUNCTION(strip_of_1, 1, STRIP_VECTORS)
 STRIP_FUNCTION(strip_of_2, 2, STRIP_VECTORS)

@@ -65,7 +65,11 @@ INLINE void *part_at(void *scratch, index offset) { return (char *)scratch + off
 #endif
 
 INLINE vector multiply_add(vector left, vector right, vector sum) {
-#if INTEGERS == 4 && LEFT_IS_SIGNED
+#if INTEGERS == 4 && defined(__aarch64__) && LEFT_IS_SIGNED
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(left), "w"(right));
+#elif INTEGERS == 4 && defined(__aarch64__)
+    __asm__("udot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(left), "w"(right));
+#elif INTEGERS == 4 && LEFT_IS_SIGNED
     __asm__(DOT_BYTES : "+v"(sum) : "v"(right), "v"(left));
 #elif INTEGERS == 4
     __asm__(DOT_BYTES : "+v"(sum) : "v"(left), "v"(right));
@@ -74,12 +78,17 @@ INLINE vector multiply_add(vector left, vector right, vector sum) {
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
             : "+v"(sum), "=&v"(pairs)
             : "v"(left), "v"(right));
+#elif INTEGERS == 2 && defined(__wasm__)
+    typedef i16 pairs __attribute__((vector_size(16)));
+    sum += (vector)__builtin_wasm_dot_s_i32x4_i16x8((pairs)left, (pairs)right);
 #elif INTEGERS == 2
     __asm__("pmaddwd %2, %1; paddd %1, %0" : "+x"(sum), "+x"(left) : "x"(right));
 #elif !INTEGERS && defined(__FMA__)
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
 #elif !INTEGERS && defined(__aarch64__)
     __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(left), "w"(right));
+#elif !INTEGERS && defined(__wasm_relaxed_simd__)
+    sum = __builtin_wasm_relaxed_madd_f32x4(left, right, sum);
 #else
     sum += left * right;
 #endif

@@ -11,6 +11,8 @@ pub(crate) enum TargetChoice {
     /// Of this machine's architecture.
     Cpu,
     X86,
+    Arm,
+    WebAssembly,
     Exact(Target),
 }
 
@@ -20,7 +22,7 @@ impl TargetChoice {
     pub(crate) fn resolve(choices: &[Self], architecture: &str) -> Result<Vec<Self>, Failure> {
         let choices = if choices.is_empty() { &[Self::Cpu] } else { choices };
         let settle = |choice: &Self| match (choice, architecture) {
-            (Self::Cpu, "aarch64") => Ok(Self::Exact(Target::Cpu(CpuLevel::Aarch64))),
+            (Self::Cpu, "aarch64") => Ok(Self::Arm),
             (Self::Cpu, "x86_64") => Ok(Self::X86),
             (Self::Cpu, _) => fail!(
                 "the architecture {architecture} is unsupported; name a target such as cpu:x86-64 or cpu:aarch64"
@@ -31,14 +33,17 @@ impl TargetChoice {
     }
 
     pub(crate) fn is_cpu(&self) -> bool {
-        matches!(self, Self::Cpu | Self::X86 | Self::Exact(Target::Cpu(_)))
+        !matches!(self, Self::Exact(target) if !target.is_cpu())
     }
 
-    /// VNNI speeds up only integer products, so other models are spared those programs.
+    /// VNNI and Arm's dot product speed up only integer products, so other models are spared those programs.
     pub(crate) fn targets(&self, multiplies_integers: bool) -> Vec<Target> {
         use CpuLevel::*;
         match self {
-            Self::Cpu if cfg!(target_arch = "aarch64") => vec![Target::Cpu(Aarch64)],
+            Self::Cpu if cfg!(target_arch = "aarch64") => Self::Arm.targets(multiplies_integers),
+            Self::Arm if multiplies_integers => [Aarch64, Aarch64Dot].map(Target::Cpu).into(),
+            Self::Arm => vec![Target::Cpu(Aarch64)],
+            Self::WebAssembly => [Wasm32, Wasm32Relaxed].map(Target::Cpu).into(),
             Self::Exact(target) => vec![target.clone()],
             Self::Cpu | Self::X86 if multiplies_integers => {
                 [X86V3, X86V3Vnni, X86V4, X86V4Vnni].map(Target::Cpu).into()
@@ -55,6 +60,8 @@ impl std::str::FromStr for TargetChoice {
         match text {
             "cpu" => Ok(Self::Cpu),
             "cpu:x86-64" => Ok(Self::X86),
+            "cpu:arm64" => Ok(Self::Arm),
+            "wasm32" => Ok(Self::WebAssembly),
             _ => text.parse().map(Self::Exact).map_err(|error| {
                 let completed = ["cpu", "cuda", "hip"].map(|kind| format!("{kind}:{text}"));
                 match completed.iter().find(|name| name.parse::<Target>().is_ok()) {
@@ -71,6 +78,8 @@ impl fmt::Display for TargetChoice {
         match self {
             Self::Cpu => formatter.write_str("cpu"),
             Self::X86 => formatter.write_str("cpu:x86-64"),
+            Self::Arm => formatter.write_str("cpu:arm64"),
+            Self::WebAssembly => formatter.write_str("wasm32"),
             Self::Exact(target) => target.fmt(formatter),
         }
     }
@@ -85,7 +94,7 @@ mod tests {
         let named =
             |architecture| TargetChoice::resolve(&[], architecture).map(|all| all[0].to_string());
         assert_eq!(named("x86_64").unwrap(), "cpu:x86-64");
-        assert_eq!(named("aarch64").unwrap(), "cpu:aarch64");
+        assert_eq!(named("aarch64").unwrap(), "cpu:arm64");
         assert!(named("riscv64").unwrap_err().to_string().contains("riscv64 is unsupported"));
     }
 }

@@ -77,7 +77,7 @@ impl SizeFlags {
 #[command(next_help_heading = "Building")]
 pub(crate) struct BuildFlags {
     /// What to compile for; repeatable: cpu (the default), cpu:x86-64-v3, cpu:aarch64,
-    /// cuda:sm_90, hip:gfx942, ...
+    /// wasm32, cuda:sm_90, hip:gfx942, ...
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<TargetChoice>,
     /// As --target hip:CHIP

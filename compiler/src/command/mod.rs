@@ -11,6 +11,7 @@ mod inputs;
 mod inspect;
 mod interpret;
 mod key;
+mod link;
 mod locate;
 mod losses;
 mod migraphx;
@@ -99,6 +100,11 @@ enum Command {
   migx-aot inspect model.migx --graph | dot -Tsvg > model.svg
   migx-aot inspect --diff old.migx new.migx")]
     Inspect(inspect::Arguments),
+    /// Turn a bundle's CPU code into an object file, for an application that may not map code
+    #[command(after_help = "Examples:
+  migx-aot link model.migx -o model.o
+  migx-aot link model.migx -o model.o --system ios --symbol my_model")]
+    Link(link::Arguments),
     /// Sign a bundle with an OpenSSH key, for `--trust` and the loader to check
     #[command(after_help = "Example:
   migx-aot sign model.migx --key release
@@ -160,6 +166,7 @@ fn execute(command: &Command) -> Result<()> {
         Command::Tune(arguments) => tune::execute(arguments),
         Command::Calibrate(arguments) => calibrate::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
+        Command::Link(arguments) => link::execute(arguments),
         Command::Sign(arguments) => sign::execute(arguments),
         Command::Push(arguments) => registry::push(arguments),
         Command::Pull(arguments) => registry::pull(arguments),

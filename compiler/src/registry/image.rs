@@ -5,7 +5,7 @@ use crate::files;
 use bytes::Bytes;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use migx_format::openssh::MOST_TEXT_BYTES;
-use migx_format::{Contents, CpuLevel, Digest, Target};
+use migx_format::{Architecture, Contents, Digest};
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
 use std::io::{self, Read, Write};
@@ -43,11 +43,9 @@ impl Image {
 /// An image must name one.
 fn architecture(contents: &Contents) -> &'static str {
     let programs = contents.entries.iter().flat_map(|entry| &entry.programs);
-    let levels = Vec::from_iter(programs.filter_map(|program| match program.target {
-        Target::Cpu(level) => Some(level),
-        _ => None,
-    }));
-    let is_for_arm = !levels.is_empty() && levels.iter().all(|&level| level == CpuLevel::Aarch64);
+    let present = Vec::from_iter(programs.filter_map(|program| program.target.architecture()));
+    let is_for_arm =
+        present.contains(&Architecture::Aarch64) && !present.contains(&Architecture::X86);
     if is_for_arm { "arm64" } else { "amd64" }
 }
 

@@ -142,3 +142,31 @@ fn names_parse_as_they_print() {
     assert_eq!(digest.to_string().to_uppercase().parse(), Ok(digest));
     assert!(digest.to_string()[1..].parse::<Digest>().is_err());
 }
+
+#[test]
+fn programs_for_added_targets_stay_out_of_an_earlier_readers_way() {
+    let path = "/../tests/bundles/version-2/added-programs/model.migx";
+    let file = std::fs::read(format!("{}{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let contents = Contents::read(&file).unwrap();
+    let rewritten = |keep: fn(&Target) -> bool| {
+        let mut entries = contents.entries.clone();
+        entries[0].programs.retain(|program| keep(&program.target));
+        let mut writer = Writer::new(Cursor::new(Vec::new())).unwrap();
+        writer.add_weight(contents.section(&file, SectionKind::WEIGHTS)).unwrap();
+        writer.add_code(&Target::Cuda(80), contents.section(&file, SectionKind::CODE));
+        writer.add_source(str::from_utf8(contents.section(&file, SectionKind::SOURCES)).unwrap());
+        let file = writer.finish(&entries, &Default::default()).unwrap().0.into_inner();
+        let contents = Contents::read(&file).unwrap();
+        let added = contents.sections.iter().find(|it| it.kind == SectionKind::ADDED_PROGRAMS);
+        let entries = contents.section(&file, SectionKind::ENTRIES).to_vec();
+        (contents.version, added.map(|section| section.required), entries)
+    };
+    fn is_added(target: &Target) -> bool {
+        matches!(target, Target::Cpu(level) if *level > CpuLevel::Aarch64)
+    }
+    let (version, required, first_entries) = rewritten(|target| !is_added(target));
+    assert_eq!((version, required), (1, None));
+    assert!(rewritten(|_| true) == (1, Some(false), first_entries));
+    let (version, required, _) = rewritten(is_added);
+    assert_eq!((version, required), (2, Some(true)));
+}

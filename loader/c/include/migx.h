@@ -204,6 +204,21 @@ extern "C" {
 // is in use the file may be deleted or replaced by a rename, but not rewritten in place.
 migx_status migx_bundle_open(const char *path, struct migx_bundle **bundle);
 
+// Maps part of an open file, as AAsset_openFileDescriptor64 describes an Android asset. The
+// descriptor stays the caller's, and may be closed afterwards. Unless `offset` is a multiple of 64,
+// the bundle is copied. Not on Windows.
+migx_status migx_bundle_open_descriptor(int descriptor,
+                                        uint64_t offset,
+                                        uint64_t length,
+                                        struct migx_bundle **bundle);
+
+// Makes a bundle that runs the CPU code which `migx-aot link` has put into the application, and
+// so maps nothing executable. Declare that as `extern const char migx_linked_code[];`. The code of
+// any other bundle is refused. Each of the two bundles is freed by itself.
+migx_status migx_bundle_with_linked_code(const struct migx_bundle *bundle,
+                                         const void *code,
+                                         struct migx_bundle **linked);
+
 // Copies a bundle from memory.
 migx_status migx_bundle_from_memory(const void *data, size_t bytes, struct migx_bundle **bundle);
 

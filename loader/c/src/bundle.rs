@@ -1,11 +1,11 @@
 //! Opening a bundle, and listing its inputs and outputs.
 
 use crate::metadata::{MetadataInfo, Property};
-use crate::pointer::{array, borrow, c_string, create, file_path, free, text};
+use crate::pointer::{array, borrow, borrow_file, c_string, create, file_path, free, text};
 use crate::status::{Result, Status, guard};
 use crate::tensor::element_number;
 use migx_loader::{Bundle, Dimension, Labels, TensorInfo};
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 
 /// One axis of an input or an output.
@@ -115,6 +115,41 @@ pub unsafe extern "C" fn migx_bundle_open(
     // SAFETY: the library's contract.
     guard(|| unsafe {
         create(bundle, "bundle", || describe(Bundle::open(file_path(path, "path")?)))
+    })
+}
+
+/// Maps part of an open file, as AAsset_openFileDescriptor64 describes an Android asset. The
+/// descriptor stays the caller's, and may be closed afterwards. Unless `offset` is a multiple of 64,
+/// the bundle is copied. Not on Windows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_open_descriptor(
+    descriptor: c_int,
+    offset: u64,
+    length: u64,
+    bundle: *mut *mut BundleHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(bundle, "bundle", || {
+            describe(Bundle::from_file(&*borrow_file(descriptor)?, offset, length))
+        })
+    })
+}
+
+/// Makes a bundle that runs the CPU code which `migx-aot link` has put into the application, and
+/// so maps nothing executable. Declare that as `extern const char migx_linked_code[];`. The code of
+/// any other bundle is refused. Each of the two bundles is freed by itself.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migx_bundle_with_linked_code(
+    bundle: *const BundleHandle,
+    code: *const c_void,
+    linked: *mut *mut BundleHandle,
+) -> Status {
+    // SAFETY: the library's contract.
+    guard(|| unsafe {
+        create(linked, "linked", || {
+            describe(borrow(bundle, "bundle")?.bundle.with_linked_code(code))
+        })
     })
 }
 

@@ -1,7 +1,9 @@
 //! Checked uses of the caller's pointers. Each takes the parameter's name, for the message.
 
 use crate::status::{Failure, Result, guard};
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 
@@ -123,4 +125,14 @@ pub(crate) unsafe fn free<T>(object: *mut T) {
 /// A model's names may hold a NUL, which C strings cannot.
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
+
+/// The caller's open file, which is never closed here.
+pub(crate) unsafe fn borrow_file(descriptor: c_int) -> Result<ManuallyDrop<File>> {
+    #[cfg(unix)]
+    if descriptor >= 0 {
+        // SAFETY: the library's contract.
+        return Ok(ManuallyDrop::new(unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) }));
+    }
+    Err(Failure::argument(format!("{descriptor} is not a Unix file descriptor")))
 }

@@ -3,8 +3,8 @@
 use crate::compiler::Compiler;
 use crate::job::Limits;
 use crate::process::{Executable, line_with};
-use crate::{Error, flatten};
-use migx_format::CpuLevel;
+use crate::{Error, flatten, webassembly};
+use migx_format::{Architecture, CpuLevel};
 use migx_libraries::{Search, python_packages};
 
 /// Code that needs no C library, start-up code or unwinder, whatever a distribution's defaults.
@@ -21,18 +21,32 @@ const FREESTANDING: &[&str] = &[
     "-fno-ident",
     "-fno-jump-tables",
     "-fomit-frame-pointer",
-    "-mtune=generic",
     "-Werror=implicit-function-declaration",
     "-pipe",
 ];
 
 /// The same code runs on Windows, which has no red zone and grows a stack one page at a time.
-const X86: &[&str] = &["-mno-red-zone", "-fstack-clash-protection", "-fcf-protection=none"];
+const X86: &[&str] =
+    &["-mtune=generic", "-mno-red-zone", "-fstack-clash-protection", "-fcf-protection=none"];
 /// macOS, Android and Windows keep x18 for themselves.
-const AARCH64: &[&str] = &["-ffixed-x18", "-mno-outline-atomics", "-mbranch-protection=none"];
+const AARCH64: &[&str] =
+    &["-mtune=generic", "-ffixed-x18", "-mno-outline-atomics", "-mbranch-protection=none"];
+/// What every engine with SIMD has, whatever a later clang's defaults.
+const WASM32: &[&str] = &[
+    "-mcpu=mvp",
+    "-msimd128",
+    "-mbulk-memory",
+    "-mmutable-globals",
+    "-mnontrapping-fptoint",
+    "-msign-ext",
+];
 
 pub(crate) fn find(level: CpuLevel, search: &Search, limits: Limits) -> Result<Compiler, Error> {
-    let architecture = if level == CpuLevel::Aarch64 { "aarch64" } else { "x86_64" };
+    let architecture = match level.architecture() {
+        Architecture::X86 => "x86_64",
+        other => other.name(),
+    };
+    let is_webassembly = level.architecture() == Architecture::Wasm32;
     let cross = format!("{architecture}-linux-gnu-gcc");
     let chosen = match Executable::from_variable("MIGX_CC")?.or_else(Executable::pinned) {
         // On Windows, CC is mostly MSVC, which cannot compile the kernels.
@@ -45,7 +59,9 @@ pub(crate) fn find(level: CpuLevel, search: &Search, limits: Limits) -> Result<C
     for program in chosen.into_iter().chain(usual).chain(Executable::clangs()).chain(packaged) {
         let description = program.run(&["-v"], "", limits)?.log;
         if let Some(version) = line_with(&description, "clang version") {
-            let target = format!("--target={architecture}-linux-gnu");
+            // Only for Emscripten's triple does every clang make position-independent WebAssembly.
+            let system = if is_webassembly { "unknown-emscripten" } else { "linux-gnu" };
+            let target = format!("--target={architecture}-{system}");
             return Ok(compiler(program, version, level, &[&target, "-o", "-"]));
         }
         let triple = line_with(&description, "Target: ").unwrap_or_default();
@@ -55,7 +71,7 @@ pub(crate) fn find(level: CpuLevel, search: &Search, limits: Limits) -> Result<C
         let triple = triple.strip_prefix("Target: ").unwrap_or("an unknown machine");
         passed_over += &format!(" ({} compiles for {triple})", program.name());
     }
-    let advice = match (cfg!(windows), architecture == std::env::consts::ARCH) {
+    let advice = match (cfg!(windows) || is_webassembly, architecture == std::env::consts::ARCH) {
         (true, _) => "clang".to_owned(),
         (false, true) => "gcc or clang".to_owned(),
         (false, false) => format!("{cross} or clang"),
@@ -84,7 +100,7 @@ fn gcc(
     }
     // Threading turns chains of selections into branches, which vectorise poorly.
     flags.push("-fno-thread-jumps");
-    if level == CpuLevel::Aarch64 {
+    if level.architecture() == Architecture::Aarch64 {
         // Scheduling before register allocation makes gcc spill a GEMM's accumulators.
         flags.push("-fno-schedule-insns");
     }
@@ -92,13 +108,20 @@ fn gcc(
 }
 
 fn compiler(program: Executable, version: &str, level: CpuLevel, own_flags: &[&str]) -> Compiler {
-    let machine = if level == CpuLevel::Aarch64 { AARCH64 } else { X86 };
+    let machine = match level.architecture() {
+        Architecture::X86 => X86,
+        Architecture::Aarch64 => AARCH64,
+        Architecture::Wasm32 => WASM32,
+    };
     let flags = [FREESTANDING, level_flags(level), machine, own_flags].concat();
     Compiler::program(program, version, &flags, |program, job, arguments| {
         let arguments = [arguments, &["-c", "-x", "c", "-"]].concat();
         let object = program.run(&arguments, job.source, job.limits)?.bytes;
-        flatten::flatten(&object, job.entry)
-            .map_err(|reason| Error::failed(&program.name(), &reason))
+        let linked = match arguments.contains(&WASM32[0]) {
+            true => webassembly::link(&object),
+            false => flatten::flatten(&object, job.entry),
+        };
+        linked.map_err(|reason| Error::failed(&program.name(), &reason))
     })
 }
 
@@ -110,5 +133,8 @@ fn level_flags(level: CpuLevel) -> &'static [&'static str] {
         CpuLevel::X86V4 => &["-march=x86-64-v4", "-mprefer-vector-width=512"],
         CpuLevel::X86V4Vnni => &["-march=x86-64-v4", "-mprefer-vector-width=512", "-mavx512vnni"],
         CpuLevel::Aarch64 => &["-march=armv8-a"],
+        CpuLevel::Aarch64Dot => &["-march=armv8.2-a+dotprod"],
+        CpuLevel::Wasm32 => &[],
+        CpuLevel::Wasm32Relaxed => &["-mrelaxed-simd"],
     }
 }

@@ -32,6 +32,7 @@ mod process;
 mod rtc;
 mod store;
 mod toolchain;
+mod webassembly;
 mod worker;
 
 pub use error::Error;

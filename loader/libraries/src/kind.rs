@@ -56,6 +56,7 @@ impl Kind {
     }
 
     /// The names by which other code in the process would have loaded it, newest first.
+    #[cfg_attr(target_family = "wasm", expect(dead_code))]
     pub(crate) const fn linker_names(self) -> &'static [&'static str] {
         match (self, cfg!(windows)) {
             (Self::CudaDriver, false) => &["libcuda.so.1"],
@@ -74,6 +75,7 @@ impl Kind {
 
     /// A function that every version has.
     #[cfg_attr(windows, expect(dead_code))]
+    #[cfg_attr(target_family = "wasm", expect(dead_code))]
     pub(crate) const fn known_function(self) -> &'static CStr {
         match self {
             Self::CudaDriver => c"cuInit",

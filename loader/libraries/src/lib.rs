@@ -10,17 +10,22 @@ mod kind;
 mod places;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
+#[cfg_attr(target_family = "wasm", path = "no_system.rs")]
 mod system;
 
 pub use kind::Kind;
 pub use places::{Origin, installation_roots, pin_packages, pinned_packages, python_packages};
 
+#[cfg(not(target_family = "wasm"))]
+use libloading::Library as Opened;
 use places::Place;
 use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+#[cfg(target_family = "wasm")]
+use system::{Opened, address_in};
 
 /// An application's say in where libraries and compilers come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,7 +75,7 @@ impl fmt::Display for NotFound {
 impl std::error::Error for NotFound {}
 
 /// It is never closed.
-type Handle = Arc<ManuallyDrop<libloading::Library>>;
+type Handle = Arc<ManuallyDrop<Opened>>;
 
 /// An open library.
 #[derive(Clone, Debug)]
@@ -202,7 +207,8 @@ unsafe fn function_in<F: Copy>(handle: &Handle, name: &CStr) -> Option<F> {
     Some(unsafe { std::mem::transmute_copy(&address) })
 }
 
-fn address_in(handle: &libloading::Library, name: &CStr) -> Option<*mut c_void> {
+#[cfg(not(target_family = "wasm"))]
+fn address_in(handle: &Opened, name: &CStr) -> Option<*mut c_void> {
     // SAFETY: any symbol can be read as an address.
     let symbol = unsafe { handle.get::<*mut c_void>(name.to_bytes_with_nul()) }.ok()?;
     Some(*symbol).filter(|address| !address.is_null())

@@ -1,4 +1,4 @@
-//! Opening libraries on Linux.
+//! Opening libraries on Linux and other Unix systems.
 
 use crate::places::{Place, absolute_folders};
 use crate::{Kind, address_in};

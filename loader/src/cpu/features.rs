@@ -1,10 +1,23 @@
 //! What this processor can run.
 
-use migx_format::CpuLevel;
+use migx_format::{Architecture, CpuLevel};
 
 /// The features of a level that this processor lacks, or that its system has not enabled.
-#[cfg(target_arch = "x86_64")]
 pub(super) fn missing(level: CpuLevel) -> Vec<&'static str> {
+    match level.architecture() {
+        Architecture::X86 if !cfg!(target_arch = "x86_64") => vec!["the x86-64 instruction set"],
+        Architecture::Aarch64 if !cfg!(target_arch = "aarch64") => {
+            vec!["the aarch64 instruction set"]
+        }
+        Architecture::Wasm32 if !cfg!(target_arch = "wasm32") => {
+            vec!["WebAssembly, which the npm package runs"]
+        }
+        _ => missing_extensions(level),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn missing_extensions(level: CpuLevel) -> Vec<&'static str> {
     let mut missing = Vec::new();
     macro_rules! require {
         ($($feature:tt),*) => {{$(
@@ -12,9 +25,6 @@ pub(super) fn missing(level: CpuLevel) -> Vec<&'static str> {
                 missing.push($feature);
             }
         )*}};
-    }
-    if level == CpuLevel::Aarch64 {
-        return vec!["the aarch64 instruction set"];
     }
     require!("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cmpxchg16b");
     if level != CpuLevel::X86V2 {
@@ -32,11 +42,15 @@ pub(super) fn missing(level: CpuLevel) -> Vec<&'static str> {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) fn missing(level: CpuLevel) -> Vec<&'static str> {
+fn missing_extensions(level: CpuLevel) -> Vec<&'static str> {
     match level {
-        CpuLevel::Aarch64 if cfg!(target_arch = "aarch64") => Vec::new(),
-        CpuLevel::Aarch64 => vec!["the aarch64 instruction set"],
-        _ => vec!["the x86-64 instruction set"],
+        #[cfg(target_arch = "aarch64")]
+        CpuLevel::Aarch64Dot if !std::arch::is_aarch64_feature_detected!("dotprod") => {
+            vec!["dotprod"]
+        }
+        #[cfg(target_arch = "wasm32")]
+        CpuLevel::Wasm32Relaxed if !crate::platform::has_relaxed_simd() => vec!["relaxed SIMD"],
+        _ => Vec::new(),
     }
 }
 

@@ -1,7 +1,7 @@
-//! Host memory for data and for code.
+//! Host memory.
 
-use crate::backend::{Address, Function, Memory};
-use crate::{Error, ErrorKind, Result};
+use crate::backend::{Address, Memory};
+use crate::{Error, Result};
 use memmap2::MmapMut;
 
 /// From this size memory is mapped, so that freeing it returns it to the system at once.
@@ -15,7 +15,7 @@ struct Line([u8; 256]);
 /// Zeroed memory, aligned to 256 bytes.
 pub(crate) fn allocate(bytes: usize) -> Result<Memory> {
     let refused = || Error::out_of_host_memory(bytes);
-    if bytes < MAPPED_FROM {
+    if bytes < MAPPED_FROM || cfg!(target_family = "wasm") {
         let count = bytes.div_ceil(size_of::<Line>()).max(1);
         let mut lines = Vec::new();
         lines.try_reserve_exact(count).map_err(|_| refused())?;
@@ -36,32 +36,3 @@ pub(crate) fn allocate(bytes: usize) -> Result<Memory> {
     }
     Ok(Memory { address: address as Address, bytes, _owner: Box::new(map) })
 }
-
-/// Copies a code object to executable pages.
-///
-/// A copy also works from a `noexec` mount and from bytes in memory, and it cannot change after
-/// its hash was checked.
-pub(crate) fn load(code: &[u8]) -> Result<Function> {
-    let refused = |error: std::io::Error| {
-        Error::new(ErrorKind::Device, format!("cannot map a kernel as executable: {error}"))
-    };
-    let mut map = MmapMut::map_anon(code.len()).map_err(refused)?;
-    map.copy_from_slice(code);
-    let map = map.make_exec().map_err(refused)?;
-    flush_instruction_cache(&map);
-    Ok(Function { handle: map.as_ptr().expose_provenance(), _owner: Box::new(map) })
-}
-
-#[cfg(target_arch = "aarch64")]
-fn flush_instruction_cache(code: &[u8]) {
-    unsafe extern "C" {
-        fn __clear_cache(start: *const u8, end: *const u8);
-    }
-    let range = code.as_ptr_range();
-    // SAFETY: the range is mapped, and the function only maintains caches.
-    unsafe { __clear_cache(range.start, range.end) }
-}
-
-/// x86 keeps its instruction cache coherent by itself.
-#[cfg(not(target_arch = "aarch64"))]
-fn flush_instruction_cache(_code: &[u8]) {}

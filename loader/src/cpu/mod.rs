@@ -6,13 +6,14 @@ mod pool;
 mod rounding;
 
 use crate::backend::{Address, Backend, Command, Fit, Function, Memory, Queue, Weights};
-use crate::{Bundle, Device, Error, Result, Stream, parallel};
+use crate::platform::{self, Instant};
+use crate::{Bundle, Device, Error, Result, Stream};
 use migx_format::{Program, Span, Target};
 use pool::Pool;
 use rounding::DefaultMode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const MOST_THREADS: usize = 4096;
 
@@ -23,7 +24,7 @@ pub fn cpu_targets() -> Vec<Target> {
 }
 
 pub(crate) fn open(threads: Option<usize>) -> Result<Arc<dyn Backend>> {
-    match threads.unwrap_or_else(|| parallel::cores().min(MOST_THREADS)) {
+    match threads.unwrap_or_else(|| platform::fast_cores().min(MOST_THREADS)) {
         threads @ 1..=MOST_THREADS => Ok(Arc::new(Cpu { pool: Arc::new(Pool::new(threads)) })),
         threads => Err(Error::argument(format!(
             "found a count of {threads} threads, expected 1 to {MOST_THREADS}"
@@ -78,7 +79,7 @@ impl Backend for Cpu {
     }
 
     fn load(&self, _name: &str, code: &[u8]) -> Result<Function> {
-        memory::load(code)
+        platform::load(code)
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
@@ -163,11 +164,6 @@ fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     unsafe { std::ptr::copy(from, to, bytes) }
 }
 
-#[cfg(target_arch = "x86_64")]
-type KernelFunction = unsafe extern "sysv64" fn(arguments: *const u64, task: u64, scratch: *mut u8);
-#[cfg(not(target_arch = "x86_64"))]
-type KernelFunction = unsafe extern "C" fn(arguments: *const u64, task: u64, scratch: *mut u8);
-
 /// What a thread needs to run the tasks of one launch, for as long as that launch lasts.
 #[derive(Clone, Copy)]
 struct Job {
@@ -178,12 +174,9 @@ struct Job {
 
 impl Job {
     fn run(self, task: u64, scratch: &Scratch) {
-        // SAFETY: the entry is loaded code with this signature, which the caller of
-        // `Session::new` trusts to stay within its arguments and its scratch memory.
-        unsafe {
-            let entry = std::mem::transmute::<*const (), KernelFunction>(self.entry as *const ());
-            entry(self.arguments, task, scratch.address());
-        }
+        // SAFETY: the entry is loaded code, which the caller of `Session::new` trusts to stay
+        // within its arguments and its scratch memory.
+        unsafe { platform::call(self.entry, self.arguments, task, scratch.address()) }
     }
 }
 

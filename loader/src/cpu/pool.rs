@@ -7,13 +7,14 @@
 
 use super::rounding::DefaultMode;
 use super::{Job, Scratch};
+use crate::platform::{self, Instant, Worker};
 use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::thread;
+use std::time::Duration;
 
 /// How long an idle worker watches for the next launch before it sleeps.
 const WATCH: Duration = Duration::from_millis(1);
@@ -28,7 +29,7 @@ pub(super) struct Pool {
 }
 
 struct Workers {
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<Worker>,
     process: u32,
 }
 
@@ -90,7 +91,7 @@ impl Pool {
         for (participant, worker) in participants[1..sharers as usize].iter().zip(&workers.threads)
         {
             if participant.asleep.load(SeqCst) && participant.asleep.swap(false, SeqCst) {
-                worker.thread().unpark();
+                worker.unpark();
             }
         }
 
@@ -99,7 +100,7 @@ impl Pool {
         for participant in &participants[1..] {
             while !spin_until(WATCH, || !participant.busy.load(SeqCst)) {
                 // A `fork` may have come just as a late worker was looking in.
-                if workers.process != std::process::id() {
+                if workers.process != platform::process() {
                     participant.busy.store(false, Relaxed);
                 }
             }
@@ -110,24 +111,22 @@ impl Pool {
     fn start(&self) -> Workers {
         let threads = (1..self.threads()).map_while(|index| {
             let shared = self.shared.clone();
-            thread::Builder::new().name("migx-cpu".into()).spawn(move || shared.serve(index)).ok()
+            Worker::start(move || shared.serve(index))
         });
-        Workers { threads: threads.collect(), process: std::process::id() }
+        Workers { threads: threads.collect(), process: platform::process() }
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         let Some(workers) = crate::lock(&self.workers).take() else { return };
-        if workers.process != std::process::id() {
+        if workers.process != platform::process() {
             // The child of a `fork` has the handles, but not the threads.
             return std::mem::forget(workers);
         }
         self.shared.state.store(SHUT_DOWN, SeqCst);
-        workers.threads.iter().for_each(|worker| worker.thread().unpark());
-        for worker in workers.threads {
-            let _ = worker.join();
-        }
+        workers.threads.iter().for_each(Worker::unpark);
+        workers.threads.into_iter().for_each(Worker::join);
     }
 }
 

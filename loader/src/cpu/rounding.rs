@@ -65,7 +65,7 @@ mod control {
     }
 }
 
-/// No CPU target runs here, but the loader still serves GPUs.
+/// WebAssembly has only the default mode, and other architectures run no CPU target.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod control {
     pub type Word = u8;

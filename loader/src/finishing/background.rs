@@ -64,7 +64,10 @@ impl Background {
     pub fn stop(&self) {
         self.0.compiler.cancelled.store(true, Relaxed);
         let work = lock(&self.0.work);
-        drop(self.0.ended.wait_timeout_while(work, LONGEST_STOP, |work| work.has_thread));
+        // A wait reads the clock, which the standard library lacks on WebAssembly.
+        if work.has_thread {
+            drop(self.0.ended.wait_timeout_while(work, LONGEST_STOP, |work| work.has_thread));
+        }
     }
 }
 

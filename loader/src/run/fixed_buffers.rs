@@ -27,7 +27,10 @@ impl FixedBuffers {
         if bytes > MOST_COUNTER_BYTES {
             return Err(Error::malformed("its counters are too large"));
         }
-        Ok(Self { memory: engine.backend.allocate(bytes as usize)?, status: queue.status().0 })
+        Ok(Self {
+            memory: engine.backend.allocate(crate::saturate(bytes))?,
+            status: queue.status().0,
+        })
     }
 
     pub fn clear_counters(&self, queue: &mut dyn Queue) -> Result<()> {

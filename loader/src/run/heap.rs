@@ -44,7 +44,7 @@ impl Heap {
         queue: &mut dyn Queue,
     ) -> Result<u64> {
         let length = (bytes as u64).next_multiple_of(ALIGNMENT);
-        if length >> (OFFSET_BITS - 1) != 0 {
+        if length >> (OFFSET_BITS - 1).min(usize::BITS - 1) != 0 {
             return Err(Error::too_large());
         }
         loop {

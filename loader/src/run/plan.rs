@@ -76,7 +76,7 @@ impl RunPlan {
             commands,
             bases,
             changed: Vec::new(),
-            arena_bytes: arena_bytes as usize,
+            arena_bytes: crate::saturate(arena_bytes),
             output_bytes,
             outcome,
         };

@@ -192,7 +192,7 @@ impl State {
         }
         if needed > self.capacity {
             let bounds = layout.lengths.iter().map(|&id| signature.symbols[id as usize].maximum);
-            let bounds = bounds.map(|bound| bound as usize).filter(|&bound| bound >= needed);
+            let bounds = bounds.map(crate::saturate).filter(|&bound| bound >= needed);
             let ample = bounds.fold(needed + LEAST_SPARE_PLACES.max(needed / 2), usize::min);
             let grow_to = |capacity| self.rearranged(capacity, usize::MAX, Rows::All);
             let grown = grow_to(ample).or_else(|_| grow_to(needed))?;

@@ -78,7 +78,7 @@ fn every_flag_is_in_the_manual() {
     let manual = ["commands.md", "caching.md", "migrating.md", "shipping.md"].map(page).concat();
     let desk = Desk::new();
     let commands =
-        "build,run,verify,perf,inspect,tune,calibrate,sign,push,pull,key,cache gc,doctor,ops";
+        "build,run,verify,perf,inspect,tune,calibrate,link,sign,push,pull,key,cache gc,doctor,ops";
     for command in commands.split(',') {
         let help = desk.run(&format!("{command} --help")).succeeds().stdout;
         let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');

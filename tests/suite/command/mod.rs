@@ -8,6 +8,7 @@ mod crashes;
 mod in_memory;
 mod inspecting;
 #[cfg(unix)]
+mod linking;
 mod manual;
 mod quantizing;
 #[cfg(unix)]

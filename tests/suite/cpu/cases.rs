@@ -109,7 +109,7 @@ impl Cases {
     }
 }
 
-/// Under Wine or qemu, there is one compiler.
+/// Under Wine, qemu or Node, there is one compiler.
 fn chooses_compilers() -> bool {
     std::env::var_os("MIGX_TEST_COMMAND").is_none()
 }

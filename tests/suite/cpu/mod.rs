@@ -6,9 +6,18 @@ mod cases;
 use cases::{Cases, is_present};
 use migx_tests::prelude::*;
 
-const FLOAT_LEVELS: &[&str] = &["aarch64", "x86-64-v2", "x86-64-v3", "x86-64-v4"];
-const BYTE_LEVELS: &[&str] =
-    &["aarch64", "x86-64-v2", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"];
+const FLOAT_LEVELS: &[&str] =
+    &["wasm32-simd", "wasm32-relaxed-simd", "aarch64", "x86-64-v2", "x86-64-v3", "x86-64-v4"];
+const BYTE_LEVELS: &[&str] = &[
+    "wasm32-simd",
+    "aarch64",
+    "aarch64+dotprod",
+    "x86-64-v2",
+    "x86-64-v3",
+    "x86-64-v3+vnni",
+    "x86-64-v4",
+    "x86-64-v4+vnni",
+];
 
 #[test]
 fn products() {

@@ -10,7 +10,7 @@ use crate::backend::{Lowering, Result, Variant};
 use crate::emit::{Written, template};
 use crate::graph::{ElementType, Size};
 use crate::schedule::{Buffer, Contraction, View};
-use migx_format::CpuLevel;
+use migx_format::Architecture;
 
 /// Longer runs would overflow sums of 16 bits.
 const LONGEST_RUN: usize = 32;
@@ -62,9 +62,9 @@ impl Method for ByteProduct {
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let weights = contraction.operands[1].quantized.as_deref();
-        // Without Arm's optional dot products, bytes are no faster than floats.
+        // The template is written in x86's instructions for bytes.
         if !weights.is_some_and(|it| it.format.allows_rounding && it.is_constant())
-            || matches!(lowering.chip, Chip::Cpu(CpuLevel::Aarch64))
+            || !matches!(lowering.chip, Chip::Cpu(level) if level.architecture() == Architecture::X86)
         {
             return Ok(None);
         }

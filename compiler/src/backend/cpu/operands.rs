@@ -22,8 +22,9 @@ template! {
 pub struct Arithmetic {
     /// The type in which the kernel reads the left operand.
     pub left: ElementType,
-    /// Byte instructions take one operand of each sign. Where both have the same, the left one
-    /// has 128 added or taken away, and the sums start from a correction.
+    /// Byte instructions take one operand of each sign on x86, and two of the same on Arm.
+    /// Otherwise the left one has 128 added or taken away, and the sums start
+    /// from a correction.
     pub flips_sign: bool,
 }
 
@@ -43,7 +44,12 @@ impl Arithmetic {
             {
                 Self { left: if right == I8 { U8 } else { I8 }, flips_sign: left == right }
             }
-            Chip::Cpu(CpuLevel::Aarch64) => Self::reading(I32),
+            Chip::Cpu(CpuLevel::Aarch64Dot)
+                if left == right || contraction.operands[1].value.is_constant() =>
+            {
+                Self { left: right, flips_sign: left != right }
+            }
+            Chip::Cpu(CpuLevel::Aarch64 | CpuLevel::Aarch64Dot) => Self::reading(I32),
             // The instruction for pairs of bytes saturates; the one for 16 bits is exact.
             _ => Self::reading(I16),
         }
