@@ -284,6 +284,7 @@ impl Bundle {
         self.0.contents.code(self.bytes(), span)
     }
 
+    #[cfg(feature = "finish")]
     pub(crate) fn source(&self, pieces: &[Span]) -> String {
         self.0.contents.source(self.bytes(), pieces)
     }

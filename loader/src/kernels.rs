@@ -3,7 +3,9 @@
 use crate::backend::{Backend, Fit, Function};
 use crate::finishing::KernelCompiler;
 use crate::{Bundle, Error, Result};
-use migx_format::{Expression, ExpressionId, KernelId, KernelKey, Operator, Program, Span};
+use migx_format::{
+    Expression, ExpressionId, KernelId, KernelKey, Operator, Program, Sizes, Span, forecast,
+};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -75,8 +77,13 @@ impl Kernels {
         once(&self.generic[id as usize], || self.load_stored(id, span))
     }
 
-    pub fn is_listed(&self, key: &KernelKey) -> bool {
-        self.listed.contains_key(key)
+    /// The finished kernels that a shape would launch, and that the bundle does not hold.
+    pub fn unlisted_keys(&self, symbols: &[i64]) -> Vec<KernelKey> {
+        let program = self.program();
+        let macros: Vec<_> = program.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
+        let mut keys = forecast(program, &macros, Sizes::new(symbols), &|id| self.stays_open(id));
+        keys.retain(|key| !self.listed.contains_key(key));
+        keys
     }
 
     pub fn listed(&self, key: &KernelKey) -> Option<Result<Arc<Function>>> {

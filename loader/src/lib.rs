@@ -31,6 +31,7 @@ mod device;
 mod device_memory;
 mod engine;
 mod error;
+#[cfg_attr(not(feature = "finish"), path = "finishing/absent.rs")]
 mod finishing;
 mod gpu;
 mod interface;

@@ -225,6 +225,14 @@ public:
         return made(migx_bundle_from_static, data, bytes);
     }
 
+    static Bundle open_descriptor(int descriptor, uint64_t offset, uint64_t length) {
+        return made(migx_bundle_open_descriptor, descriptor, offset, length);
+    }
+
+    Bundle with_linked_code(const void *code) const {
+        return made(migx_bundle_with_linked_code, get(), code);
+    }
+
     std::vector<std::string> entries() const {
         std::vector<std::string> names;
         while (auto *name = migx_bundle_entry_name(get(), names.size())) names.push_back(name);

@@ -81,7 +81,10 @@ pub(crate) fn guard(body: impl FnOnce() -> Result) -> Status {
 /// Apart from `guard`, so that the library holds this code once.
 fn run_guarded(body: &mut dyn FnMut() -> Result) -> Status {
     static SILENCE: Once = Once::new();
-    SILENCE.call_once(|| panic::set_hook(Box::new(|_| {})));
+    // Where a panic ends the process, its message is all that is left to report.
+    if cfg!(panic = "unwind") {
+        SILENCE.call_once(|| panic::set_hook(Box::new(|_| {})));
+    }
     let failure = match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return MIGX_OK,
         Ok(Err(failure)) => failure,

@@ -4,9 +4,11 @@
 #include <migx.hpp>
 
 #include <array>
+#include <fcntl.h>
 #include <fstream>
 #include <iterator>
 #include <thread>
+#include <unistd.h>
 
 template <class Call> static bool throws(migx_status status, const char *phrase, Call call) {
     try {
@@ -40,6 +42,11 @@ static void bundles(const std::string &path, const std::string &key) {
     migx::Bundle::from_memory(bytes.data(), bytes.size()).expect_digest(bundle.digest());
     migx::Bundle::from_static(bytes.data(), bytes.size()).verify();
     THROWS(MIGX_ERROR_DIGEST, "", bundle.expect_digest(std::string(64, '0')));
+    THROWS(MIGX_ERROR_ARGUMENT, "", bundle.with_linked_code("other bytes"));
+
+    int descriptor = open(path.c_str(), O_RDONLY);
+    migx::Bundle::open_descriptor(descriptor, 0, bytes.size()).expect_digest(bundle.digest());
+    close(descriptor);
 
     migx::Bundle moved = std::move(bundle);
     REFUSES("moved", bundle.digest());

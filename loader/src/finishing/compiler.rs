@@ -22,7 +22,6 @@ pub(crate) struct KernelCompiler {
 }
 
 /// Where a code object came from.
-#[cfg_attr(not(feature = "finish"), expect(dead_code))]
 pub(super) enum CodeOrigin {
     Store,
     Compiled,

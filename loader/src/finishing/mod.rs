@@ -1,13 +1,12 @@
 //! Compiles kernels for the sizes that a session meets, the same way on every device.
 //!
-//! A shape [launches](forecast) some kernels, each keyed by only the sizes that it uses. The session
+//! A shape [launches](Kernels::unlisted_keys) some kernels, each keyed by only the sizes that it uses. The session
 //! has one [slot](cache::Slot) for each key. A context keeps the slots of each remembered shape
 //! in a [`Finishing`], which it advances before a run until nothing more is awaited.
 
 mod background;
 mod cache;
 mod compiler;
-#[cfg_attr(not(feature = "finish"), path = "no_tools.rs")]
 mod tools;
 
 pub(crate) use compiler::KernelCompiler;
@@ -17,7 +16,7 @@ use crate::kernels::Kernels;
 use crate::{Counters, Finish, Options, Result, WarningHandler, lock};
 use background::Background;
 use cache::{Slot, SlotCache, Stage};
-use migx_format::{KernelKey, Sizes, forecast};
+use migx_format::KernelKey;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -131,11 +130,7 @@ impl Finisher {
     }
 
     fn slots(&self, kernels: &Kernels, symbols: &[i64]) -> Vec<Arc<Slot>> {
-        let program = kernels.program();
-        let macros: Vec<_> = program.kernels.iter().map(|kernel| &kernel.size_macros[..]).collect();
-        let mut keys =
-            forecast(program, &macros, Sizes::new(symbols), &|id| kernels.stays_open(id));
-        keys.retain(|key| !kernels.is_listed(key));
+        let keys = kernels.unlisted_keys(symbols);
         let slots = lock(&self.cache).slots(keys);
         let hits = slots.iter().filter(|slot| slot.is_finished()).count();
         self.compiler.cache_hits.fetch_add(hits as u64, Relaxed);

@@ -3,7 +3,7 @@
 #![no_main]
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use migx_format::openssh::{PrivateKey, PublicKey, FileSignature, trusted_signature};
+use migx_format::openssh::{FileSignature, PrivateKey, PublicKey, trusted_signature};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let base64 = BASE64_STANDARD.encode(bytes);
