@@ -105,7 +105,21 @@ fn copy_plane(width: usize, axes: [CopiedAxis; 2], from: (&[u8], isize), to: (&m
         2 => copy_tiles::<2>(axes, from, to),
         4 => copy_tiles::<4>(axes, from, to),
         8 => copy_tiles::<8>(axes, from, to),
-        _ => unreachable!("no element has {width} bytes"),
+        _ => copy_each(width, axes, from, to),
+    }
+}
+
+/// For elements that are no numbers, such as NumPy's padded strings.
+fn copy_each(
+    width: usize,
+    axes: [CopiedAxis; 2],
+    (from, source): (&[u8], isize),
+    (to, target): (&mut [u8], isize),
+) {
+    for position in 0..axes[0].size * axes[1].size {
+        let (from_offset, to_offset) = locate(&axes, position);
+        let element = &from[(source + from_offset) as usize * width..][..width];
+        to[(target + to_offset) as usize * width..][..width].copy_from_slice(element);
     }
 }
 
@@ -142,6 +156,15 @@ fn copy_tiles<const WIDTH: usize>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn elements_of_any_width_are_transposed() {
+        let (columns, rows) =
+            (Layout { offset: 0, strides: vec![1, 2] }, Layout::row_major(&[2, 3]));
+        let mut copied = [0; 18];
+        copy(&[2, 3], 3, (b"onefoutwofivthrsix", &columns), (&mut copied, &rows));
+        assert_eq!(&copied, b"onetwothrfoufivsix");
+    }
 
     #[test]
     fn copies_agree_with_indexing() {
