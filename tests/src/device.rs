@@ -80,6 +80,11 @@ impl Device {
         }
     }
 
+    /// A WebAssembly loader has no compiler to finish kernels with.
+    pub fn can_finish(&self) -> bool {
+        !self.target().contains("wasm32")
+    }
+
     /// The command under test, in an environment in which it finds this device and its compiler.
     pub fn command(&self) -> Command {
         let mut command = migx_aot();

@@ -40,6 +40,9 @@ impl Network {
     fn check_dynamic(&self, device: &Device, precision: &[&str]) {
         let built = self.build(device, precision, &[]);
         let generic = built.verify(&self.sets);
+        if !device.can_finish() {
+            return;
+        }
         let finished = built.try_run(&self.sets[..1], &["--finish", "eager"]).succeeds();
         assert_eq!(finished.counter("generic_launches"), [0]);
         assert_eq!(finished.outputs[0], generic.outputs[0]);
