@@ -11,6 +11,8 @@ import pytest
 import ziglang
 
 SCRIPT = Path(__file__).with_name("use_package.py")
+# ONNX Runtime's own samples of Piper are up to 3.6e-4 from those of the voice in float64.
+TOLERANCES = {"magika": 1e-4, "rapidocr": 1e-4, "nudenet": 1e-4, "piper": 1e-3}
 
 
 @pytest.fixture
@@ -40,12 +42,12 @@ def assert_close(found, expected, tolerance):
             np.testing.assert_allclose(actual, desired, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("package", ["magika", "rapidocr", "nudenet", "piper"])
+@pytest.mark.parametrize("package", TOLERANCES)
 def test_a_package_gives_the_same_results_and_compiles_once(use, package):
     expected, _ = use("onnxruntime", package)
     first, compiled = use("migx.onnxruntime", package)
     assert expected and compiled > 0
-    assert_close(first, expected, 1e-4)
+    assert_close(first, expected, TOLERANCES[package])
     second, compiled = use("migx.onnxruntime", package)
     assert compiled == 0
     assert_close(second, first, 0)
