@@ -33,8 +33,9 @@ impl Child {
             if reports_status { reporting_command(program) } else { Command::new(program) };
         set_up(&mut command);
         let mut guard = spawn_guard().ok();
-        command.process_group(guard.as_ref().map_or(0, |guard| guard.id().cast_signed()));
-        let process = command.spawn().inspect_err(|_| guard.iter_mut().for_each(end))?;
+        let group = guard.as_ref().map_or(0, |guard| guard.id().cast_signed());
+        let process =
+            spawn_in_group(&mut command, group).inspect_err(|_| guard.iter_mut().for_each(end))?;
         Ok(Self { process, guard, reports_status, status: None })
     }
 
@@ -84,8 +85,18 @@ fn end(process: &mut process::Child) {
 
 fn spawn_guard() -> io::Result<process::Child> {
     let mut command = Command::new(SHELL);
-    command.args(["-c", GUARD_SCRIPT]).env_clear().process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+    command.args(["-c", GUARD_SCRIPT]).env_clear();
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    spawn_in_group(&mut command, 0)
+}
+
+/// A `group` of 0 is a new one. Both sides set it, since under an emulator such as qemu, `spawn`
+/// returns before the child has.
+fn spawn_in_group(command: &mut Command, group: libc::pid_t) -> io::Result<process::Child> {
+    let process = command.process_group(group).spawn()?;
+    // SAFETY: the call takes no pointer. It fails harmlessly if the child has gone ahead.
+    unsafe { libc::setpgid(process.id().cast_signed(), group) };
+    Ok(process)
 }
 
 fn reporting_command(program: &Path) -> Command {
