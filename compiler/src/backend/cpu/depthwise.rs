@@ -69,8 +69,11 @@ impl Method for Depthwise {
         let taps: usize = axes.iter().map(|axis| axis.taps).product();
         let task_rows = TASK_COST.div_ceil(taps * channels).next_multiple_of(pixels);
         let mut kernel = lowering.chip.kernel("depthwise");
-        // The instruction for four bytes would need operands of opposite signs.
-        let integers = Arithmetic::of(lowering.chip, contraction).vectors().integers.min(2);
+        let integers = if element.is_integer() {
+            Arithmetic::widened_bytes(lowering.chip).in_word()
+        } else {
+            0
+        };
         kernel.add(Vectors { integers, left_is_signed: element.is_signed() });
         epilogue::generate_scalar(&mut kernel, contraction);
         kernel.add(Window::new(image, axes, channels, padding));

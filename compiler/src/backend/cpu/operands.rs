@@ -36,7 +36,7 @@ impl Arithmetic {
     }
 
     pub fn of(chip: Chip, contraction: &Contraction) -> Self {
-        use ElementType::{I8, I16, I32, U8};
+        use ElementType::{I8, U8};
         let Some(Format::Integer([left, right])) = contraction.format else { return Self::FLOATS };
         match chip {
             Chip::Cpu(CpuLevel::X86V3Vnni | CpuLevel::X86V4Vnni)
@@ -49,10 +49,17 @@ impl Arithmetic {
             {
                 Self { left: right, flips_sign: left != right }
             }
-            Chip::Cpu(CpuLevel::Aarch64 | CpuLevel::Aarch64Dot) => Self::reading(I32),
-            // The instruction for pairs of bytes saturates; the one for 16 bits is exact.
-            _ => Self::reading(I16),
+            _ => Self::widened_bytes(chip),
         }
+    }
+
+    /// For bytes of any signs, which no chip's instruction for four of them takes.
+    pub fn widened_bytes(chip: Chip) -> Self {
+        Self::reading(match chip {
+            Chip::Cpu(CpuLevel::Aarch64 | CpuLevel::Aarch64Dot) => ElementType::I32,
+            // The instruction for pairs of bytes saturates; the one for 16 bits is exact.
+            _ => ElementType::I16,
+        })
     }
 
     pub fn is_integer(self) -> bool {
