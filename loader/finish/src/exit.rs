@@ -58,6 +58,10 @@ pub(crate) fn starting<T>(start: impl FnOnce() -> T) -> T {
 /// Makes an exit from the calling thread safe while another thread starts a compiler library.
 ///
 /// A thread's destructors cannot tell an exit from the thread's own end, so that waits too.
+#[cfg_attr(
+    target_os = "android",
+    allow(clippy::missing_const_for_thread_local, reason = "it overlooks the `const` there")
+)]
 pub fn watch_this_thread() {
     struct Watch;
 
