@@ -1,12 +1,14 @@
 """Compare each bundle's size with its model's, and its speed with another release's bundle.
 
 Each FOLDER holds model.onnx, its external weights if it has any, and test_data_set_N.
-One binary runs both bundles, in turns, and each keeps its best median.
+One binary runs both bundles, in turns, and each keeps the median of its rounds.
 """
 
 import argparse
 import json
 import shlex
+import shutil
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,7 +24,7 @@ parser.add_argument(
     "--build", type=shlex.split, default=[], help="flags for both builds"
 )
 parser.add_argument("--run", type=shlex.split, default=[], help="flags for perf")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--iterations", type=int, default=10)
 options = parser.parse_args()
 
@@ -53,14 +55,18 @@ def median_ms(bundle: Path, data: Path) -> float:
         options.iterations,
         *options.run,
     ]
-    return float(command(options.binary, "perf", bundle, *flags)["median_ms"])
+    # Where a file's pages lie in memory moves its time by several percent.
+    fresh = bundle.with_name("fresh.migx")
+    fresh.unlink(missing_ok=True)
+    shutil.copyfile(bundle, fresh)
+    return float(command(options.binary, "perf", fresh, *flags)["median_ms"])
 
 
 def compare_speed(own: Path, other: Path, data: Path) -> None:
     rounds = [
         (median_ms(own, data), median_ms(other, data)) for _ in range(options.rounds)
     ]
-    own_ms, other_ms = map(min, zip(*rounds, strict=True))
+    own_ms, other_ms = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"  {data.name}: {own_ms:.2f} ms against {other_ms:.2f}, {own_ms / other_ms - 1:+.1%}"
     )
