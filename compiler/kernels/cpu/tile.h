@@ -38,6 +38,19 @@ typedef struct {
     index ahead_step;
 } Tile;
 
+INLINE void multiply_step(vector sums[][STRIP_VECTORS], const word *const *rows, index step,
+                          const word *right, const char **ahead, index ahead_step,
+                          const int height, const int vectors) {
+    vector factors[STRIP_VECTORS];
+    UNROLLED for (int at = 0; at < vectors; at++) factors[at] = load(right + at * LANES);
+    UNROLLED for (int at = 0; at < PREFETCHES; at++, *ahead += ahead_step) prefetch(*ahead);
+    UNROLLED for (int row = 0; row < height; row++) {
+        vector left = broadcast(rows[row][step]);
+        UNROLLED for (int at = 0; at < vectors; at++)
+            sums[row][at] = multiply_add(left, factors[at], sums[row][at]);
+    }
+}
+
 INLINE void multiply_strip(Tile *tile, index column, const int first, const int height,
                            const int vectors) {
     vector sums[TILE_ROWS][STRIP_VECTORS];
@@ -58,16 +71,14 @@ INLINE void multiply_strip(Tile *tile, index column, const int first, const int 
         UNROLLED for (int row = 0; row < height; row++)
             rows[row] = tile->rows[segment * TILE_ROWS + first + row] + steps;
         ROLLED for (index step = -steps; step < 0; step++, right += width) {
-            vector factors[STRIP_VECTORS];
-            UNROLLED for (int at = 0; at < vectors; at++)
-                factors[at] = load(right + at * LANES);
-            UNROLLED for (int at = 0; at < PREFETCHES; at++, ahead += ahead_step)
-                prefetch(ahead);
-            UNROLLED for (int row = 0; row < height; row++) {
-                vector left = broadcast(rows[row][step]);
-                UNROLLED for (int at = 0; at < vectors; at++)
-                    sums[row][at] = multiply_add(left, factors[at], sums[row][at]);
-            }
+            multiply_step(sums, rows, step, right, &ahead, ahead_step, height, vectors);
+#ifdef __wasm__
+            // An engine's quick compiler, which serves the first run, spills every sum at each turn
+            // of a loop. The branch keeps its other compiler from loading both steps' operands first.
+            right += width;
+            if (++step == 0) break;
+            multiply_step(sums, rows, step, right, &ahead, ahead_step, height, vectors);
+#endif
         }
     }
     tile->ahead = ahead;

@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { readFeeds } from "./tensor-files.js";
 
-const ROUNDS = 5;
+const ROUNDS = 9;
 const RUNS = 15;
 const folder = process.env.MIGX_WEB_FOLDER;
 const distribution = (name) => join(folder, "node_modules", name, "dist");
