@@ -71,7 +71,7 @@ impl Settings {
             }
         };
         Ok(match &self.entry {
-            Some(name) => return Err(Error::argument(format!("{name:?}"))), // TODO with_entry
+            Some(name) => bundle.with_entry(name)?,
             None => bundle,
         })
     }

@@ -236,6 +236,14 @@ def test_scalars_and_sizes_that_depend_on_data(server, built):
         assert result.as_numpy("top").tolist() == [3]
 
 
+def test_a_parameter_chooses_the_entry(server, built, tmp_path):
+    models = [built / "finder.onnx", built / "mixer.onnx"]
+    migx_aot("build", *models, "-o", tmp_path / "both.migx", "--no-cache")
+    load(server, "second", tmp_path / "both.migx", parameter("entry", "mixer"))
+    result = server.client.infer("second", tensors({"x": np.ones((4, 2), "f")}))
+    assert result.as_numpy("y").tolist() == [[0.25, 0.25]] * 4
+
+
 def test_a_configuration_may_reshape_and_hide(server, built, reference):
     settings = """max_batch_size: 4
         input { name: "scale" data_type: TYPE_FP32 dims: [1] reshape { shape: [] } }
