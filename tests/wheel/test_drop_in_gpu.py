@@ -26,7 +26,9 @@ def test_values_stay_on_the_gpu(model, variable, chip, provider):
         # The double compiles kernels for the host.
         "PATH": "/usr/bin",
     }
-    words = [sys.executable, "-W", "error", __file__, model, provider]
+    # There is no hiprtc here, and the background thread may say so at any run.
+    warnings = ["-W", "error", "-W", "ignore:generic kernels stay in use"]
+    words = [sys.executable, *warnings, __file__, model, provider]
     subprocess.run(words, env=os.environ | variables, check=True)
 
 
