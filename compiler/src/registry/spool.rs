@@ -65,10 +65,15 @@ impl Spool {
                 }
             }
         });
-        if self.length(layer) == 0 {
+        // The last attempt may fail before its first byte, so the advice goes by what is kept.
+        let kept = self.length(layer);
+        let mut subject = format!("layer sha256:{}", layer.digest);
+        if kept == 0 {
             let _ = fs::remove_file(self.path(layer));
+        } else {
+            subject += &format!(" was cut off after {kept} bytes (pull again to resume it)");
         }
-        fetched.explain(|| format!("layer sha256:{}", layer.digest))
+        fetched.explain(|| subject)
     }
 
     fn resume(&self, repository: &Repository, layer: &Descriptor, meter: &Meter) -> Attempt<()> {
@@ -83,9 +88,10 @@ impl Spool {
             let mut body = body.take(layer.size - start);
             let mut buffer = vec![0; 256 << 10];
             while body.limit() > 0 {
-                let count = body.read(&mut buffer).map_err(cut_off)?;
+                let count = body.read(&mut buffer)?;
                 if count == 0 {
-                    return Err(cut_off("it has fewer bytes than the manifest says"));
+                    let shortfall = "it has fewer bytes than the manifest says";
+                    return Err(Trouble::Transient(shortfall.into()));
                 }
                 file.write_all(&buffer[..count]).writing(&path)?;
                 meter.reach(layer.size - body.limit());
@@ -113,8 +119,4 @@ impl Drop for Spool {
             self.clear();
         }
     }
-}
-
-fn cut_off(cause: impl std::fmt::Display) -> Trouble {
-    Trouble::Transient(format!("the transfer was cut off ({cause}); pull again to resume it"))
 }
