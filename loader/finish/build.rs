@@ -2,12 +2,12 @@
 //! is even linked here.
 
 use sha2::{Digest, Sha256};
+use std::path::PathBuf;
 use std::{fs, io};
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src");
-    let paths = fs::read_dir("src")?.map(|entry| Ok(entry?.path()));
-    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    let mut paths = files_within("src".into())?;
     paths.retain(|path| path.extension().is_some_and(|ending| ending == "rs" || ending == "hip"));
     paths.sort();
     let mut hash = Sha256::new();
@@ -17,4 +17,12 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-env=MIGX_FINISH_IDENTITY={:x}", hash.finalize());
     Ok(())
+}
+
+fn files_within(path: PathBuf) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path]);
+    }
+    let within = fs::read_dir(path)?.map(|entry| files_within(entry?.path()));
+    Ok(within.collect::<io::Result<Vec<_>>>()?.concat())
 }

@@ -40,6 +40,20 @@ export async function instantiate(
   startWorker: (work: number) => boolean,
 ): Promise<Exports> {
   const kernels = new Map<number, Kernel>();
+  /** Inner loops, by their digests. Each lives as long as a kernel that calls it. */
+  const loops = new Map<string, WeakRef<WebAssembly.Instance>>();
+  const loopsOf = new WeakMap<Kernel, WebAssembly.Instance[]>();
+
+  function loop(kernel: WebAssembly.Module, digest: string): WebAssembly.Instance {
+    let instance = loops.get(digest)?.deref();
+    if (!instance) {
+      const [code] = WebAssembly.Module.customSections(kernel, digest);
+      const env = { __linear_memory: memory };
+      instance = new WebAssembly.Instance(new WebAssembly.Module(code), { env });
+      loops.set(digest, new WeakRef(instance));
+    }
+    return instance;
+  }
 
   function load(number: number, address: number, bytes: number): Kernel {
     const code = new Uint8Array(memory.buffer, address >>> 0, bytes).slice();
@@ -48,8 +62,12 @@ export async function instantiate(
       __memory_base: address + CONSTANTS_AT,
       __stack_pointer: exports.__stack_pointer,
     };
-    const instance = new WebAssembly.Instance(new WebAssembly.Module(code), { env });
-    const kernel = instance.exports.kernel as Kernel;
+    const compiled = new WebAssembly.Module(code);
+    const wanted = WebAssembly.Module.imports(compiled).filter((it) => it.module === "shared");
+    const own = wanted.map(({ name }) => loop(compiled, name));
+    const shared = Object.fromEntries(wanted.map((it, at) => [it.name, own[at].exports.shared]));
+    const kernel = new WebAssembly.Instance(compiled, { env, shared }).exports.kernel as Kernel;
+    loopsOf.set(kernel, own);
     kernels.set(number, kernel);
     return kernel;
   }

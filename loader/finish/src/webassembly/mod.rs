@@ -3,54 +3,58 @@
 //! The object is position-independent, so its code is right as it is. Only its data would land at
 //! address 0. That goes into a custom section at a known offset, where the module reads it in place.
 
+mod encoding;
+mod functions;
+
+use encoding::*;
+use functions::Functions;
+
 /// Where the constants lie in a code object. The host passes that address as `__memory_base`.
 const CONSTANTS_AT: usize = 64;
-const PREAMBLE: &[u8] = b"\0asm\x01\0\0\0";
 /// The most pages that a 32-bit memory has.
 const MOST_PAGES: u32 = 1 << 16;
-
-const CUSTOM: u8 = 0;
-const IMPORTS: u8 = 2;
-const ELEMENTS: u8 = 9;
-const DATA: u8 = 11;
-const DATA_COUNT: u8 = 12;
-
-type Result<T> = std::result::Result<T, String>;
 
 pub(crate) fn link(object: &[u8]) -> Result<Vec<u8>> {
     let mut rest = Reader(object.strip_prefix(PREAMBLE).ok_or("its output is no WebAssembly")?);
     let mut constants = Vec::new();
-    let mut kept = Vec::new();
+    let mut imports = Vec::new();
+    let mut functions = Functions::default();
     while !rest.0.is_empty() {
         let kind = rest.byte()?;
         let mut content = Reader(rest.counted()?);
         match kind {
-            CUSTOM if content.counted()? == b"reloc.DATA" => {
-                return Err("the kernel has stored addresses".into());
-            }
-            ELEMENTS => return Err("the kernel takes the address of a function".into()),
-            CUSTOM | DATA_COUNT => {}
-            IMPORTS => write_section(&mut kept, kind, &with_shared_memory(content)?),
+            CUSTOM => match content.counted()? {
+                b"reloc.DATA" => return Err("the kernel has stored addresses".into()),
+                b"reloc.CODE" => functions.relocations = Some(content),
+                _ => {}
+            },
+            TYPES => functions.types = content,
+            IMPORTS => imports = with_shared_memory(content)?,
+            FUNCTIONS => functions.declarations = content,
+            EXPORTS => functions.exports = content,
+            CODE => functions.code = content,
             DATA => constants = joined_segments(content)?,
-            _ => write_section(&mut kept, kind, content.0),
+            DATA_COUNT => {}
+            ELEMENTS => return Err("the kernel takes the address of a function".into()),
+            _ => return Err(format!("the kernel has a section of kind {kind}")),
         }
     }
     let name = b"constants";
-    let mut custom = [&[name.len() as u8], &name[..]].concat();
-    custom.resize(CONSTANTS_AT - PREAMBLE.len() - 1 - number(0).len(), 0);
-    custom.extend(constants);
+    let header_bytes = PREAMBLE.len() + 1 + number(0).len() + counted(name).len();
     let mut module = PREAMBLE.to_vec();
-    write_section(&mut module, CUSTOM, &custom);
-    module.extend(kept);
+    write_named(&mut module, name, &[vec![0; CONSTANTS_AT - header_bytes], constants].concat());
+    functions.write(&mut module, imports)?;
     Ok(module)
 }
 
 /// Threads share the loader's memory, and a module must say that it expects so.
-fn with_shared_memory(mut imports: Reader) -> Result<Vec<u8>> {
-    const TABLE: u8 = 1;
-    const MEMORY: u8 = 2;
-    const GLOBAL: u8 = 3;
+fn memory_import() -> Vec<u8> {
     const SHARED_WITH_MAXIMUM: u8 = 3;
+    let limits = [&[MEMORY, SHARED_WITH_MAXIMUM, 0], &number(MOST_PAGES)[..]].concat();
+    [counted(b"env"), counted(b"__linear_memory"), limits].concat()
+}
+
+fn with_shared_memory(mut imports: Reader) -> Result<Vec<Vec<u8>>> {
     let mut kept = Vec::new();
     for _ in 0..imports.number()? {
         let start = imports.0;
@@ -63,7 +67,7 @@ fn with_shared_memory(mut imports: Reader) -> Result<Vec<u8>> {
             (TABLE, _) => _ = (imports.take(2)?, imports.number()?),
             (MEMORY, _) => {
                 let _flags_and_pages = (imports.byte()?, imports.number()?);
-                kept.push([head, &[SHARED_WITH_MAXIMUM, 0], &number(MOST_PAGES)].concat());
+                kept.push(memory_import());
             }
             (GLOBAL, b"__stack_pointer" | b"__memory_base") => {
                 kept.push([head, imports.take(2)?].concat());
@@ -74,7 +78,7 @@ fn with_shared_memory(mut imports: Reader) -> Result<Vec<u8>> {
             }
         }
     }
-    Ok([&number(kept.len() as u32)[..], &kept.concat()].concat())
+    Ok(kept)
 }
 
 /// Each segment at the offset that the code expects.
@@ -90,45 +94,4 @@ fn joined_segments(mut segments: Reader) -> Result<Vec<u8>> {
         constants.extend(segments.counted()?);
     }
     Ok(constants)
-}
-
-fn write_section(module: &mut Vec<u8>, kind: u8, content: &[u8]) {
-    module.push(kind);
-    module.extend(number(content.len() as u32));
-    module.extend(content);
-}
-
-/// LEB128 at its full width, so that offsets do not depend on values.
-fn number(value: u32) -> [u8; 5] {
-    std::array::from_fn(|at| (value >> (7 * at)) as u8 & 0x7f | if at < 4 { 0x80 } else { 0 })
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
-        Ok(self.0.split_off(..count).ok_or("its output ends early")?)
-    }
-
-    fn byte(&mut self) -> Result<u8> {
-        Ok(self.take(1)?[0])
-    }
-
-    fn number(&mut self) -> Result<u32> {
-        let mut value = 0;
-        for shift in (0..32).step_by(7) {
-            let byte = self.byte()?;
-            value |= u32::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                break;
-            }
-        }
-        Ok(value)
-    }
-
-    /// Bytes that follow their count.
-    fn counted(&mut self) -> Result<&'a [u8]> {
-        let count = self.number()?;
-        self.take(count as usize)
-    }
 }
