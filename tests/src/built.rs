@@ -195,6 +195,7 @@ impl Built {
         let file = std::fs::read(&self.bundle).unwrap();
         let contents = Contents::read(&file).unwrap();
         let read = |kernel: &Kernel| BuiltKernel {
+            name: kernel.name.clone(),
             source: contents.source(&file, &kernel.source),
             code: contents.code(&file, kernel.code).to_vec(),
         };
@@ -203,6 +204,7 @@ impl Built {
 }
 
 pub struct BuiltKernel {
+    pub name: String,
     pub source: String,
     pub code: Vec<u8>,
 }

@@ -133,6 +133,24 @@ fn a_group_norm_keeps_the_layout_of_its_image() {
 }
 
 #[test]
+fn a_long_signal_is_reduced_line_by_line() {
+    let model = Model::new(18);
+    let x = model.input("x", F32, "2,3,length");
+    let signal = model.op("Conv", [x, model.weight(&[8, 3, 1])]);
+    let normal =
+        model.op("InstanceNormalization", [signal, model.weight(&[8]), model.weight(&[8])]);
+    // All are negative, so that padding with zeros would show.
+    let lowered = model.op("Sub", [model.op("Tanh", [normal]), model.float(2.0)]);
+    model.output(model.op("GlobalMaxPool", [lowered]));
+    let sets = [1, 256, 1300].map(|length| [Tensor::random(F32, &[2, 3, length], 1)]);
+    let fills = dispatches(&model, &sets[0]).len() - 1;
+    assert!(fills >= 6, "each of three reductions takes two fills, but there are {fills}");
+    model.build(&[]).verify(&sets);
+    let Some(gpu) = Device::gpu("gfx942") else { return };
+    model.build_for(&gpu, &[]).verify(&sets);
+}
+
+#[test]
 fn deformable_attention_sums_its_samples_with_the_channels_innermost() {
     let model = Model::new(18);
     let weights = model.input("weights", F32, "2,1,queries,16");

@@ -1,6 +1,7 @@
-// A convolution with one input channel in each group. The channels of a pixel are the lanes.
+// A convolution whose groups have one channel, or a few, and as many filters. The channels of a
+// pixel are the lanes.
 //
-// Weights are [taps, COLUMNS]. Each sum is one chain of multiply-adds in the order of the taps.
+// Weights are [taps, GROUP_CHANNELS, COLUMNS]. Each sum is one chain of multiply-adds in that order.
 
 #define TAPS (TAPS_Z * TAPS_Y * TAPS_X)
 // PIXELS outputs share each load of the weights, of which this many vectors are taken at once.
@@ -22,7 +23,10 @@ INLINE const word *weight_words(PARAMETERS, word *restrict staged) {
     return staged;
 }
 
-#define LOAD_CHANNELS(from) load_bytes(from, LEFT_IS_SIGNED)
+INLINE vector load_channels(const Channel *pixel, index column, int member) {
+    return load_bytes(pixel + column, LEFT_IS_SIGNED);
+}
+
 #define MULTIPLY_ADD_ONE(x, y, sum) ((sum) + (word)((x) * (i16)(y)))
 
 #else
@@ -31,7 +35,24 @@ typedef float Channel;
 
 INLINE const word *weight_words(PARAMETERS, word *staged) { return RIGHT; }
 
-#define LOAD_CHANNELS load
+// Gives each lane that member of its group.
+INLINE vector load_channels(const Channel *pixel, index column, const int member) {
+    if (GROUP_CHANNELS >= LANES) return broadcast(pixel[(column & -GROUP_CHANNELS) + member]);
+    const vector channels = load(pixel + column);
+    if (GROUP_CHANNELS == 1) return channels;
+#ifdef __clang__
+    vector members;
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        members[lane] = channels[(lane & -GROUP_CHANNELS) + member];
+    return members;
+#else
+    typedef int lanes __attribute__((vector_size(4 * LANES)));
+    static const int IN_ORDER[] __attribute__((aligned(64))) = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                                8, 9, 10, 11, 12, 13, 14, 15};
+    return __builtin_shuffle(channels, (*(const lanes *)IN_ORDER & -GROUP_CHANNELS) + member);
+#endif
+}
+
 #define MULTIPLY_ADD_ONE fma_f32
 
 #endif
@@ -39,9 +60,11 @@ INLINE const word *weight_words(PARAMETERS, word *staged) { return RIGHT; }
 // Fills one column of `pixels`, which is [TAPS, PIXELS].
 INLINE void find_pixels(PARAMETERS, index row, const void **pixels) {
     const Origin origin = locate(ARGUMENTS, 0, row);
-    if (is_inside(ARGUMENTS, &origin, 0) & is_inside(ARGUMENTS, &origin, TAPS - 1)) {
+    const Tap first = place_in_window(0), last = place_in_window(TAPS - 1);
+    if (is_inside(ARGUMENTS, &origin, first) & is_inside(ARGUMENTS, &origin, last)) {
+        const Channels all = channels_from(ARGUMENTS, 0);
         UNROLLED for (index tap = 0; tap < TAPS; tap++)
-            pixels[tap * PIXELS] = LEFT + tap_offset(ARGUMENTS, &origin, tap);
+            pixels[tap * PIXELS] = inner_pixel(ARGUMENTS, all, &origin, place_in_window(tap));
     } else {
         ROLLED for (index tap = 0; tap < TAPS; tap++)
             pixels[tap * PIXELS] = source(ARGUMENTS, &origin, tap);
@@ -54,12 +77,15 @@ INLINE void sum_vectors(const void *const *pixels, const word *weights, word *su
     UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++)
         UNROLLED for (int at = 0; at < vectors; at++) totals[pixel][at] = (vector){0};
     ROLLED for (index tap = 0; tap < TAPS; tap++) {
-        UNROLLED for (int at = 0; at < vectors; at++) {
-            const vector factor = load(weights + tap * COLUMNS + column + at * LANES);
-            UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
-                const Channel *from = pixels[tap * PIXELS + pixel];
-                const vector channels = LOAD_CHANNELS(from + column + at * LANES);
-                totals[pixel][at] = multiply_add(channels, factor, totals[pixel][at]);
+        UNROLLED for (int member = 0; member < GROUP_CHANNELS; member++) {
+            const word *factors = weights + (tap * GROUP_CHANNELS + member) * COLUMNS + column;
+            UNROLLED for (int at = 0; at < vectors; at++) {
+                const vector factor = load(factors + at * LANES);
+                UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
+                    const vector channels =
+                        load_channels(pixels[tap * PIXELS + pixel], column + at * LANES, member);
+                    totals[pixel][at] = multiply_add(channels, factor, totals[pixel][at]);
+                }
             }
         }
     }

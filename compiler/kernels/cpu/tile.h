@@ -43,7 +43,8 @@ INLINE void multiply_step(vector sums[][STRIP_VECTORS], const word *const *rows,
                           const int height, const int vectors) {
     vector factors[STRIP_VECTORS];
     UNROLLED for (int at = 0; at < vectors; at++) factors[at] = load(right + at * LANES);
-    UNROLLED for (int at = 0; at < PREFETCHES; at++, *ahead += ahead_step) prefetch(*ahead);
+    UNROLLED for (int at = 0; at < PREFETCHES; at++, *ahead += ahead_step)
+        __builtin_prefetch(*ahead, 0, FETCHES_TO_FIRST_LEVEL ? 3 : 2);
     UNROLLED for (int row = 0; row < height; row++) {
         vector left = broadcast(rows[row][step]);
         UNROLLED for (int at = 0; at < vectors; at++)
@@ -145,18 +146,3 @@ INLINE index first_row(Split split, index tile) {
     return tile * split.height + least(tile, split.taller);
 }
 INLINE index tile_height(Split split, index tile) { return split.height + (tile < split.taller); }
-
-// Multiplies `split`'s rows, which are `stride` words apart, in one segment.
-INLINE void multiply_rows(Tile *tile, Split split, const word *left, index stride, word *sums) {
-    const word *rows[TILE_ROWS];
-    tile->rows = rows;
-    // A short tile may write the first rows of the next, so it must not resume.
-    tile->resumes = 0;
-    ROLLED for (index at = 0; at < split.tiles; at++) {
-        index first = first_row(split, at), height = tile_height(split, at);
-        UNROLLED for (int row = 0; row < TILE_ROWS; row++)
-            rows[row] = left + (first + least(row, height - 1)) * stride;
-        tile->sums = sums + first * tile->sums_stride;
-        multiply_tile(tile, height);
-    }
-}

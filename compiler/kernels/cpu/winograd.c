@@ -1,11 +1,17 @@
-// A 3x3 convolution by Winograd's method, in patches of SIDE x SIDE output pixels.
+// A convolution by Winograd's method, in patches of SIDE_Y x SIDE_X output pixels.
 //
 // A task transforms its patches, multiplies them by the transformed weights at each of POINTS
-// points, and transforms back, all in its scratch memory. Here the rows are patches, and the
-// window is the SPAN x SPAN input pixels of one.
+// points, and transforms back, all in its scratch memory. Here the rows are patches.
+//
+// The method takes three taps on an axis, so longer windows are cut into pieces, which lengthen the
+// inner index. An axis with a side of 1 is not transformed, and each of its taps is a piece. Under
+// a dilation, the pixels of a patch are that far apart, and neighbouring patches interleave.
 
 #define SPAN (SIDE + 2)
-#define POINTS (SPAN * SPAN)
+#define SPAN_Y (SIDE_Y > 1 ? SPAN : 1)
+#define SPAN_X (SIDE_X > 1 ? SPAN : 1)
+#define POINTS (SPAN_Y * SPAN_X)
+#define DEPTH (TAPS_Z * PIECES_Y * PIECES_X * CHANNELS)
 
 INLINE vector add_scaled(vector sum, float factor, vector term) {
     return multiply_add(broadcast(factor), term, sum);
@@ -49,13 +55,18 @@ INLINE void transform_output(const vector *x, vector *to, int stride) {
 }
 #endif
 
-static __attribute__((noinline)) void transform_patch(const float *const *pixels, float *to) {
-    ROLLED for (index channel = 0; channel < CHANNELS; channel += LANES) {
+static __attribute__((noinline)) void transform_patch(const float *const *pixels, index channels,
+                                                      float *to) {
+    ROLLED for (index channel = 0; channel < channels; channel += LANES) {
         vector line[SPAN], turned[POINTS];
-        ROLLED for (int y = 0; y < SPAN; y++) {
+        ROLLED for (int y = 0; y < POINTS / SPAN; y++) {
             UNROLLED for (int x = 0; x < SPAN; x++)
                 line[x] = load(pixels[y * SPAN + x] + channel);
-            transform_input(line, turned + y, SPAN);
+            transform_input(line, turned + y, POINTS / SPAN);
+        }
+        if (POINTS == SPAN) {
+            UNROLLED for (int x = 0; x < SPAN; x++) store(to + x * INPUT_PLANE + channel, turned[x]);
+            continue;
         }
         ROLLED for (int x = 0; x < SPAN; x++) {
             transform_input(turned + x * SPAN, line, 1);
@@ -69,15 +80,94 @@ static __attribute__((noinline)) void transform_patch(const float *const *pixels
 static __attribute__((noinline)) void restore_patch(const float *sums, index width, float *to) {
     ROLLED for (index column = 0; column < width; column += LANES) {
         vector line[SPAN], turned[SIDE * SPAN];
-        ROLLED for (int y = 0; y < SPAN; y++) {
+        ROLLED for (int y = 0; y < POINTS / SPAN; y++) {
             UNROLLED for (int x = 0; x < SPAN; x++)
                 line[x] = load(sums + (y * SPAN + x) * SUMS_PLANE + column);
-            transform_output(line, turned + y, SPAN);
+            transform_output(line, turned + y, POINTS / SPAN);
+        }
+        if (POINTS == SPAN) {
+            UNROLLED for (int x = 0; x < SIDE; x++) store(to + x * PANEL + column, turned[x]);
+            continue;
         }
         ROLLED for (int x = 0; x < SIDE; x++) {
             transform_output(turned + x * SPAN, line, 1);
             UNROLLED for (int y = 0; y < SIDE; y++)
                 store(to + (y * SIDE + x) * PANEL + column, line[y]);
+        }
+    }
+}
+
+// The first output pixel of a patch. Planes count through all images.
+typedef struct {
+    index plane, y, x;
+} Corner;
+
+INLINE Corner corner_of(PARAMETERS, u64 patch) {
+    const u64 line = patch / PATCHES_X, y = line % PATCHES_Y, x = patch % PATCHES_X;
+    return (Corner){line / PATCHES_Y, y / DILATION_Y * DILATION_Y * SIDE_Y + y % DILATION_Y,
+                    x / DILATION_X * DILATION_X * SIDE_X + x % DILATION_X};
+}
+
+// Transforms `steps` of the inner index from `first` on.
+INLINE void transform_chunk(PARAMETERS, index patch, index first, index steps, float *to) {
+    const Corner corner = corner_of(ARGUMENTS, patch);
+    const Origin origin = origin_of(ARGUMENTS, 0, (u64)corner.plane / OUTPUT_Z,
+                                    (u64)corner.plane % OUTPUT_Z, corner.y, corner.x);
+    for (index done = 0; done < steps;) {
+        const u32 piece = DEPTH > CHANNELS ? (u32)(first + done) / CHANNELS : 0;
+        const Channels channels = channels_from(ARGUMENTS, first + done - piece * CHANNELS);
+        const index z = piece / (PIECES_X * PIECES_Y);
+        const index top = piece / PIECES_X % PIECES_Y * (SIDE_Y > 1 ? 3 : 1);
+        const index left = piece % PIECES_X * (SIDE_X > 1 ? 3 : 1);
+        const float *pixels[POINTS];
+        UNROLLED for (int point = 0; point < POINTS; point++) {
+            const Tap at = {z * DILATION_Z, (top + point / SPAN_X) * DILATION_Y,
+                            (left + point % SPAN_X) * DILATION_X};
+            pixels[point] = any_pixel(ARGUMENTS, channels, &origin, at);
+        }
+        const index count = least(channels.count, steps - done);
+        transform_patch(pixels, count, to + done);
+        done += count;
+    }
+}
+
+INLINE void finish_patch(PARAMETERS, const Task *task, index patch, const float *restored) {
+    const Corner corner = corner_of(ARGUMENTS, patch);
+    ROLLED for (index down = 0, y = corner.y; down < SIDE_Y && y < OUTPUT_Y;
+                down++, y += DILATION_Y) {
+        ROLLED for (index across = 0, x = corner.x; across < SIDE_X && x < OUTPUT_X;
+                    across++, x += DILATION_X)
+            finish_row(ARGUMENTS, (corner.plane * OUTPUT_Y + y) * OUTPUT_X + x, task->column,
+                       task->count, restored + (down * SIDE_X + across) * PANEL);
+    }
+}
+
+INLINE const float *weights_at(PARAMETERS, index column, index width, index point, index step) {
+    return RIGHT + column * POINTS * DEPTH + (point * DEPTH + step) * width;
+}
+
+// Adds a chunk of the inner index to the sums at every point. Each tile has TILE_ROWS rows of sums.
+INLINE void multiply_chunk(PARAMETERS, const Task *task, Split split, index first, index steps,
+                           const float *inputs, float *sums) {
+    const word *rows[TILE_ROWS];
+    Tile tile = {.rows = rows, .segments = 1, .steps = steps, .width = task->width};
+    tile.sums_stride = PANEL, tile.resumes = first > 0;
+    const index next_column = task->member + 1 < GROUP_BLOCKS ? task->column : task->next_column;
+    ROLLED for (index point = 0; point < POINTS; point++) {
+        tile.right = weights_at(ARGUMENTS, task->column, task->width, point, first);
+        const float *next = tile.right + DEPTH * task->width;
+        if (point + 1 == POINTS)
+            next = first + steps < DEPTH
+                       ? weights_at(ARGUMENTS, task->column, task->width, 0, first + steps)
+                       : weights_at(ARGUMENTS, next_column, 0, 0, 0);
+        fetch_during(&tile, split.tiles, next, task->width * steps * sizeof(float));
+        ROLLED for (index at = 0; at < split.tiles; at++) {
+            const float *left = inputs + point * INPUT_PLANE + first_row(split, at) * CHUNK;
+            const index height = tile_height(split, at);
+            UNROLLED for (int row = 0; row < TILE_ROWS; row++)
+                rows[row] = left + least(row, height - 1) * CHUNK;
+            tile.sums = sums + point * SUMS_PLANE + at * TILE_ROWS * PANEL;
+            multiply_tile(&tile, height);
         }
     }
 }
@@ -88,38 +178,20 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     if (task.tiles == 0) return;
     const index first = first_row(split, task.first_tile);
     const index patches = first_row(split, task.first_tile + task.tiles) - first;
+    const Split own = split_rows(patches);
     float *inputs = part_at(scratch, INPUTS_AT), *sums = part_at(scratch, SUMS_AT);
     float *restored = part_at(scratch, RESTORED_AT);
 
-    ROLLED for (index patch = 0; patch < patches; patch++) {
-        const Origin origin = locate(ARGUMENTS, 0, first + patch);
-        const float *pixels[POINTS];
-        UNROLLED for (int tap = 0; tap < POINTS; tap++)
-            pixels[tap] = source(ARGUMENTS, &origin, tap);
-        transform_patch(pixels, inputs + patch * CHANNELS);
+    ROLLED for (index step = 0; step < DEPTH; step += CHUNK) {
+        const index steps = least(CHUNK, DEPTH - step);
+        ROLLED for (index patch = 0; patch < patches; patch++)
+            transform_chunk(ARGUMENTS, first + patch, step, steps, inputs + patch * CHUNK);
+        multiply_chunk(ARGUMENTS, &task, own, step, steps, inputs, sums);
     }
-
-    Tile tile = {.segments = 1, .steps = CHANNELS, .width = task.width, .sums_stride = PANEL};
-    const Split own = split_rows(patches);
-    ROLLED for (index point = 0; point < POINTS; point++) {
-        tile.right = RIGHT + (task.column * POINTS + point * task.width) * CHANNELS;
-        const index next_column = task.member + 1 < GROUP_BLOCKS ? task.column : task.next_column;
-        const float *next = point + 1 < POINTS ? tile.right + task.width * CHANNELS
-                                               : RIGHT + next_column * POINTS * CHANNELS;
-        fetch_during(&tile, own.tiles, next, task.width * CHANNELS * sizeof(float));
-        multiply_rows(&tile, own, inputs + point * INPUT_PLANE, CHANNELS,
-                      sums + point * SUMS_PLANE);
-    }
-
-    ROLLED for (index patch = 0; patch < patches; patch++) {
-        restore_patch(sums + patch * PANEL, task.width, restored);
-        u64 line = (u64)(first + patch) / OUTPUT_X;
-        index top = line % OUTPUT_Y * SIDE, left = (u64)(first + patch) % OUTPUT_X * SIDE;
-        index corner = (line / OUTPUT_Y * HEIGHT + top) * WIDTH + left;
-        ROLLED for (index y = 0; y < least(SIDE, HEIGHT - top); y++) {
-            ROLLED for (index x = 0; x < least(SIDE, WIDTH - left); x++)
-                finish_row(ARGUMENTS, corner + y * WIDTH + x, task.column, task.count,
-                           restored + (y * SIDE + x) * PANEL);
+    ROLLED for (index at = 0; at < own.tiles; at++) {
+        ROLLED for (index row = 0; row < tile_height(own, at); row++) {
+            restore_patch(sums + (at * TILE_ROWS + row) * PANEL, task.width, restored);
+            finish_patch(ARGUMENTS, &task, first + first_row(own, at) + row, restored);
         }
     }
 }

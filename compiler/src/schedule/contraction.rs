@@ -26,6 +26,8 @@ pub struct Operand {
     /// A plain load if the value lies in a buffer. Anything more is a prologue.
     pub definition: Definition,
     pub quantized: Option<Box<Quantized>>,
+    /// The parts of a concatenation of channels, which a method may read where they are.
+    pub parts: Vec<Operand>,
 }
 
 /// The parts of weights that can be multiplied without expanding them first.

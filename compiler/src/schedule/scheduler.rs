@@ -33,7 +33,7 @@ pub fn schedule(
     let uses = Uses::new(graph);
     let storage = Storage::new(&uses, precision, on_gpu);
     let mut scheduler = Scheduler {
-        placement: Placement::new(graph, uses, &storage),
+        placement: Placement::new(graph, uses, &storage, on_gpu),
         places: Places { storage, views: HashMap::new(), buffer_count: 0, packings },
         variable_count: graph.variable_count(),
         on_gpu,
@@ -146,10 +146,13 @@ impl Scheduler {
             })),
             _ => None,
         };
+        let is_joined = self.placement.is_left_in_parts(value);
+        let parts = value.node().operands.iter().filter(|_| is_joined);
         Ok(Operand {
             value: value.clone(),
             definition: self.places.define(value, None)?,
             quantized,
+            parts: parts.map(|part| self.operand(part)).collect::<Result<_>>()?,
         })
     }
 

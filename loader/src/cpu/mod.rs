@@ -85,7 +85,8 @@ impl Backend for Cpu {
     fn queue(&self) -> Result<Box<dyn Queue>> {
         let pool = self.pool.clone();
         let status = Arc::default();
-        Ok(Box::new(CpuQueue { pool, status, scratch: Scratch::default() }))
+        let (scratch, streak) = Default::default();
+        Ok(Box::new(CpuQueue { pool, status, scratch, streak }))
     }
 }
 
@@ -103,6 +104,28 @@ struct CpuQueue {
     /// Kernels write it through its address, so it lies apart from the borrowed queue.
     status: Arc<AtomicU32>,
     scratch: Scratch,
+    streak: Streak,
+}
+
+/// The launches in a row of one kernel, apart from those of a single task.
+#[derive(Default)]
+struct Streak {
+    entry: usize,
+    launches: u64,
+}
+
+impl Streak {
+    /// So many are the steps of a recurrent layer, which read the same weights each time.
+    const RECURRENT: u64 = 16;
+
+    /// Every other step goes backwards, so that it starts on the weights that are still in the cache.
+    fn goes_backwards(&mut self, entry: usize, tasks: u64) -> bool {
+        if tasks > 1 {
+            let launches = if entry == self.entry { self.launches + 1 } else { 1 };
+            *self = Self { entry, launches };
+        }
+        self.launches >= Self::RECURRENT && self.launches % 2 == 1
+    }
 }
 
 impl Queue for CpuQueue {
@@ -122,12 +145,14 @@ impl Queue for CpuQueue {
             match command {
                 Command::Launch(call) => {
                     self.scratch.reserve(call.scratch_bytes)?;
+                    let (entry, tasks) = (call.function.handle, call.grid[0]);
                     let job = Job {
-                        entry: call.function.handle,
+                        entry,
+                        backwards_from: self.streak.goes_backwards(entry, tasks).then(|| tasks - 1),
                         arguments: call.arguments.as_ptr(),
                         scratch_bytes: call.scratch_bytes,
                     };
-                    self.pool.run(job, call.grid[0], &self.scratch);
+                    self.pool.run(job, tasks, &self.scratch);
                 }
                 &Command::Copy { from, to, bytes } => copy(from as *const u8, to as *mut u8, bytes),
             }
@@ -168,12 +193,15 @@ fn copy(from: *const u8, to: *mut u8, bytes: usize) {
 #[derive(Clone, Copy)]
 struct Job {
     entry: usize,
+    /// The last task, if they are taken from there to the first.
+    backwards_from: Option<u64>,
     arguments: *const u64,
     scratch_bytes: usize,
 }
 
 impl Job {
-    fn run(self, task: u64, scratch: &Scratch) {
+    fn run(self, turn: u64, scratch: &Scratch) {
+        let task = self.backwards_from.map_or(turn, |last| last - turn);
         // SAFETY: the entry is loaded code, which the caller of `Session::new` trusts to stay
         // within its arguments and its scratch memory.
         unsafe { platform::call(self.entry, self.arguments, task, scratch.address()) }

@@ -84,6 +84,8 @@ impl Pool {
         unsafe { *self.shared.job.get() = Some(job) };
         let sharers = tasks.min(participants.len() as u64);
         for (participant, index) in participants.iter().zip(0..sharers) {
+            // A thread keeps its tasks, whichever way they are counted.
+            let index = if job.backwards_from.is_some() { sharers - 1 - index } else { index };
             let share = tasks * index / sharers..tasks * (index + 1) / sharers;
             participant.tasks.store(pack(share), Relaxed);
         }
@@ -250,7 +252,7 @@ mod tests {
         *crate::lock(&pool.workers) = Some(Workers { threads: Vec::new(), process: 0 });
         pool.shared.participants[1].busy.store(true, Relaxed);
         let entry = (count as *const ()).expose_provenance();
-        let job = Job { entry, arguments: tasks.as_ptr(), scratch_bytes: 0 };
+        let job = Job { entry, backwards_from: None, arguments: tasks.as_ptr(), scratch_bytes: 0 };
         pool.run(job, 10, &Scratch::default());
         assert_eq!(tasks.into_inner(), 10);
     }

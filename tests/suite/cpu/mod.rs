@@ -2,6 +2,7 @@
 
 mod byte_products;
 mod cases;
+mod convolutions;
 
 use cases::{Cases, is_present};
 use migx_tests::prelude::*;
@@ -41,27 +42,16 @@ fn narrow_weights() {
     cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-2));
 }
 
+/// From some step on, every other one takes its tasks backwards.
 #[test]
-fn convolutions() {
+fn a_long_recurrence() {
     let mut cases = Cases::new();
-    let table: [(&str, &[usize], usize, [usize; 4]); 9] = [
-        ("1|2|0,3,30|7|9,17|7|8", &[20, 3, 5, 5], 1, [2, 1, 2, 1]),
-        ("2,100,9,8", &[70, 100, 3, 3], 1, [2, 2, 2, 3]),
-        ("1,420,30", &[16, 420, 2], 1, [1, 1, 1, 0]),
-        ("2,6,4,5,6", &[9, 2, 2, 3, 2], 3, [1, 1, 1, 1]),
-        ("1,37,9|3|20,8", &[37, 1, 3, 3], 37, [2, 1, 1, 1]),
-        ("1,18,9,8", &[18, 1, 7, 7], 18, [1, 1, 3, 3]),
-        ("2,3,5,4,3", &[3, 1, 2, 3, 2], 3, [1, 2, 2, 1]),
-        // Winograd's method, in patches of 4 and of 2.
-        ("1|3|0,32,37|1|5,22|2|4", &[70, 32, 3, 3], 1, [1, 1, 1, 1]),
-        ("1,48,13,14", &[32, 48, 3, 3], 1, [1, 1, 0, 1]),
-    ];
-    for (image, weights, groups, window) in table {
-        let inputs = [cases.input(F32, image), cases.constant(F32, weights)];
-        cases.convolve("Conv", inputs, weights.len() - 2, groups, window);
-    }
-    let inputs = [cases.input(F32, "1,6,8,9"), cases.input(F32, "10,3,3,2")];
-    cases.convolve("Conv", inputs, 2, 2, [1, 1, 1, 1]);
+    let x = cases.input(F32, "40,1,8");
+    // Larger ones would make the series chaotic, and amplify each rounding.
+    let small = |width| Tensor::uniform(F32, &[1, 4 * 80, width], -0.2..0.2, 1);
+    let weights = [8, 80].map(|width| cases.model.constant(small(width)));
+    let layer = cases.model.node("LSTM", [x, weights[0], weights[1]]).with("hidden_size", 80);
+    cases.model.output(layer.output());
     cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-5));
 }
 

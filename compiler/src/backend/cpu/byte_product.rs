@@ -123,6 +123,7 @@ impl Method for ByteProduct {
             rows,
             columns,
             least_height: if rows.content() > TILE_ROWS as i64 { TILE_ROWS - 1 } else { 1 },
+            fetches_to_first_level: true,
             block_tiles: [5, band.tiling.tiles],
             group_tiles: band.tiling.tiles.into(),
         };

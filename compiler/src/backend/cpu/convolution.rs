@@ -3,38 +3,17 @@
 use super::gemm::{Gemm, Left};
 use super::operands::Arithmetic;
 use super::packing::{Matrices, Right};
+use super::window::{Image, Window};
 use crate::backend::arrangement::{Dimension, Walk};
 use crate::backend::matrix::dense;
 use crate::backend::{Lowering, Result};
-use crate::emit::template;
 use crate::graph::{Element, Size};
-use crate::schedule::{Buffer, Contraction, Operand, View, WindowAxis, channels_last};
+use crate::schedule::{Contraction, Operand, View, WindowAxis};
 
 /// With fewer channels, a whole line of the window makes one run.
 const SHORT_RUN: usize = 16;
-
-template! {
-    /// A channels-last image.
-    pub struct Window for "cpu/window.h" {
-        x: WindowAxis,
-        y: WindowAxis,
-        z: WindowAxis,
-        pixel_stride: usize,
-        group_stride: usize,
-        left: Buffer,
-        /// A run of zeros.
-        padding: Buffer,
-    }
-}
-
-impl Window {
-    /// An image of one group.
-    pub fn new(left: Buffer, axes: &[WindowAxis], channels: usize, padding: Buffer) -> Self {
-        let mut axes = axes.iter().rev().cloned();
-        let [x, y, z] = std::array::from_fn(|_| axes.next().unwrap_or_else(WindowAxis::unit));
-        Self { x, y, z, pixel_stride: channels, group_stride: 0, left, padding }
-    }
-}
+/// Finding a further run costs about as much as copying a channel that this many products read.
+const READS_FOR_A_RUN: usize = 8;
 
 /// A convolution that `window.h` can read.
 pub struct Geometry {
@@ -69,14 +48,33 @@ pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Opt
     let joins_taps = padded < SHORT_RUN && groups == 1 && line.taps > 1 && line.dilation == 1;
     // A run must be all inside the image or all outside, so joined taps need real padding.
     let pads_lines = joins_taps && line.overhangs();
-    let image = image(lowering, input, arithmetic, &mut geometry, pads_lines)?;
+    let taps: usize = geometry.axes.iter().map(|axis| axis.taps).product();
+    let is_ready = input.value.element().computed() == arithmetic.left && channels == padded;
+    let image = match Image::common_run(input) {
+        _ if pads_lines || !is_ready => {
+            padded_copy(lowering, input, arithmetic, &mut geometry, pads_lines)?
+        }
+        Some(run) if groups == 1 && run * READS_FOR_A_RUN >= filters * taps => {
+            Image::in_parts(lowering, input)?
+        }
+        _ if joins_taps => Image::dense(lowering, input, arithmetic.left)?,
+        _ => Image::whole(lowering, input, arithmetic.left)?,
+    };
 
     let order = geometry.filters_last();
     let mut axes = geometry.axes;
     let last = axes.len() - 1;
-    let run = if joins_taps { padded * std::mem::replace(&mut axes[last].taps, 1) } else { padded };
-    let segments: usize = axes.iter().map(|axis| axis.taps).product();
-    let window = Window::new(image, &axes, groups * padded, arithmetic.zeros(lowering, run)?);
+    let run = match joins_taps {
+        true => padded * std::mem::replace(&mut axes[last].taps, 1),
+        false => image.run().min(padded),
+    };
+    let segments = taps * padded / run;
+    let window = Window {
+        group_stride: if groups > 1 { padded } else { 0 },
+        pixel_runs: padded.div_ceil(run),
+        run_channels: run,
+        ..Window::new(&image, &axes, arithmetic.zeros(lowering, run)?)
+    };
 
     let right = if weights.value.is_constant() {
         let order: Vec<usize> = [0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect();
@@ -99,27 +97,22 @@ pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Opt
         columns: filters.into(),
         segments,
         run: run.into(),
-        left: Left::Windows(Box::new(Window { group_stride: padded, ..window })),
+        left: Left::Windows(Box::new(window)),
         right,
     }))
 }
 
 /// The input in the kernel's type, channels last, with each group's channels padded to a run. With
 /// `pads_lines` it also holds the padding of its last axis, which the geometry then loses.
-fn image(
+fn padded_copy(
     lowering: &mut Lowering,
     input: &Operand,
     arithmetic: Arithmetic,
     geometry: &mut Geometry,
     pads_lines: bool,
-) -> Result<Buffer> {
+) -> Result<Image> {
     let Geometry { groups, channels, axes, .. } = geometry;
     let rank = axes.len() + 2;
-    let is_ready = input.value.element().computed() == arithmetic.left
-        && channels.is_multiple_of(arithmetic.run_multiple());
-    if is_ready && !pads_lines {
-        return Ok(dense(lowering, input, &channels_last(rank), arithmetic.left)?.buffer);
-    }
     let mut start = Size::from(0);
     if pads_lines {
         let line = &mut axes[rank - 3];
@@ -133,5 +126,6 @@ fn image(
     dimensions.push(Dimension::new([Walk::new(1, *channels)]).padded(arithmetic.run_multiple()));
     let mut arrangement = arithmetic.arrangement(rank, dimensions);
     arrangement.origin[rank - 1] = start;
-    arrangement.copy(lowering, input)
+    let padded = channels.next_multiple_of(arithmetic.run_multiple());
+    Ok(Image::filling(arrangement.copy(lowering, input)?, *groups * padded))
 }

@@ -1,15 +1,15 @@
-//! Convolutions with one input channel in each group.
+//! Convolutions with one channel in each group, or a few.
 
-use super::convolution::{Geometry, Window};
+use super::convolution::Geometry;
 use super::operands::{Arithmetic, Vectors};
-use super::{POINTER_BYTES, Scratch, WORD_BYTES};
+use super::window::{Image, Window};
+use super::{LEAST_PANEL, POINTER_BYTES, Scratch, WORD_BYTES};
 use crate::backend::arrangement::Arrangement;
-use crate::backend::matrix::dense;
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::template;
 use crate::graph::{Element, Size};
-use crate::schedule::{Buffer, Contraction, channels_last};
+use crate::schedule::{Buffer, Contraction, Format};
 
 /// The multiplications in one task.
 const TASK_COST: usize = 1 << 17;
@@ -20,6 +20,7 @@ template! {
         task_rows: usize,
         rows: Size,
         columns: usize,
+        group_channels: usize,
         right: Buffer,
         sums_at: Size,
         pointers_at: Size,
@@ -42,7 +43,14 @@ impl Method for Depthwise {
     type Tiling = Tiling;
 
     fn prepare(_: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        let suits = |it: &Geometry| it.channels == 1 && it.filters == 1 && it.groups > 1;
+        let has_floats = !matches!(contraction.format, Some(Format::Integer(_)));
+        // Such groups would leave most of a product's narrowest panel empty.
+        let has_small_groups = |it: &Geometry| {
+            has_floats && matches!(it.channels, 2 | 4 | 8) && it.groups * it.channels >= LEAST_PANEL
+        };
+        let suits = |it: &Geometry| {
+            it.groups > 1 && it.filters == it.channels && (it.channels == 1 || has_small_groups(it))
+        };
         Ok(Geometry::of(contraction).filter(suits).map(Self))
     }
 
@@ -56,18 +64,20 @@ impl Method for Depthwise {
         contraction: &Contraction,
         band: &Band<Tiling>,
     ) -> Result<Variant> {
-        let Geometry { groups: channels, ref axes, .. } = self.0;
+        let Geometry { groups, channels: group_channels, ref axes, .. } = self.0;
+        let channels = groups * group_channels;
         let [input, weights] = &contraction.operands[..] else { unreachable!() };
         let element = input.value.element().computed();
         let stored = weights.value.element().computed();
         let right = Arrangement::transposed(weights.shape(), &self.0.filters_last(), stored)
             .apply(lowering, weights)?;
-        let image = dense(lowering, input, &channels_last(axes.len() + 2), element)?.buffer;
+        let image = Image::whole(lowering, input, element)?;
         let padding = Arithmetic::reading(element).zeros(lowering, channels)?;
 
         let pixels = band.tiling.pixels;
         let taps: usize = axes.iter().map(|axis| axis.taps).product();
-        let task_rows = TASK_COST.div_ceil(taps * channels).next_multiple_of(pixels);
+        let task_rows =
+            TASK_COST.div_ceil(taps * group_channels * channels).next_multiple_of(pixels);
         let mut kernel = lowering.chip.kernel("depthwise");
         let integers = if element.is_integer() {
             Arithmetic::widened_bytes(lowering.chip).in_word()
@@ -76,13 +86,14 @@ impl Method for Depthwise {
         };
         kernel.add(Vectors { integers, left_is_signed: element.is_signed() });
         epilogue::generate_scalar(&mut kernel, contraction);
-        kernel.add(Window::new(image, axes, channels, padding));
+        kernel.add(Window::new(&image, axes, padding));
         let mut scratch = Scratch::new();
         kernel.add(MainLoop {
             pixels,
             task_rows,
             rows: contraction.rows.clone(),
             columns: channels,
+            group_channels,
             right,
             sums_at: scratch.take(pixels * channels * WORD_BYTES),
             pointers_at: scratch.take(pixels * taps * POINTER_BYTES),

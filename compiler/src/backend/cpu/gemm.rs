@@ -1,10 +1,10 @@
 //! Matrix products and convolutions as tiles of rows times panels of columns.
 
-use super::convolution::{self, Window};
 use super::operands::Arithmetic;
 use super::packing::Right;
 use super::tasks::Tasks;
-use super::{PANEL, POINTER_BYTES, Scratch, TILE_ROWS, WORD_BYTES, matmul};
+use super::window::Window;
+use super::{PANEL, POINTER_BYTES, Scratch, TILE_ROWS, WORD_BYTES, convolution, matmul};
 use crate::backend::chip::Chip;
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
@@ -22,7 +22,7 @@ const LONG_CHUNK: usize = 384;
 /// A right operand of up to this many words stays in the second-level cache as a whole.
 const CACHED_WORDS: usize = 1 << 16;
 /// Room for the `Origin` of either kind of left operand.
-const ORIGIN_BYTES: usize = 32;
+const ORIGIN_BYTES: usize = 40;
 
 template! {
     pub struct Rows for "cpu/rows.h" { left: View }
@@ -131,6 +131,7 @@ impl Method for Gemm {
             rows: &self.rows,
             columns: &self.columns,
             least_height: if has_many { TILE_ROWS - 1 } else { 1 },
+            fetches_to_first_level: true,
             block_tiles: [5, tiles],
             group_tiles: is_cached.select(1, 48),
         };

@@ -10,6 +10,7 @@ mod operands;
 mod packing;
 mod table;
 mod tasks;
+mod window;
 mod winograd;
 
 pub use attention::Attention;

@@ -21,6 +21,8 @@ template! {
         least_height: usize,
         /// Whether the right operand comes from afar.
         fetches_ahead: bool,
+        /// Else it stops in the second-level cache, and leaves the first to the present chunk.
+        fetches_to_first_level: bool,
         /// Whether some width is no multiple of a panel.
         has_narrow_panels: bool,
     }
@@ -44,6 +46,7 @@ impl InnerLoop {
         least_panel: LEAST_PANEL,
         least_height: 1,
         fetches_ahead: false,
+        fetches_to_first_level: false,
         has_narrow_panels: true,
     };
 }
@@ -53,6 +56,7 @@ pub struct Tasks<'a> {
     pub rows: &'a Size,
     pub columns: &'a Size,
     pub least_height: usize,
+    pub fetches_to_first_level: bool,
     /// The fewest and the most tiles that a block should have.
     pub block_tiles: [usize; 2],
     /// About how many tiles meet one panel before the next panel's turn.
@@ -80,6 +84,7 @@ impl Tasks<'_> {
         kernel.add(InnerLoop {
             least_height: self.least_height,
             fetches_ahead: true,
+            fetches_to_first_level: self.fetches_to_first_level,
             has_narrow_panels: !padded.is_multiple_of(PANEL),
             ..InnerLoop::GENERAL
         });

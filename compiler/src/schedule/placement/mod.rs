@@ -12,6 +12,9 @@ use super::{Role, row_major};
 use crate::graph::{ElementType, Function, Graph, Operation, Uses, Value};
 use std::collections::{HashMap, HashSet};
 
+/// A kernel goes through the parts of a concatenation for each run of channels that it reads.
+const MOST_PARTS: usize = 8;
+
 #[derive(Default)]
 pub(super) struct Placement {
     uses: Uses,
@@ -22,6 +25,8 @@ pub(super) struct Placement {
     contractions: HashMap<Value, Value>,
     /// The values from each contraction up to its root.
     epilogue_members: HashSet<Value>,
+    /// Concatenations that would be roots, but whose one reader may take the parts as they are.
+    in_parts: HashSet<Value>,
     /// Roots that are computed straight into an output.
     outputs: HashMap<Value, Output>,
     /// The other outputs, with their positions. A dispatch of its own fills each at the end.
@@ -41,17 +46,24 @@ impl Output {
 }
 
 impl Placement {
-    pub fn new(graph: &Graph, uses: Uses, storage: &Storage) -> Self {
+    pub fn new(graph: &Graph, uses: Uses, storage: &Storage, on_gpu: bool) -> Self {
         let mut placement = Self { uses, ..Self::default() };
         placement.choose_orders();
         placement.choose_outputs(graph, storage);
         placement.choose_epilogues();
         placement.choose_roots();
+        if !on_gpu {
+            placement.leave_concatenations_in_parts();
+        }
         placement
     }
 
     pub fn is_root(&self, value: &Value) -> bool {
         self.roots.contains(value)
+    }
+
+    pub fn is_left_in_parts(&self, value: &Value) -> bool {
+        self.in_parts.contains(value)
     }
 
     pub fn order(&self, root: &Value) -> Vec<usize> {
@@ -76,6 +88,24 @@ impl Placement {
 
     pub fn has_one_reader(&self, value: &Value) -> bool {
         self.uses.count(value) == 1
+    }
+
+    /// A convolution that cannot read the parts makes the copy that the root would have been.
+    fn leave_concatenations_in_parts(&mut self) {
+        for node in &self.uses.nodes {
+            let Operation::Convolution(_) = node.operation else { continue };
+            let image = &node.operands[0];
+            if matches!(image.operation(), Operation::Concat { axis: 1 })
+                && image.element() == ElementType::F32
+                && image.node().operands.len() <= MOST_PARTS
+                && self.has_one_reader(image)
+                && self.uses.block(image.node()) == self.uses.block(node)
+                && !image.is_constant()
+                && self.roots.remove(image)
+            {
+                self.in_parts.insert(image.clone());
+            }
+        }
     }
 
     /// Finds the value behind each output that can be computed right there.
