@@ -123,10 +123,7 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
         ROLLED for (int pixel = 0; pixel < PIXELS; pixel++)
             find_pixels(ARGUMENTS, least(first + pixel, end - 1), pixels + pixel);
         sum_pixels(pixels, weights, sums);
-        ROLLED for (index pixel = 0; pixel < least(PIXELS, end - first); pixel++) {
-            const word *own = sums + pixel * COLUMNS;
-            INDEPENDENT for (index column = 0; column < COLUMNS; column++)
-                epilogue(ARGUMENTS, first + pixel, column, (const void *)(own + column));
-        }
+        ROLLED for (index pixel = 0; pixel < least(PIXELS, end - first); pixel++)
+            finish_columns(ARGUMENTS, first + pixel, 0, COLUMNS, sums + pixel * COLUMNS);
     }
 }

@@ -33,15 +33,9 @@ INLINE Task find_task(PARAMETERS, u64 number, index tiles) {
 }
 
 // Runs the epilogue on one row of a panel's sums.
-INLINE void finish_row(PARAMETERS, index row, index column, index count,
-                       const word *restrict sums) {
-    if (count == PANEL) {
-        INDEPENDENT for (index at = 0; at < PANEL; at++)
-            epilogue(ARGUMENTS, row, column + at, (const void *)(sums + at));
-    } else if (HAS_PARTIAL_PANEL) {
-        INDEPENDENT for (index at = 0; at < COLUMNS % PANEL; at++)
-            epilogue(ARGUMENTS, row, column + at, (const void *)(sums + at));
-    }
+INLINE void finish_row(PARAMETERS, index row, index column, index count, word *restrict sums) {
+    if (count == PANEL) finish_columns(ARGUMENTS, row, column, PANEL, sums);
+    else if (HAS_PARTIAL_PANEL) finish_columns(ARGUMENTS, row, column, COLUMNS % PANEL, sums);
 }
 
 // Asks early for what `finish_row` will read and write.

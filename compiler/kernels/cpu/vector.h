@@ -17,7 +17,8 @@
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define ROLLED _Pragma("GCC unroll 1")
-#define INDEPENDENT _Pragma("GCC ivdep")
+// Left alone, gcc unrolls a loop of up to 16 turns first, and then may not vectorise it.
+#define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #endif
 
 #if INTEGERS
@@ -59,10 +60,11 @@ INLINE void prefetch(const void *address) { __builtin_prefetch(address); }
 INLINE void *part_at(void *scratch, index offset) { return (char *)scratch + offset; }
 
 #ifdef __AVX512F__
-#define DOT_BYTES "vpdpbusd %2, %1, %0"
+#define ENCODING ""
 #else
-#define DOT_BYTES "%{vex%} vpdpbusd %2, %1, %0"
+#define ENCODING "%{vex%} "
 #endif
+#define DOT_BYTES ENCODING "vpdpbusd %2, %1, %0"
 
 INLINE vector multiply_add(vector left, vector right, vector sum) {
 #if INTEGERS == 4 && defined(__aarch64__) && LEFT_IS_SIGNED
@@ -73,6 +75,8 @@ INLINE vector multiply_add(vector left, vector right, vector sum) {
     __asm__(DOT_BYTES : "+v"(sum) : "v"(right), "v"(left));
 #elif INTEGERS == 4
     __asm__(DOT_BYTES : "+v"(sum) : "v"(left), "v"(right));
+#elif INTEGERS == 2 && (defined(__AVX512VNNI__) || defined(__AVXVNNI__))
+    __asm__(ENCODING "vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
 #elif INTEGERS == 2 && defined(__AVX2__)
     vector pairs;
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"

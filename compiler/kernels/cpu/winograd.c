@@ -131,7 +131,7 @@ INLINE void transform_chunk(PARAMETERS, index patch, index first, index steps, f
     }
 }
 
-INLINE void finish_patch(PARAMETERS, const Task *task, index patch, const float *restored) {
+INLINE void finish_patch(PARAMETERS, const Task *task, index patch, float *restored) {
     const Corner corner = corner_of(ARGUMENTS, patch);
     ROLLED for (index down = 0, y = corner.y; down < SIDE_Y && y < OUTPUT_Y;
                 down++, y += DILATION_Y) {

@@ -4,6 +4,7 @@
 //! as the buffers might overlap.
 
 use crate::emit::{Kernel, Store, Vector, Writer, scalar_type};
+use crate::graph::ElementType::{I8, I32, U8};
 use crate::graph::{
     Binary, Element, ElementType, Function, Index, Scalar, ScalarKind, Size, Unary,
 };
@@ -70,7 +71,10 @@ impl Epilogue {
 
 /// Generates `epilogue(row, column, values)`, which finishes and stores one sum. Also generates
 /// `prefetch_epilogue(row, column)`, which asks for that place and for what is added to it there.
-pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) {
+///
+/// Returns whether integer sums become bytes. Then there are also `wide_code(row, column, values)`,
+/// which gives the byte as a word, and `codes_at(row, column)`, its address.
+pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> bool {
     let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
     let offset = Size::from(&row) * &contraction.columns + &column;
     let store = kernel.store(&contraction.epilogue.buffer, offset, result);
@@ -89,6 +93,23 @@ pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) {
             writer.line(format!("__builtin_prefetch(buffer_{slot} + {offset});"));
         }
     });
+
+    let ScalarKind::Apply(Function::Cast(U8 | I8), operands) = store.value.kind() else {
+        return false;
+    };
+    if sum.element() != I32 || operands[0].element() != I32 {
+        return false;
+    }
+    kernel.procedure("i32 wide_code", &[&row, &column], &[&values], |writer| {
+        writer.bind(&sum, "values[0]");
+        let code = writer.scalar(&operands[0]);
+        writer.line(format!("return {code};"));
+    });
+    kernel.procedure("u8 *codes_at", &[&row, &column], &[], |writer| {
+        let offset = writer.size(&store.offset);
+        writer.line(format!("return (u8 *)buffer_{} + {offset};", store.slot));
+    });
+    true
 }
 
 /// What [`generate_vector`] has made.

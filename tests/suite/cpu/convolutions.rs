@@ -72,7 +72,7 @@ fn slices_and_concatenations_of_channels_are_read_in_place() {
     let model = &cases.model;
     let convolve = |image: Value, weights: [usize; 4]| {
         let node = model.node("Conv", [image, cases.constant(F32, &weights)]);
-        node.with("pads", [weights[2] / 2; 4]).output()
+        node.with("auto_pad", "SAME_UPPER").output()
     };
     let [wide, narrow] = [96, 16].map(|filters| convolve(image, [filters, 3, 1, 1]));
     let slice = |range: [i64; 2]| {
@@ -84,10 +84,11 @@ fn slices_and_concatenations_of_channels_are_read_in_place() {
         convolve(slice([5, 25]), [8, 20, 3, 3]),
         convolve(join(&[narrow, slice([32, 64]), wide]), [32, 144, 3, 3]),
         convolve(join(&[slice([64, 96]), wide]), [24, 128, 1, 1]),
-        convolve(join(&[wide, narrow]), [3, 112, 3, 3]),
+        convolve(join(&[wide, narrow]), [3, 112, 2, 2]),
+        convolve(wide, [3, 96, 3, 3]),
     ];
     model.output(join(&results));
-    let expected = ["convolution", "winograd", "convolution", "convolution", "map"];
+    let expected = ["convolution", "winograd", "convolution", "convolution", "winograd", "map"];
     assert_eq!(kinds(&cases)[3..], expected);
     cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-5));
 }

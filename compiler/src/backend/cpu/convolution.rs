@@ -1,6 +1,6 @@
 //! The operands of a convolution, whose windows are read in place.
 
-use super::gemm::{Gemm, Left};
+use super::gemm::{Gemm, Left, Rows};
 use super::operands::Arithmetic;
 use super::packing::{Matrices, Right};
 use super::window::{Image, Window};
@@ -69,11 +69,20 @@ pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Opt
         false => image.run().min(padded),
     };
     let segments = taps * padded / run;
-    let window = Window {
-        group_stride: if groups > 1 { padded } else { 0 },
-        pixel_runs: padded.div_ceil(run),
-        run_channels: run,
-        ..Window::new(&image, &axes, arithmetic.zeros(lowering, run)?)
+    let is_pointwise = |axis: &WindowAxis| {
+        (axis.taps, axis.stride) == (1, 1) && axis.padding.is(0) && axis.input == axis.output
+    };
+    // Rows are found without the divisions that windows take, which a shallow product notices.
+    let rows =
+        image.rows(&contraction.rows).filter(|_| groups == 1 && axes.iter().all(is_pointwise));
+    let left = match rows {
+        Some(left) => Left::Rows(Rows { left }),
+        None => Left::Windows(Box::new(Window {
+            group_stride: if groups > 1 { padded } else { 0 },
+            pixel_runs: padded.div_ceil(run),
+            run_channels: run,
+            ..Window::new(&image, &axes, arithmetic.zeros(lowering, run)?)
+        })),
     };
 
     let right = if weights.value.is_constant() {
@@ -97,7 +106,7 @@ pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Opt
         columns: filters.into(),
         segments,
         run: run.into(),
-        left: Left::Windows(Box::new(window)),
+        left,
         right,
     }))
 }

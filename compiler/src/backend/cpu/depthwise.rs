@@ -2,11 +2,12 @@
 
 use super::convolution::Geometry;
 use super::operands::{Arithmetic, Vectors};
+use super::tasks::add_epilogue;
 use super::window::{Image, Window};
 use super::{LEAST_PANEL, POINTER_BYTES, Scratch, WORD_BYTES};
 use crate::backend::arrangement::Arrangement;
 use crate::backend::method::{Band, Method, tiling};
-use crate::backend::{Lowering, Result, Variant, epilogue};
+use crate::backend::{Lowering, Result, Variant};
 use crate::emit::template;
 use crate::graph::{Element, Size};
 use crate::schedule::{Buffer, Contraction, Format};
@@ -85,7 +86,7 @@ impl Method for Depthwise {
             0
         };
         kernel.add(Vectors { integers, left_is_signed: element.is_signed() });
-        epilogue::generate_scalar(&mut kernel, contraction);
+        add_epilogue(&mut kernel, contraction);
         kernel.add(Window::new(&image, axes, padding));
         let mut scratch = Scratch::new();
         kernel.add(MainLoop {

@@ -38,6 +38,16 @@ template! {
     }
 }
 
+template! {
+    struct Finish for "cpu/finish.h" { stores_codes: bool }
+}
+
+/// Gives the kernel `finish_columns`.
+pub fn add_epilogue(kernel: &mut Kernel, contraction: &Contraction) {
+    let stores_codes = epilogue::generate_scalar(kernel, contraction);
+    kernel.add(Finish { stores_codes });
+}
+
 impl InnerLoop {
     /// The loop for any height and width, with its operands near.
     pub const GENERAL: Self = Self {
@@ -88,6 +98,7 @@ impl Tasks<'_> {
             has_narrow_panels: !padded.is_multiple_of(PANEL),
             ..InnerLoop::GENERAL
         });
+        add_epilogue(kernel, contraction);
         kernel.add(TaskOrder {
             rows: self.rows.clone(),
             columns: self.columns.clone(),
@@ -95,7 +106,6 @@ impl Tasks<'_> {
             group_blocks,
             has_partial_panel: !self.columns.is_multiple_of(PANEL),
         });
-        epilogue::generate_scalar(kernel, contraction);
         tasks
     }
 }

@@ -97,6 +97,12 @@ impl Image {
         run.is_multiple_of(LEAST_PANEL).then_some(run)
     }
 
+    /// The pixels as the rows of one matrix, if they are in one buffer.
+    pub fn rows(&self, count: &Size) -> Option<View> {
+        let [Part { buffer, offset, stride, .. }] = &self.0[..] else { return None };
+        Some(View::new(buffer.clone(), &[1.into(), count.clone()], |at| &at[1] * *stride + *offset))
+    }
+
     /// The most channels that divide each part.
     pub fn run(&self) -> usize {
         let counts = Vec::from_iter(self.0.iter().map(|part| part.channels));

@@ -190,8 +190,7 @@ impl Method for Winograd {
             // Narrow weights were asked for to save space, and would lose too much once transformed.
             && matches!(contraction.format, Some(Format::F32 | Format::Tf32))
             && channels.is_multiple_of(LEAST_PANEL)
-            && channels.min(filters) >= 32
-            && channels <= 2048;
+            && (32..=2048).contains(&channels);
         let this = Self {
             // One image, as small as networks usually have at this depth. A signal has as many samples.
             likely_length: (7168 / channels).pow(if axes.len() == 1 { 2 } else { 1 }),
