@@ -21,6 +21,7 @@ mod perf;
 mod progress_bar;
 mod reference;
 mod registry;
+mod resident;
 mod run;
 pub(crate) mod script;
 mod session;

@@ -5,20 +5,20 @@
 
 use super::inputs::{InputFlags, InputSet};
 use super::progress_bar::ProgressBar;
-use super::session::{Loaded, Packed, Purpose, SessionFlags, open_temporary};
+use super::resident::Resident;
+use super::session::{Purpose, SessionFlags, open_temporary};
 use super::text::{count, milliseconds, print_json, print_note, print_warning};
 use crate::build::{BuildEnvironment, Recipe};
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
 use crate::progress::Progress;
 use crate::tuning::{Survey, Tuning};
-use migx_loader::Tensor;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A smaller gain could be noise.
 const LEAST_GAIN: f64 = 0.002;
@@ -41,19 +41,12 @@ pub(super) struct Arguments {
     inputs: InputFlags,
 }
 
-/// A bundle that is ready to run, with its inputs and outputs on the device.
-struct Contender {
-    inputs: Vec<Tensor>,
-    outputs: Vec<Tensor>,
-    loaded: Loaded,
-}
-
 struct Tuner<'a> {
     flags: &'a SessionFlags,
     recipe: &'a Recipe,
     environment: &'a BuildEnvironment,
     set: InputSet,
-    baseline: Contender,
+    baseline: Resident,
     trials_at_once: usize,
 }
 
@@ -82,7 +75,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let file = flags.built_file(bundle, options)?;
     let bytes = file.inspected.bytes().len() as u64;
     let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
-    let baseline = Contender::new(flags.load(&file, Purpose::Trial)?, &set)?;
+    let baseline = Resident::new(flags.load(&file, Purpose::Trial)?, &set)?;
     let trials_at_once = environment.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
     let mut tuner =
         Tuner { flags, recipe: &recipe, environment: &environment, set, baseline, trials_at_once };
@@ -158,8 +151,8 @@ impl Tuner<'_> {
         Ok(gains.into_iter().map(|(_, change)| change).collect())
     }
 
-    fn contender(&self, bundle: &File) -> Result<Contender> {
-        Contender::new(self.flags.load_with(false, || open_temporary(bundle))?, &self.set)
+    fn contender(&self, bundle: &File) -> Result<Resident> {
+        Resident::new(self.flags.load_with(false, || open_temporary(bundle))?, &self.set)
     }
 
     /// The share of the baseline's time that a bundle saves. A gain has to show twice.
@@ -174,7 +167,7 @@ impl Tuner<'_> {
     }
 
     /// The median times of the baseline and of a contender.
-    fn race(&mut self, contender: &mut Contender, rounds: usize) -> Result<[Duration; 2]> {
+    fn race(&mut self, contender: &mut Resident, rounds: usize) -> Result<[Duration; 2]> {
         let mut samples = [Vec::new(), Vec::new()];
         for _ in 0..rounds {
             for (runner, samples) in [&mut self.baseline, contender].into_iter().zip(&mut samples) {
@@ -186,33 +179,5 @@ impl Tuner<'_> {
             times.sort_unstable();
             times[times.len() / 2]
         }))
-    }
-}
-
-impl Contender {
-    fn new(mut loaded: Loaded, set: &InputSet) -> Result<Self> {
-        let packed = Packed::new(&set.tensors);
-        let uploaded = packed.views().into_iter().map(|view| loaded.session.upload(view));
-        let inputs = set.blame(uploaded.collect::<migx_loader::Result<Vec<_>>>())?;
-        let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
-        let outputs = set.blame(loaded.fresh_runner().run_on_device(&views))?;
-        Ok(Self { inputs, outputs, loaded })
-    }
-
-    fn time(&mut self, runs: usize) -> migx_loader::Result<Vec<Duration>> {
-        let inputs: Vec<_> = self.inputs.iter().map(Tensor::view).collect();
-        let mut outputs: Vec<_> = self.outputs.iter_mut().map(Tensor::as_output).collect();
-        let run = |_| {
-            let start = Instant::now();
-            self.loaded.fresh_runner().run_into(&inputs, &mut outputs).map(|_| start.elapsed())
-        };
-        (0..runs).map(run).collect()
-    }
-
-    fn device_name(&self) -> String {
-        let drivers = migx_loader::gpu_drivers(&migx_loader::Options::default());
-        let device = self.loaded.session.device();
-        let mut gpus = drivers.into_iter().flat_map(|driver| driver.gpus);
-        gpus.find(|gpu| gpu.device == device).map_or_else(|| device.to_string(), |gpu| gpu.name)
     }
 }

@@ -19,6 +19,8 @@ mod order;
 pub mod proto;
 mod stand_ins;
 mod tensors;
+#[cfg(feature = "command")]
+pub mod writer;
 
 pub use data::{Data, DataKind, Map};
 pub use errors::ReadError;

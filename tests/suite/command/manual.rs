@@ -1,6 +1,7 @@
 //! The manual's commands and the Makefile sample, run as they are written.
 
 use super::*;
+use std::sync::LazyLock;
 
 /// A copy of `samples/digits`, and a command that finds `migx-aot` on its path.
 fn sample_and(program: &str) -> (Desk, Command) {
@@ -91,20 +92,22 @@ fn every_flag_is_in_the_manual() {
     }
 }
 
-#[test]
-fn every_json_key_is_in_the_manual() {
-    fn check(value: &Json, manual: &str) {
-        value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
-        for (key, value) in value.as_object().into_iter().flatten() {
-            assert!(manual.contains(&format!("`{key}`")), "{key}");
-            // The keys of these objects are the names of options, tools and inputs.
-            if !(value.is_object() && ["options", "tools", "inputs"].contains(&key.as_str())) {
-                check(value, manual);
-            }
+pub(super) fn assert_keys_are_documented(value: &Json) {
+    static MANUAL: LazyLock<String> = LazyLock::new(|| page("commands.md"));
+    value.as_array().into_iter().flatten().for_each(assert_keys_are_documented);
+    for (key, value) in value.as_object().into_iter().flatten() {
+        assert!(MANUAL.contains(&format!("`{key}`")), "{key}");
+        // The keys of these objects are the names of options, tools and inputs.
+        if !(value.is_object() && ["options", "tools", "inputs"].contains(&key.as_str())) {
+            assert_keys_are_documented(value);
         }
     }
-    let (desk, manual) = (Desk::new(), page("commands.md"));
-    check(&desk.build("--cache-dir cache"), &manual);
+}
+
+#[test]
+fn every_json_key_is_in_the_manual() {
+    let desk = Desk::new();
+    assert_keys_are_documented(&desk.build("--cache-dir cache"));
     for line in [
         "run model.migx",
         "verify model.migx",
@@ -118,7 +121,7 @@ fn every_json_key_is_in_the_manual() {
         "doctor",
         "ops",
     ] {
-        check(&desk.json(line), &manual);
+        assert_keys_are_documented(&desk.json(line));
     }
 }
 

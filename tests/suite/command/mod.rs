@@ -19,6 +19,7 @@ mod remote;
 mod remote_mocks;
 mod running;
 #[cfg(target_os = "linux")]
+mod self_test;
 mod signals;
 #[cfg(unix)]
 mod signing;

@@ -1,12 +1,16 @@
 //! `migx-aot doctor`: what this machine can build and run, and with which files.
 
+mod cases;
+mod self_test;
+
 use super::flags::CacheFolderFlag;
-use super::text::{Page, byte_size, print_json};
+use super::text::{Page, byte_size, count, print_json};
 use crate::build::{COMPILER_IDENTITY, TargetChoice};
-use crate::failure::Result;
+use crate::failure::{Result, fail};
 use migx_finish::{Search, Toolchain};
 use migx_format::{CpuLevel, Target};
-use migx_loader::DriverReport;
+use migx_loader::{Device, DriverReport};
+use self_test::Report;
 use serde::Serialize;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -16,6 +20,15 @@ pub(super) struct Arguments {
     /// Look for the compilers of these targets [default: a CPU, an NVIDIA and an AMD one]
     #[arg(long = "target", value_name = "TARGET")]
     targets: Vec<TargetChoice>,
+    /// Check every family of kernel against the interpreter, and measure products and bandwidth
+    #[arg(long)]
+    test: bool,
+    /// The one to test: cpu, cuda[:N] or hip[:N] [default: each GPU, or else the CPU]
+    #[arg(long, requires = "test")]
+    device: Option<Device>,
+    /// Leave out the measurements, which need about 1 GiB of memory
+    #[arg(long, requires = "test")]
+    no_speeds: bool,
     #[command(flatten)]
     cache: CacheFolderFlag,
     /// Print one JSON object
@@ -61,18 +74,23 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         chosen => chosen.iter().map(|choice| choice.targets(false).remove(0)).collect(),
     };
     let compilers: Vec<_> = targets.iter().map(compiler).collect();
+    let tested =
+        if arguments.test { tested_devices(arguments.device, &reports) } else { Vec::new() };
+    let tests = Vec::from_iter(tested.into_iter().map(|it| Report::of(it, !arguments.no_speeds)));
     let drivers: Vec<_> = reports.into_iter().map(driver).collect();
     let cache = arguments.cache.open()?.map(|cache| name_of(&cache.root));
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let levels: Vec<_> = migx_loader::cpu_targets().iter().map(Target::to_string).collect();
     if arguments.json {
-        return print_json(&json!({
+        print_json(&json!({
             "version": COMPILER_IDENTITY,
             "cpu": {"targets": levels, "threads": threads},
             "cache": cache,
             "compilers": compilers,
             "drivers": drivers,
-        }));
+            "tests": tests,
+        }))?;
+        return verdict(&tests);
     }
     let mut page = Page::default();
     let cache = cache.unwrap_or_else(|| "none; set MIGX_CACHE_DIR".into());
@@ -84,7 +102,27 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             page.section(&format!("{kind} for {}", finding.name), finding.rows());
         }
     }
-    page.print()
+    tests.iter().for_each(|report| report.add_to(&mut page));
+    page.print()?;
+    verdict(&tests)
+}
+
+fn tested_devices(chosen: Option<Device>, drivers: &[DriverReport]) -> Vec<Device> {
+    let gpus = Vec::from_iter(drivers.iter().flat_map(|driver| &driver.gpus).map(|gpu| gpu.device));
+    match chosen {
+        None if !gpus.is_empty() => gpus,
+        _ => vec![chosen.unwrap_or(Device::Cpu)],
+    }
+}
+
+fn verdict(tests: &[Report]) -> Result<()> {
+    match tests.iter().map(Report::failures).sum() {
+        0 => Ok(()),
+        failures => fail!(
+            "{}; the report has the details",
+            count(failures, "check failed", "checks failed")
+        ),
+    }
 }
 
 /// The machine's own GPUs, or a common chip of each vendor that it has none of.
