@@ -3,12 +3,16 @@
 /// Chips that share a wave size, matrix instructions and the lane layouts of those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum HipFamily {
+    /// MI100.
+    Cdna1,
     /// MI200.
     Cdna2,
     /// MI300.
     Cdna3,
     /// MI350.
     Cdna4,
+    /// Radeon RX 6000, and the Ryzen graphics of its time. It has no matrix instructions.
+    Rdna2,
     /// Radeon RX 7000, and the Ryzen graphics of RDNA 3 and 3.5.
     Rdna3,
     /// Radeon RX 9000.
@@ -17,10 +21,18 @@ pub enum HipFamily {
 
 impl HipFamily {
     /// Every chip that has a family.
-    pub const CHIPS: [(&'static str, Self); 13] = [
+    pub const CHIPS: [(&'static str, Self); 21] = [
+        ("gfx908", Self::Cdna1),
         ("gfx90a", Self::Cdna2),
         ("gfx942", Self::Cdna3),
         ("gfx950", Self::Cdna4),
+        ("gfx1030", Self::Rdna2),
+        ("gfx1031", Self::Rdna2),
+        ("gfx1032", Self::Rdna2),
+        ("gfx1033", Self::Rdna2),
+        ("gfx1034", Self::Rdna2),
+        ("gfx1035", Self::Rdna2),
+        ("gfx1036", Self::Rdna2),
         ("gfx1100", Self::Rdna3),
         ("gfx1101", Self::Rdna3),
         ("gfx1102", Self::Rdna3),
@@ -37,9 +49,9 @@ impl HipFamily {
         Self::CHIPS.into_iter().find(|(name, _)| *name == chip).map(|(_, family)| family)
     }
 
-    /// Whether it has MFMA and waves of 64 lanes, and not WMMA and waves of 32.
+    /// Whether it has MFMA and waves of 64 lanes, and not waves of 32.
     const fn is_cdna(self) -> bool {
-        matches!(self, Self::Cdna2 | Self::Cdna3 | Self::Cdna4)
+        matches!(self, Self::Cdna1 | Self::Cdna2 | Self::Cdna3 | Self::Cdna4)
     }
 
     /// Whether sources written for this family may be compiled for a chip of the other.

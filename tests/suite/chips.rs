@@ -6,11 +6,18 @@ use migx_tests::prelude::*;
 use std::process::Command;
 
 /// The text of the instructions that a kernel holds.
-fn disassemble(built: &Built, kernel: &BuiltKernel) -> Option<String> {
+pub fn disassemble(built: &Built, kernel: &BuiltKernel) -> Option<String> {
     let file = built.folder.join("kernel.o");
     std::fs::write(&file, &kernel.code).unwrap();
     let mut command = Command::new(tools::program("llvm-objdump-22")?);
-    Some(command.arg("-d").arg(file).outcome().succeeds().stdout)
+    Some(
+        command
+            .args(["-d", "--symbolize-operands", "--no-leading-addr"])
+            .arg(file)
+            .outcome()
+            .succeeds()
+            .stdout,
+    )
 }
 
 fn check(chip: &str, matrix_instruction: Option<&str>) -> Option<()> {
@@ -41,13 +48,16 @@ macro_rules! chips {
 
 // Only NVIDIA's own tools disassemble its code.
 chips! {
+    sm_75: None,
     sm_80: None,
     sm_89: None,
     sm_90: None,
     sm_120: None,
+    gfx908: Some("v_mfma"),
     gfx90a: Some("v_mfma"),
     gfx942: Some("v_mfma"),
     gfx950: Some("v_mfma"),
+    gfx1030: None,
     gfx1100: Some("v_wmma"),
     gfx1151: Some("v_wmma"),
     gfx1201: Some("v_wmma"),

@@ -14,6 +14,7 @@ mod gpu_devices;
 mod gpu_templates;
 mod growth;
 mod hopper;
+mod main_loops;
 mod math;
 mod metadata;
 mod methods;

@@ -3,7 +3,11 @@
 // are used.
 
 typedef Transfer<KeyLayout, BLOCK_KEYS> KeyTransfer;
+#if TRANSPOSES_VALUES
+typedef TransposingTransfer<ValueLayout, BLOCK_KEYS, BLOCK_COLUMNS / CHUNK_LENGTH> ValueTransfer;
+#else
 typedef Transfer<ValueLayout, BLOCK_KEYS> ValueTransfer;
+#endif
 constexpr int OPERANDS_SIZE = QueryTransfer::SIZE + KeyTransfer::SIZE + ValueTransfer::SIZE;
 static_assert(OPERANDS_SIZE * sizeof(Chunk) <= SHARED_BYTES, "the operands must fit");
 
@@ -58,12 +62,14 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
     start_copy(key_transfer, keys, key + range.first * KEY_PITCH, KEY_PITCH, KEYS - range.first,
                DEPTH);
     await_copy(key_transfer, keys);
+    const Queries own_queries = {queries};
 #pragma unroll 1
     for (index first_key = range.first; first_key < range.end; first_key += BLOCK_KEYS) {
-        start_copy(value_transfer, values, value + first_key * VALUE_PITCH, VALUE_PITCH,
-                   KEYS - first_key, WIDTH - first_column);
+        start_next_copy(value_transfer, values, value + first_key * VALUE_PITCH, VALUE_PITCH,
+                        KEYS - first_key, true, WIDTH - first_column);
         Scores scores = {};
-        multiply_keys(scores, queries, keys);
+        multiply_keys(scores, own_queries, keys);
+        compute_here(scores.tiles);
         if (KEYS % BLOCK_KEYS == 0 || first_key + BLOCK_KEYS <= KEYS) {
             apply_score<true>(ARGUMENTS, scores, query_at, first_key);
         } else {
@@ -72,10 +78,11 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
         await_copy(value_transfer, values);
 
         index next_key = first_key + BLOCK_KEYS;
-        start_copy(key_transfer, keys, key + next_key * KEY_PITCH, KEY_PITCH,
-                   next_key < range.end ? KEYS - next_key : 0, DEPTH);
+        start_next_copy(key_transfer, keys, key + next_key * KEY_PITCH, KEY_PITCH, KEYS - next_key,
+                        next_key < range.end, DEPTH);
         weigh(scores, sums, rows);
         multiply_values(sums, scores, values);
+        compute_here(sums.tiles);
         await_copy(key_transfer, keys);
     }
     normalize(ARGUMENTS, sums, rows);

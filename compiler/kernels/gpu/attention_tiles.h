@@ -16,7 +16,9 @@ typedef Swizzled<KEY_CHUNKS> KeyLayout;
 #else
 typedef Padded<KEY_CHUNKS> KeyLayout;
 #endif
-#if SWIZZLES_VALUES
+#if TRANSPOSES_VALUES
+typedef Padded<WARP_KEYS / CHUNK_LENGTH> ValueLayout;
+#elif SWIZZLES_VALUES
 typedef Swizzled<BLOCK_COLUMNS / CHUNK_LENGTH> ValueLayout;
 #else
 typedef Padded<BLOCK_COLUMNS / CHUNK_LENGTH> ValueLayout;
@@ -62,16 +64,53 @@ INLINE void start_copy(Transfer &transfer, Chunk *to, const Operand *corner, ind
     commit_copies();
 }
 
-INLINE void multiply_keys(Scores &scores, const Chunk *queries, const Chunk *keys) {
+// The same for keys and values, of which there is at least one, in or before these `rows`. A load
+// into registers that may be skipped would make every later wait one for all loads, so the last row
+// is repeated instead. It then has no weight.
+template <class Transfer>
+INLINE void start_next_copy(Transfer &transfer, Chunk *to, const Operand *corner, index pitch,
+                            index rows, bool is_needed, int columns) {
+    if (COPIES_BY_ITSELF) return start_copy(transfer, to, corner, pitch, is_needed ? rows : 0, columns);
+#pragma unroll
+    for (int slot = 0; slot < Transfer::SLOTS; slot++) {
+        int row = SMALLER(index(Transfer::row(slot)), rows - 1);
+        int column = Transfer::chunk(slot) * CHUNK_LENGTH;
+        transfer.start(to, slot, corner + (row * pitch + column), column < columns);
+    }
+    commit_copies();
+}
+
+// A warp's queries, which are the same for all keys.
+struct Queries {
+#if KEEPS_QUERIES
+    Left held[ROW_TILES][DEPTH_STEPS];
+
+    METHOD Queries(const Chunk *stack) {
+#pragma unroll
+        for (int n = 0; n < ROW_TILES * DEPTH_STEPS; n++) {
+            int i = n / DEPTH_STEPS, step = n % DEPTH_STEPS;
+            held[i][step] = load_left<KeyLayout>(stack + row_tile(i) * KeyLayout::SIZE, step);
+        }
+    }
+
+    METHOD Left at(int i, int step) const { return held[i][step]; }
+#else
+    const Chunk *stack;
+
+    METHOD Left at(int i, int step) const {
+        return load_left<KeyLayout>(stack + row_tile(i) * KeyLayout::SIZE, step);
+    }
+#endif
+};
+
+INLINE void multiply_keys(Scores &scores, const Queries &queries, const Chunk *keys) {
     // Without matrix instructions, a step is a lot of code.
     constexpr int STEPS_AT_ONCE = STEP_CHUNKS == 1 ? 2 : 8;
 #pragma unroll STEPS_AT_ONCE
     for (int step = 0; step < DEPTH_STEPS; step++) {
         Left left[ROW_TILES];
 #pragma unroll
-        for (int i = 0; i < ROW_TILES; i++) {
-            left[i] = load_left<KeyLayout>(queries + row_tile(i) * KeyLayout::SIZE, step);
-        }
+        for (int i = 0; i < ROW_TILES; i++) left[i] = queries.at(i, step);
 #pragma unroll
         for (int j = 0; j < KEY_TILES; j++) {
             Right right = load_right<KeyLayout>(keys + j * KeyLayout::SIZE, step);
@@ -141,7 +180,11 @@ INLINE void multiply_values(WarpSums &sums, const Scores &weights, const Chunk *
         for (int i = 0; i < ROW_TILES; i++) left[i] = left_from_sums(weights.tiles[i], step);
 #pragma unroll
         for (int j = 0; j < COLUMN_TILES; j++) {
+#if TRANSPOSES_VALUES
+            Right right = load_right<ValueLayout>(values + j * ValueLayout::SIZE, step);
+#else
             Right right = load_right_by_columns<ValueLayout>(values, step, j);
+#endif
 #pragma unroll
             for (int i = 0; i < ROW_TILES; i++) multiply(sums.tiles[i][j], left[i], right);
         }

@@ -14,6 +14,8 @@
 // Leaves registers for a second block.
 #define LAUNCH_BOUNDS_OF_PAIRED(threads) __launch_bounds__(threads, 2)
 #define SHARED __shared__
+// From global to shared memory, without passing through registers.
+#define COPIES_BY_ITSELF (__CUDA_ARCH__ >= 800)
 
 INLINE int thread_index() { return threadIdx.x; }
 INLINE unsigned block_index_x() { return blockIdx.x; }
@@ -45,13 +47,17 @@ INLINE void release_next_kernel() {}
 
 #define HARDWARE_HALF_TO_FLOAT(bits) ptx_half_to_float(bits)
 #define HARDWARE_FLOAT_TO_HALF(value) ptx_float_to_half(value)
-#define HARDWARE_FLOAT_TO_BFLOAT(value) ptx_float_to_bfloat(value)
 // Within 2 units in the last place. Subnormal operands and results may become zero.
 #define HARDWARE_EXP2(x) ptx_exp2(x)
 #define HARDWARE_RECIPROCAL(x) ptx_reciprocal(x)
+#if __CUDA_ARCH__ >= 800
+#define HARDWARE_FLOAT_TO_BFLOAT(value) ptx_float_to_bfloat(value)
+#define HARDWARE_FLOATS_TO_HALVES(low, high) ptx_floats_to_halves(low, high)
+#define HARDWARE_FLOATS_TO_BFLOATS(low, high) ptx_floats_to_bfloats(low, high)
 // NaN if either operand is.
 #define HARDWARE_MINIMUM(x, y) ptx_minimum(x, y)
 #define HARDWARE_MAXIMUM(x, y) ptx_maximum(x, y)
+#endif
 // On words that hold two float16; the factor is one.
 #define HARDWARE_SUBTRACT_HALVES(x, y) ptx_subtract_halves(x, y)
 #define HARDWARE_SCALE_HALVES(pair, factor) ptx_scale_halves(pair, factor)

@@ -128,7 +128,7 @@ INLINE void attend(PARAMETERS, QueryAt query_at, int first_column, KeyRange rang
     for (; first < range.end; first += BLOCK_KEYS) {
         Scores scores = {};
         await_older_copy(key_transfer, keys);
-        multiply_keys(scores, queries, keys);
+        multiply_keys(scores, {queries}, keys);
         warp_barrier();
         start_keys(first + BLOCK_KEYS);
         apply_score<false>(ARGUMENTS, scores, query_at, first);

@@ -20,6 +20,7 @@
 #define LAUNCH_BOUNDS_OF_LARGE(threads) LAUNCH_BOUNDS(threads)
 #define LAUNCH_BOUNDS_OF_PAIRED(threads) LAUNCH_BOUNDS(threads)
 #define SHARED __shared__
+#define COPIES_BY_ITSELF 0
 
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 INLINE unsigned block_index_x() { return __builtin_amdgcn_workgroup_id_x(); }

@@ -30,11 +30,23 @@ struct Block {
     unsigned number, split;
 };
 
+// Chiplets take the grid's blocks in turn. Each gets one stretch of the work, so that its blocks
+// meet in its own cache.
+INLINE unsigned place_in_work(PARAMETERS) {
+#if HAS_BLOCKS
+    unsigned chiplet = block_index_x() % CHIPLETS, longer = unsigned(BLOCKS) % CHIPLETS;
+    unsigned first = chiplet * (unsigned(BLOCKS) / CHIPLETS) + SMALLER(chiplet, longer);
+    return first + block_index_x() / CHIPLETS;
+#else
+    return block_index_x();
+#endif
+}
+
 // Blocks that run together cover a patch of the result, and so share operands in the cache.
 INLINE Block own_block(PARAMETERS) {
     constexpr unsigned BAND = 8;
     unsigned down = DIVIDE_UP(ROWS, BLOCK_ROWS), across = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
-    unsigned number = block_index_x() / SPLITS;
+    unsigned number = place_in_work(ARGUMENTS) / SPLITS;
     unsigned batch = IS_BATCHED ? number / (down * across) : 0;
     unsigned place = number - batch * down * across;
     unsigned top = place / (BAND * across) * BAND, height = SMALLER(down - top, BAND);
@@ -43,7 +55,8 @@ INLINE Block own_block(PARAMETERS) {
     index first_column = index(place / height) * BLOCK_COLUMNS;
     int rows = part_inside(ROWS, first_row, BLOCK_ROWS);
     int columns = part_inside(COLUMNS, first_column, BLOCK_COLUMNS);
-    return {index(batch), first_row, first_column, rows, columns, number, block_index_x() % SPLITS};
+    unsigned split = place_in_work(ARGUMENTS) % SPLITS;
+    return {index(batch), first_row, first_column, rows, columns, number, split};
 }
 
 // Where a thread's chunks come from.
@@ -214,6 +227,7 @@ INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
         for (int step = 0; step < STEPS; step++) {
             multiply_all(sums, load_factors(sources, shared_chunks + current, step));
         }
+        compute_here(sums.tiles);
         turn_to_next_stage();
 #endif
     }

@@ -88,10 +88,10 @@ INLINE void finish_and_store(PARAMETERS, index batch, index row, index column, c
 
 #if FORMAT_NARROW
 INLINE unsigned narrow_pair(float low, float high) {
-#if defined(__CUDA_ARCH__) && FORMAT_F16
-    return ptx_floats_to_halves(low, high);
-#elif defined(__CUDA_ARCH__)
-    return ptx_floats_to_bfloats(low, high);
+#if FORMAT_F16 && defined(HARDWARE_FLOATS_TO_HALVES)
+    return HARDWARE_FLOATS_TO_HALVES(low, high);
+#elif FORMAT_BF16 && defined(HARDWARE_FLOATS_TO_BFLOATS)
+    return HARDWARE_FLOATS_TO_BFLOATS(low, high);
 #elif FORMAT_F16
     return float_to_half(low) | unsigned(float_to_half(high)) << 16;
 #else

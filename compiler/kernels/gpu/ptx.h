@@ -1,5 +1,6 @@
-// The inline PTX of sm_80 and later, one instruction to a function. Tests replace this file with
-// an emulation, so nothing here may know about tiles.
+// The inline PTX of all NVIDIA chips, one instruction to a function. Tests replace this file with
+// an emulation, so nothing here may know about tiles. sm_75 lacks the copies, the deeper products,
+// the conversions to pairs and to bfloat16, and the minimum and maximum.
 #ifndef MIGX_PTX
 #define MIGX_PTX
 
@@ -67,6 +68,13 @@ PTX_MMA(ptx_mma_i8_i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 PTX_MMA(ptx_mma_i8_u8, int, "+r", "m16n8k32.row.col.s32.s8.u8.s32")
 PTX_MMA(ptx_mma_u8_i8, int, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
 PTX_MMA(ptx_mma_u8_u8, int, "+r", "m16n8k32.row.col.s32.u8.u8.s32")
+
+PTX void ptx_mma_f16_shallow(float *sums, unsigned a0, unsigned a1, unsigned b) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+                 " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(a0), "r"(a1), "r"(b));
+}
 
 // Rounds to 10 bits of mantissa, ties away from zero.
 PTX unsigned ptx_float_to_tf32(float value) {

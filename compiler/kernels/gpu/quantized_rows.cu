@@ -34,13 +34,13 @@ INLINE void stage_left(PARAMETERS, int subgroup, int first_slice) {
         bool is_inside = (row < int(ROWS)) & (DEPTH % (ROUND * CODE_SLICE) == 0 || depth < DEPTH);
         const Operand *from = (const Operand *)LEFT + left_offset(ARGUMENTS, 0, row) + depth;
         int to = place_of(subgroup, row, chunk);
-#ifdef __CUDA_ARCH__
+#if COPIES_BY_ITSELF
         ptx_copy_async(shared_address(shared_chunks) + to * 16, from, is_inside ? 16 : 0);
 #else
         shared_chunks[to] = is_inside ? load_chunk(from) : Chunk{};
 #endif
     }
-#ifdef __CUDA_ARCH__
+#if COPIES_BY_ITSELF
     ptx_commit_copies();
     ptx_wait_for_copies<0>();
 #endif

@@ -17,7 +17,12 @@ pub struct Gpu {
     pub family: Family,
     pub is_hopper: bool,
     pub has_dependent_launch: bool,
-    pub has_tf32: bool,
+    /// Whether it copies from global to shared memory without passing through registers.
+    pub copies_by_itself: bool,
+    /// What its matrix instructions multiply.
+    pub matrix_formats: &'static [MatrixFormat],
+    /// The dies that take a grid's blocks in turn, each with a cache of its own.
+    pub chiplets: usize,
     /// Multiprocessors, compute units, or on RDNA their pairs.
     pub processors: usize,
     /// The shared memory that a block may have, on any chip that the code can run on.
@@ -35,44 +40,31 @@ pub enum Family {
     Rdna,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MatrixFormat {
+    F32,
+    Tf32,
+    F16,
+    BF16,
+    Bytes,
+}
+
 impl Chip {
     pub fn of(target: &Target) -> Result<Self, GraphError> {
         let unsupported = |expected: &str| {
             GraphError::Unsupported(format!("the target {target}; expected {expected}"))
         };
-        let (family, processors, processor_kibibytes, half_rate, float_rate) = match target {
-            Target::Cpu(level) => return Ok(Self::Cpu(*level)),
-            Target::Cuda(..80) => return Err(unsupported("sm_80 or later")),
-            Target::Cuda(80) => (Family::Nvidia, 108, 163, 1024, 64),
-            Target::Cuda(90..110) => (Family::Nvidia, 132, 227, 1280, 128),
-            Target::Cuda(81..=88) => (Family::Nvidia, 82, 99, 384, 128),
-            Target::Cuda(_) => (Family::Nvidia, 128, 99, 384, 128),
-            Target::Hip(name) => match HipFamily::of(name) {
-                Some(HipFamily::Cdna2) => (Family::Cdna, 104, 64, 512, 64),
-                Some(HipFamily::Cdna3) => (Family::Cdna, 304, 64, 1024, 64),
-                Some(HipFamily::Cdna4) => (Family::Cdna, 256, 160, 2048, 64),
-                Some(HipFamily::Rdna3) => (Family::Rdna, 40, 128, 512, 128),
-                Some(HipFamily::Rdna4) => (Family::Rdna, 32, 128, 1024, 128),
-                None => {
-                    let chips: Vec<_> = HipFamily::CHIPS.iter().map(|(name, _)| *name).collect();
-                    return Err(unsupported(&format!("one of {}", chips.join(", "))));
-                }
-            },
-        };
-        Ok(Self::Gpu(Gpu {
-            family,
-            is_hopper: *target == Target::Cuda(90),
-            has_dependent_launch: matches!(target, Target::Cuda(90..)),
-            has_tf32: match target {
-                Target::Hip(name) => HipFamily::of(name) == Some(HipFamily::Cdna3),
-                _ => true,
-            },
-            processors,
-            shared_bytes: if family == Family::Nvidia { 99 << 10 } else { 64 << 10 },
-            processor_shared_bytes: processor_kibibytes << 10,
-            half_rate,
-            float_rate,
-        }))
+        match target {
+            Target::Cpu(level) => Ok(Self::Cpu(*level)),
+            Target::Cuda(..75) => Err(unsupported("sm_75 or later")),
+            Target::Cuda(capability) => Ok(Self::Gpu(Gpu::nvidia(*capability))),
+            Target::Hip(name) => {
+                HipFamily::of(name).map(Gpu::amd).map(Self::Gpu).ok_or_else(|| {
+                    let chips = HipFamily::CHIPS.map(|(name, _)| name);
+                    unsupported(&format!("one of {}", chips.join(", ")))
+                })
+            }
+        }
     }
 
     pub fn kernel(self, kind: &'static str) -> Kernel {
@@ -86,6 +78,63 @@ impl Chip {
 }
 
 impl Gpu {
+    fn nvidia(capability: u32) -> Self {
+        use MatrixFormat::*;
+        let (processors, processor_kibibytes, half_rate, float_rate) = match capability {
+            ..80 => (40, 64, 512, 64),
+            80 => (108, 163, 1024, 64),
+            81..=88 => (82, 99, 384, 128),
+            90..110 => (132, 227, 1280, 128),
+            _ => (128, 99, 384, 128),
+        };
+        let is_turing = capability < 80;
+        Self {
+            family: Family::Nvidia,
+            is_hopper: capability == 90,
+            has_dependent_launch: capability >= 90,
+            copies_by_itself: !is_turing,
+            matrix_formats: if is_turing { &[F16] } else { &[Tf32, F16, BF16, Bytes] },
+            chiplets: 1,
+            processors,
+            shared_bytes: if is_turing { 64 << 10 } else { 99 << 10 },
+            processor_shared_bytes: processor_kibibytes << 10,
+            half_rate,
+            float_rate,
+        }
+    }
+
+    fn amd(generation: HipFamily) -> Self {
+        use {Family::*, HipFamily::*, MatrixFormat::*};
+        let (family, processors, processor_kibibytes, half_rate, float_rate) = match generation {
+            Cdna1 => (Cdna, 120, 64, 512, 64),
+            Cdna2 => (Cdna, 104, 64, 512, 64),
+            Cdna3 => (Cdna, 304, 64, 1024, 64),
+            Cdna4 => (Cdna, 256, 160, 2048, 64),
+            Rdna2 => (Rdna, 40, 128, 128, 128),
+            Rdna3 => (Rdna, 40, 128, 512, 128),
+            Rdna4 => (Rdna, 32, 128, 1024, 128),
+        };
+        Self {
+            family,
+            is_hopper: false,
+            has_dependent_launch: false,
+            copies_by_itself: false,
+            matrix_formats: match generation {
+                Cdna1 => &[F32, F16],
+                Cdna2 | Cdna4 => &[F32, F16, BF16],
+                Cdna3 => &[F32, Tf32, F16, BF16],
+                Rdna2 => &[],
+                Rdna3 | Rdna4 => &[F16, BF16],
+            },
+            chiplets: if matches!(generation, Cdna3 | Cdna4) { 8 } else { 1 },
+            processors,
+            shared_bytes: 64 << 10,
+            processor_shared_bytes: processor_kibibytes << 10,
+            half_rate,
+            float_rate,
+        }
+    }
+
     pub fn is_nvidia(self) -> bool {
         self.family == Family::Nvidia
     }

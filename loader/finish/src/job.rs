@@ -65,7 +65,7 @@ impl Limits<'_> {
 pub struct Code {
     /// A cubin, an AMD code object, or CPU code without relocations whose entry is at offset 0.
     pub object: Vec<u8>,
-    /// PTX, without a closing zero, for `sm_80` only.
+    /// PTX, without a closing zero, for `sm_75` and `sm_80` only.
     pub portable: Option<Vec<u8>>,
 }
 

@@ -7,8 +7,8 @@ use crate::{Code, Error, Job, worker};
 use migx_libraries::{Kind, Library, Search};
 use std::ffi::c_int;
 
-/// The one target whose kernels also come as PTX, which the drivers of later chips compile.
-const PORTABLE_CAPABILITY: u32 = 80;
+/// The targets whose kernels also come as PTX, which the drivers of later chips compile.
+const PORTABLE_CAPABILITIES: [u32; 2] = [75, 80];
 
 struct Functions {
     rtc: Rtc,
@@ -73,7 +73,8 @@ pub(crate) fn find(capability: u32, search: &Search, limits: Limits) -> Result<C
     let flags: Vec<_> = [&*architecture].into_iter().chain(functions.cache_flag()).collect();
 
     let Functions { rtc, cubin, ptx, version: (major, _) } = functions;
-    let products = if capability == PORTABLE_CAPABILITY { vec![cubin, ptx] } else { vec![cubin] };
+    let products =
+        if PORTABLE_CAPABILITIES.contains(&capability) { vec![cubin, ptx] } else { vec![cubin] };
     let compile = move |job: &Job, arguments: &[&str]| {
         let mut outputs =
             rtc.compile(job.source, arguments, products.clone(), job.limits)?.into_iter();

@@ -81,6 +81,7 @@ mod tests {
             (80, 90, Some(Fit::PortableCode)),
             (80, 120, Some(Fit::PortableCode)),
             (80, 75, None),
+            (75, 90, Some(Fit::PortableCode)),
             (89, 86, None),
             (80, 87, Some(Fit::PortableCode)),
             (86, 87, Some(Fit::Source)),
@@ -95,7 +96,7 @@ mod tests {
             (120, 121, Some(Fit::Code)),
             (120, 100, None),
         ] {
-            assert_eq!(cuda_fit(built, device, built == 80), expected, "{built} on {device}");
+            assert_eq!(cuda_fit(built, device, built <= 80), expected, "{built} on {device}");
         }
     }
 
@@ -104,6 +105,9 @@ mod tests {
         for (built, device, expected) in [
             ("gfx942", "gfx942", Some(Fit::Code)),
             ("gfx90a", "gfx942", Some(Fit::Source)),
+            ("gfx908", "gfx90a", Some(Fit::Source)),
+            ("gfx1030", "gfx1036", Some(Fit::Source)),
+            ("gfx1030", "gfx1100", None),
             ("gfx950", "gfx942", None),
             ("gfx1100", "gfx1151", Some(Fit::Source)),
             ("gfx1201", "gfx1200", Some(Fit::Source)),

@@ -31,6 +31,7 @@ impl Chip {
     /// The most shared memory of one block. NVIDIA gives over 48 KiB only on request.
     pub fn shared_bytes(&self) -> u32 {
         let kibibytes = match self {
+            Self::Nvidia(75) => 64,
             Self::Nvidia(80 | 87) => 163,
             Self::Nvidia(90 | 100 | 103) => 227,
             Self::Nvidia(_) => 99,

@@ -48,6 +48,12 @@ EMULATOR_MMA(ptx_mma_i8_u8, int, mma_m16n8k32, int8, uint8)
 EMULATOR_MMA(ptx_mma_u8_i8, int, mma_m16n8k32, uint8, int8)
 EMULATOR_MMA(ptx_mma_u8_u8, int, mma_m16n8k32, uint8, uint8)
 
+inline void ptx_mma_f16_shallow(float* sums, unsigned a0, unsigned a1, unsigned b) {
+    unsigned a[2] = {a0, a1};
+    auto half = emulator::Format::float16;
+    emulator::multiply(emulator::Instruction::mma_m16n8k8_of_halves, {half, a}, {half, &b}, sums);
+}
+
 inline unsigned ptx_float_to_tf32(float value) {
     auto bits = __builtin_bit_cast(unsigned, value);
     return value == value ? (bits + 0x1000) & ~0x1fffu : 0x7fffe000;

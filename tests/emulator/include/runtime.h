@@ -69,6 +69,7 @@ enum class Format { float16, bfloat16, tensor_float32, float32, int8, uint8 };
 
 enum class Instruction {
     mma_m16n8k8,
+    mma_m16n8k8_of_halves,
     mma_m16n8k16,
     mma_m16n8k32,
     mfma_16x16x4,

@@ -29,6 +29,14 @@ struct MmaK16 : MmaSums {
     }
 };
 
+struct MmaK8OfHalves : MmaSums {
+    static constexpr unsigned k = 8, a_count = 4, b_count = 2;
+    static Place a(unsigned lane, unsigned element) {
+        return {lane / 4 + element / 2 * 8, lane % 4 * 2 + element % 2};
+    }
+    static Place b(unsigned lane, unsigned element) { return {lane / 4, lane % 4 * 2 + element}; }
+};
+
 struct MmaK8 : MmaSums {
     static constexpr unsigned k = 8, a_count = 4, b_count = 2;
     static Place a(unsigned lane, unsigned element) {
@@ -152,6 +160,7 @@ void multiply(Instruction instruction, Fragment a, Fragment b, void* sums) {
     switch (instruction) {
     case Instruction::mma_m16n8k16: return gather(multiply_tiles<MmaK16>, &own);
     case Instruction::mma_m16n8k8: return gather(multiply_tiles<MmaK8>, &own);
+    case Instruction::mma_m16n8k8_of_halves: return gather(multiply_tiles<MmaK8OfHalves>, &own);
     case Instruction::mma_m16n8k32: return gather(multiply_tiles<MmaK32>, &own);
     case Instruction::mfma_16x16x4: return gather(multiply_tiles<Mfma<4>>, &own);
     case Instruction::mfma_16x16x8: return gather(multiply_tiles<Mfma<8>>, &own);

@@ -7,7 +7,8 @@
 //
 // For attention, sums become the left operand of a second product (`left_from_sums`), whose
 // right operand is not transposed (`load_right_by_columns`). Those two agree on an order of the
-// depth within a step, which need not be that of the other loads.
+// depth within a step, which need not be that of the other loads. Except in mma.h, halves can be
+// transposed beforehand instead, with each key at its `place_of_key`, for `load_right` to read.
 
 constexpr int STEP_CHUNKS = 1;
 constexpr int OWN_ROWS = 64 / LANES, OWN_COLUMNS = 4, RUN = 4;
@@ -27,6 +28,14 @@ struct Right {
 
 INLINE int own_row(int r) { return lane_index() / 4 + r * 8; }
 INLINE int own_column(int c) { return lane_index() % 4 * 4 + c; }
+
+#ifdef __AMDGCN__
+INLINE void pin(Sums &sums) {
+#pragma unroll
+    for (int n = 0; n < OWN_ROWS * OWN_COLUMNS; n++)
+        asm volatile("" : "+v"(sums.at[n / OWN_COLUMNS][n % OWN_COLUMNS]));
+}
+#endif
 
 template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
     Left left;
@@ -53,9 +62,24 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
     }
 }
 
-#if !FORMAT_INTEGER
+#if FORMAT_NARROW
 
 // `sums` is a row of tiles, and `step` counts through all of them.
+INLINE Left left_from_sums(const Sums *sums, int step) {
+    Left left;
+#pragma unroll
+    for (int n = 0; n < OWN_ROWS * 4; n++) {
+        int r = n / 4, word = n % 4, owner = lane_index() / 4 * 4 + step % 2 * 2 + word / 2;
+        const Sum *pair = &sums[step / 2].at[r][word % 2 * 2];
+        left.rows[r].at[word] = shuffle(narrow_pair(pair[0], pair[1]), owner);
+    }
+    return left;
+}
+
+INLINE unsigned place_of_key(unsigned key) { return key; }
+
+#elif !FORMAT_INTEGER
+
 INLINE Left left_from_sums(const Sums *sums, int step) {
     int owner = lane_index() / 4 * 4 + step % 4;
     Left left;

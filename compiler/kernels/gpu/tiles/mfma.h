@@ -18,6 +18,9 @@ struct Sums {
 INLINE int own_row(int) { return lane_index() % 16; }
 INLINE int own_column(int c) { return lane_index() / 16 * 4 + c; }
 
+// Compilers leave these instructions in their place.
+INLINE void pin(Sums &) {}
+
 template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
     return *(const Left *)(tile + Layout::place(own_row(0), step * 4 + lane_index() / 16));
 }
@@ -29,8 +32,8 @@ template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
 #if FORMAT_TF32 && defined(__gfx942__)
 typedef float Factor __attribute__((ext_vector_type(2)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x8_xf32
-#elif FORMAT_TF32
-// Later chips, which may finish these sources, have only the full precision.
+#elif !FORMAT_NARROW
+// For TF32 too: later chips, which may finish these sources, have only the full precision.
 typedef float Factor;
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x4f32
 #elif defined(__gfx950__) && FORMAT_F16
@@ -59,7 +62,7 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
 
 // A step takes a lane's own columns from one tile, or from two if they are narrow.
 INLINE Left left_from_sums(const Sums *sums, int step) {
-#if FORMAT_TF32
+#if !FORMAT_NARROW
     return __builtin_bit_cast(Left, sums[step].at[0]);
 #else
     Left left;
@@ -70,6 +73,10 @@ INLINE Left left_from_sums(const Sums *sums, int step) {
     }
     return left;
 #endif
+}
+
+INLINE unsigned place_of_key(unsigned key) {
+    return key / 32 * 32 + key % 16 / 4 * 8 + key % 32 / 16 * 4 + key % 4;
 }
 
 template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {

@@ -7,7 +7,14 @@ constexpr int FIRST_ROW_MASK = 1, LAST_ROW_MASK = 2;
 // Operands take few enough registers to load those of the next step during this one.
 #define LOADS_AHEAD
 
-#if FORMAT_F16
+#if FORMAT_F16 && __CUDA_ARCH__ < 800
+// Turing's instruction takes half the depth.
+INLINE void multiply_in_halves(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    ptx_mma_f16_shallow(sums, a[0], a[1], b0);
+    ptx_mma_f16_shallow(sums, a[2], a[3], b1);
+}
+#define MMA multiply_in_halves
+#elif FORMAT_F16
 #define MMA ptx_mma_f16
 #elif FORMAT_BF16
 #define MMA ptx_mma_bf16

@@ -7,6 +7,17 @@ struct WarpSums {
     Sums tiles[ROW_TILES][COLUMN_TILES];
 };
 
+// Keeps AMD's compilers from putting off the products until after the next wait for loads, which
+// would then overlap with nothing.
+template <int DOWN, int ACROSS> INLINE void compute_here(Sums (&tiles)[DOWN][ACROSS]) {
+#ifdef __AMDGCN__
+#pragma unroll
+    for (int n = 0; n < DOWN * ACROSS; n++) pin(tiles[n / ACROSS][n % ACROSS]);
+    constexpr int ONLY_LOADS_MAY_CROSS = 0x20;
+    __builtin_amdgcn_sched_barrier(ONLY_LOADS_MAY_CROSS);
+#endif
+}
+
 // Warps take turns going down, so that all of them have a part in each pass.
 INLINE int row_tile(int i) { return i * WARPS_DOWN + warp_index() / WARPS_ACROSS % WARPS_DOWN; }
 INLINE int column_tile(int j) { return warp_index() % WARPS_ACROSS * COLUMN_TILES + j; }

@@ -13,6 +13,11 @@ extern __shared__ Chunk shared_chunks[];
 INLINE unsigned address_of(const Chunk *tile, int place) {
     return shared_address(shared_chunks) + (int(tile - shared_chunks) + place) * int(sizeof(Chunk));
 }
+
+typedef Chunk HeldChunk;
+#else
+// A chunk on its way, in a type that the compiler keeps in registers.
+typedef unsigned HeldChunk __attribute__((ext_vector_type(4)));
 #endif
 
 // Wastes no memory. ROW_CHUNKS is 4 or a multiple of 8.
@@ -47,7 +52,7 @@ INLINE Operand element_at(const Chunk *tile, unsigned row, unsigned column) {
 // slot.
 //
 // A copy goes: `start` each slot, `commit_copies`, other work, `finish`, `wait_for_copies`,
-// `barrier`. NVIDIA chips copy by themselves, several groups at once. On AMD chips the chunks
+// `barrier`. A chip that copies by itself has several groups under way. On the others the chunks
 // wait in registers, so there is one copy at a time.
 template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
     static constexpr int ROW_CHUNKS = Layout::ROW_CHUNKS,
@@ -84,7 +89,7 @@ template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
         return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;
     }
 
-#ifdef __CUDA_ARCH__
+#if COPIES_BY_ITSELF
     // Stores zeros, and reads nothing, unless `is_inside`.
     METHOD void start(Chunk *to, int slot, const Operand *from, bool is_inside) {
         if (!has(slot)) return;
@@ -93,27 +98,31 @@ template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
 
     METHOD void finish(Chunk *) {}
 #else
-    typedef unsigned Words __attribute__((ext_vector_type(4)));
-    Words held[SLOTS];
+    HeldChunk held[SLOTS];
 
     METHOD void start(Chunk *, int slot, const Operand *from, bool is_inside) {
-        held[slot] = 0;
-        if (has(slot) && is_inside) held[slot] = *(const Words *)from;
+        held[slot] = HeldChunk{};
+        if (has(slot) && is_inside) held[slot] = *(const HeldChunk *)from;
     }
 
     METHOD void finish(Chunk *to) {
 #pragma unroll
         for (int slot = 0; slot < SLOTS; slot++) {
-            if (has(slot)) *(Words *)(to + place(slot)) = held[slot];
+            if (has(slot)) *(HeldChunk *)(to + place(slot)) = held[slot];
         }
     }
 #endif
 };
 
-#ifdef __CUDA_ARCH__
+#if COPIES_BY_ITSELF
 INLINE void commit_copies() { ptx_commit_copies(); }
 template <int GROUPS_LEFT> INLINE void wait_for_copies() { ptx_wait_for_copies<GROUPS_LEFT>(); }
 #else
-INLINE void commit_copies() {}
+INLINE void commit_copies() {
+#ifdef __AMDGCN__
+    // The compiler would rather start the loads late, to save registers.
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
 template <int GROUPS_LEFT> INLINE void wait_for_copies() {}
 #endif

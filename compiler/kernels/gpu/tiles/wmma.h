@@ -15,6 +15,10 @@ struct Sums {
 INLINE int own_row(int) { return lane_index() % 16; }
 INLINE int own_column(int c) { return lane_index() / 16 * 8 + c; }
 
+#ifdef __AMDGCN__
+INLINE void pin(Sums &sums) { asm volatile("" : "+v"(sums.at[0])); }
+#endif
+
 #ifdef __GFX11__
 // Each half of the wave holds all of an operand, and gets every other sum. Shuffling the rows of
 // the right operand makes those sums adjacent.
@@ -77,14 +81,4 @@ INLINE Left left_from_sums(const Sums *sums, int step) {
     return left;
 }
 
-template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, int step, int tile) {
-    const Chunk *rows = stack + step * Layout::SIZE;
-    typedef Operand Column __attribute__((ext_vector_type(OWN_CHUNKS * 8)));
-    Column column;
-#pragma unroll
-    for (int k = 0; k < OWN_CHUNKS * 8; k++) {
-        column[k] =
-            element_at<Layout>(rows, first_own_chunk() * 8 + k, tile * TILE + own_right_row());
-    }
-    return __builtin_bit_cast(Right, column);
-}
+INLINE unsigned place_of_key(unsigned key) { return key; }

@@ -41,6 +41,9 @@ template! {
         /// Otherwise their rows are padded.
         swizzles_keys: bool,
         swizzles_values: bool,
+        transposes_values: bool,
+        /// In registers.
+        keeps_queries: bool,
     }
 }
 
@@ -112,11 +115,15 @@ impl Heads {
         multiplier: Multiplier,
         tile: BlockTile,
         keys: usize,
+        transposes_values: bool,
     ) -> usize {
         let stack =
             |rows: usize, chunks: usize| rows / TILE * (TILE * (chunks + 1) + 2) * CHUNK_BYTES;
-        stack(tile.rows + keys, self.depth_chunks(multiplier))
-            + stack(keys, tile.columns / multiplier.chunk())
+        let values = match transposes_values {
+            true => stack(tile.columns, keys / multiplier.chunk()),
+            false => stack(keys, tile.columns / multiplier.chunk()),
+        };
+        stack(tile.rows + keys, self.depth_chunks(multiplier)) + values
     }
 
     /// Starts a kernel whose epilogue takes up to `most_columns` adjacent columns.
@@ -156,7 +163,19 @@ pub struct TiledAttention {
 
 impl TiledAttention {
     fn shared_bytes(&self, Tiling { warps, keys }: Tiling) -> usize {
-        self.heads.operand_bytes(self.multiplier, self.heads.tile(self.multiplier, warps), keys)
+        let Self { multiplier, heads } = self;
+        let tile = heads.tile(*multiplier, warps);
+        heads.operand_bytes(*multiplier, tile, keys, multiplier.transposes_values())
+    }
+
+    /// On AMD's matrix cores, where the registers suffice.
+    fn keeps_queries(&self) -> bool {
+        let most_chunks = match self.multiplier.unit() {
+            Unit::Mfma => 32,
+            Unit::Wmma => 8,
+            Unit::Fma | Unit::Mma => 0,
+        };
+        self.heads.depth_chunks(self.multiplier) <= most_chunks
     }
 }
 
@@ -209,7 +228,12 @@ impl Method for TiledAttention {
             warp_keys: keys,
             swizzles_keys: false,
             swizzles_values: false,
+            transposes_values: multiplier.transposes_values(),
+            keeps_queries: self.keeps_queries(),
         });
+        if multiplier.transposes_values() {
+            kernel.include(source!("gpu/tiles/transposing.h"));
+        }
         kernel.include(source!("gpu/attention.cu"));
         let across = heads.columns.ceiling_divide(tile.columns);
         let blocks = heads.batches() * heads.rows.ceiling_divide(tile.rows) * across;

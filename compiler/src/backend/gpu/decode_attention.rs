@@ -55,7 +55,7 @@ impl DecodeAttention {
     /// The summaries of the warps take the place of the operands.
     fn shared_bytes(&self, Tiling { warps, keys }: Tiling) -> usize {
         let summaries = warps * TILE * self.summary_floats() * size_of::<f32>();
-        self.heads.operand_bytes(self.multiplier, self.tile(), warps * keys).max(summaries)
+        self.heads.operand_bytes(self.multiplier, self.tile(), warps * keys, false).max(summaries)
     }
 }
 
@@ -127,6 +127,8 @@ impl Method for DecodeAttention {
             warp_keys: keys,
             swizzles_keys: heads.depth_chunks(*multiplier).is_multiple_of(8),
             swizzles_values: (tile.columns / multiplier.chunk()).is_multiple_of(8),
+            transposes_values: false,
+            keeps_queries: false,
         });
         let summary_floats = self.summary_floats();
         let floats = blocks.minimum(wanted_blocks) * (TILE * summary_floats) * &band.guard;

@@ -32,6 +32,9 @@ template! {
         depth_chunks: usize,
         stages: usize,
         splits: usize,
+        chiplets: usize,
+        /// The size of the grid, if there are several chiplets.
+        blocks: Option<Size>,
     }
 }
 
@@ -145,6 +148,8 @@ impl Method for TiledProduct {
             depth_chunks,
             stages,
             splits,
+            chiplets: multiplier.gpu.chiplets,
+            blocks: (multiplier.gpu.chiplets > 1).then(|| blocks.clone()),
         });
         Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))
     }

@@ -1,6 +1,6 @@
 //! How a chip multiplies operands of one format.
 
-use crate::backend::chip::{Chip, Family, Gpu};
+use crate::backend::chip::{Chip, Family, Gpu, MatrixFormat};
 use crate::backend::epilogue::VectorEpilogue;
 use crate::emit::{source, template};
 use crate::graph::{Element, ElementType};
@@ -44,7 +44,9 @@ pub enum Unit {
 impl Multiplier {
     pub fn of(chip: Chip, contraction: &Contraction) -> Self {
         match (chip, contraction.format) {
-            (Chip::Gpu(gpu), Some(Format::Tf32)) if !gpu.has_tf32 => {
+            (Chip::Gpu(gpu), Some(Format::Tf32))
+                if !gpu.matrix_formats.contains(&MatrixFormat::Tf32) =>
+            {
                 Self { gpu, format: Format::F32 }
             }
             (Chip::Gpu(gpu), Some(format)) => Self { gpu, format },
@@ -67,24 +69,40 @@ impl Multiplier {
     }
 
     pub fn unit(self) -> Unit {
-        match (self.gpu.family, self.format) {
-            (_, Format::F32) => Unit::Fma,
-            (Family::Nvidia, _) => Unit::Mma,
-            (Family::Cdna, Format::F16 | Format::BF16 | Format::Tf32) => Unit::Mfma,
-            (Family::Rdna, Format::F16 | Format::BF16) => Unit::Wmma,
-            _ => Unit::Fma,
+        let format = match self.format {
+            Format::F32 => MatrixFormat::F32,
+            Format::Tf32 => MatrixFormat::Tf32,
+            Format::F16 => MatrixFormat::F16,
+            Format::BF16 => MatrixFormat::BF16,
+            Format::Integer(_) => MatrixFormat::Bytes,
+        };
+        match self.gpu.family {
+            _ if !self.gpu.matrix_formats.contains(&format) => Unit::Fma,
+            Family::Nvidia => Unit::Mma,
+            Family::Cdna => Unit::Mfma,
+            Family::Rdna => Unit::Wmma,
         }
     }
 
     /// Whether tiles take quantised weights in the order in which they are stored.
     pub fn takes_fragments(self) -> bool {
-        self.unit() == Unit::Mma && self.element_bytes() == 2
+        self.unit() == Unit::Mma && self.element_bytes() == 2 && self.gpu.copies_by_itself
     }
 
     /// Whether a tile that is mostly padding suits a few queries. Without matrix instructions it is
-    /// slow, and RDNA has too few registers for the keys and values on their way.
+    /// slow, and RDNA and Turing have too few registers for the keys and values on their way.
     pub fn decodes_on_tiles(self) -> bool {
-        matches!(self.unit(), Unit::Mma | Unit::Mfma)
+        match self.unit() {
+            Unit::Mma => self.gpu.copies_by_itself,
+            Unit::Mfma => self.format != Format::F32,
+            Unit::Fma | Unit::Wmma => false,
+        }
+    }
+
+    /// Whether attention turns its values on their way into shared memory. Only NVIDIA's matrix
+    /// loads can turn halves on their way out.
+    pub fn transposes_values(self) -> bool {
+        self.element_bytes() == 2 && self.unit() != Unit::Mma
     }
 
     /// The fewest keys that attention can take at a time: one step of the product with the values.
@@ -96,6 +114,7 @@ impl Multiplier {
     pub fn rate(self) -> usize {
         match self.unit() {
             Unit::Fma => self.gpu.float_rate,
+            Unit::Mfma if self.format == Format::F32 => 2 * self.gpu.float_rate,
             _ => self.gpu.half_rate * 2 / self.element_bytes(),
         }
     }

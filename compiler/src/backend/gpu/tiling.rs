@@ -88,17 +88,15 @@ impl BlockTile {
 /// Rows, columns, warps down and across, chunks in a stage, and stages. None of these spills
 /// registers.
 fn candidates(family: Family, unit: Unit) -> Vec<[usize; 6]> {
-    // AMD chips copy through registers, and so have two stages.
-    let stages = |on_nvidia| if family == Family::Nvidia { on_nvidia } else { 2 };
     // RDNA's waves have half the lanes of CDNA's, so a block needs more of them or less to copy.
     let (warps, chunks) = if family == Family::Rdna { (4, 8) } else { (2, 16) };
-    match unit {
+    let mut all = match unit {
         Unit::Fma => vec![
-            [128, 64, warps, 2, 4, stages(3)],
-            [64, 64, 2, 2, 4, stages(4)],
-            [128, 16, 4, 1, 4, stages(3)],
-            [32, 32, 2, 2, 8, stages(4)],
-            [16, 64, 1, 4, 8, stages(4)],
+            [128, 64, warps, 2, 4, 3],
+            [64, 64, 2, 2, 4, 4],
+            [128, 16, 4, 1, 4, 3],
+            [32, 32, 2, 2, 8, 4],
+            [16, 64, 1, 4, 8, 4],
         ],
         Unit::Mma => vec![
             [128, 128, 2, 2, 4, 4],
@@ -117,7 +115,12 @@ fn candidates(family: Family, unit: Unit) -> Vec<[usize; 6]> {
             [32, 32, 2, 2, 16, 2],
             [16, 64, 1, 4, chunks, 2],
         ],
+    };
+    // CDNA keeps sums in a second file of registers.
+    if unit == Unit::Mfma {
+        all.extend([[256, 128, 2, 2, 4, 2], [256, 256, 4, 2, 4, 2]]);
     }
+    all
 }
 
 /// The same where each warp unpacks its own weights, so that tall parts for a warp save work.
@@ -140,7 +143,9 @@ impl Tiling {
             let tile = BlockTile { rows, columns, warps_down, warps_across };
             let column_bytes = code_bytes.unwrap_or(depth_chunks * CHUNK_BYTES);
             let mut tiling = Self { tile, depth_chunks, stages, column_bytes, splits: 1 };
-            tiling.stages = stages.min(multiplier.gpu.shared_bytes / tiling.stage_bytes());
+            // Copies through registers are under way one at a time.
+            let most_stages = if multiplier.gpu.copies_by_itself { stages } else { 2 };
+            tiling.stages = most_stages.min(multiplier.gpu.shared_bytes / tiling.stage_bytes());
             splits.iter().map(move |&splits| Self { splits, ..tiling })
         };
         let all = match code_bytes {
@@ -197,7 +202,9 @@ impl Tiling {
         let stall = (MEMORY_LATENCY / (self.stages - 1) as f64 - busy / rounds / slices.max(1.0))
             .max(STAGE_OVERHEAD / (own_blocks / rounds));
         let join = if self.splits > 1 { JOIN_LATENCY + self.splits as f64 * results } else { 0.0 };
-        busy + rounds * (slices * stall + MEMORY_LATENCY) + join
+        // Chiplets share no cache, so every block that joins others writes its own back to memory.
+        let joins = if problem.multiplier.gpu.chiplets > 1 { own_blocks } else { 1.0 };
+        busy + rounds * (slices * stall + MEMORY_LATENCY) + joins * join
     }
 }
 
