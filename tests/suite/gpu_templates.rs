@@ -91,7 +91,7 @@ fn float32_products_take_any_number_of_rows() {
 #[test]
 fn products_take_odd_sizes_in_every_format() {
     dense(BF16, &[37], 99, 131).check(&["sm_120", "gfx90a", "gfx950", "gfx1151", "gfx1201"], &[]);
-    dense(F32, &[37], 99, 131).check(&["sm_80", "gfx1100"], &[]);
+    dense(F32, &[37], 99, 131).check(&["sm_80", "gfx1100", "gfx90a"], &[]);
     dense(F32, &[37], 99, 131).check(&["sm_80", "gfx942"], &["--tf32"]);
     dense(F32, &[37], 99, 131).check(&["gfx950"], &["--fp16"]);
 }

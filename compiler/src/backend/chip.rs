@@ -21,6 +21,8 @@ pub struct Gpu {
     pub copies_by_itself: bool,
     /// What its matrix instructions multiply.
     pub matrix_formats: &'static [MatrixFormat],
+    /// Whether half of its registers can hold only sums.
+    pub has_split_registers: bool,
     /// The dies that take a grid's blocks in turn, each with a cache of its own.
     pub chiplets: usize,
     /// Multiprocessors, compute units, or on RDNA their pairs.
@@ -94,6 +96,7 @@ impl Gpu {
             has_dependent_launch: capability >= 90,
             copies_by_itself: !is_turing,
             matrix_formats: if is_turing { &[F16] } else { &[Tf32, F16, BF16, Bytes] },
+            has_split_registers: false,
             chiplets: 1,
             processors,
             shared_bytes: if is_turing { 64 << 10 } else { 99 << 10 },
@@ -126,6 +129,7 @@ impl Gpu {
                 Rdna2 => &[],
                 Rdna3 | Rdna4 => &[F16, BF16],
             },
+            has_split_registers: generation == Cdna1,
             chiplets: if matches!(generation, Cdna3 | Cdna4) { 8 } else { 1 },
             processors,
             shared_bytes: 64 << 10,

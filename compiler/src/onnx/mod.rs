@@ -19,8 +19,6 @@ mod order;
 pub mod proto;
 mod stand_ins;
 mod tensors;
-#[cfg(feature = "command")]
-pub mod writer;
 
 pub use data::{Data, DataKind, Map};
 pub use errors::ReadError;
@@ -29,4 +27,4 @@ pub use input::{Dimension, Input};
 pub use literal::{Literal, StringTensor};
 pub use model::{Model, NodeSummary};
 pub use operators::{OperatorSummary, operators, operators_markdown};
-pub use tensors::{element_type, pack, unpack};
+pub use tensors::{element_type, encode, pack, unpack};

@@ -51,7 +51,7 @@ pub fn element_type(code: i64) -> Result<ElementType> {
 }
 
 /// The inverse of [`decode_literal`], without a name.
-pub(super) fn encode(literal: &Literal) -> TensorProto {
+pub fn encode(literal: &Literal) -> TensorProto {
     let dims = literal.shape().iter().map(|&size| size as i64).collect();
     let mut proto = TensorProto { dims, ..TensorProto::default() };
     match literal {

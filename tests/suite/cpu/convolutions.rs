@@ -79,7 +79,7 @@ fn slices_and_concatenations_of_channels_are_read_in_place() {
         let [start, end] = range.map(|bound| model.ints(&[bound]));
         model.op("Slice", [wide, start, end, model.ints(&[1])])
     };
-    let join = |parts: &[Value]| model.node("Concat", parts.to_vec()).with("axis", 1).output();
+    let join = |parts: &[Value]| model.node("Concat", parts).with("axis", 1).output();
     let results = [
         convolve(slice([5, 25]), [8, 20, 3, 3]),
         convolve(join(&[narrow, slice([32, 64]), wide]), [32, 144, 3, 3]),

@@ -87,7 +87,8 @@ impl BlockTile {
 
 /// Rows, columns, warps down and across, chunks in a stage, and stages. None of these spills
 /// registers.
-fn candidates(family: Family, unit: Unit) -> Vec<[usize; 6]> {
+fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
+    let (family, unit) = (multiplier.gpu.family, multiplier.unit());
     // RDNA's waves have half the lanes of CDNA's, so a block needs more of them or less to copy.
     let (warps, chunks) = if family == Family::Rdna { (4, 8) } else { (2, 16) };
     let mut all = match unit {
@@ -116,9 +117,10 @@ fn candidates(family: Family, unit: Unit) -> Vec<[usize; 6]> {
             [16, 64, 1, 4, chunks, 2],
         ],
     };
-    // CDNA keeps sums in a second file of registers.
+    // CDNA has twice the registers.
     if unit == Unit::Mfma {
-        all.extend([[256, 128, 2, 2, 4, 2], [256, 256, 4, 2, 4, 2]]);
+        all.push([256, 128, 2, 2, 4, 2]);
+        all.extend((!multiplier.gpu.has_split_registers).then_some([256, 256, 4, 2, 4, 2]));
     }
     all
 }
@@ -150,7 +152,7 @@ impl Tiling {
         };
         let all = match code_bytes {
             Some(_) => CANDIDATES_FOR_FRAGMENTS.into(),
-            None => candidates(multiplier.gpu.family, multiplier.unit()),
+            None => candidates(multiplier),
         };
         all.into_iter().flat_map(with_splits).collect()
     }

@@ -1,10 +1,10 @@
 //! The models of `doctor --test`. Between them they reach every family of kernel, with sizes that
 //! fill no tile evenly.
 
+use super::writer::Attribute::{Integer, Integers};
+use super::writer::{ModelWriter, Name};
 use crate::graph::ElementType::{self, F32, I8, I64, U8};
 use crate::graph::{Number, Tensor};
-use crate::onnx::writer::Attribute::{Integer, Integers};
-use crate::onnx::writer::{ModelWriter, Name};
 
 #[derive(Clone, Copy)]
 pub(super) enum Precision {

@@ -2,6 +2,7 @@
 
 mod cases;
 mod self_test;
+mod writer;
 
 use super::flags::CacheFolderFlag;
 use super::text::{Page, byte_size, count, print_json};

@@ -1,8 +1,8 @@
-//! Writes small models of float32 inputs, for the checks that the command brings along.
+//! Writes small models of float32 inputs.
 
-use super::proto::*;
-use super::{Literal, tensors};
 use crate::graph::Tensor;
+use crate::onnx::proto::*;
+use crate::onnx::{self, Literal};
 use prost::Message;
 
 // The numbers that `onnx.proto` gives a type and two kinds of attribute.
@@ -11,19 +11,19 @@ const INTEGER: i32 = 2;
 const INTEGERS: i32 = 7;
 
 #[derive(Default)]
-pub struct ModelWriter(GraphProto);
+pub(super) struct ModelWriter(GraphProto);
 
 /// The name of a value in the model.
 #[derive(Clone, Copy)]
-pub struct Name(usize);
+pub(super) struct Name(usize);
 
-pub enum Attribute<'a> {
+pub(super) enum Attribute<'a> {
     Integer(&'a str, i64),
     Integers(&'a str, &'a [i64]),
 }
 
 impl ModelWriter {
-    pub fn input(&mut self, shape: &[usize]) -> Name {
+    pub(super) fn input(&mut self, shape: &[usize]) -> Name {
         let name = self.next_name();
         let dimension = |&size: &usize| DimensionProto { size: Some(size as i64), name: "".into() };
         let shape = Some(ShapeProto { dimensions: shape.iter().map(dimension).collect() });
@@ -33,15 +33,20 @@ impl ModelWriter {
         name
     }
 
-    pub fn constant(&mut self, tensor: Tensor) -> Name {
+    pub(super) fn constant(&mut self, tensor: Tensor) -> Name {
         let name = self.next_name();
-        let proto = tensors::encode(&Literal::Numbers(tensor));
+        let proto = onnx::encode(&Literal::Numbers(tensor));
         self.0.initializer.push(TensorProto { name: name.text(), ..proto });
         name
     }
 
     /// A node with one result. An operator of another domain is written `domain.Name`.
-    pub fn node(&mut self, operator: &str, inputs: &[Name], attributes: &[Attribute]) -> Name {
+    pub(super) fn node(
+        &mut self,
+        operator: &str,
+        inputs: &[Name],
+        attributes: &[Attribute],
+    ) -> Name {
         let name = self.next_name();
         let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
         self.0.node.push(NodeProto {
@@ -56,7 +61,7 @@ impl ModelWriter {
     }
 
     /// The bytes of the file.
-    pub fn finish(mut self, outputs: &[Name]) -> Vec<u8> {
+    pub(super) fn finish(mut self, outputs: &[Name]) -> Vec<u8> {
         let output = |name: &Name| ValueInfo { name: name.text(), declared: None };
         self.0.output = outputs.iter().map(output).collect();
         let opset_import = [("", 23), ("com.microsoft", 1)]
