@@ -47,6 +47,21 @@ impl Program {
         self.buffers.contains(&Buffer::Seed)
     }
 
+    /// Whether it has something that a reader of version 1 would not know.
+    pub(crate) fn needs_version_2(&self) -> bool {
+        fn rounds(steps: &[Step]) -> bool {
+            steps.iter().any(|step| match step {
+                Step::Launch { variants, .. } => {
+                    variants.iter().any(|launch| launch.attributes.contains(&Attribute::RoundsToTf32))
+                }
+                Step::If { then, otherwise, .. } => rounds(then) || rounds(otherwise),
+                Step::Loop { body, .. } => rounds(body),
+                _ => false,
+            })
+        }
+        self.reads_seed() || rounds(&self.steps)
+    }
+
     /// The span of each buffer that is a weight. Equal weights have the same one.
     pub fn weights(&self) -> impl Iterator<Item = Span> {
         self.buffers.iter().filter_map(|buffer| match buffer {
@@ -173,6 +188,8 @@ pub enum Attribute {
     Cluster([u32; 3]),
     /// The kernel may start before the previous one ends, and waits for it by itself.
     DependentLaunch,
+    /// Its tensor maps of float32 round what they copy to TF32. Since version 2.
+    RoundsToTf32,
 }
 
 /// Machine code, and the precompile record from which to make more of it.

@@ -146,7 +146,7 @@ impl<W: Write + Seek> Writer<W> {
         }
 
         let mut programs = entries.iter().flat_map(|entry| &entry.programs);
-        let least_version = if programs.any(Program::reads_seed) { 2 } else { 1 };
+        let least_version = if programs.any(Program::needs_version_2) { 2 } else { 1 };
         let (header, digest) = header::write(&sections, least_version);
         self.output.seek(SeekFrom::Start(0))?;
         self.output.write_all(&header)?;

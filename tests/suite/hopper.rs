@@ -3,7 +3,7 @@
 use migx_tests::prelude::*;
 use serde_json::json;
 
-fn device() -> Option<Device> {
+pub fn device() -> Option<Device> {
     Device::gpu("sm_90").filter(|device| device.target() == "cuda:sm_90")
 }
 
@@ -11,7 +11,7 @@ fn random(shape: &[usize]) -> Tensor {
     Tensor::random(F32, shape, shape.iter().sum::<usize>() as u64)
 }
 
-fn uses(built: &Built, kind: &str) -> bool {
+pub fn uses(built: &Built, kind: &str) -> bool {
     let name = format!("#define KERNEL_NAME {kind}_");
     built.kernels().iter().any(|kernel| kernel.source.starts_with(&name))
 }

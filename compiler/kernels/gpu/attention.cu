@@ -86,7 +86,7 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
         await_copy(key_transfer, keys);
     }
     normalize(ARGUMENTS, sums, rows);
-    store_results(ARGUMENTS, sums, batch, first_row, first_column,
-                  part_inside(ROWS, first_row, BLOCK_ROWS),
+    AdjacentRows own_rows = {first_row, part_inside(ROWS, first_row, BLOCK_ROWS)};
+    store_results(ARGUMENTS, sums, batch, own_rows, first_column,
                   part_inside(COLUMNS, first_column, BLOCK_COLUMNS));
 }

@@ -129,13 +129,27 @@ INLINE void apply_score(PARAMETERS, Scores &scores, QueryAt query_at, index firs
     for (int n = 0; n < ROW_TILES * OWN_ROWS; n++) {
         int i = n / OWN_ROWS, r = n % OWN_ROWS;
         Query query = query_at(row_tile(i) * TILE + own_row(r));
+#if PACKS_MASK
+        unsigned words[DIVIDE_UP(WARP_KEYS, 32)];
+#pragma unroll
+        for (int word = 0; word < DIVIDE_UP(WARP_KEYS, 32); word++) {
+            index place = first_key + SMALLER(word * 32, last);
+            words[word] = mask_word(ARGUMENTS, query.batch, query.row, place >> 5);
+            words[word] >>= (WARP_KEYS < 32 ? first_key & 31 : 0) + own_column(0);
+        }
+#endif
 #pragma unroll
         for (int m = 0; m < KEY_TILES * OWN_COLUMNS; m++) {
             int j = m / OWN_COLUMNS, c = m % OWN_COLUMNS, key = j * TILE + own_column(c);
             bool is_inside = IS_WHOLE || key <= last;
             float product = scores.tiles[i][j].at[r][c];
             index place = first_key + (is_inside ? key : last);
+#if PACKS_MASK
+            bool bit = words[j / 2] >> (j % 2 * TILE + own_column(c) - own_column(0)) & 1;
+            float value = score(ARGUMENTS, query.batch, query.row, place, product, bit);
+#else
             float value = score(ARGUMENTS, query.batch, query.row, place, product);
+#endif
             scores.tiles[i][j].at[r][c] = is_inside ? value : -INFINITY_F32;
         }
     }

@@ -188,49 +188,77 @@ INLINE void fill_stages(PARAMETERS, Sources &sources, index first, index end) {
     barrier();
 }
 
+// The ring of stages, by where they start.
+struct Stages {
+    int current = 0, vacant = (STAGES - 1) * STAGE_SIZE;
+
+    METHOD void turn(Sources &sources, bool has_copied) {
+        if (has_copied) finish_copies(sources, shared_chunks + vacant);
+        wait_for_copies<STAGES - 2>();
+        barrier();
+        vacant = current;
+        current = current == (STAGES - 1) * STAGE_SIZE ? 0 : current + STAGE_SIZE;
+    }
+};
+
+#ifdef LOADS_AHEAD
+// With no branch in it, the compiler spreads the copies among the products.
+template <bool COPIES>
+INLINE void multiply_slice(PARAMETERS, WarpSums &sums, Sources &sources, Stages &stages,
+                           Factors &ahead, index slice) {
+    Chunk *vacant = shared_chunks + stages.vacant;
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+        Factors factors = ahead;
+        if (step == STEPS - 1) stages.turn(sources, COPIES);
+        ahead = load_factors(sources, shared_chunks + stages.current, (step + 1) % STEPS);
+        if (step == 0) {
+            if (COPIES) start_left(ARGUMENTS, sources, slice + STAGES - 1, vacant);
+            if (COPIES) start_right(ARGUMENTS, sources, slice + STAGES - 1, vacant);
+            commit_copies();
+        }
+        multiply_all(sums, factors);
+    }
+}
+
+INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index slice, index end) {
+    Stages stages;
+    Factors ahead = load_factors(sources, shared_chunks, 0);
+#pragma unroll 1
+    for (; slice + STAGES - 1 < end; slice++) {
+        multiply_slice<true>(ARGUMENTS, sums, sources, stages, ahead, slice);
+    }
+#pragma unroll 1
+    for (; slice < end; slice++) multiply_slice<false>(ARGUMENTS, sums, sources, stages, ahead, slice);
+}
+#else
+INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index slice, index end) {
+    Stages stages;
+#pragma unroll 1
+    for (; slice < end; slice++) {
+        bool has_more = slice + STAGES - 1 < end;
+        if (has_more) {
+            start_left(ARGUMENTS, sources, slice + STAGES - 1, shared_chunks + stages.vacant);
+            start_right(ARGUMENTS, sources, slice + STAGES - 1, shared_chunks + stages.vacant);
+        }
+        commit_copies();
+#pragma unroll MOST_STEPS_AT_ONCE
+        for (int step = 0; step < STEPS; step++) {
+            multiply_all(sums, load_factors(sources, shared_chunks + stages.current, step));
+        }
+        compute_here(sums.tiles);
+        stages.turn(sources, has_more);
+    }
+}
+#endif
+
 INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
     index slices = DIVIDE_UP(DEPTH, BLOCK_DEPTH);
     index first = slices * block.split / SPLITS, end = slices * (block.split + 1) / SPLITS;
     Sources sources;
     find_sources(ARGUMENTS, sources, block);
     fill_stages(ARGUMENTS, sources, first, end);
-
-    int current = 0, vacant = (STAGES - 1) * STAGE_SIZE;
-#ifdef LOADS_AHEAD
-    Factors ahead = load_factors(sources, shared_chunks, 0);
-#endif
-#pragma unroll 1
-    for (index slice = first; slice < end; slice++) {
-        bool has_more = slice + STAGES - 1 < end;
-        if (has_more) {
-            start_left(ARGUMENTS, sources, slice + STAGES - 1, shared_chunks + vacant);
-            start_right(ARGUMENTS, sources, slice + STAGES - 1, shared_chunks + vacant);
-        }
-        commit_copies();
-        auto turn_to_next_stage = [&] {
-            if (has_more) finish_copies(sources, shared_chunks + vacant);
-            wait_for_copies<STAGES - 2>();
-            barrier();
-            vacant = current;
-            current = current == (STAGES - 1) * STAGE_SIZE ? 0 : current + STAGE_SIZE;
-        };
-#ifdef LOADS_AHEAD
-#pragma unroll
-        for (int step = 0; step < STEPS; step++) {
-            Factors factors = ahead;
-            if (step == STEPS - 1) turn_to_next_stage();
-            ahead = load_factors(sources, shared_chunks + current, (step + 1) % STEPS);
-            multiply_all(sums, factors);
-        }
-#else
-#pragma unroll MOST_STEPS_AT_ONCE
-        for (int step = 0; step < STEPS; step++) {
-            multiply_all(sums, load_factors(sources, shared_chunks + current, step));
-        }
-        compute_here(sums.tiles);
-        turn_to_next_stage();
-#endif
-    }
+    multiply_slices(ARGUMENTS, sums, sources, first, end);
 }
 
 #if SPLITS > 1
@@ -276,6 +304,6 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
 #if SPLITS > 1
     if (!join_splits(ARGUMENTS, sums, block)) return;
 #endif
-    store_results(ARGUMENTS, sums, block.batch, block.first_row, block.first_column, block.rows,
-                  block.columns);
+    store_results(ARGUMENTS, sums, block.batch, AdjacentRows{block.first_row, block.rows},
+                  block.first_column, block.columns);
 }

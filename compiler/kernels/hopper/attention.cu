@@ -159,19 +159,30 @@ struct Softmax {
 };
 
 // A thread of a quad has one pair of each run of a strip. Afterwards it has one whole run.
-INLINE Run transpose_quad(Run run, int lane) {
-    constexpr int PAIR_WORDS = RUN_WORDS / 4;
+INLINE Run transpose_quad(const Result (&values)[RUN], int lane) {
+    // A pair of bytes travels in a word of its own.
+    constexpr int PAIR_WORDS = OUTPUT_BYTES == 4 ? 2 : 1, WORDS = 4 * PAIR_WORDS;
+    Run run = Run::of(values);
+    unsigned words[WORDS];
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) {
+        words[i] = OUTPUT_BYTES == 1 ? run.words[i / 2] >> i % 2 * 16 & 0xffff : run.words[i % RUN_WORDS];
+    }
 #pragma unroll
     for (int distance = 1; distance <= 2; distance *= 2) {
         bool is_upper = lane & distance;
 #pragma unroll
-        for (int i = 0; i < RUN_WORDS; i++) {
+        for (int i = 0; i < WORDS; i++) {
             if (i / PAIR_WORDS & distance) continue;
-            unsigned &lower = run.words[i], &upper = run.words[i + distance * PAIR_WORDS];
+            unsigned &lower = words[i], &upper = words[i + distance * PAIR_WORDS];
             unsigned received = shuffle_xor(is_upper ? lower : upper, distance);
             lower = is_upper ? received : lower;
             upper = is_upper ? upper : received;
         }
+    }
+#pragma unroll
+    for (int i = 0; i < RUN_WORDS; i++) {
+        run.words[i] = OUTPUT_BYTES == 1 ? words[2 * i % WORDS] | words[(2 * i + 1) % WORDS] << 16 : words[i];
     }
     return run;
 }
@@ -183,7 +194,7 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
     index stored_row = result_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
 #pragma unroll
     for (int strip = 0; strip * STRIP < VALUE_DEPTH; strip++) {
-        float values[RUN];
+        Result values[RUN];
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
             int position = strip % 2 * 16 + i / 2 * 4 + row * 2 + i % 2;
@@ -192,7 +203,7 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
             float value = is_zeroed ? 0 : results[strip / 2][position] * scale;
             values[i] = finish(ARGUMENTS, stored_row, column, value);
         }
-        Run run = transpose_quad(Run::of(values), lane);
+        Run run = transpose_quad(values, lane);
         int column = strip * STRIP + lane % 4 * RUN;
         if (query < QUERIES && column < VALUE_DEPTH) {
             run.store(OUTPUT + stored_row * VALUE_DEPTH + column);

@@ -1,50 +1,65 @@
-// Stores results to OUTPUT, whose elements are float if WIDE_OUTPUT and else of the operands' type.
+// Stores results to OUTPUT, whose elements have OUTPUT_BYTES.
 //
-// A thread holds a run of 8 adjacent columns, and the four threads of a quad hold a strip of 32.
+// A thread holds a run of adjacent columns, and the four threads of a quad hold a strip.
 
-constexpr int RUN = 8;
-static_assert(STRIP == 4 * RUN, "a quad holds a strip");
-constexpr int OUTPUT_BYTES = WIDE_OUTPUT ? 4 : OPERAND_BYTES;
+constexpr int RUN = STRIP / 4;
 constexpr int RUN_WORDS = RUN * OUTPUT_BYTES / 4;
 // How many elements the widest store holds.
 constexpr int VECTOR = 16 / OUTPUT_BYTES;
 
+#if INTEGER_OUTPUT
+typedef int Result;
+#else
+typedef float Result;
+#endif
+
+// The word that holds as many of the values as fit.
+INLINE unsigned pack_results(const Result *values) {
+#if OUTPUT_BYTES == 1
+    return (values[0] & 255) | (values[1] & 255) << 8 | (values[2] & 255) << 16 | unsigned(values[3]) << 24;
+#elif INTEGER_OUTPUT
+    return values[0];
+#elif OUTPUT_BYTES == 4
+    return __float_as_uint(values[0]);
+#elif BFLOAT_OUTPUT
+    return ptx_floats_to_bfloats(values[0], values[1]);
+#else
+    return ptx_floats_to_halves(values[0], values[1]);
+#endif
+}
+
 struct Run {
     unsigned words[RUN_WORDS];
 
-    static METHOD Run of(const float (&values)[RUN]) {
+    static METHOD Run of(const Result (&values)[RUN]) {
         Run run;
 #pragma unroll
-        for (int i = 0; i < RUN_WORDS; i++) {
-#if WIDE_OUTPUT
-            run.words[i] = __float_as_uint(values[i]);
-#else
-            run.words[i] = pack_operands(values[2 * i], values[2 * i + 1]);
-#endif
-        }
+        for (int i = 0; i < RUN_WORDS; i++) run.words[i] = pack_results(values + i * 4 / OUTPUT_BYTES);
         return run;
     }
 
-    // The address must be a multiple of 16.
+    // The address must be a multiple of 16, or of a shorter run's bytes.
     METHOD void store(void *to) const {
+        if constexpr (RUN_WORDS == 2) *(Packet<unsigned, 2> *)to = {{words[0], words[1]}};
 #pragma unroll
-        for (int i = 0; i < RUN_WORDS; i += 4) ptx_store_global((unsigned *)to + i, words + i);
+        for (int i = 0; i + 4 <= RUN_WORDS; i += 4) ptx_store_global((unsigned *)to + i, words + i);
     }
 
-    // Stores the elements in `first..end`, one by one.
+    // Stores the elements in `first..end`, one by one. They are not bytes.
     METHOD void store_part(void *to, int first, int end) const {
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
             if (i < first || i >= end) continue;
-#if WIDE_OUTPUT
+#if OUTPUT_BYTES == 4
             ((unsigned *)to)[i] = words[i];
-#else
+#elif OUTPUT_BYTES == 2
             ((unsigned short *)to)[i] = words[i / 2] >> i % 2 * 16;
 #endif
         }
     }
 };
 
+#if OUTPUT_BYTES > 1
 // Stores strip after strip of a row that does not start on a multiple of 16 bytes. Each thread
 // takes the last elements of the run to its left, which moves its own run back onto a multiple.
 struct ShiftedRow {
@@ -77,3 +92,4 @@ struct ShiftedRow {
         return shifted;
     }
 };
+#endif

@@ -74,15 +74,6 @@ INLINE unsigned pack_operands(float low, float high) {
     return BFLOAT_OPERANDS ? ptx_floats_to_bfloats(low, high) : ptx_floats_to_halves(low, high);
 }
 
-INLINE float unpack_operand(const unsigned *words, int position) {
-    unsigned short bits = words[position / 2] >> position % 2 * 16;
-    return BFLOAT_OPERANDS ? __uint_as_float((unsigned)bits << 16) : ptx_half_to_float(bits);
-}
-
-INLINE float shuffle_float(float value, int lane) {
-    return __uint_as_float(shuffle(__float_as_uint(value), lane));
-}
-
 INLINE float shuffle_float_xor(float value, int mask) {
     return __uint_as_float(shuffle_xor(__float_as_uint(value), mask));
 }

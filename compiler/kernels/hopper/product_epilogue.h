@@ -4,55 +4,87 @@
 // that the tensor cores leave in a thread are a run of adjacent columns. No result passes
 // through shared memory.
 //
-// Generated code supplies `finish`, the value of one result. Two of its operands are loaded
-// apart, before the products, so that nothing waits for them: `bias`, which depends only on the
-// column, and RESIDUAL, a matrix of the operands' type.
+// Generated code supplies `finish`, the value of one result. Some of its operands are loaded
+// apart, before the products, so that nothing waits for them: TERMS words that depend only on the
+// column, such as a bias, and an element of the matrix RESIDUAL.
+
+#if INTEGER_OPERANDS
+typedef int Sum;
+// The instructions that move sums between blocks take floats.
+INLINE float as_word(Sum sum) { return f32_from_bits(sum); }
+INLINE Sum as_sum(float word) { return bits_of_f32(word); }
+INLINE Sum added(Sum x, Sum y) { return unsigned(x) + unsigned(y); }
+#else
+typedef float Sum;
+INLINE float as_word(Sum sum) { return sum; }
+INLINE Sum as_sum(float word) { return word; }
+INLINE Sum added(Sum x, Sum y) { return x + y; }
+#endif
 
 // A thread has two rows, 8 apart, in each block of 64.
 constexpr int THREAD_ROWS = 2 * ROW_BLOCKS;
-using Sums = float[ROW_BLOCKS][TILE_COLUMNS / 2];
+using Sums = Sum[ROW_BLOCKS][TILE_COLUMNS / 2];
+// An array cannot be empty.
+using Terms = unsigned[TERMS + 1];
 
-INLINE void take_run(float (&run)[RUN], const Sums &sums, int thread_row, int strip) {
-#pragma unroll
-    for (int i = 0; i < RUN; i++) {
-        run[i] = sums[thread_row / 2][strip * 16 + i / 2 * 4 + thread_row % 2 * 2 + i % 2];
-    }
+// The sum at place `i` of a run.
+INLINE Sum sum_at(const Sums &sums, int thread_row, int strip, int i) {
+    return sums[thread_row / 2][strip * 2 * RUN + i / 2 * 4 + thread_row % 2 * 2 + i % 2];
 }
 
 // Places outside the matrix read its edge instead, and are not stored.
 
-// Each lane holds the bias of one column of the strip.
-INLINE float load_bias(PARAMETERS, int strip_column, int lane) {
-    return bias(ARGUMENTS, least<int>(strip_column + lane, COLUMNS - 1));
-}
+// Each lane holds the terms of one in every 32 columns of a strip.
+struct StripTerms {
+    Terms held[RUN / 8];
 
-INLINE void spread_bias(float (&run)[RUN], float of_lane, int lane) {
+    METHOD void load(PARAMETERS, int strip_column, int lane) {
 #pragma unroll
-    for (int i = 0; i < RUN; i++) {
-        run[i] = HAS_BIAS ? shuffle_float(of_lane, lane % 4 * RUN + i) : 0;
+        for (int part = 0; part < RUN / 8; part++) {
+            int column = strip_column + lane / 8 * RUN + part * 8 + lane % 8;
+            column_terms(ARGUMENTS, least<int>(column, COLUMNS - 1), held[part]);
+        }
     }
-}
 
-INLINE void load_residual(PARAMETERS, unsigned (&words)[4], int row, int column) {
+    // The whole warp must call this.
+    METHOD void spread(Terms &terms, int i, int lane) const {
+#pragma unroll
+        for (int term = 0; term < TERMS; term++) {
+            terms[term] = shuffle(held[i / 8][term], lane % 4 * 8 + i % 8);
+        }
+    }
+};
+
+struct Residual {
+    static constexpr int WORDS = RUN * RESIDUAL_BYTES / 4;
+    unsigned words[WORDS / 4 + 1][4];
+
+    METHOD void load(PARAMETERS, int row, int column) {
 #if HAS_RESIDUAL
-    row = WHOLE_ROWS ? row : least<int>(row, ROWS - 1);
-    column = WHOLE_COLUMNS ? column : least<int>(column, COLUMNS - RUN);
-    ptx_load_global(words, RESIDUAL + residual_offset(ARGUMENTS, row, column));
-#else
-    words[0] = words[1] = words[2] = words[3] = 0;
-#endif
-}
-
-INLINE Run finish_run(PARAMETERS, int row, int column, float (&values)[RUN],
-                      const float (&biases)[RUN], const unsigned (&residual)[4]) {
-    row = WHOLE_ROWS ? row : least<int>(row, ROWS - 1);
+        row = WHOLE_ROWS ? row : least<int>(row, ROWS - 1);
+        column = WHOLE_COLUMNS ? column : least<int>(column, COLUMNS - RUN);
+        auto from = (const unsigned *)(RESIDUAL + residual_offset(ARGUMENTS, row, column));
+        if constexpr (WORDS == 2) {
+            auto pair = *(const Packet<unsigned, 2> *)from;
+            words[0][0] = pair.at[0], words[0][1] = pair.at[1];
+        }
 #pragma unroll
-    for (int i = 0; i < RUN; i++) {
-        int place = WHOLE_COLUMNS ? column + i : least<int>(column + i, COLUMNS - 1);
-        values[i] =
-            finish(ARGUMENTS, row, place, values[i], biases[i], unpack_operand(residual, i));
+        for (int i = 0; i < WORDS / 4; i++) ptx_load_global(words[i], from + 4 * i);
+#endif
     }
-    return Run::of(values);
+
+    // The element is in the lowest bits.
+    METHOD unsigned at(int i) const {
+        int byte = i * RESIDUAL_BYTES;
+        return HAS_RESIDUAL ? words[byte / 16][byte / 4 % 4] >> byte % 4 * 8 : 0;
+    }
+};
+
+INLINE Result finish_inside(PARAMETERS, int row, int column, Sum sum, const Terms &terms,
+                            unsigned residual) {
+    row = WHOLE_ROWS ? row : least<int>(row, ROWS - 1);
+    column = WHOLE_COLUMNS ? column : least<int>(column, COLUMNS - 1);
+    return finish(ARGUMENTS, row, column, sum, terms, residual);
 }
 
 INLINE bool is_inside(PARAMETERS, int row, int column) {
@@ -62,17 +94,15 @@ INLINE bool is_inside(PARAMETERS, int row, int column) {
 // The epilogue of a thread that computed its sums over the whole depth.
 struct WholeEpilogue {
     int top, left, lane;
-    float biases[STRIPS];
-    unsigned residuals[STRIPS][THREAD_ROWS][4];
+    StripTerms terms[STRIPS];
+    Residual residuals[STRIPS][THREAD_ROWS];
 
     METHOD int row(int thread_row) const { return top + thread_row / 2 * 64 + thread_row % 2 * 8; }
     METHOD int column(int strip) const { return left + strip * STRIP + lane % 4 * RUN; }
 
     METHOD void load_residuals(PARAMETERS, int strip) {
 #pragma unroll
-        for (int i = 0; i < THREAD_ROWS; i++) {
-            load_residual(ARGUMENTS, residuals[strip][i], row(i), column(strip));
-        }
+        for (int i = 0; i < THREAD_ROWS; i++) residuals[strip][i].load(ARGUMENTS, row(i), column(strip));
     }
 
     METHOD void begin(PARAMETERS, Tile tile, int warp, int own_lane, unsigned) {
@@ -81,11 +111,12 @@ struct WholeEpilogue {
         top = tile.row + warp / 4 * ROW_BLOCKS * 64 + warp % 4 * 16 + lane / 4;
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++) {
-            biases[strip] = load_bias(ARGUMENTS, left + strip * STRIP, lane);
+            terms[strip].load(ARGUMENTS, left + strip * STRIP, lane);
             if (strip < STRIPS_AHEAD) load_residuals(ARGUMENTS, strip);
         }
     }
 
+#if RAGGED_ROWS
     METHOD void store_shifted(PARAMETERS, ShiftedRow &shifter, const Run &run, int row, int strip) {
         i64 start = (i64)row * COLUMNS;
         int shift = (unsigned)start % VECTOR, first = column(strip) - shift;
@@ -99,32 +130,48 @@ struct WholeEpilogue {
             shifted.store_part(OUTPUT + start + first, skipped, end);
         }
     }
+#endif
 
-    METHOD void end(PARAMETERS, const Sums &sums, SharedMemory) {
-        ShiftedRow shifters[THREAD_ROWS];
+    METHOD void finish_strip(PARAMETERS, Result (&results)[THREAD_ROWS][RUN], const Sums &sums, int strip) {
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            float run_biases[RUN];
-            spread_bias(run_biases, biases[strip], lane);
-            if (strip + STRIPS_AHEAD < STRIPS) load_residuals(ARGUMENTS, strip + STRIPS_AHEAD);
+        for (int place = 0; place < RUN; place++) {
+            Terms own;
+            terms[strip].spread(own, place, lane);
 #pragma unroll
             for (int i = 0; i < THREAD_ROWS; i++) {
-                float values[RUN];
-                take_run(values, sums, i, strip);
-                Run run = finish_run(ARGUMENTS, row(i), column(strip), values, run_biases,
-                                     residuals[strip][i]);
-                if (COLUMNS % RUN != 0) {
-                    store_shifted(ARGUMENTS, shifters[i], run, row(i), strip);
-                } else if (is_inside(ARGUMENTS, row(i), column(strip))) {
-                    run.store(OUTPUT + (i64)row(i) * COLUMNS + column(strip));
-                }
+                results[i][place] = finish_inside(ARGUMENTS, row(i), column(strip) + place,
+                                                  sum_at(sums, i, strip, place), own,
+                                                  residuals[strip][i].at(place));
             }
         }
-        if (COLUMNS % RUN == 0) return;
+    }
+
+    METHOD void end(PARAMETERS, const Sums &sums, SharedMemory) {
+#if RAGGED_ROWS
+        ShiftedRow shifters[THREAD_ROWS];
+#endif
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; strip++) {
+            if (strip + STRIPS_AHEAD < STRIPS) load_residuals(ARGUMENTS, strip + STRIPS_AHEAD);
+            Result results[THREAD_ROWS][RUN];
+            finish_strip(ARGUMENTS, results, sums, strip);
+#pragma unroll
+            for (int i = 0; i < THREAD_ROWS; i++) {
+                Run run = Run::of(results[i]);
+#if RAGGED_ROWS
+                store_shifted(ARGUMENTS, shifters[i], run, row(i), strip);
+#else
+                if (!is_inside(ARGUMENTS, row(i), column(strip))) continue;
+                run.store(OUTPUT + output_offset(ARGUMENTS, row(i), column(strip)));
+#endif
+            }
+        }
+#if RAGGED_ROWS
 #pragma unroll
         for (int i = 0; i < THREAD_ROWS; i++) {
             store_shifted(ARGUMENTS, shifters[i], Run{}, row(i), STRIPS);
         }
+#endif
     }
 };
 
@@ -138,8 +185,8 @@ struct SplitEpilogue {
 
     Tile tile;
     int warp, lane, rank;
-    float biases[WARP_PIECES];
-    unsigned residuals[WARP_PIECES][4];
+    StripTerms terms[WARP_PIECES];
+    Residual residuals[WARP_PIECES];
 
     METHOD int piece(int turn) const { return turn * TILE_WARPS + warp; }
     METHOD bool has_piece(int turn) const {
@@ -151,10 +198,10 @@ struct SplitEpilogue {
     METHOD int strip_column(int piece) const { return tile.column + piece % STRIPS * STRIP; }
     METHOD int column(int piece) const { return strip_column(piece) + lane % 4 * RUN; }
 
-    // Where this lane's four sums lie in one half of a piece from the block `source`.
-    METHOD unsigned place(SharedMemory shared, int source, int piece, int half) const {
+    // Where this lane's four sums lie in one part of a piece from the block `source`.
+    METHOD unsigned place(SharedMemory shared, int source, int piece, int part) const {
         return shared.partial_sums() + (source * PIECES + piece) * PIECE_BYTES +
-               (half * LANES + lane) * 16;
+               (part * LANES + lane) * 16;
     }
 
     METHOD void begin(PARAMETERS, Tile own_tile, int own_warp, int own_lane, unsigned own_rank) {
@@ -162,8 +209,8 @@ struct SplitEpilogue {
 #pragma unroll
         for (int turn = 0; turn < WARP_PIECES; turn++) {
             if (!has_piece(turn)) break;
-            biases[turn] = load_bias(ARGUMENTS, strip_column(piece(turn)), lane);
-            load_residual(ARGUMENTS, residuals[turn], row(piece(turn)), column(piece(turn)));
+            terms[turn].load(ARGUMENTS, strip_column(piece(turn)), lane);
+            residuals[turn].load(ARGUMENTS, row(piece(turn)), column(piece(turn)));
         }
     }
 
@@ -175,12 +222,27 @@ struct SplitEpilogue {
             unsigned first = place(shared, rank, rows / SPLIT * STRIPS, 0);
             first = ptx_address_in_block(first, rows % SPLIT);
 #pragma unroll
-            for (int strip = 0; strip < STRIPS; strip++) {
-                float values[RUN];
-                take_run(values, sums, i, strip);
-                ptx_store_remote(first + strip * PIECE_BYTES, values, barrier);
-                ptx_store_remote(first + strip * PIECE_BYTES + PIECE_BYTES / 2, values + 4,
-                                 barrier);
+            for (int four = 0; four < STRIPS * RUN / 4; four++) {
+                float words[4];
+#pragma unroll
+                for (int word = 0; word < 4; word++) {
+                    words[word] = as_word(sum_at(sums, i, four * 4 / RUN, four * 4 % RUN + word));
+                }
+                ptx_store_remote(first + four * LANES * 16, words, barrier);
+            }
+        }
+    }
+
+    METHOD void add_parts(Sum (&totals)[RUN], SharedMemory shared, int turn) const {
+#pragma unroll
+        for (int n = 0; n < SPLIT * RUN / 4; n++) {
+            int source = n / (RUN / 4), part = n % (RUN / 4);
+            float words[4];
+            ptx_load_shared(words, place(shared, source, piece(turn), part));
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                Sum &total = totals[part * 4 + i];
+                total = source == 0 ? as_sum(words[i]) : added(total, as_sum(words[i]));
             }
         }
     }
@@ -191,25 +253,23 @@ struct SplitEpilogue {
 #pragma unroll
         for (int turn = 0; turn < WARP_PIECES; turn++) {
             if (!has_piece(turn)) break;
-            float values[RUN], run_biases[RUN];
-#pragma unroll
-            for (int source = 0; source < SPLIT; source++) {
-                float parts[2][4];
-                ptx_load_shared(parts[0], place(shared, source, piece(turn), 0));
-                ptx_load_shared(parts[1], place(shared, source, piece(turn), 1));
-#pragma unroll
-                for (int i = 0; i < RUN; i++) {
-                    values[i] = source == 0 ? parts[i / 4][i % 4] : values[i] + parts[i / 4][i % 4];
-                }
-            }
-            spread_bias(run_biases, biases[turn], lane);
+            Sum totals[RUN];
+            add_parts(totals, shared, turn);
             int own_row = row(piece(turn)), first = column(piece(turn));
-            Run run = finish_run(ARGUMENTS, own_row, first, values, run_biases, residuals[turn]);
+            Result results[RUN];
+#pragma unroll
+            for (int i = 0; i < RUN; i++) {
+                Terms own;
+                terms[turn].spread(own, i, lane);
+                results[i] = finish_inside(ARGUMENTS, own_row, first + i, totals[i], own,
+                                           residuals[turn].at(i));
+            }
             if (!is_inside(ARGUMENTS, own_row, first)) continue;
-            if (COLUMNS % RUN == 0) {
-                run.store(OUTPUT + (i64)own_row * COLUMNS + first);
+            auto to = OUTPUT + output_offset(ARGUMENTS, own_row, first);
+            if (RAGGED_ROWS) {
+                Run::of(results).store_part(to, 0, COLUMNS - first);
             } else {
-                run.store_part(OUTPUT + (i64)own_row * COLUMNS + first, 0, COLUMNS - first);
+                Run::of(results).store(to);
             }
         }
     }

@@ -168,11 +168,33 @@ template <int GROUPS_LEFT> PTX void ptx_wait_for_products() {
 // Keeps the compiler from moving uses of a product's registers across this point.
 PTX void ptx_pin(float &value) { asm volatile("" : "+f"(value)::"memory"); }
 PTX void ptx_pin(unsigned &value) { asm volatile("" : "+r"(value)::"memory"); }
+PTX void ptx_pin(int &value) { asm volatile("" : "+r"(value)::"memory"); }
 
-#if BFLOAT_OPERANDS
-#define PTX_TYPES ".f32.bf16.bf16"
+// An instruction's depth and types, and the operands that only some types have.
+#if INTEGER_OPERANDS
+#define PTX_BYTE_0 ".u8"
+#define PTX_BYTE_1 ".s8"
+#define PTX_BYTE_OF(is_signed) PTX_BYTE_##is_signed
+#define PTX_BYTE(is_signed) PTX_BYTE_OF(is_signed)
+#define PTX_TYPES "k32.s32" PTX_BYTE(SIGNED_LEFT) PTX_BYTE(SIGNED_RIGHT)
+#define PTX_OPTIONS ""
+#elif TF32_OPERANDS
+#define PTX_TYPES "k8.f32.tf32.tf32"
+#define PTX_OPTIONS ", 1, 1"
+#elif BFLOAT_OPERANDS
+#define PTX_TYPES "k16.f32.bf16.bf16"
+#define PTX_OPTIONS ", 1, 1, 0, 0"
 #else
-#define PTX_TYPES ".f32.f16.f16"
+#define PTX_TYPES "k16.f32.f16.f16"
+#define PTX_OPTIONS ", 1, 1, 0, 0"
+#endif
+
+#if INTEGER_OPERANDS
+#define PTX_SUM int
+#define PTX_ONE(at) "+r"(sums[at])
+#else
+#define PTX_SUM float
+#define PTX_ONE(at) "+f"(sums[at])
 #endif
 
 #define PTX_NAMES_32 "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18"
@@ -193,7 +215,7 @@ PTX void ptx_pin(unsigned &value) { asm volatile("" : "+r"(value)::"memory"); }
     ", %115, %116, %117, %118, %119, %120, %121, %122" \
     ", %123, %124, %125, %126, %127, %128, %129, %130"
 
-#define PTX_FOUR(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
+#define PTX_FOUR(at) PTX_ONE(at), PTX_ONE(at + 1), PTX_ONE(at + 2), PTX_ONE(at + 3)
 #define PTX_SIXTEEN(at) PTX_FOUR(at), PTX_FOUR(at + 4), PTX_FOUR(at + 8), PTX_FOUR(at + 12)
 #define PTX_SUMS_32 PTX_SIXTEEN(0)
 #define PTX_SUMS_64 PTX_SUMS_32, PTX_SIXTEEN(16)
@@ -204,14 +226,15 @@ PTX void ptx_pin(unsigned &value) { asm volatile("" : "+r"(value)::"memory"); }
 #define PTX_SUMS_224 PTX_SUMS_192, PTX_SIXTEEN(96)
 #define PTX_SUMS_256 PTX_SUMS_224, PTX_SIXTEEN(112)
 
-// 64 x 16 times 16 x `width`, both in shared memory with the depth innermost. The first three
-// operands are marked as outputs only so that their numbers are the same for every width.
+// 64 rows times `width` columns, over 32 bytes of depth, both in shared memory with the depth
+// innermost. The first three operands are marked as outputs only so that their numbers are the
+// same for every width.
 #define PTX_PRODUCT(width)                                                                        \
-    PTX void ptx_product(float (&sums)[width / 2], unsigned long long left,                       \
+    PTX void ptx_product(PTX_SUM (&sums)[width / 2], unsigned long long left,                     \
                          unsigned long long right, int adds) {                                    \
         asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %2, 0;\n"                            \
-                     "wgmma.mma_async.sync.aligned.m64n" #width "k16" PTX_TYPES                   \
-                     " {" PTX_NAMES_##width "}, %0, %1, adds, 1, 1, 0, 0;\n}"                     \
+                     "wgmma.mma_async.sync.aligned.m64n" #width PTX_TYPES                         \
+                     " {" PTX_NAMES_##width "}, %0, %1, adds" PTX_OPTIONS ";\n}"                  \
                      : "+l"(left), "+l"(right), "+r"(adds), PTX_SUMS_##width);                    \
     }
 
@@ -224,6 +247,7 @@ PTX_PRODUCT(192)
 PTX_PRODUCT(224)
 PTX_PRODUCT(256)
 
+#if !INTEGER_OPERANDS && !TF32_OPERANDS
 // Adds 64 x 16 in registers, whose operands are named last, times 16 x `width` in shared memory
 // with the depth innermost.
 #define PTX_TRANSPOSED_PRODUCT(width, registers)                                                  \
@@ -231,7 +255,7 @@ PTX_PRODUCT(256)
                                     unsigned long long right) {                                   \
         int adds = 1, unused = 0;                                                                 \
         asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %2, 0;\n"                            \
-                     "wgmma.mma_async.sync.aligned.m64n" #width "k16" PTX_TYPES                   \
+                     "wgmma.mma_async.sync.aligned.m64n" #width PTX_TYPES                         \
                      " {" PTX_NAMES_##width "}, {" registers "}, %1, adds, 1, 1, 0;\n}"           \
                      : "+r"(unused), "+l"(right), "+r"(adds), PTX_SUMS_##width                    \
                      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]));                   \
@@ -248,10 +272,11 @@ PTX void ptx_product_from_registers(float (&sums)[32], const unsigned (&left)[4]
                                     unsigned long long right) {
     int adds = 1, unused = 0;
     asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %2, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n64k16" PTX_TYPES " {" PTX_NAMES_64 "},"
+                 "wgmma.mma_async.sync.aligned.m64n64" PTX_TYPES " {" PTX_NAMES_64 "},"
                  " {%35, %36, %37, %38}, %1, adds, 1, 1, 1;\n}"
                  : "+r"(unused), "+l"(right), "+r"(adds), PTX_SUMS_64
                  : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]));
 }
+#endif
 
 #endif

@@ -1,7 +1,7 @@
 //! Dense, zero-padded copies of operands, in the layouts that templates read.
 
 use super::{Lowering, Result, generic};
-use crate::graph::{self, Element, ElementType, Scalar, Size, interpret};
+use crate::graph::{self, Element, ElementType, Scalar, Size, Value, interpret};
 use crate::schedule::{Buffer, Definition, Fill, Operand};
 use migx_dense::Layout;
 
@@ -84,15 +84,19 @@ impl Arrangement {
         if !operand.value.is_constant() {
             return self.copy(lowering, operand);
         }
-        lowering.packed_once(&(self, &operand.value), |lowering| {
-            lowering.weight(self.element, &self.packed(operand)?)
+        self.pack(lowering, &operand.value)
+    }
+
+    pub fn pack(&self, lowering: &mut Lowering, constant: &Value) -> Result<Buffer> {
+        lowering.packed_once(&(self, constant), |lowering| {
+            lowering.weight(self.element, &self.packed(constant)?)
         })
     }
 
     /// The bytes for a constant.
-    pub fn packed(&self, operand: &Operand) -> Result<Vec<u8>> {
+    pub fn packed(&self, constant: &Value) -> Result<Vec<u8>> {
         let fixed = |size: &Size| size.as_usize().expect("constants have fixed shapes");
-        let tensor = interpret::constant(&operand.value)?;
+        let tensor = interpret::constant(constant)?;
         let width = self.element.width();
         let mut bytes = tensor.bytes_as(self.element);
 

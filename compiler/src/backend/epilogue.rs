@@ -9,6 +9,7 @@ use crate::graph::{
     Binary, Element, ElementType, Function, Index, Scalar, ScalarKind, Size, Unary,
 };
 use crate::schedule::{Bindings, Contraction, Definition, positions};
+use std::collections::{HashSet, VecDeque};
 
 pub struct Epilogue {
     pub row: Index,
@@ -27,27 +28,22 @@ impl Epilogue {
         Self { row, column, sum, result }
     }
 
-    /// The part that depends only on the column.
-    pub fn bias(&self) -> Option<Scalar> {
+    /// The parts that depend only on the column, such as a bias or a scale.
+    pub fn column_terms(&self) -> Vec<Scalar> {
         // With a single row, the sum does not depend on the row either.
-        find_unguarded(&self.result, |part| {
-            part.element() == ElementType::F32
+        all_unguarded([&self.result], |part| {
+            matches!(part.element(), ElementType::F32 | I32)
                 && part.depends_on(&self.column)
                 && !part.depends_on(&self.row)
                 && !part.walk().contains(&&self.sum)
         })
     }
 
-    /// A load of a matrix of `element` whose rows can be read `run` elements at a time.
-    pub fn residual(
-        &self,
-        bindings: &Bindings,
-        element: ElementType,
-        run: usize,
-    ) -> Option<Scalar> {
+    /// A load of a matrix of one of these types, whose rows can be read `run` elements at a time.
+    pub fn residual(&self, bindings: &Bindings, elements: &[ElementType], run: usize) -> Option<Scalar> {
         let is_aligned = |(start, step): (Size, Size)| step.is(1) && start.is_multiple_of(run);
         find_unguarded(&self.result, |part| {
-            bindings.loaded_by(part).is_some_and(|buffer| buffer.element == element)
+            bindings.loaded_by(part).is_some_and(|buffer| elements.contains(&buffer.element))
                 && part.depends_on(&self.row)
                 && self.column.extent().is_multiple_of(run)
                 && part.kind().sizes()[0].linear_in(&self.column).is_some_and(is_aligned)
@@ -76,8 +72,8 @@ impl Epilogue {
 /// which gives the byte as a word, and `codes_at(row, column)`, its address.
 pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> bool {
     let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
-    let offset = Size::from(&row) * &contraction.columns + &column;
-    let store = kernel.store(&contraction.epilogue.buffer, offset, result);
+    let offset = contraction.offset_at([&(&row).into(), &(&column).into()]);
+    let store = kernel.store(contraction.epilogue.buffer(), offset, result);
     let values = format!("const {} *values", scalar_type(sum.element()));
     kernel.procedure("void epilogue", &[&row, &column], &[&values], |writer| {
         writer.bind(&sum, "values[0]");
@@ -129,7 +125,7 @@ pub fn generate_vector(
     most_columns: usize,
     place: impl FnOnce([Size; 3]) -> [Size; 2],
 ) -> VectorEpilogue {
-    let output = &contraction.epilogue.buffer;
+    let output = contraction.epilogue.buffer();
     let mut width = most_columns.min(16 / output.element.width());
     while !shape[2].is_multiple_of(width) {
         width /= 2;
@@ -143,7 +139,7 @@ pub fn generate_vector(
     let sum = kernel.bindings().placeholder(contraction.sum_type(), &[&vector.index]);
     let value = contraction.result_at(kernel.bindings(), [&row, &column], &sum);
     let result = kernel.bindings().placeholder(value.element(), &[&vector.index]);
-    let store = kernel.store(output, row * &contraction.columns + column, value);
+    let store = kernel.store(output, contraction.offset_at([&row, &column]), value);
 
     let start = |writer: &mut Writer, scalar: &Scalar, array: &str| {
         let first = Writer::index_name(first_column);
@@ -198,25 +194,27 @@ pub fn place_among_scores(bindings: &mut Bindings, shape: &[Size]) -> ([Index; 3
     (indices, at)
 }
 
-/// The outermost part of an expression that is wanted, among those that are always evaluated.
+/// The first of [`all_unguarded`].
 pub fn find_unguarded(whole: &Scalar, is_wanted: impl Fn(&Scalar) -> bool) -> Option<Scalar> {
-    let mut parts = vec![whole];
-    let mut next = 0;
-    while let Some(&part) = parts.get(next) {
-        if is_wanted(part) {
-            return Some(part.clone());
+    all_unguarded([whole], is_wanted).into_iter().next()
+}
+
+/// The outermost parts of some expressions that are wanted, among those that are always evaluated.
+pub fn all_unguarded<'a>(
+    wholes: impl IntoIterator<Item = &'a Scalar>,
+    is_wanted: impl Fn(&Scalar) -> bool,
+) -> Vec<Scalar> {
+    let mut pending = VecDeque::from_iter(wholes);
+    let mut seen = HashSet::new();
+    let mut found = Vec::new();
+    while let Some(part) = pending.pop_front() {
+        match part.kind() {
+            _ if !seen.insert(part) => {}
+            _ if is_wanted(part) => found.push(part.clone()),
+            ScalarKind::Apply(_, operands) => pending.extend(operands),
+            ScalarKind::Guard { condition, .. } => pending.push_back(condition),
+            _ => {}
         }
-        let inside = match part.kind() {
-            ScalarKind::Apply(_, operands) => &operands[..],
-            ScalarKind::Guard { condition, .. } => std::slice::from_ref(condition),
-            _ => &[],
-        };
-        for operand in inside {
-            if !parts.contains(&operand) {
-                parts.push(operand);
-            }
-        }
-        next += 1;
     }
-    None
+    found
 }

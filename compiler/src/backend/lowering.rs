@@ -84,6 +84,8 @@ pub struct Variant {
     /// Dynamic shared memory for each block, or scratch memory for each CPU thread.
     pub scratch_bytes: Size,
     pub cluster_blocks: usize,
+    /// Whether the copy engine rounds the float32 that it moves.
+    pub rounds_to_tf32: bool,
 }
 
 impl Variant {
@@ -95,6 +97,7 @@ impl Variant {
             threads,
             scratch_bytes: 0.into(),
             cluster_blocks: 1,
+            rounds_to_tf32: false,
         }
     }
 
@@ -184,6 +187,7 @@ impl<'a> Lowering<'a> {
         if variant.cluster_blocks > 1 {
             attributes.push(Attribute::Cluster([variant.cluster_blocks as u32, 1, 1]));
         }
+        attributes.extend(variant.rounds_to_tf32.then_some(Attribute::RoundsToTf32));
         Ok(Launch {
             arguments: self.arguments(&variant.kernel.parameters)?,
             guard: (!variant.guard.is(1)).then(|| self.expressions.size(&variant.guard)),

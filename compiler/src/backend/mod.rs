@@ -52,6 +52,7 @@ fn methods(chip: Chip) -> Vec<Entry> {
         variants::<gpu::RowAttention<true>>,
         variants::<gpu::RowAttention<false>>,
         variants::<gpu::Depthwise>,
+        variants::<gpu::PatchConvolution>,
         variants::<gpu::FewRows>,
         variants::<gpu::QuantizedRows<0>>,
         variants::<gpu::QuantizedRows<1>>,

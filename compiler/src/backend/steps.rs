@@ -1,9 +1,10 @@
 //! The steps of a schedule as those of a program.
 
+use super::chip::Chip;
 use super::method::{self, Entry};
-use super::{Lowering, Result, generic};
+use super::{Lowering, Result, generic, hopper};
 use crate::graph::{Size, Symbol};
-use crate::schedule::{Body, Dispatch, Step, Work};
+use crate::schedule::{Body, Dispatch, Recurrence, Step, Work};
 use migx_format as format;
 
 pub fn lower_body(
@@ -43,13 +44,27 @@ fn lower_step(lowering: &mut Lowering, methods: &[Entry], step: &Step) -> Result
             otherwise: lower_body(lowering, methods, otherwise)?,
             condition: lowering.expressions.size(condition),
         },
-        Step::Loop { condition, body } => format::Step::Loop {
+        Step::Loop { recurrence: Some(recurrence), .. } if launches(lowering, recurrence)? => {
+            let steps = recurrence.step.extent().maximum(0);
+            return lower_step(lowering, methods, &Step::Assign(vec![(recurrence.counter, steps)]));
+        }
+        Step::Loop { condition, body, .. } => format::Step::Loop {
             body: lower_body(lowering, methods, body)?,
             condition: lowering.expressions.size(condition),
         },
     };
     lowering.push(step);
     Ok(())
+}
+
+/// Runs the whole loop in one launch, if the chip has a kernel for it.
+fn launches(lowering: &mut Lowering, recurrence: &Recurrence) -> Result<bool> {
+    if !matches!(lowering.chip, Chip::Gpu(gpu) if gpu.is_hopper) {
+        return Ok(false);
+    }
+    lowering.origin = recurrence.origin.clone();
+    let Some(variant) = hopper::recurrence(lowering, recurrence)? else { return Ok(false) };
+    lowering.launch(vec![variant]).map(|()| true)
 }
 
 fn lower_dispatch(lowering: &mut Lowering, methods: &[Entry], dispatch: &Dispatch) -> Result<()> {

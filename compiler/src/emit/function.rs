@@ -54,6 +54,19 @@ pub(super) fn decoded(element: ElementType, stored: &str) -> String {
     }
 }
 
+/// The scalar for an element that is in the lowest bits of a word.
+pub fn from_word(element: ElementType, word: &str) -> String {
+    match element {
+        ElementType::F32 => format!("f32_from_bits({word})"),
+        _ => decoded(element, &format!("(({})({word}))", stored_type(element))),
+    }
+}
+
+/// The word for a scalar of 32 bits.
+pub fn to_word(element: ElementType, scalar: &str) -> String {
+    if element == ElementType::F32 { format!("bits_of_f32({scalar})") } else { scalar.into() }
+}
+
 pub(super) fn encoded(element: ElementType, scalar: &str) -> String {
     match element {
         ElementType::F16 | ElementType::BF16 => {

@@ -58,7 +58,7 @@ impl Kernel {
     }
 
     pub fn store(&mut self, buffer: &Buffer, offset: Size, value: Scalar) -> Store {
-        Store { slot: self.parameters.written_slot(buffer), offset, value }
+        Store { slot: self.parameters.written_slot(buffer), offset, value, follower: None }
     }
 
     /// Notes a loop that may be longer than any buffer, as a reduction over a broadcast is.

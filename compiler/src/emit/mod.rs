@@ -10,7 +10,7 @@ mod template;
 mod vector;
 mod writer;
 
-pub use function::{literal, scalar_type};
+pub use function::{from_word, literal, scalar_type, to_word};
 pub use kernel::{Kernel, KernelSource};
 pub use parameters::{Parameters, TensorMap};
 pub use template::{Parameter, Template, Written};

@@ -32,7 +32,7 @@ impl Writer<'_> {
                 Statement::Store { result, indices, value } => {
                     let (slot, shape) = &self.results[*result];
                     let offset = Size::flatten(indices, shape);
-                    let store = Store { slot: *slot, offset, value: value.clone() };
+                    let store = Store { slot: *slot, offset, value: value.clone(), follower: None };
                     self.block("", |this| this.store(&store));
                 }
                 Statement::For(index, body) => {

@@ -21,6 +21,21 @@ pub struct Store {
     pub slot: usize,
     pub offset: Size,
     pub value: Scalar,
+    /// Another slot, and what it gets at the same offset.
+    pub follower: Option<(usize, Scalar)>,
+}
+
+impl Store {
+    /// One for each slot.
+    fn separated(&self) -> impl Iterator<Item = Self> {
+        let stores = [(self.slot, self.value.clone())].into_iter().chain(self.follower.clone());
+        stores.map(|(slot, value)| Self { slot, value, offset: self.offset.clone(), follower: None })
+    }
+
+    /// The value, and that of the follower.
+    pub fn values(&self) -> impl Iterator<Item = &Scalar> {
+        [&self.value].into_iter().chain(self.follower.iter().map(|(_, value)| value))
+    }
 }
 
 impl Vector {
@@ -174,6 +189,10 @@ impl Writer<'_> {
 
     /// Stores a value for each element.
     pub fn store_across(&mut self, vector: &Vector, store: &Store) {
+        if store.follower.is_some() {
+            self.prepare(vector, &Vec::from_iter(store.values()));
+            return store.separated().for_each(|store| self.store_across(vector, &store));
+        }
         let value = self.unrounded(store);
         let Some((packet, address)) = self.packet(vector, store.slot, &store.offset) else {
             return self.across(vector, value, |this, _| this.store(store));
@@ -192,6 +211,9 @@ impl Writer<'_> {
     }
 
     pub fn store(&mut self, store: &Store) {
+        if store.follower.is_some() {
+            return store.separated().for_each(|store| self.store(&store));
+        }
         let element = self.parameters.element(store.slot);
         let value = self.scalar(self.unrounded(store));
         let offset = self.offset(&store.offset);

@@ -1,6 +1,6 @@
 //! Rebuilding expressions with other indices and loads: the mechanism of fusion and folding.
 
-use super::{Atom, AtomKind, ElementType, Index, Scalar, ScalarKind, Size, Statement};
+use super::{Atom, AtomKind, ElementType, Index, Scalar, ScalarKind, Size, Statement, Symbol};
 use std::collections::HashMap;
 
 /// Supplies what an operation's definition refers to.
@@ -40,6 +40,7 @@ pub struct Substitution<'a> {
     /// Without them, loads and loop variables stay as they are.
     operands: Option<&'a mut dyn Operands>,
     indices: HashMap<u32, Size>,
+    symbol: Option<(Symbol, Size)>,
     scalars: HashMap<Scalar, Scalar>,
     atoms: HashMap<Atom, Size>,
 }
@@ -52,7 +53,12 @@ impl<'a> Substitution<'a> {
     /// Changes only the parts that depend on `indices`, none of which a loop inside may bind.
     pub fn of_indices(indices: &[Index], values: &[Size]) -> Self {
         let indices = indices.iter().map(Index::id).zip(values.iter().cloned()).collect();
-        Self { operands: None, indices, scalars: HashMap::new(), atoms: HashMap::new() }
+        Self { operands: None, indices, symbol: None, scalars: HashMap::new(), atoms: HashMap::new() }
+    }
+
+    /// Replaces a symbol too. This takes a substitution with operands.
+    pub fn with_symbol(self, symbol: Symbol, value: Size) -> Self {
+        Self { symbol: Some((symbol, value)), ..self }
     }
 
     /// Gives a loop a fresh variable, within `body` only.
@@ -79,7 +85,7 @@ impl<'a> Substitution<'a> {
     }
 
     pub fn size(&mut self, size: &Size) -> Size {
-        if size.is_uniform() {
+        if size.is_uniform() && self.symbol.is_none() {
             return size.clone();
         }
         size.map_atoms(|atom| {
@@ -91,7 +97,11 @@ impl<'a> Substitution<'a> {
                     self.indices[&index.id()].clone()
                 }
                 AtomKind::Data(scalar) => Size::data(&self.scalar(scalar)),
-                _ if atom.is_uniform() => atom.clone().into(),
+                AtomKind::Symbol(symbol) => match &self.symbol {
+                    Some((replaced, value)) if replaced == symbol => value.clone(),
+                    _ => atom.clone().into(),
+                },
+                _ if atom.is_uniform() && self.symbol.is_none() => atom.clone().into(),
                 _ => atom.map_operands(|operand| self.size(operand)),
             };
             self.atoms.insert(atom.clone(), result.clone());

@@ -3,12 +3,11 @@
 use super::matching::{binary, broadcast};
 use super::rewrite::{Rewriter, rewrite};
 use crate::graph::{Binary, Element, Graph, Operation, Result, Size, Uses, Value};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-/// A product with constant weights, and perhaps a constant bias.
+/// A product with constant weights, and the arithmetic on its columns that ends in `result`.
 struct Projection {
-    weights: Value,
-    bias: Option<Value>,
+    product: Value,
     result: Value,
 }
 
@@ -24,62 +23,134 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         }
     }
     rewrite(graph, &|rewriter, old, _| match group_of.get(old) {
-        Some(key) if groups[key].len() > 1 => merged(rewriter, &key.0, &groups[key], old).map(Some),
+        Some(key) if groups[key].len() > 1 => member_of_merged(rewriter, &groups[key], old),
         _ => Ok(None),
     })
 }
 
 fn projection(uses: &Uses, product: &Value) -> Option<Projection> {
-    let weights = product.operand(1).clone();
-    let mut result = product.clone();
-    let mut bias = None;
-    if let ([reader], 1) = (uses.readers(product), uses.count(product))
-        && let [sum] = &reader.results()[..]
-        && let Some((x, y)) = binary(sum, Binary::Add)
-    {
-        let other = if x == product { y } else { x };
-        let source = broadcast(other).unwrap_or(other);
-        if source.is_constant()
-            && source.shape().last() == weights.shape().last()
-            && source.count() == weights.shape()[1]
+    let weights = product.operand(1);
+    let mut members = vec![product.clone()];
+    let mut waiting = BTreeMap::new();
+    loop {
+        let last = &members[members.len() - 1];
+        let readers = uses.readers(last);
+        if readers.len() != uses.count(last) || !weights.is_constant() || weights.rank() != 2 {
+            return None;
+        } else if waiting.is_empty()
+            && readers.iter().all(|it| it.operation.is_remap() || it.operation.is_contraction())
         {
-            result = sum.clone();
-            bias = Some(source.clone());
+            return Some(Projection { product: product.clone(), result: last.clone() });
         }
+        waiting.extend(readers.iter().map(|reader| (uses.position(reader), reader)));
+        let (_, next) = waiting.pop_first()?;
+        let is_by_column = matches!(next.operation, Operation::Elementwise(_))
+            && next.operands.iter().all(|it| members.contains(it) || column_constant(it).is_some());
+        // Other arithmetic on floats is better off in the epilogue of a product of its own.
+        let is_bias = || members.len() == 1 && bias_of(&next.result(0)).is_some();
+        if !is_by_column || weights.element().is_float() && !is_bias() {
+            return None;
+        }
+        members.push(next.result(0));
     }
-    // Other arithmetic is better off in the epilogue of a product of its own.
-    let readers = uses.readers(&result);
-    let is_only_moved = readers.len() == uses.count(&result)
-        && readers
-            .iter()
-            .all(|reader| reader.operation.is_remap() || reader.operation.is_contraction());
-    let is_plain = weights.is_constant() && weights.rank() == 2 && weights.element().is_float();
-    (is_plain && is_only_moved).then_some(Projection { weights, bias, result })
+}
+
+/// The one number, or the one for each column, that a constant repeats.
+fn column_constant(value: &Value) -> Option<&Value> {
+    let source = broadcast(value).unwrap_or(value);
+    (source.is_constant() && Some(&source.count()) == source.shape().last()).then_some(source)
+}
+
+/// The value as `rest + bias`.
+fn bias_of(value: &Value) -> Option<(&Value, &Value)> {
+    let (x, y) = binary(value, Binary::Add).filter(|_| value.element().is_float())?;
+    [(x, y), (y, x)].into_iter().find(|(_, bias)| column_constant(bias).is_some())
+}
+
+fn columns(value: &Value) -> Size {
+    value.shape()[value.rank() - 1].clone()
 }
 
 /// One member's columns of the merged product, which the builder shares among the members.
-fn merged(
-    rewriter: &Rewriter,
-    input: &Value,
-    group: &[Projection],
-    member: &Value,
-) -> Result<Value> {
-    let builder = &rewriter.builder;
-    let columns = |projection: &Projection| projection.weights.shape()[1].clone();
-    let weights: Vec<Value> = group.iter().map(|projection| projection.weights.clone()).collect();
-    let mut product = builder.matmul(&rewriter.current(input), &builder.concat(&weights, 1)?)?;
-    if group.iter().any(|projection| projection.bias.is_some()) {
-        let biases = group.iter().map(|projection| match &projection.bias {
-            Some(bias) => builder.reshape(bias, &[columns(projection)]),
-            None => {
-                builder.broadcast(&builder.float(member.element(), -0.0), &[columns(projection)])
-            }
-        });
-        product =
-            builder.add(&product, &builder.concat(&biases.collect::<Result<Vec<_>>>()?, 0)?)?;
+fn member_of_merged(rewriter: &Rewriter, group: &[Projection], member: &Value) -> Result<Option<Value>> {
+    let results = Vec::from_iter(group.iter().map(|projection| projection.result.clone()));
+    let mut merger = Merger { rewriter, group, known: HashMap::new() };
+    let Some(merged) = merger.side_by_side(results.clone())? else { return Ok(None) };
+    let before = results.iter().take_while(|result| *result != member);
+    let start = before.fold(Size::from(0), |start, result| start + columns(result));
+    rewriter.builder.narrow(&merged, member.rank() - 1, start, columns(member)).map(Some)
+}
+
+struct Merger<'a> {
+    rewriter: &'a Rewriter,
+    group: &'a [Projection],
+    known: HashMap<Vec<Value>, Option<Value>>,
+}
+
+impl Merger<'_> {
+    /// One value of each member, joined along the columns, if they are computed alike.
+    fn side_by_side(&mut self, values: Vec<Value>) -> Result<Option<Value>> {
+        if !self.known.contains_key(&values) {
+            let is_alike = values.iter().all(|value| value.element() == values[0].element());
+            let merged = if is_alike { self.merge(&values)? } else { None };
+            self.known.insert(values.clone(), merged);
+        }
+        Ok(self.known[&values].clone())
     }
-    let before = group.iter().take_while(|projection| projection.result != *member);
-    let start = before.fold(Size::from(0), |start, projection| start + columns(projection));
-    let axis = member.rank() - 1;
-    builder.narrow(&product, axis, start, member.shape()[axis].clone())
+
+    fn merge(&mut self, values: &[Value]) -> Result<Option<Value>> {
+        let builder = &self.rewriter.builder;
+        let operands = |position| Vec::from_iter(values.iter().map(|it| it.operand(position).clone()));
+        if values.iter().zip(self.group).all(|(value, member)| *value == member.product) {
+            let weights = operands(1);
+            if weights.iter().any(|it| it.element() != weights[0].element()) {
+                return Ok(None);
+            }
+            let (input, weights) = (self.rewriter.current(values[0].operand(0)), builder.concat(&weights, 1)?);
+            return match weights.element().is_float() || weights.element() == values[0].element() {
+                true => builder.matmul(&input, &weights).map(Some),
+                false => builder.integer_matmul(&input, &weights).map(Some),
+            };
+        } else if let Some(constants) = values.iter().map(column_constant).collect::<Option<Vec<_>>>() {
+            return self.merge_constants(&constants).map(Some);
+        } else if values.iter().any(|value| bias_of(value).is_some()) {
+            return self.merge_biased(values);
+        }
+        let function_of = |value: &Value| match value.operation() {
+            Operation::Elementwise(function) if !value.is_constant() => Some(*function),
+            _ => None,
+        };
+        let function = function_of(&values[0]);
+        let Some(function) = function.filter(|_| values.iter().all(|it| function_of(it) == function)) else {
+            return Ok(None);
+        };
+        let merged = (0..values[0].node().operands.len()).map(|it| self.side_by_side(operands(it)));
+        let Some(merged) = merged.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
+        builder.elementwise(function, &Vec::from_iter(&merged)).map(Some)
+    }
+
+    /// Members that have no bias get one that changes nothing.
+    fn merge_biased(&mut self, values: &[Value]) -> Result<Option<Value>> {
+        let builder = &self.rewriter.builder;
+        let zero = builder.float(values[0].element(), -0.0);
+        let parts = values.iter().map(|value| match bias_of(value) {
+            Some((rest, bias)) => (rest.clone(), column_constant(bias).unwrap_or(bias)),
+            None => (value.clone(), &zero),
+        });
+        let (rests, biases): (Vec<_>, Vec<_>) = parts.unzip();
+        let Some(rest) = self.side_by_side(rests)? else { return Ok(None) };
+        builder.add(&rest, &self.merge_constants(&biases)?).map(Some)
+    }
+
+    fn merge_constants(&self, constants: &[&Value]) -> Result<Value> {
+        let builder = &self.rewriter.builder;
+        if constants[0].count().is(1) && constants.iter().all(|it| *it == constants[0]) {
+            return Ok(constants[0].clone());
+        }
+        let vectors = constants.iter().zip(self.group).map(|(constant, member)| {
+            let vector = builder.reshape(constant, &[constant.count()])?;
+            builder.broadcast(&vector, &[columns(&member.product)])
+        });
+        builder.concat(&vectors.collect::<Result<Vec<_>>>()?, 0)
+    }
 }

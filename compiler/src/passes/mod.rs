@@ -8,6 +8,7 @@ mod identities;
 mod image_reductions;
 mod matching;
 mod merge_products;
+mod pooled_codes;
 mod quantization;
 pub mod quantize;
 mod reciprocals;
@@ -31,6 +32,7 @@ pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {
     }
     let passes: [(&str, Pass); _] = [
         ("weight codes", &|graph| weight_codes::run(graph, settings.prefer_size)),
+        ("pooled codes", &pooled_codes::run),
         ("quantization", &quantization::run),
         ("identities", &identities::run),
         ("attention", &attention::run),

@@ -17,7 +17,7 @@ pub struct Contraction {
     pub columns: Size,
     /// The axes of the sums in memory, outermost first.
     pub order: Vec<usize>,
-    /// The elementwise work that follows. It stores at `row * columns + column`.
+    /// The elementwise work that follows.
     pub epilogue: Fill,
 }
 
@@ -99,7 +99,18 @@ impl Contraction {
 
     /// What is stored for the `sum` at one place.
     pub fn result_at(&self, bindings: &mut Bindings, place: [&Size; 2], sum: &Scalar) -> Scalar {
-        let [row, column] = place;
+        self.epilogue.definition.with_sums(bindings, &self.indices_at(place), &|_, _| sum.clone())
+    }
+
+    /// Where it is stored.
+    pub fn offset_at(&self, place @ [row, column]: [&Size; 2]) -> Size {
+        match self.epilogue.is_dense() {
+            true => row * &self.columns + column,
+            false => self.epilogue.destination.offset_at(&self.indices_at(place)),
+        }
+    }
+
+    fn indices_at(&self, [row, column]: [&Size; 2]) -> Vec<Size> {
         let Fill { definition, order, .. } = &self.epilogue;
         let shape = permuted(&definition.shape(), order);
         // Rows and columns are split apart where possible, which needs no proof of their ranges.
@@ -110,7 +121,7 @@ impl Contraction {
             }
             None => (row * &self.columns + column).unflatten(&shape),
         };
-        definition.with_sums(bindings, &unpermuted(&at, order), &|_, _| sum.clone())
+        unpermuted(&at, order)
     }
 
     /// For attention: the scores `[batch.., query, key]`, whose sums are the dot products.
@@ -130,11 +141,11 @@ impl Contraction {
         let sums = |bindings: &mut Bindings, at: Vec<Size>| {
             self.node.element(&at, &mut Reader(bindings, &self.operands))
         };
-        let Fill { definition, buffer, order } = &self.epilogue;
+        let Fill { definition, destination, order, .. } = &self.epilogue;
         let element =
             |bindings: &mut Bindings, at: &[Size]| definition.with_sums(bindings, at, &sums);
         let definition = Definition::new(&definition.shape(), element);
-        Fill { definition, buffer: buffer.clone(), order: order.clone() }
+        Fill { definition, destination: destination.clone(), order: order.clone(), follower: None }
     }
 }
 

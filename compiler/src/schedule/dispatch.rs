@@ -1,6 +1,6 @@
 //! The parts of a schedule.
 
-use super::{Bindings, Buffer, Contraction, Definition, Packings, row_major};
+use super::{Bindings, Buffer, Contraction, Definition, Packings, Recurrence, View, row_major};
 use crate::graph::{Index, Requirement, Size, Statement, Symbol};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,7 +31,8 @@ pub enum Step {
     ReadSizes { buffer: Buffer, symbols: Vec<Symbol> },
     Assign(Vec<(Symbol, Size)>),
     If { condition: Size, then: Body, otherwise: Body },
-    Loop { condition: Size, body: Body },
+    /// A back end may run the recurrence in place of the loop.
+    Loop { condition: Size, body: Body, recurrence: Option<Box<Recurrence>> },
 }
 
 /// The work of one kernel, apart from copies that a method may want of its operands.
@@ -48,12 +49,15 @@ pub enum Work {
     Contraction(Box<Contraction>),
 }
 
-/// Stores a tensor densely.
+/// Stores a tensor.
 pub struct Fill {
     pub definition: Definition,
-    pub buffer: Buffer,
-    /// The axes in memory, outermost first.
+    /// On a CPU, this is a whole buffer in `order`. On a GPU it may be part of a later value's.
+    pub destination: View,
+    /// The axes, from the one whose neighbours are furthest apart to the one whose are adjacent.
     pub order: Vec<usize>,
+    /// A second tensor in the same layout. A `LoadResult` in it stands for the first one's element.
+    pub follower: Option<(Definition, Buffer)>,
 }
 
 /// Imperative code that runs at each point of a domain.
@@ -69,6 +73,15 @@ pub struct Statements {
 
 impl Fill {
     pub fn row_major(definition: Definition, buffer: Buffer) -> Self {
-        Self { order: row_major(definition.axes.len()), definition, buffer }
+        let destination = View::row_major(buffer, &definition.shape());
+        Self { order: row_major(definition.axes.len()), definition, destination, follower: None }
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.destination.buffer
+    }
+
+    pub fn is_dense(&self) -> bool {
+        self.destination.is_dense(&self.order)
     }
 }

@@ -2,7 +2,7 @@
 //! other share one, as when a decoder turns its queries and appends to its two caches.
 
 use super::{Dispatch, Fill, Statements, Step, Work};
-use crate::graph::{ScalarKind, Statement};
+use crate::graph::Statement;
 
 const MOST_FILLS: usize = 4;
 /// Larger fills gain nothing, and would keep each other's buffers alive.
@@ -40,7 +40,8 @@ fn adopt_last_fills(statements: &mut Statements, earlier: &mut Vec<Step>) {
     };
     let Some(fills) = small_fills_of(&mut earlier[last]) else { return };
     let is_written = |id| statements.results.iter().any(|(result, _)| result.id == id);
-    let is_independent = |Fill { definition, buffer, .. }: &Fill| {
+    let is_independent = |fill: &Fill| {
+        let (definition, buffer) = (&fill.definition, fill.buffer());
         statements.bindings.buffers.iter().all(|read| read.id != buffer.id)
             && !definition.bindings.buffers.iter().chain([buffer]).any(|it| is_written(it.id))
     };
@@ -55,13 +56,13 @@ fn adopt_last_fills(statements: &mut Statements, earlier: &mut Vec<Step>) {
 
 fn small_fills_of(step: &mut Step) -> Option<&mut Vec<Fill>> {
     let Step::Dispatch(Dispatch { work: Work::Fills(fills), .. }) = step else { return None };
-    let Fill { definition, buffer, .. } = &fills[0];
-    let is_small = buffer.count.as_usize().is_none_or(|count| count <= MOST_ELEMENTS)
+    let definition = &fills[0].definition;
+    let is_small = fills[0].buffer().count.as_usize().is_none_or(|count| count <= MOST_ELEMENTS)
         && definition.bindings.buffers.len() <= MOST_BUFFERS
-        && !definition.body.walk().iter().any(|it| matches!(it.kind(), ScalarKind::Reduce { .. }));
+        && !definition.has_reduction();
     is_small.then_some(fills)
 }
 
 fn reads(reader: &Fill, other: &Fill) -> bool {
-    reader.definition.bindings.buffers.iter().any(|buffer| buffer.id == other.buffer.id)
+    reader.definition.bindings.buffers.iter().any(|buffer| buffer.id == other.buffer().id)
 }

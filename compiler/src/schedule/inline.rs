@@ -58,8 +58,9 @@ impl Places {
         node: &Node,
         routine: &Routine,
         domain: &[Index],
+        sums: Option<&Value>,
     ) -> Result<Vec<Statement>> {
-        self.inline(bindings, None, |inliner| {
+        self.inline(bindings, sums, |inliner| {
             Substitution::new(&mut NodeOperands(inliner, node), &routine.domain, &positions(domain))
                 .statements(&routine.body)
         })

@@ -5,9 +5,11 @@
 mod contraction;
 mod definition;
 mod dispatch;
+mod follower;
 mod group;
 mod inline;
 mod placement;
+mod recurrence;
 mod scheduler;
 mod sensitivity;
 mod storage;
@@ -17,9 +19,10 @@ mod view;
 pub use contraction::{Contraction, Operand, Quantized, WindowAxis};
 pub use definition::{Bindings, Definition};
 pub use dispatch::{Body, Dispatch, Fill, Schedule, Statements, Step, Work};
+pub use recurrence::Recurrence;
 pub use scheduler::{input_requirement, schedule};
 pub use storage::Format;
 pub use view::{
-    Buffer, Packing, Packings, Role, View, channels_last, permuted, positions, row_major,
+    Buffer, Packing, Packings, Role, View, channels_last, has_runs, permuted, positions, row_major,
     unpermuted,
 };

@@ -1,11 +1,11 @@
 //! Walks the graph in order, and turns each node that needs steps into them.
 
 use super::inline::Places;
-use super::placement::Placement;
+use super::placement::{Placement, shifted};
 use super::storage::Storage;
 use super::{
     Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Packings, Quantized, Role,
-    Schedule, Statements, Step, View, Work, group, permuted, row_major,
+    Schedule, Statements, Step, View, Work, follower, group, permuted, recurrence, row_major,
 };
 use crate::graph::{
     Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol, Uses, Value,
@@ -17,6 +17,8 @@ use std::sync::Arc;
 struct Scheduler {
     placement: Placement,
     places: Places,
+    /// The buffers of hosts, which are allocated when their first part is computed.
+    shared: HashMap<Value, Buffer>,
     variable_count: u32,
     on_gpu: bool,
     body: Body,
@@ -35,6 +37,7 @@ pub fn schedule(
     let mut scheduler = Scheduler {
         placement: Placement::new(graph, uses, &storage, on_gpu),
         places: Places { storage, views: HashMap::new(), buffer_count: 0, packings },
+        shared: HashMap::new(),
         variable_count: graph.variable_count(),
         on_gpu,
         body: Body::default(),
@@ -79,7 +82,7 @@ impl Scheduler {
         self.body.ending = fill(self)?;
         let mut body = std::mem::replace(&mut self.body, outer);
         if self.on_gpu {
-            body.steps = group::small_fills(body.steps);
+            body.steps = group::small_fills(follower::join_followers(body.steps));
         }
         Ok(body)
     }
@@ -101,20 +104,49 @@ impl Scheduler {
     }
 
     fn root(&mut self, value: &Value) -> Result<()> {
-        let product = self.placement.contraction_of(value).cloned();
-        let fill = Fill {
-            buffer: self.allocate_root(value),
-            definition: self.places.define(value, product.as_ref())?,
-            order: self.placement.order(value),
-        };
-        let view = View::dense(fill.buffer.clone(), value.shape(), &fill.order);
+        let buffer = self.buffer_of(value);
+        let view = View::new(buffer, value.shape(), |at| self.placement.offset(value, at));
+        let order = self.placement.order(value);
+        if let Some(parts) = self.placement.missing_parts(value) {
+            for (part, start) in parts.to_vec() {
+                let Operation::Concat { axis } = *value.operation() else { unreachable!() };
+                let offset = |at: &[Size]| view.offset_at(&shifted(at, axis, start));
+                let destination = View::new(view.buffer.clone(), part.shape(), offset);
+                self.fill(&part, None, destination, order.clone())?;
+            }
+        } else {
+            let product = self.placement.contraction_of(value).cloned();
+            self.fill(value, product, view.clone(), order)?;
+        }
+        self.places.views.insert(value.clone(), view);
+        Ok(())
+    }
+
+    fn fill(
+        &mut self,
+        value: &Value,
+        product: Option<Value>,
+        destination: View,
+        order: Vec<usize>,
+    ) -> Result<()> {
+        let definition = self.places.define(value, product.as_ref())?;
+        let fill = Fill { definition, destination, order, follower: None };
         match product {
             _ if value.count().is(0) => {}
             Some(product) => self.contraction(&product, fill)?,
             None => self.dispatch(Work::Fills(vec![fill])),
         }
-        self.places.views.insert(value.clone(), view);
         Ok(())
+    }
+
+    fn buffer_of(&mut self, root: &Value) -> Buffer {
+        let owner = self.placement.owner(root).clone();
+        if let Some(buffer) = self.shared.get(&owner) {
+            return buffer.clone();
+        }
+        let buffer = self.allocate_root(&owner);
+        self.shared.extend((owner != *root).then(|| (owner, buffer.clone())));
+        buffer
     }
 
     fn contraction(&mut self, product: &Value, epilogue: Fill) -> Result<()> {
@@ -178,7 +210,7 @@ impl Scheduler {
         }
         let mut bindings = Bindings::default();
         let domain: Vec<_> = routine.domain.iter().map(|it| bindings.index(it.extent())).collect();
-        let body = self.places.statements(&mut bindings, node, routine, &domain)?;
+        let body = self.places.statements(&mut bindings, node, routine, &domain, None)?;
         for (result, (buffer, shape)) in node.results().into_iter().zip(&results) {
             self.places.views.insert(result, View::row_major(buffer.clone(), shape));
         }
@@ -223,11 +255,15 @@ impl Scheduler {
             let view = View::row_major(buffer.clone(), parameter.shape());
             self.places.views.insert(parameter.clone(), view);
         }
+        let recurrence = match self.on_gpu {
+            true => recurrence::recognize(&mut self.places, repeating, &buffers)?.map(Box::new),
+            false => None,
+        };
         let body = self.body(&buffers, |this| {
             this.nodes(&body.nodes)?;
             advance(this, &body.results, Size::from(*counter) + 1, &repeating.next_condition)
         })?;
-        self.push(Step::Loop { condition: goes_on.into(), body });
+        self.push(Step::Loop { condition: goes_on.into(), body, recurrence });
         self.own(&buffers);
         Ok(())
     }
@@ -265,6 +301,7 @@ impl Scheduler {
             Some(view)
                 if self.placement.has_one_reader(value)
                     && self.body.owned.contains(&view.buffer.id)
+                    && !self.shared.contains_key(self.placement.owner(value))
                     && view.buffer.element == value.element()
                     && view.is_dense(&row_major(value.rank())) =>
             {

@@ -174,7 +174,11 @@ impl Storage {
             Elementwise(Function::Unary(
                 Unary::Tanh | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Cos | Unary::Atan,
             )) => false,
-            Elementwise(Function::Binary(Binary::Multiply)) if ends_norm(&operands[1]) => false,
+            Elementwise(Function::Binary(Binary::Multiply))
+                if ends_norm(&operands[1]) || is_sum_of_codes(&operands[0]) =>
+            {
+                false
+            }
             Elementwise(Function::Binary(Binary::Multiply)) if operands[0] == operands[1] => true,
             Elementwise(Function::Cast(_)) => operands[0].element().bits() > 16,
             Operation::Attention(_) => {
@@ -244,6 +248,16 @@ fn is_extreme(value: &Value) -> bool {
 
 fn is_grid(magnitudes: Magnitudes) -> bool {
     magnitudes.is_grid && magnitudes.largest >= LEAST_COORDINATE
+}
+
+/// Whether the value is the result of an integer product, as floats that have yet to be scaled.
+fn is_sum_of_codes(value: &Value) -> bool {
+    match value.operation() {
+        Operation::Elementwise(Function::Cast(_) | Function::Binary(Binary::Subtract)) => {
+            value.operand(0).element() == ElementType::I32 && is_sum_of_codes(value.operand(0))
+        }
+        operation => operation.is_contraction() && value.element() == ElementType::I32,
+    }
 }
 
 /// Whether the value is one over a square root, repeated.

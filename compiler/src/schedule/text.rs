@@ -1,6 +1,6 @@
 //! The schedule as text, for people and for tests. docs/architecture.md explains an example.
 
-use super::{Bindings, Body, Buffer, Contraction, Dispatch, Fill, Role, Schedule, Step, Work};
+use super::{Bindings, Body, Buffer, Contraction, Dispatch, Fill, Recurrence, Role, Schedule, Step, Work};
 use crate::graph::{Operation, Size};
 use std::fmt::{Display, Formatter, Result};
 
@@ -46,7 +46,11 @@ fn body_lines(body: &Body) -> Vec<String> {
             Step::If { condition, then, otherwise } => {
                 [nested(format!("if {condition}"), then), nested("else".into(), otherwise)].concat()
             }
-            Step::Loop { condition, body } => nested(format!("while {condition}"), body),
+            Step::Loop { condition, body, recurrence } => {
+                let note = |it: &Recurrence| format!(", or a recurrence with {} gates", it.gates);
+                let note = recurrence.as_deref().map(note).unwrap_or_default();
+                nested(format!("while {condition}{note}"), body)
+            }
         }
     };
     body.steps.iter().chain(&body.ending).flat_map(lines).collect()
@@ -89,10 +93,20 @@ fn contraction_lines(contraction: &Contraction) -> Vec<String> {
     lines
 }
 
-fn fill_lines(Fill { definition, buffer, order }: &Fill) -> Vec<String> {
-    let order = if order.is_sorted() { String::new() } else { format!(" in the order {order:?}") };
-    let store = format!("store {buffer}{:?}{order} = {:.8?}", definition.shape(), definition.body);
-    [store].into_iter().chain(legend(&definition.bindings)).collect()
+fn fill_lines(fill: &Fill) -> Vec<String> {
+    let Fill { definition, destination, order, follower } = fill;
+    let layout = match order.is_sorted() {
+        _ if !fill.is_dense() => format!(" at {}", destination.offset),
+        true => String::new(),
+        false => format!(" in the order {order:?}"),
+    };
+    let followers = follower.iter().map(|(definition, buffer)| (definition, buffer));
+    let stores = [(definition, fill.buffer())].into_iter().chain(followers);
+    let lines = stores.flat_map(|(definition, buffer)| {
+        let store = format!("store {buffer}{:?}{layout} = {:.8?}", definition.shape(), definition.body);
+        [store].into_iter().chain(legend(&definition.bindings))
+    });
+    lines.collect()
 }
 
 /// What the `in0`, `in1` and so on of an expression read, and which nodes it came from.

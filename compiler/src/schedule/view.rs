@@ -93,6 +93,23 @@ impl View {
     }
 }
 
+/// Whether a tensor's elements lie along `axis` in aligned runs of this length.
+pub fn has_runs(
+    shape: &[Size],
+    axis: usize,
+    run: usize,
+    offset: impl FnOnce(&[Size]) -> Size,
+) -> bool {
+    let mut extents = [shape, &[run.into()]].concat();
+    extents[axis] = shape[axis].floor_divide(run);
+    let mut indices = Vec::from_iter((0..).zip(extents).map(|(id, extent)| Index::new(id, extent)));
+    let within = indices.pop().expect("the run has an index");
+    let mut at = positions(&indices);
+    at[axis] = &at[axis] * run + &within;
+    let is_run = |(start, step): (Size, Size)| step.is(1) && start.is_multiple_of(run);
+    shape[axis].is_multiple_of(run) && offset(&at).linear_in(&within).is_some_and(is_run)
+}
+
 /// The indices as sizes.
 pub fn positions(indices: &[Index]) -> Vec<Size> {
     indices.iter().map(Size::from).collect()

@@ -203,6 +203,7 @@ pub const MAP_FLOAT16: c_int = 6;
 pub const MAP_FLOAT32: c_int = 7;
 pub const MAP_FLOAT64: c_int = 8;
 pub const MAP_BFLOAT16: c_int = 9;
+pub const MAP_TFLOAT32: c_int = 11;
 pub const MAP_NO_INTERLEAVE: c_int = 0;
 pub const MAP_NO_SWIZZLE: c_int = 0;
 pub const MAP_SWIZZLE_32: c_int = 1;

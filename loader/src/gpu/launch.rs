@@ -36,8 +36,9 @@ impl Launcher {
         self.pointers.clear();
         self.pointers.extend(call.arguments.iter().map(|it| ptr::from_ref(it).expose_provenance()));
         self.tensor_maps.resize(call.tensor_maps.len(), api::TensorMap::default());
+        let rounds = call.attributes.contains(&Attribute::RoundsToTf32);
         for (map, encoded) in call.tensor_maps.iter().zip(&mut self.tensor_maps) {
-            encode(gpu, map, call.arguments[map.argument] as Handle, encoded)?;
+            encode(gpu, map, rounds, call.arguments[map.argument] as Handle, encoded)?;
             self.pointers[map.argument] = ptr::from_ref(encoded).expose_provenance();
         }
 
@@ -56,6 +57,7 @@ impl Launcher {
                 // It is only a permission, which HIP has no use for.
                 Attribute::DependentLaunch => launch.dependent = !is_hip,
                 Attribute::Cluster(blocks) => launch.cluster = Some(cluster(gpu, call, blocks)?),
+                Attribute::RoundsToTf32 => {}
             }
         }
         Ok(launch)
@@ -142,10 +144,11 @@ fn cluster(gpu: &Gpu, call: &Call, blocks: [u32; 3]) -> Result<AttributeValue> {
     Ok(integers(&blocks))
 }
 
-fn element_code(element: ElementType) -> Result<c_int> {
+fn element_code(element: ElementType, rounds: bool) -> Result<c_int> {
     Ok(match element {
         ElementType::F16 => api::MAP_FLOAT16,
         ElementType::BF16 => api::MAP_BFLOAT16,
+        ElementType::F32 if rounds => api::MAP_TFLOAT32,
         ElementType::F32 => api::MAP_FLOAT32,
         ElementType::F64 => api::MAP_FLOAT64,
         ElementType::I32 => api::MAP_INT32,
@@ -161,6 +164,7 @@ fn element_code(element: ElementType) -> Result<c_int> {
 fn encode(
     gpu: &Gpu,
     map: &TensorMapCall,
+    rounds: bool,
     base: Handle,
     encoded: &mut api::TensorMap,
 ) -> Result<()> {
@@ -170,7 +174,7 @@ fn encode(
         *encoded = api::TensorMap::default();
         return Ok(());
     }
-    let element = element_code(map.element)?;
+    let element = element_code(map.element, rounds)?;
     let swizzle = match map.swizzle_bytes {
         0 => api::MAP_NO_SWIZZLE,
         32 => api::MAP_SWIZZLE_32,

@@ -21,6 +21,7 @@ pub(crate) struct TensorMap {
     element_bytes: u8,
     swizzle_bytes: u8,
     is_im2col: bool,
+    rounds_to_tf32: bool,
 }
 
 /// What both kinds of map are made from.
@@ -52,16 +53,18 @@ impl Driver {
     /// # Safety
     /// The lists must have the lengths that the rank calls for.
     unsafe fn encode(&self, tensor: &Tensor) -> Result<TensorMap> {
-        const ELEMENT_BYTES: [u8; 10] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2];
+        const ELEMENT_BYTES: [u8; 12] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4];
+        const TFLOAT32: i32 = 11;
         rule(matches!(self.chip, Chip::Nvidia(90..)), "it needs sm_90 or later")?;
         rule((1..=5).contains(&tensor.rank), "its rank is 1 to 5")?;
         rule(tensor.address.is_multiple_of(16), "its address is a multiple of 16")?;
-        let is_known = (0..10).contains(&tensor.element) && (0..4).contains(&tensor.swizzle);
+        let is_known = matches!(tensor.element, 0..=9 | TFLOAT32) && (0..4).contains(&tensor.swizzle);
         rule(is_known && tensor.interleave == 0, "the double knows its type and layout")?;
         let rank = tensor.rank as usize;
         let mut map = TensorMap {
             address: tensor.address,
             rank: rank as u8,
+            rounds_to_tf32: tensor.element == TFLOAT32,
             element_bytes: ELEMENT_BYTES[tensor.element as usize],
             swizzle_bytes: [0, 32, 64, 128][tensor.swizzle as usize],
             ..TensorMap::default()

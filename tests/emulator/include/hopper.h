@@ -18,9 +18,9 @@ void copy_tensor(unsigned to, const void* map, unsigned barrier, const int* at, 
 
 // One wgmma instruction, as one thread gives it.
 struct GroupProduct {
-    float* sums;
+    void* sums;  // Integers if the operands are, else floats.
     unsigned width;
-    Format format;
+    Format left_format, right_format;
     bool adds;
     unsigned long left, right;
     const unsigned* left_registers;  // Replaces `left`.
@@ -111,8 +111,14 @@ template <int GROUPS_LEFT> void ptx_wait_for_products() {
 }
 template <class Value> void ptx_pin(Value&) {}
 
-// Macros, since the kernel defines BFLOAT_OPERANDS after this file.
-#define EMULATOR_OPERANDS (BFLOAT_OPERANDS ? emulator::Format::bfloat16 : emulator::Format::float16)
+// Macros, since the kernel defines its types after this file. Stored bundles lack these.
+constexpr bool TF32_OPERANDS = false, INTEGER_OPERANDS = false, SIGNED_LEFT = false, SIGNED_RIGHT = false;
+#define EMULATOR_OPERAND(is_signed)                                                        \
+    (INTEGER_OPERANDS  ? (is_signed ? emulator::Format::int8 : emulator::Format::uint8) \
+     : TF32_OPERANDS   ? emulator::Format::tensor_float32                               \
+     : BFLOAT_OPERANDS ? emulator::Format::bfloat16                                     \
+                       : emulator::Format::float16)
+#define EMULATOR_OPERANDS EMULATOR_OPERAND(SIGNED_LEFT), EMULATOR_OPERAND(SIGNED_RIGHT)
 #define ptx_product(sums, left, right, adds) \
     emulator::queue_product({sums, sizeof(sums) / 2, EMULATOR_OPERANDS, adds, left, right, nullptr})
 #define ptx_product_from_registers(sums, left, right) \

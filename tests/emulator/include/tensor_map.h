@@ -12,7 +12,7 @@ struct alignas(64) TensorMap {
     unsigned short channels, pixels;
     unsigned char element_strides[5];
     unsigned char rank, element_bytes, swizzle_bytes;
-    bool is_im2col;
+    bool is_im2col, rounds_to_tf32;
 };
 
 }  // namespace emulator

@@ -58,6 +58,13 @@ void copy_row(unsigned to, const TensorMap& map, const long* at) {
         check_read(from, bytes, 16);
         memcpy(row, from, bytes);
     }
+    for (unsigned byte = 0; map.rounds_to_tf32 && byte < row_bytes; byte += 4) {
+        unsigned bits;
+        memcpy(&bits, row + byte, 4);
+        bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+        bits = is_nan ? 0x7fffe000 : (bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu;
+        memcpy(row + byte, &bits, 4);
+    }
     auto pointer = static_cast<char*>(shared_pointer(to));
     check_write(pointer, row_bytes, row_bytes);
     for (unsigned piece = 0; piece < 8; piece++) {

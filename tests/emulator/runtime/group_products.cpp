@@ -11,7 +11,12 @@
 namespace emulator {
 namespace {
 
-constexpr unsigned depth = 16, warp_rows = 16, most_width = 256;
+constexpr unsigned most_depth = 32, warp_rows = 16, most_width = 256;
+
+unsigned bytes_of(Format format) {
+    if (format == Format::tensor_float32) return 4;
+    return format == Format::float16 || format == Format::bfloat16 ? 2 : 1;
+}
 
 struct Queued : GroupProduct {
     unsigned group;
@@ -23,53 +28,61 @@ struct Queue {
     bool has_begun;
 } queues[most_lanes];
 
-// Reads 8 elements, of which the first is this many rows and bytes into a swizzled tile.
+// Reads the elements in 16 bytes, which start this many rows and bytes into a swizzled tile.
 void read_piece(float* values, Format format, unsigned long description, unsigned row,
                 unsigned byte) {
     if (description >> 62 != 1) fail("only the 128-byte swizzle is emulated");
     unsigned start = (description & 0x3fff) * 16, group_stride = (description >> 32 & 0x3fff) * 16;
     unsigned address = start + row / 8 * group_stride + row % 8 * 128 + byte;
     address ^= address / 128 % 8 * 16;
-    auto from = static_cast<unsigned short*>(shared_pointer(current->rank << 24 | address));
+    auto from = static_cast<char*>(shared_pointer(current->rank << 24 | address));
     check_read(from, 16, 16);
-    for (unsigned i = 0; i < 8; i++) values[i] = widen(from[i], format);
+    for (unsigned i = 0, bytes = bytes_of(format); i < 16 / bytes; i++) {
+        unsigned bits = 0;
+        memcpy(&bits, from + i * bytes, bytes);
+        values[i] = widen(bits, format);
+    }
 }
 
-void read_right(float (&right)[depth][most_width], const GroupProduct& product) {
+void read_right(float (&right)[most_depth][most_width], const GroupProduct& product) {
+    unsigned length = 16 / bytes_of(product.right_format);
     for (unsigned column = 0; column < product.width; column += 8) {
-        for (unsigned i = 0; i < depth; i++) {
+        for (unsigned i = 0; i < 16; i++) {
             if (product.has_columns_innermost) {
-                read_piece(&right[i][column], product.format, product.right, i, column * 2);
+                read_piece(&right[i][column], product.right_format, product.right, i, column * 2);
                 continue;
             }
-            float piece[8];
-            read_piece(piece, product.format, product.right, column + i / 2, i % 2 * 16);
-            for (unsigned k = 0; k < 8; k++) right[i % 2 * 8 + k][column + i / 2] = piece[k];
+            float piece[16];
+            read_piece(piece, product.right_format, product.right, column + i / 2, i % 2 * 16);
+            for (unsigned k = 0; k < length; k++) right[i % 2 * length + k][column + i / 2] = piece[k];
         }
     }
 }
 
-void read_left(float (&left)[warp_rows][depth], const GroupProduct* const* products) {
+void read_left(float (&left)[warp_rows][most_depth], const GroupProduct* const* products) {
     const GroupProduct& first = *products[0];
     unsigned top = current->warp % warps_per_block % 4 * warp_rows;
+    unsigned length = 16 / bytes_of(first.left_format);
     for (unsigned lane = 0; lane < 32; lane++) {
         if (!first.left_registers) {
-            read_piece(&left[lane / 2][lane % 2 * 8], first.format, first.left, top + lane / 2,
-                       lane % 2 * 16);
+            read_piece(&left[lane / 2][lane % 2 * length], first.left_format, first.left,
+                       top + lane / 2, lane % 2 * 16);
             continue;
         }
         for (unsigned i = 0; i < 8; i++) {
             unsigned bits = products[lane]->left_registers[i / 2] >> i % 2 * 16 & 0xffff;
             left[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] =
-                widen(bits, first.format);
+                widen(bits, first.left_format);
         }
     }
 }
 
-// Computes one warp's 16 rows.
+// Computes one warp's 16 rows. A float holds one instruction's sum of bytes exactly.
 void run_product(const GroupProduct* const* products) {
-    static float left[warp_rows][depth], right[depth][most_width], sums[warp_rows][most_width];
-    unsigned width = products[0]->width;
+    static float left[warp_rows][most_depth], right[most_depth][most_width];
+    static float sums[warp_rows][most_width];
+    Format format = products[0]->left_format;
+    unsigned width = products[0]->width, depth = 32 / bytes_of(format);
     read_left(left, products);
     read_right(right, *products[0]);
     for (unsigned row = 0; row < warp_rows; row++) {
@@ -87,7 +100,13 @@ void run_product(const GroupProduct* const* products) {
         }
         for (unsigned i = 0; i < width / 2; i++) {
             float sum = sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
-            own.sums[i] = own.adds ? own.sums[i] + sum : sum;
+            if (format == Format::int8 || format == Format::uint8) {
+                unsigned& total = static_cast<unsigned*>(own.sums)[i];
+                total = (own.adds ? total : 0) + int(sum);
+            } else {
+                float& total = static_cast<float*>(own.sums)[i];
+                total = own.adds ? total + sum : sum;
+            }
         }
     }
 }

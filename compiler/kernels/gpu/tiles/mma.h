@@ -7,7 +7,7 @@ constexpr int FIRST_ROW_MASK = 1, LAST_ROW_MASK = 2;
 // Operands take few enough registers to load those of the next step during this one.
 #define LOADS_AHEAD
 
-#if FORMAT_F16 && __CUDA_ARCH__ < 800
+#if FORMAT_F16 && SHALLOW_INSTRUCTIONS
 // Turing's instruction takes half the depth.
 INLINE void multiply_in_halves(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
     ptx_mma_f16_shallow(sums, a[0], a[1], b0);

@@ -44,23 +44,41 @@ INLINE void stage_tile(const Sums &sums, Sum *corner) {
     }
 }
 
+// The rows of a block that has `count` of them, one after the other.
+struct AdjacentRows {
+    index first;
+    int count;
+
+    METHOD bool has(int row) const { return row < count; }
+    METHOD index at(int row) const { return first + row; }
+};
+
 // Finishes COUNT rows that are APART from each other, with all their loads in flight together.
-template <int COUNT, int APART>
-INLINE void finish_rows(PARAMETERS, index batch, index row, index column, const Sum *staged) {
+// One that is not among the first `staged_rows`, or not in the result, repeats the block's first.
+template <int COUNT, int APART, class BlockRows>
+INLINE void finish_rows(PARAMETERS, index batch, const BlockRows &rows, int first, int staged_rows,
+                        index column, const Sum *staged) {
+    auto is_there = [&](int i) { return i * APART < staged_rows && rows.has(first + i * APART); };
+    if (COUNT == 1 && !is_there(0)) return;
     Result results[COUNT][EPILOGUE_COLUMNS];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        auto sums = *(const Packet<Sum, EPILOGUE_COLUMNS> *)(staged + i * APART * RESULT_PITCH);
-        finish(ARGUMENTS, batch, row + i * APART, column, sums.at, results[i]);
+        const Sum *own = staged + (i * APART < staged_rows ? i * APART * RESULT_PITCH : 0);
+        auto sums = *(const Packet<Sum, EPILOGUE_COLUMNS> *)own;
+        index row = rows.at(COUNT == 1 || is_there(i) ? first + i * APART : 0);
+        finish(ARGUMENTS, batch, row, column, sums.at, results[i]);
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) store(ARGUMENTS, batch, row + i * APART, column, results[i]);
+    for (int i = 0; i < COUNT; i++) {
+        if (is_there(i)) store(ARGUMENTS, batch, rows.at(first + i * APART), column, results[i]);
+    }
 }
 
-// Going through shared memory lets adjacent lanes load and store adjacent addresses. The block's
-// corner is at `first_row` and `first_column`; `rows` and `columns` of it are inside the result.
-INLINE void store_results(PARAMETERS, const WarpSums &sums, index batch, index first_row,
-                          index first_column, int rows, int columns) {
+// Going through shared memory lets adjacent lanes load and store adjacent addresses. Of the block's
+// columns, which start at `first_column`, `columns` are inside the result.
+template <class BlockRows>
+INLINE void store_results(PARAMETERS, const WarpSums &sums, index batch, const BlockRows &rows,
+                          index first_column, int columns) {
     constexpr int PASS_TILES = PASS_ROWS / TILE / WARPS_DOWN;
     constexpr int THREADS_ACROSS = BLOCK_COLUMNS / EPILOGUE_COLUMNS;
     constexpr int THREADS_DOWN = THREADS / THREADS_ACROSS;
@@ -85,18 +103,13 @@ INLINE void store_results(PARAMETERS, const WarpSums &sums, index batch, index f
         barrier();
 
         if (top >= THREADS_DOWN || column >= columns) continue;
-        index above = first_row + pass * PASS_ROWS;
-        int row = top, end = SMALLER(rows - pass * PASS_ROWS, PASS_ROWS);
 #pragma unroll 1
-        for (; AT_ONCE > 1 && row + (AT_ONCE - 1) * THREADS_DOWN < end;
-             row += AT_ONCE * THREADS_DOWN) {
-            finish_rows<AT_ONCE, THREADS_DOWN>(ARGUMENTS, batch, above + row, first_column + column,
+        for (int row = top; row < PASS_ROWS; row += AT_ONCE * THREADS_DOWN) {
+            constexpr int ROUND = AT_ONCE * THREADS_DOWN;
+            int staged_rows = PASS_ROWS % ROUND == 0 ? ROUND : PASS_ROWS - row;
+            finish_rows<AT_ONCE, THREADS_DOWN>(ARGUMENTS, batch, rows, pass * PASS_ROWS + row,
+                                               staged_rows, first_column + column,
                                                staged + row * RESULT_PITCH + column);
-        }
-#pragma unroll 1
-        for (; row < end; row += THREADS_DOWN) {
-            finish_rows<1, 0>(ARGUMENTS, batch, above + row, first_column + column,
-                              staged + row * RESULT_PITCH + column);
         }
     }
 }

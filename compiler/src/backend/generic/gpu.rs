@@ -17,7 +17,11 @@ type Points<'a> = (&'a [Index], Box<dyn FnOnce(&mut Writer) + 'a>);
 
 /// Each map has blocks of its own, after those of the maps before it.
 pub(super) fn maps(mut kernel: Kernel, maps: &[Loops], points: Option<Points>) -> Variant {
-    let maps: Vec<_> = maps.iter().map(|loops| in_packets(&mut kernel, loops)).collect();
+    let packets = |loops| {
+        let width = busy_width(&kernel, loops);
+        in_packets(&mut kernel, loops, width)
+    };
+    let maps: Vec<_> = maps.iter().map(packets).collect();
     let mut starts = vec![Size::from(0)];
     for (domain, ..) in &maps {
         starts.push(&starts[starts.len() - 1] + count(domain).ceiling_divide(BLOCK_THREADS));
@@ -35,13 +39,18 @@ pub(super) fn maps(mut kernel: Kernel, maps: &[Loops], points: Option<Points>) -
     })
 }
 
-/// The packets of a map, the elements of one packet, and the store in terms of both.
-fn in_packets(kernel: &mut Kernel, loops: &Loops) -> (Vec<Index>, Vector, Store) {
+/// Costly elements come in narrower packets, where wide ones would leave the chip idle.
+fn busy_width(kernel: &Kernel, loops: &Loops) -> usize {
     let mut width = packet_width(kernel, loops, &[loops.inner.extent()]);
     let elements = (count(&loops.outer) * loops.inner.extent()).as_usize().unwrap_or(usize::MAX);
     while width > 1 && cost(&loops.store.value) > 64 && elements / width < BUSY_THREADS {
         width /= 2;
     }
+    width
+}
+
+/// The packets of a map, the elements of one packet, and the store in terms of both.
+pub(super) fn in_packets(kernel: &mut Kernel, loops: &Loops, width: usize) -> (Vec<Index>, Vector, Store) {
     let packet = kernel.index(loops.inner.extent().floor_divide(width));
     let vector = Vector::full(kernel.index(width));
     let store = loops.store_at(Size::from(&packet) * width + &vector.index);

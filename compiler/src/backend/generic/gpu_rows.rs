@@ -15,6 +15,10 @@ const MOST_HELD_ELEMENTS: usize = 32;
 const MOST_HELD_PACKETS: usize = 8;
 /// With so few rows the time is that of one row, so more threads share it.
 const FEW_ROWS: usize = 512;
+/// If a warp for each row would fill the chip so often, threads hold all that they can of a row.
+const BUSY_ROUNDS: usize = 4;
+/// Those read whole sectors of a cache line together.
+const LEAST_THREADS: usize = 4;
 
 /// The threads that share one row.
 struct RowThreads<'a> {
@@ -73,7 +77,9 @@ impl<'a> RowThreads<'a> {
             let buffer = kernel.parameters.bindings.loaded_by(load);
             load.depends_on(&loops.inner) && buffer.is_some_and(|it| it.element.width() >= 4)
         };
-        if !has_few_rows && loops.store.value.walk().iter().any(is_wide) {
+        let has_many_rows = rows.is_some_and(|rows| rows * gpu.warp_size() >= std::env::var("X_RB").map_or(BUSY_ROUNDS, |it| it.parse().unwrap()) * gpu.processors * 1024);
+        let is_streamed = |load: &&Scalar| !has_many_rows || loops.outer.iter().any(|it| load.depends_on(it));
+        if !has_few_rows && loops.store.value.walk().iter().any(|it| is_wide(it) && is_streamed(it)) {
             // Packets of 32 bytes take two loads, each of which touches every cache line of both.
             width = width.min(4);
         }
@@ -83,6 +89,9 @@ impl<'a> RowThreads<'a> {
         let wanted = match rows {
             Some(..=8) if !is_known => 1024,
             _ if has_few_rows => packets,
+            _ if has_many_rows && is_known => {
+                packets.div_ceil(most_held_packets(width)).max(packets.min(LEAST_THREADS))
+            }
             _ => packets.div_ceil(most_held_packets(width)).max(packets.min(gpu.warp_size())),
         };
         let count = wanted.next_power_of_two().min(1024);
@@ -206,7 +215,7 @@ impl<'a> RowThreads<'a> {
             });
         };
         let stores = Vec::from_iter(packets.into_iter().map(|(it, exists)| (at(it), exists)));
-        writer.prepare(&self.vector, &Vec::from_iter(stores.iter().map(|(it, _)| &it.value)));
+        writer.prepare(&self.vector, &Vec::from_iter(stores.iter().flat_map(|(it, _)| it.values())));
         for (store, exists) in stores {
             let opening = format!("if ({})", writer.size(&exists));
             writer.block(opening, |writer| writer.store_across(&self.vector, &store));

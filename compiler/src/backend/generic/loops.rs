@@ -19,11 +19,16 @@ const LEAST_SHARED_REDUCTION: usize = 16;
 
 impl Loops {
     pub fn new(kernel: &mut Kernel, fill: &Fill) -> Self {
-        let Fill { definition, buffer, order } = fill;
+        let Fill { definition, destination, order, follower } = fill;
         let shape = permuted(&definition.shape(), order);
         let mut domain = kernel.bindings().indices(&shape);
-        let element = definition.at(kernel.bindings(), &unpermuted(&positions(&domain), order));
-        let mut store = kernel.store(buffer, Size::flatten(&positions(&domain), &shape), element);
+        let at = unpermuted(&positions(&domain), order);
+        let element = definition.at(kernel.bindings(), &at);
+        let mut store = kernel.store(fill.buffer(), destination.offset_at(&at), element.clone());
+        store.follower = follower.as_ref().map(|(definition, buffer)| {
+            let value = definition.with_sums(kernel.bindings(), &at, &|_, _| element.clone());
+            (kernel.parameters.written_slot(buffer), value)
+        });
         domain.retain(|index| !index.extent().is(1));
         for index in store.value.reduced_indices() {
             if index.extent().is_uniform() {
@@ -63,11 +68,12 @@ fn substituted(store: &Store, indices: &[Index], values: &[Size]) -> Store {
         slot: store.slot,
         offset: substitution.size(&store.offset),
         value: substitution.scalar(&store.value),
+        follower: store.follower.as_ref().map(|(slot, value)| (*slot, substitution.scalar(value))),
     }
 }
 
 /// The reductions that are always evaluated, and depend on no other reduction's index.
-fn row_reductions(value: &Scalar) -> Vec<Scalar> {
+pub(super) fn row_reductions(value: &Scalar) -> Vec<Scalar> {
     fn visit<'a>(
         scalar: &'a Scalar,
         bound: &mut Vec<&'a Index>,
@@ -129,7 +135,7 @@ fn offsets(scalar: &Scalar) -> Vec<&Size> {
 /// Splits the innermost axis where a reshape divides it, so that a vector needs no division.
 fn split_innermost(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
     while let Some(inner) = domain.last().cloned() {
-        let atoms = offsets(&store.value).into_iter().flat_map(Size::atoms);
+        let atoms = offsets(&store.value).into_iter().chain([&store.offset]).flat_map(Size::atoms);
         let divisors = atoms.filter_map(|atom| match atom.kind() {
             AtomKind::FloorDivide(dividend, divisor) if *dividend == Size::from(&inner) => {
                 Some(divisor.clone())
@@ -151,7 +157,7 @@ fn split_innermost(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Sto
 fn join_axes(kernel: &mut Kernel, domain: &mut Vec<Index>, store: &mut Store) {
     for axis in (1..domain.len()).rev() {
         let [outer, inner] = [&domain[axis - 1], &domain[axis]];
-        let sizes = store.value.walk().into_iter().flat_map(|scalar| scalar.kind().sizes());
+        let sizes = store.values().flat_map(Scalar::walk).flat_map(|scalar| scalar.kind().sizes());
         if sizes.chain([&store.offset]).all(|size| walks_both_as_one(size, outer, inner)) {
             let joined = kernel.index(outer.extent() * inner.extent());
             *store = substituted(store, &domain[axis - 1..=axis], &[0.into(), (&joined).into()]);

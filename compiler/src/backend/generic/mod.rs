@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod gpu_columns;
 mod gpu_rows;
 mod loops;
 
@@ -24,7 +25,13 @@ pub fn fills(chip: Chip, kind: &'static str, fills: &[Fill]) -> Variant {
         Chip::Cpu(_) if has_rows => cpu::rows(kernel, &all[0]),
         Chip::Cpu(_) => cpu::map(kernel, &all[0]),
         Chip::Gpu(gpu) if has_rows => gpu_rows::rows(gpu, kernel, &all[0]),
-        Chip::Gpu(_) => gpu::maps(kernel, &all, None),
+        Chip::Gpu(gpu) => match gpu_columns::sharers(gpu, &kernel, &all[0]) {
+            1 => gpu::maps(kernel, &all, None),
+            sharers => {
+                kernel.kind = "columns";
+                gpu_columns::columns(gpu, kernel, &all[0], sharers)
+            }
+        },
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::multiplier::Unit;
 use super::tiling::{BlockTile, TILE};
-use super::{CHUNK_BYTES, KeyRanges, Multiplier};
+use super::{CHUNK_BYTES, KeyRanges, Multiplier, generate_masked_score};
 use crate::backend::chip::Family;
 use crate::backend::matrix::MatrixAxes;
 use crate::backend::method::{Band, Method, tiling};
@@ -44,6 +44,8 @@ template! {
         transposes_values: bool,
         /// In registers.
         keeps_queries: bool,
+        /// Whether `score` takes a bit of `mask_word`.
+        packs_mask: bool,
     }
 }
 
@@ -126,7 +128,7 @@ impl Heads {
         stack(tile.rows + keys, self.depth_chunks(multiplier)) + values
     }
 
-    /// Starts a kernel whose epilogue takes up to `most_columns` adjacent columns.
+    /// Continues a kernel that has its `score`. The epilogue takes up to `most_columns` columns.
     pub(super) fn kernel(
         &self,
         mut kernel: Kernel,
@@ -135,7 +137,6 @@ impl Heads {
         threads: usize,
         most_columns: usize,
     ) -> Kernel {
-        epilogue::generate_score(&mut kernel, &contraction.scores(), None);
         let shape = [self.batches(), &self.rows, &self.columns];
         let place =
             |[batch, row, column]: [Size; 3]| [contraction.row_of_query(&batch, &row), column];
@@ -149,8 +150,9 @@ impl Heads {
 
 tiling! {
     pub struct Tiling {
-        /// In a block, each with a tile of queries.
         warps,
+        /// The tiles of queries that each has.
+        tiles,
         /// Those that a block takes at a time.
         keys,
     }
@@ -162,18 +164,30 @@ pub struct TiledAttention {
 }
 
 impl TiledAttention {
-    fn shared_bytes(&self, Tiling { warps, keys }: Tiling) -> usize {
-        let Self { multiplier, heads } = self;
-        let tile = heads.tile(*multiplier, warps);
-        heads.operand_bytes(*multiplier, tile, keys, multiplier.transposes_values())
+    fn tile(&self, Tiling { warps, tiles, .. }: Tiling) -> BlockTile {
+        BlockTile { rows: warps * tiles * TILE, ..self.heads.tile(self.multiplier, warps) }
     }
 
-    /// On AMD's matrix cores, where the registers suffice.
+    fn shared_bytes(&self, tiling: Tiling) -> usize {
+        let Self { multiplier, heads } = self;
+        heads.operand_bytes(*multiplier, self.tile(tiling), tiling.keys, multiplier.transposes_values())
+    }
+
+    /// Two tiles for a warp halve its reads of keys and values, if enough blocks are left.
+    fn likeliest_tiles(&self) -> usize {
+        let Self { multiplier, heads } = self;
+        let blocks = heads.batches() * heads.rows.floor_divide(128);
+        let has_room = multiplier.takes_fragments() && heads.depth.max(heads.width) <= 64;
+        if let Ok(text) = std::env::var("X_AT") { return if has_room { text.parse().unwrap() } else { 1 }; }
+        if has_room && Size::from(2 * multiplier.gpu.processors).at_most(blocks) { 2 } else { 1 }
+    }
+
+    /// Where the registers suffice.
     fn keeps_queries(&self) -> bool {
         let most_chunks = match self.multiplier.unit() {
             Unit::Mfma => 32,
-            Unit::Wmma => 8,
-            Unit::Fma | Unit::Mma => 0,
+            Unit::Wmma | Unit::Mma => 8,
+            Unit::Fma => 0,
         };
         self.heads.depth_chunks(self.multiplier) <= most_chunks
     }
@@ -199,8 +213,9 @@ impl Method for TiledAttention {
         };
         let least_keys = multiplier.least_keys();
         let mut all = Vec::new();
-        for (warps, keys) in [(4, most_keys), (4, least_keys), (2, least_keys), (2, most_keys)] {
-            let tiling = Tiling { warps, keys };
+        let shapes = [(4, most_keys), (4, least_keys), (2, least_keys), (2, most_keys)];
+        let with_tiles = |tiles| shapes.map(|(warps, keys)| Tiling { warps, tiles, keys });
+        for tiling in [self.likeliest_tiles(), 1].into_iter().flat_map(with_tiles) {
             // The smallest block takes the largest head.
             if self.shared_bytes(tiling) <= multiplier.gpu.shared_bytes && !all.contains(&tiling) {
                 all.push(tiling);
@@ -216,9 +231,10 @@ impl Method for TiledAttention {
         band: &Band<Tiling>,
     ) -> Result<Variant> {
         let Self { multiplier, heads } = self;
-        let tile = heads.tile(*multiplier, band.tiling.warps);
+        let tile = self.tile(band.tiling);
         let threads = tile.warps() * multiplier.gpu.warp_size();
-        let kernel = lowering.chip.kernel("attention");
+        let mut kernel = lowering.chip.kernel("attention");
+        generate_masked_score(lowering, &mut kernel, &contraction.scores())?;
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 8);
         let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.shared_bytes(band.tiling));
         let keys = band.tiling.keys;
@@ -230,6 +246,7 @@ impl Method for TiledAttention {
             swizzles_values: false,
             transposes_values: multiplier.transposes_values(),
             keeps_queries: self.keeps_queries(),
+            packs_mask: true,
         });
         if multiplier.transposes_values() {
             kernel.include(source!("gpu/tiles/transposing.h"));

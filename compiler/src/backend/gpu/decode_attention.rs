@@ -5,7 +5,7 @@ use super::matmul::Joining;
 use super::tiling::{BlockTile, TILE};
 use super::{Heads, KeyRanges, Multiplier};
 use crate::backend::method::{Band, Method, tiling};
-use crate::backend::{Lowering, Result, Variant};
+use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::template;
 use crate::graph::{ElementType, Index, Size};
 use crate::schedule::{Contraction, View};
@@ -117,7 +117,8 @@ impl Method for DecodeAttention {
         let blocks = tiles * &splits;
 
         let threads = warps * multiplier.gpu.warp_size();
-        let kernel = lowering.chip.kernel(Self::NAME);
+        let mut kernel = lowering.chip.kernel(Self::NAME);
+        epilogue::generate_score(&mut kernel, &contraction.scores(), None);
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 4);
         let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.shared_bytes(band.tiling));
         kernel.add(KeyRanges::find(lowering, contraction)?);
@@ -129,6 +130,7 @@ impl Method for DecodeAttention {
             swizzles_values: (tile.columns / multiplier.chunk()).is_multiple_of(8),
             transposes_values: false,
             keeps_queries: false,
+            packs_mask: false,
         });
         let summary_floats = self.summary_floats();
         let floats = blocks.minimum(wanted_blocks) * (TILE * summary_floats) * &band.guard;

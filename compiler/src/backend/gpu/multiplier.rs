@@ -19,6 +19,8 @@ template! {
         format_bf16: bool,
         format_tf32: bool,
         format_integer: bool,
+        /// Turing's, even if a later chip finishes the kernel, so that the bits stay the same.
+        shallow_instructions: bool,
         left_is_signed: bool,
         right_is_signed: bool,
         epilogue_columns: usize,
@@ -126,6 +128,7 @@ impl Multiplier {
             format_bf16: self.format == Format::BF16,
             format_tf32: self.format == Format::Tf32,
             format_integer: matches!(self.format, Format::Integer(_)),
+            shallow_instructions: self.gpu.is_nvidia() && !self.gpu.copies_by_itself,
             left_is_signed: self.element(0).is_signed(),
             right_is_signed: self.element(1).is_signed(),
             epilogue_columns: epilogue.width,

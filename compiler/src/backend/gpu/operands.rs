@@ -5,13 +5,16 @@ use super::Multiplier;
 use crate::backend::arrangement::{Arrangement, Dimension};
 use crate::backend::matrix::MatrixAxes;
 use crate::backend::{Lowering, Result};
-use crate::graph::{Element, Size};
+use crate::graph::{Element, ElementType, Size};
 use crate::schedule::{Operand, View, positions};
 
-/// Weights have rows of whole cache lines, and narrow ones come in whole groups of rows, which
-/// suits the bulk copies of later chips too.
+/// Weights have rows of whole cache lines.
 pub(super) const LINE_BYTES: usize = 128;
-pub(super) const WEIGHT_ROW_GROUP: usize = 32;
+
+/// They come in whole groups of rows, which suits the bulk copies of later chips too.
+pub(super) fn weight_row_group(element: ElementType) -> usize {
+    if element.width() == 1 { 64 } else { 32 }
+}
 
 impl Multiplier {
     /// Where a computed operand is, if it has the type of the operand at `position`, and `axis`
@@ -45,8 +48,8 @@ impl Multiplier {
         let line = LINE_BYTES / self.element_bytes();
         let is_long = is_constant && Size::from(line).at_most(&depth.extent);
         let depth = depth.padded(if is_long { line } else { self.chunk() });
-        let is_grouped = is_constant && batch.extent.is(1) && self.element(position).is_half();
-        let row = row.padded(if is_grouped { WEIGHT_ROW_GROUP } else { 1 });
+        let is_grouped = is_constant && batch.extent.is(1);
+        let row = row.padded(if is_grouped { weight_row_group(self.element(position)) } else { 1 });
         let rank = operand.shape().len();
         let arrangement = Arrangement::new(rank, [batch, row, depth], self.element(position));
         Ok(View::new(arrangement.apply(lowering, operand)?, &counts, |at| {

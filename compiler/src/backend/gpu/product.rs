@@ -134,7 +134,7 @@ impl Product {
     }
 }
 
-fn is_trivial(contraction: &Contraction) -> bool {
+pub(super) fn is_trivial(contraction: &Contraction) -> bool {
     let [left, right] = [0, 1].map(|operand| contraction.operands[operand].shape());
     let is_small = |for_row: Size, rows: &Size| {
         for_row.at_most(TRIVIAL_ROW) || (for_row * rows).at_most(TRIVIAL_BATCH)

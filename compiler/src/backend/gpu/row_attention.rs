@@ -3,7 +3,7 @@
 use super::matmul::Joining;
 use super::{Heads, KeyRanges, Multiplier};
 use crate::backend::method::{Band, Method, tiling};
-use crate::backend::{Lowering, Result, Variant};
+use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::template;
 use crate::graph::{ElementType, Size};
 use crate::schedule::Contraction;
@@ -77,7 +77,8 @@ impl<const IS_SPLIT: bool> Method for RowAttention<IS_SPLIT> {
         let blocks = heads.batches() * &heads.rows * splits;
         // A summary has two more numbers, and is whole chunks.
         let summary_floats = heads.width + 4;
-        let kernel = lowering.chip.kernel("attention_row");
+        let mut kernel = lowering.chip.kernel("attention_row");
+        epilogue::generate_score(&mut kernel, &contraction.scores(), None);
         let mut kernel = heads.kernel(kernel, multiplier, contraction, THREADS, 1);
         kernel.add(KeyRanges::find(lowering, contraction)?);
         if IS_SPLIT {

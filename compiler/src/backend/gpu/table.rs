@@ -1,7 +1,7 @@
 //! A tied table, in the order that its product reads.
 
 use super::CHUNK_BYTES;
-use super::operands::{LINE_BYTES, WEIGHT_ROW_GROUP};
+use super::operands::{LINE_BYTES, weight_row_group};
 use crate::graph::{Element, ElementType, Result, Size, Value, interpret};
 use crate::schedule::Packing;
 use bytes::Bytes;
@@ -22,7 +22,7 @@ impl TableRows {
     /// For a product that stores its weights as `element`.
     pub fn new([rows, depth]: [usize; 2], element: ElementType) -> Self {
         let unit = if depth * element.width() >= LINE_BYTES { LINE_BYTES } else { CHUNK_BYTES };
-        let group = if element.is_half() { WEIGHT_ROW_GROUP } else { 1 };
+        let group = weight_row_group(element);
         let depth = depth.next_multiple_of(unit / element.width());
         Self { padded: [rows.next_multiple_of(group), depth] }
     }

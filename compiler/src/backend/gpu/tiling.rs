@@ -65,10 +65,10 @@ impl BlockTile {
         operand_bytes: usize,
     ) -> usize {
         let result_bytes = |rows: usize| rows * (self.columns + 8) * size_of::<f32>();
-        let mut pass_rows = self.rows;
-        while result_bytes(pass_rows) > operand_bytes && pass_rows > self.warps_down * TILE {
-            pass_rows /= 2;
-        }
+        let row_tiles = self.rows / TILE / self.warps_down;
+        let mut passes = (1..row_tiles).filter(|passes| row_tiles.is_multiple_of(*passes));
+        let passes = passes.find(|passes| result_bytes(self.rows / passes) <= operand_bytes);
+        let pass_rows = self.rows / passes.unwrap_or(row_tiles);
         let shared_bytes = operand_bytes.max(result_bytes(pass_rows));
         let Self { rows: block_rows, columns: block_columns, warps_down, warps_across } = *self;
         kernel.include(source!("gpu/tiles/shared.h"));
@@ -100,6 +100,9 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
             [16, 64, 1, 4, 8, 4],
         ],
         Unit::Mma => vec![
+            [128, 256, 2, 4, 4, 4],
+            [256, 128, 4, 2, 4, 4],
+            [192, 128, 4, 2, 4, 4],
             [128, 128, 2, 2, 4, 4],
             [128, 64, 2, 2, 4, 4],
             [128, 32, 4, 1, 4, 4],
@@ -117,6 +120,10 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
             [16, 64, 1, 4, chunks, 2],
         ],
     };
+    if let Ok(text) = std::env::var("X_TILE") {
+        all.retain(|it| it[0] * it[1] < 128 * 64);
+        all.push(Vec::from_iter(text.split(',').map(|it| it.parse().unwrap())).try_into().unwrap());
+    }
     // CDNA has twice the registers.
     if unit == Unit::Mfma {
         all.push([256, 128, 2, 2, 4, 2]);
@@ -130,9 +137,9 @@ const CANDIDATES_FOR_FRAGMENTS: [[usize; 6]; 4] =
     [[128, 128, 2, 4, 8, 4], [64, 128, 1, 4, 8, 4], [64, 64, 1, 4, 8, 4], [32, 64, 1, 4, 8, 6]];
 
 // In cycles of one processor. They differ little enough between chips for choosing tiles.
-const MEMORY_LATENCY: f64 = 700.0;
-const CACHE_BYTES_PER_CYCLE: f64 = 40.0;
-const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
+pub(super) const MEMORY_LATENCY: f64 = 700.0;
+pub(super) const CACHE_BYTES_PER_CYCLE: f64 = 40.0;
+pub(super) const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
 /// For the barrier and the loads that a stage begins with, if no other block hides them.
 const STAGE_OVERHEAD: f64 = 90.0;
 const JOIN_LATENCY: f64 = 2800.0;

@@ -88,11 +88,15 @@ impl Windows {
 
     /// How a row of the product walks over the weights.
     pub(super) fn depth(&self) -> Dimension {
+        Dimension::new(self.taps_and_channels().into_iter().flat_map(|part| part.walks))
+    }
+
+    pub(super) fn taps_and_channels(&self) -> [Dimension; 2] {
         let axes = (2..).zip(&self.axes).zip(&self.folds);
         let taps = axes.map(|((at, axis), &fold)| Walk::new(at, axis.taps).by(fold));
         let folded = (2..).zip(&self.folds).map(|(at, &fold)| Walk::new(at, fold));
         let channels = Walk::new(1, self.channels / self.folds.iter().product::<usize>());
-        Dimension::new(taps.chain(folded).chain([channels]))
+        [Dimension::new(taps), Dimension::new(folded.chain([channels]))]
     }
 
     pub(super) fn weights(

@@ -1,20 +1,19 @@
 //! Attention with heads of up to 128 elements.
 
-use super::{BARRIER_BYTES, MULTIPROCESSORS, MapAxis, SLICE_BYTES};
+use super::{BARRIER_BYTES, MULTIPROCESSORS, MapAxis, SLICE_BYTES, STRIP};
 use super::{chunk, operand_type, pitch_of, slice, tiled_map};
-use crate::backend::epilogue::{self, Epilogue, find_unguarded};
-use crate::backend::gpu::{Heads, KeyRanges};
+use crate::backend::epilogue::{self, Epilogue};
+use crate::backend::gpu::{Heads, KeyRanges, generate_masked_score};
 use crate::backend::method::{Band, Method};
-use crate::backend::{Lowering, Result, Variant, generic};
+use crate::backend::{Lowering, Result, Variant};
 use crate::emit::{Kernel, TensorMap, template};
-use crate::graph::{Binary, ElementType, Reduction, Scalar, ScalarKind, Size};
-use crate::schedule::{Contraction, Definition, Fill, View};
+use crate::graph::{Element, ElementType, Size};
+use crate::schedule::{Contraction, View};
 use migx_format::Target;
 use std::fmt;
 
 /// Beyond this, the results do not fit in a thread's registers.
 const MOST_DEPTH: usize = 128;
-const WORD_BITS: usize = 32;
 
 template! {
     struct MainLoop for "hopper/attention.cu" {
@@ -61,7 +60,7 @@ impl Attention {
     fn new(heads: Heads, contraction: &Contraction) -> Option<Self> {
         let suits =
             heads.depth.max(heads.width) <= MOST_DEPTH && heads.columns == heads.width.into();
-        let element = operand_type(contraction).filter(|_| suits)?;
+        let element = operand_type(contraction).filter(|it| suits && it.is_half())?;
         let pitch = |view: &View| pitch_of(element, view.stride(1), view.axes[1].extent());
         let pitches = [pitch(&heads.query)?, pitch(&heads.key)?, pitch(&heads.value)?];
         Some(Self { heads, element, pitches })
@@ -149,8 +148,8 @@ impl Method for Attention {
 
         let mut kernel =
             super::pipelined(lowering.chip, "wgmma_attention", contraction, stages, shared_bytes);
-        kernel.add(super::Output::of(contraction));
-        generate_score(lowering, &mut kernel, &contraction.scores())?;
+        kernel.add(super::Output::of(contraction, STRIP));
+        generate_masked_score(lowering, &mut kernel, &contraction.scores())?;
         epilogue::generate_result_row(&mut kernel, contraction);
         let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
         kernel.function("finish", &[&row, &column], &[("float sum", Some(&sum))], &result);
@@ -180,54 +179,3 @@ impl Method for Attention {
     }
 }
 
-/// Generates `score`, which takes a bit for its Boolean part, and `mask_word(batch, query, word)`,
-/// which has those bits for 32 keys. They are packed once for all layers and heads.
-fn generate_score(lowering: &mut Lowering, kernel: &mut Kernel, scores: &Definition) -> Result<()> {
-    let mask = mask_of(scores);
-    let words = mask.as_ref().map(|mask| packed(lowering, mask)).transpose()?;
-    let mut shape = scores.shape();
-    let last = shape.len() - 1;
-    shape[last] = shape[last].ceiling_divide(WORD_BITS);
-    let (indices, at) = epilogue::place_among_scores(kernel.bindings(), &shape);
-    let word = match words {
-        Some(words) => kernel.bindings().load(&words.buffer, words.offset_at(&at)),
-        None => Scalar::integer(ElementType::U32, 0),
-    };
-    kernel.function("mask_word", &indices.each_ref(), &[], &word);
-    epilogue::generate_score(kernel, scores, Some(mask.as_ref()));
-    Ok(())
-}
-
-/// The outermost Boolean part of the scores that loads something for each key.
-fn mask_of(scores: &Definition) -> Option<Definition> {
-    let key = scores.axes.last()?;
-    let body = find_unguarded(&scores.body, |part| {
-        let has = |wanted: fn(&ScalarKind) -> bool| part.walk().iter().any(|it| wanted(it.kind()));
-        part.element() == ElementType::Bool
-            && part.depends_on(key)
-            && !has(|kind| matches!(kind, ScalarKind::LoadResult { .. }))
-            && has(|kind| matches!(kind, ScalarKind::Load { .. }))
-    })?;
-    Some(Definition { body, ..scores.clone() })
-}
-
-/// Launches the kernel that packs a mask, unless an earlier dispatch has.
-fn packed(lowering: &mut Lowering, mask: &Definition) -> Result<View> {
-    let (key, outer) = mask.axes.split_last().expect("scores have axes");
-    let keys = key.extent();
-    let shape = [&mask.varying_shape()[..outer.len()], &[keys.ceiling_divide(WORD_BITS)]].concat();
-    let buffer = lowering.shared(&(mask.identity(), keys), |lowering| {
-        let words = Definition::new(&shape, |bindings, at| {
-            let bit = bindings.index(WORD_BITS);
-            let key = (&at[outer.len()] * WORD_BITS + &bit).minimum(keys - 1);
-            let is_set = mask.at(bindings, &[&at[..outer.len()], &[key]].concat());
-            let shift = Scalar::size(&bit).cast(ElementType::U32);
-            let bits = is_set.cast(ElementType::U32).binary(Binary::ShiftLeft, &shift);
-            bits.reduce(Reduction::Sum, &bit)
-        });
-        let buffer = lowering.temporary(ElementType::U32, Size::product(&shape))?;
-        let fill = Fill::row_major(words, buffer.clone());
-        lowering.launch(vec![generic::fills(lowering.chip, "mask", &[fill])]).map(|()| buffer)
-    })?;
-    Ok(View::row_major(buffer, &shape))
-}

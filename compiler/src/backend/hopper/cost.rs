@@ -1,8 +1,9 @@
 //! Estimates how long a tiling takes, in cycles. The figures were fitted to timings of products
 //! and convolutions from one row to 800,000, each in a chain of dependent launches.
 
+use super::finishing::Ending;
 use super::tiling::{Cluster, Problem, Tiling};
-use super::{MULTIPROCESSORS, SLICE_BYTES, STRIP};
+use super::{MULTIPROCESSORS, SLICE_BYTES};
 
 const START: f64 = 1380.0;
 /// The least for a slice, whose four products each wait for the one before.
@@ -81,11 +82,12 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     let products = slices * slice;
 
     let results = rows * columns / split;
-    let residual = f64::from(u8::from(problem.has_residual));
-    let stores = 2.0 * results * (1.0 + RESIDUAL_SHARE * residual) / STORE_RATE;
-    let arithmetic = results / 128.0 * (problem.instructions + 2) as f64 * INSTRUCTION;
+    let Ending { strip, result_bytes, residual_bytes, instructions, .. } = problem.ending;
+    let residual = f64::from(u8::from(residual_bytes > 0));
+    let stores = results * (result_bytes as f64 + RESIDUAL_SHARE * residual_bytes as f64) / STORE_RATE;
+    let arithmetic = results / 128.0 * (instructions + 2) as f64 * INSTRUCTION;
     let exchange = if split > 1.0 { SPLIT + 4.0 * rows * columns / REMOTE_RATE } else { 0.0 };
-    let late_loads = (tiling.columns / STRIP - 1) / tiling.strips_ahead(problem);
+    let late_loads = (tiling.columns / strip - 1) / tiling.strips_ahead(problem);
     let stalls = if split > 1.0 { 0.0 } else { residual * late_loads as f64 * RESIDUAL_STALL };
     let tile = products + overlapped(&[stores, arithmetic]) + exchange + stalls;
     let all_tiles = if split > 1.0 && load > 2.0 {
@@ -114,7 +116,8 @@ mod tests {
     use super::*;
 
     fn problem(rows: usize, columns: usize, slices: usize) -> Problem {
-        Problem { rows, columns, slices, taps: 1, has_residual: true, instructions: 2 }
+        let ending = Ending { strip: 32, result_bytes: 2, residual_bytes: 2, terms: 1, instructions: 2 };
+        Problem { rows, columns, slices, taps: 1, ending }
     }
 
     fn ranked(problem: &Problem) -> Vec<Tiling> {

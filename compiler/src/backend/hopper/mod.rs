@@ -1,29 +1,32 @@
-//! The methods of sm_90 for half operands: the copy engine (TMA) feeds the tensor cores (wgmma).
+//! The methods of sm_90: the copy engine (TMA) feeds the tensor cores (wgmma).
 //! They read the operands that the portable methods prepare.
 
 mod attention;
 mod cost;
+mod finishing;
 mod left;
 mod product;
 mod quantized;
+mod recurrence;
 mod tiling;
 
 pub use attention::Attention;
 pub use product::Product;
 pub use quantized::QuantizedProduct;
+pub use recurrence::recurrence;
 
 use super::chip::Chip;
 use super::gpu::CHUNK_BYTES;
 use crate::emit::{Kernel, TensorMap, Written, source, template};
 use crate::graph::{Element, ElementType, Size};
-use crate::schedule::{Buffer, Contraction};
+use crate::schedule::{Buffer, Contraction, Format};
 use migx_format::TensorWindow;
 
 /// Of an H100 SXM or an H200. Kernels are right on a chip with any other number.
 const MULTIPROCESSORS: usize = 132;
 /// Operands move in slices of this many bytes of the depth.
 const SLICE_BYTES: usize = 128;
-/// The columns that four neighbouring threads store.
+/// The columns that four neighbouring threads store, unless they are bytes.
 const STRIP: usize = 32;
 /// About as much of one operand as stays in the second-level cache while the other streams by.
 const CACHED_BYTES: usize = 16 << 20;
@@ -31,7 +34,14 @@ const CACHED_BYTES: usize = 16 << 20;
 const BARRIER_BYTES: usize = 512;
 
 template! {
-    struct Instructions for "hopper/ptx.h" { bfloat_operands: bool }
+    struct Instructions for "hopper/ptx.h" {
+        /// If none of these three is set, they are float16.
+        bfloat_operands: bool,
+        tf32_operands: bool,
+        integer_operands: bool,
+        signed_left: bool,
+        signed_right: bool,
+    }
 }
 
 template! {
@@ -45,14 +55,21 @@ template! {
 }
 
 template! {
-    struct Output for "hopper/output.h" { output: Written, wide_output: bool, strip: usize }
+    struct Output for "hopper/output.h" {
+        output: Written,
+        output_bytes: usize,
+        integer_output: bool,
+        bfloat_output: bool,
+        strip: usize,
+    }
 }
 
 /// The type of the operands, if it and that of the result suit the templates.
 fn operand_type(contraction: &Contraction) -> Option<ElementType> {
-    let element = contraction.format?.element(0);
-    let output = contraction.epilogue.buffer.element;
-    (element.is_half() && (output == element || output == ElementType::F32)).then_some(element)
+    use ElementType::{BF16, F16, F32, I8, I32, U8};
+    let format = contraction.format.filter(|format| *format != Format::F32)?;
+    let output = contraction.epilogue.buffer().element;
+    matches!(output, F16 | BF16 | F32 | I8 | U8 | I32).then_some(format.element(0))
 }
 
 /// The elements in a slice.
@@ -73,21 +90,39 @@ fn pipelined(
     stages: usize,
     shared_bytes: usize,
 ) -> Kernel {
-    let element = operand_type(contraction).expect("the method serves the contraction");
+    let format = contraction.format.expect("the method serves the contraction");
     let mut kernel = chip.kernel(kind);
-    if contraction.epilogue.buffer.element.is_half() {
+    if contraction.epilogue.buffer().element.width() <= 2 {
         kernel.header(source!("hopper/activations.h"));
     }
-    kernel.add(Instructions { bfloat_operands: element == ElementType::BF16 });
-    let operand_bytes = element.width();
+    kernel.add(Instructions::of(format));
+    let operand_bytes = format.element(0).width();
     kernel.add(Pipeline { operand_bytes, slice_bytes: SLICE_BYTES, stages, shared_bytes });
     kernel
 }
 
+impl Instructions {
+    fn of(format: Format) -> Self {
+        Self {
+            bfloat_operands: format == Format::BF16,
+            tf32_operands: format == Format::Tf32,
+            integer_operands: matches!(format, Format::Integer(_)),
+            signed_left: format.element(0).is_signed(),
+            signed_right: format.element(1).is_signed(),
+        }
+    }
+}
+
 impl Output {
-    fn of(contraction: &Contraction) -> Self {
-        let buffer = contraction.epilogue.buffer.clone();
-        Self { wide_output: !buffer.element.is_half(), output: Written(buffer), strip: STRIP }
+    fn of(contraction: &Contraction, strip: usize) -> Self {
+        let buffer = contraction.epilogue.buffer().clone();
+        Self {
+            output_bytes: buffer.element.width(),
+            integer_output: buffer.element.is_integer(),
+            bfloat_output: buffer.element == ElementType::BF16,
+            output: Written(buffer),
+            strip,
+        }
     }
 }
 

@@ -1,17 +1,14 @@
 //! Products with one matrix of weights, and convolutions.
 
+use super::finishing::{self, Ending};
 use super::left::Left;
 use super::tiling::{Occupancy, Problem, Tiling};
-use super::{
-    CACHED_BYTES, MapAxis, SLICE_BYTES, STRIP, chunk, cost, operand_type, pitch_of, slice,
-    tiled_map,
-};
-use crate::backend::epilogue::Epilogue;
+use super::{CACHED_BYTES, MapAxis, SLICE_BYTES, cost, operand_type, pitch_of, slice, tiled_map};
 use crate::backend::method::{Band, Method};
 use crate::backend::{Lowering, Result, Variant, gpu};
-use crate::emit::{Kernel, TensorMap, template};
-use crate::graph::{ElementType, Scalar, Size};
-use crate::schedule::{Bindings, Contraction, View, WindowAxis};
+use crate::emit::{TensorMap, template};
+use crate::graph::{Element, ElementType, Size};
+use crate::schedule::{Contraction, Format, View, WindowAxis};
 use migx_format::Target;
 
 template! {
@@ -33,16 +30,6 @@ template! {
         backward: bool,
         stage_bytes: usize,
         partial_bytes: usize,
-    }
-}
-
-template! {
-    struct Finishing for "hopper/product_epilogue.h" {
-        whole_rows: bool,
-        whole_columns: bool,
-        has_bias: bool,
-        residual: Option<View>,
-        strips_ahead: usize,
     }
 }
 
@@ -76,23 +63,20 @@ impl Product {
         let suits = portable.has_packed_weights() && portable.batches.is(1);
         let element = operand_type(contraction).filter(|_| suits)?;
         let left = Left::of(&portable)?;
-        let mut bindings = Bindings::default();
-        let epilogue = Epilogue::new(&mut bindings, contraction);
         let problem = Problem {
             rows: 0,
             columns: portable.columns.as_usize()?,
             slices: left.taps() * left.channels.div_ceil(slice(element)),
             taps: left.taps(),
-            has_residual: epilogue.residual(&bindings, element, chunk(element)).is_some(),
-            instructions: epilogue.instructions(),
+            ending: Ending::of(contraction)?,
         };
         let weights = portable.right.view()?.clone();
         let weight_pitch = pitch_of(element, weights.stride(1), &portable.columns)?;
         Some(Self { portable, element, left, weights, weight_pitch, problem })
     }
 
-    /// Brings the weights of column `8 q + 2 j + e` of each strip to its row `8 j + 2 q + e`. The
-    /// sums of those rows end up in thread `q` of a quad, which so holds 8 adjacent columns.
+    /// Brings the weights of column `run q + 2 j + e` of each strip to its row `8 j + 2 q + e`. The
+    /// sums of those rows end up in thread `q` of a quad, which so holds a run of adjacent columns.
     fn weight_map(&self, columns: usize) -> TensorMap {
         let axis = |size: usize, step: usize, tile| MapAxis {
             size: size.into(),
@@ -100,32 +84,10 @@ impl Product {
             tile,
         };
         // Packed weights are whole strips.
-        let strips = axis(self.problem.columns.div_ceil(STRIP), STRIP, columns / STRIP);
-        let axes = [axis(2, 1, 2), axis(4, 8, 4), axis(4, 2, 4), strips];
+        let strip = self.problem.ending.strip;
+        let strips = axis(self.problem.columns.div_ceil(strip), strip, columns / strip);
+        let axes = [axis(2, 1, 2), axis(4, strip / 4, 4), axis(strip / 8, 2, strip / 8), strips];
         tiled_map(&self.weights.buffer, &0.into(), self.portable.depth.clone(), &axes)
-    }
-
-    /// Generates `bias(column)` and `finish(row, column, sum, bias, residual)`. Returns whether
-    /// there is a bias, and where the residual is.
-    fn generate_epilogue(
-        &self,
-        kernel: &mut Kernel,
-        contraction: &Contraction,
-    ) -> (bool, Option<View>) {
-        let epilogue = Epilogue::new(kernel.bindings(), contraction);
-        let Epilogue { row, column, sum, result } = &epilogue;
-        let bias = epilogue.bias();
-        let residual = epilogue.residual(kernel.bindings(), self.element, chunk(self.element));
-        let zero = Scalar::float(ElementType::F32, 0.0);
-        kernel.function("bias", &[column], &[], bias.as_ref().unwrap_or(&zero));
-        let arguments = [
-            ("float sum", Some(sum)),
-            ("float bias", bias.as_ref()),
-            ("float residual", residual.as_ref()),
-        ];
-        kernel.function("finish", &[row, column], &arguments, result);
-        let axes = vec![row.clone(), column.clone()];
-        (bias.is_some(), residual.and_then(|load| kernel.bindings().view_of(&load, axes)))
     }
 }
 
@@ -154,14 +116,19 @@ impl Method for Product {
         tiling.rounds(&Problem { rows, ..self.problem }) >= 8
     }
 
-    fn problem(&self, _: &Target, _: &Contraction) -> Option<String> {
-        let Problem { columns, slices, taps, has_residual, instructions, .. } = self.problem;
+    fn problem(&self, _: &Target, contraction: &Contraction) -> Option<String> {
+        let Problem { columns, slices, taps, ending, .. } = self.problem;
         let rows = self.portable.rows.as_usize()?;
         let depth = slices * slice(self.element);
         let taps = if taps > 1 { format!(" taps={taps}") } else { String::new() };
-        let residual = if has_residual { " residual" } else { "" };
-        let activation = if instructions >= 8 { " activation" } else { "" };
-        Some(format!("sm_90 {} {rows}x{columns}x{depth}{taps}{residual}{activation}", Self::NAME))
+        let residual = if ending.residual_bytes > 0 { " residual" } else { "" };
+        let activation = if ending.instructions >= 8 { " activation" } else { "" };
+        let Ending { strip, residual_bytes, terms, .. } = ending;
+        let format = match self.element.is_half() {
+            true => String::new(),
+            false => format!(" {} strip={strip},{residual_bytes},{terms}", contraction.format?),
+        };
+        Some(format!("sm_90 {} {rows}x{columns}x{depth}{taps}{residual}{activation}{format}", Self::NAME))
     }
 
     fn emit(
@@ -170,7 +137,7 @@ impl Method for Product {
         contraction: &Contraction,
         band: &Band<Tiling>,
     ) -> Result<Variant> {
-        let gpu::Product { rows, columns, .. } = &self.portable;
+        let rows = &self.portable.rows;
         let tiling = &band.tiling;
         let problem =
             &Problem { rows: band.most_rows.unwrap_or(i32::MAX as usize), ..self.problem };
@@ -183,7 +150,6 @@ impl Method for Product {
             tiling.stages(problem),
             shared_bytes,
         );
-        kernel.add(super::Output::of(contraction));
 
         let patch_rows = tiling.rows() * tiling.cluster_rows();
         let row_bytes = problem.slices * SLICE_BYTES;
@@ -209,14 +175,7 @@ impl Method for Product {
             stage_bytes: tiling.stage_bytes(),
             partial_bytes: tiling.partial_bytes(),
         });
-        let (has_bias, residual) = self.generate_epilogue(&mut kernel, contraction);
-        kernel.add(Finishing {
-            whole_rows: rows.is_multiple_of(patch_rows),
-            whole_columns: columns.is_multiple_of(tiling.columns),
-            has_bias,
-            residual,
-            strips_ahead: tiling.strips_ahead(problem),
-        });
+        finishing::add_to(&mut kernel, contraction, problem, tiling);
         let registers = tiling.registers(problem);
         let [x, y] = [0, 1].map(|axis| self.left.axes.as_ref().map(|it| it[axis].window.clone()));
         kernel.add(MainLoop {
@@ -235,6 +194,7 @@ impl Method for Product {
         let blocks = super::within_coordinates(blocks, rows);
         let variant =
             Variant::new(kernel, blocks, tiling.threads(problem)).with_scratch(shared_bytes);
-        Ok(Variant { cluster_blocks: tiling.cluster_blocks(), ..variant })
+        let rounds_to_tf32 = contraction.format == Some(Format::Tf32);
+        Ok(Variant { cluster_blocks: tiling.cluster_blocks(), rounds_to_tf32, ..variant })
     }
 }

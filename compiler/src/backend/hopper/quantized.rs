@@ -8,7 +8,7 @@ use crate::backend::gpu::{Joining, Product, Right};
 use crate::backend::method::{Band, Method};
 use crate::backend::{Lowering, Result, Variant};
 use crate::emit::{TensorMap, template};
-use crate::graph::{ElementType, Size};
+use crate::graph::{Element, ElementType, Size};
 use crate::schedule::Contraction;
 use migx_dense::{CODE_SLICE, CODE_TILE};
 use migx_format::Target;
@@ -98,7 +98,7 @@ impl QuantizedProduct {
         let Right::Codes(codes) = &portable.right else { return None };
         Some(Self {
             left_pitch: pitch_of(
-                operand_type(contraction)?,
+                operand_type(contraction).filter(|element| element.is_half())?,
                 portable.left.stride(1),
                 &portable.rows,
             )?,

@@ -1,7 +1,8 @@
 //! The ways to cut a product into tiles, and what each needs of a multiprocessor.
 //! kernels/hopper/product_tiles.h explains the terms.
 
-use super::{BARRIER_BYTES, MULTIPROCESSORS, SLICE_BYTES, STRIP};
+use super::finishing::Ending;
+use super::{BARRIER_BYTES, MULTIPROCESSORS, SLICE_BYTES};
 use std::fmt;
 
 /// The most dynamic shared memory that a block may have.
@@ -21,9 +22,7 @@ pub struct Problem {
     pub slices: usize,
     /// How many times a convolution reads each element of its input.
     pub taps: usize,
-    pub has_residual: bool,
-    /// About how many instructions the epilogue takes for each result.
-    pub instructions: usize,
+    pub ending: Ending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +65,7 @@ impl Problem {
     /// The bytes of all operands and results.
     pub fn touched_bytes(&self) -> f64 {
         let left = (self.slices * SLICE_BYTES) as f64 / self.taps as f64;
-        let results = 2 * self.columns * (1 + usize::from(self.has_residual));
+        let results = self.columns * (self.ending.result_bytes + self.ending.residual_bytes);
         self.weight_bytes() + self.rows as f64 * (left + results as f64)
     }
 }
@@ -82,12 +81,13 @@ impl Tiling {
     /// Every tiling that can compute the problem. There is always one.
     pub fn all(problem: &Problem) -> Vec<Self> {
         use Cluster::{ShareRight, Split};
-        let most_columns = problem.columns.next_multiple_of(STRIP).min(256);
+        let strip = problem.ending.strip;
+        let most_columns = problem.columns.next_multiple_of(strip).min(256);
         let mut all = Vec::new();
         for (row_blocks, tile_groups, turns) in
             [(1, 1, 1), (1, 2, 1), (1, 3, 1), (1, 1, 2), (2, 1, 2), (3, 1, 2)]
         {
-            for columns in (STRIP..=most_columns).step_by(STRIP) {
+            for columns in (strip..=most_columns).step_by(strip) {
                 for cluster in [Cluster::None, ShareRight, Split(2), Split(4), Split(8)] {
                     for occupancy in [Occupancy::Alone, Occupancy::ForNext, Occupancy::Paired] {
                         all.push(Self {
@@ -111,7 +111,7 @@ impl Tiling {
             Cluster::None => true,
             // Waiting for each other costs the two blocks more than it saves, in all but these.
             Cluster::ShareRight => {
-                self.columns.is_multiple_of(2 * STRIP)
+                self.columns.is_multiple_of(2 * problem.ending.strip)
                     && self.occupancy == Occupancy::Alone
                     && self.turns > 1
                     && problem.taps == 1
@@ -126,8 +126,8 @@ impl Tiling {
         let is_too_wide =
             self.consumers() == 3 && (self.columns > 192 || self.occupancy != Occupancy::Alone);
         // So short a product cannot hide a residual that does not fit in registers.
-        let is_too_tall = problem.has_residual && problem.slices <= 8 && self.row_blocks > 1;
-        let sums_fit = self.sums() + WORKING_REGISTERS <= self.registers(problem).consumer;
+        let is_too_tall = problem.ending.residual_bytes > 1 && problem.slices <= 8 && self.row_blocks > 1;
+        let sums_fit = self.least_registers(problem) <= self.registers(problem).consumer;
         cluster_suits && sums_fit && self.stages_that_fit() >= 3 && !is_too_wide && !is_too_tall
     }
 
@@ -177,9 +177,15 @@ impl Tiling {
         self.row_blocks * self.columns / 2
     }
 
+    /// All but those that hold a residual. Long runs, and the terms that scale them, take more.
+    fn least_registers(&self, problem: &Problem) -> usize {
+        let Ending { strip, terms, .. } = problem.ending;
+        let more = if strip > 32 { terms.saturating_sub(1) * self.columns / 32 + 8 } else { 0 };
+        self.sums() + WORKING_REGISTERS + more
+    }
+
     pub fn registers(&self, problem: &Problem) -> Registers {
-        let wanted =
-            self.sums() + self.sums() / 2 * usize::from(problem.has_residual) + WORKING_REGISTERS;
+        let wanted = self.least_registers(problem) + self.sums() * problem.ending.residual_bytes / 4;
         // A quarter of a multiprocessor has 512 registers for each lane, to share among its warps.
         let (consumer, producer) = match (self.consumers(), self.occupancy) {
             (1, Occupancy::Alone) => (248, None),
@@ -199,8 +205,10 @@ impl Tiling {
 
     /// For how many strips the residual can be loaded ahead of its use.
     pub fn strips_ahead(&self, problem: &Problem) -> usize {
-        let spare = self.registers(problem).consumer - self.sums() - WORKING_REGISTERS;
-        (spare.saturating_sub(8) / (8 * self.row_blocks)).clamp(1, self.columns / STRIP)
+        let Ending { strip, residual_bytes, .. } = problem.ending;
+        let spare = self.registers(problem).consumer - self.least_registers(problem);
+        let for_strip = self.row_blocks * strip / 8 * residual_bytes.max(1);
+        (spare.saturating_sub(8) / for_strip).clamp(1, self.columns / strip)
     }
 
     pub fn stage_bytes(&self) -> usize {

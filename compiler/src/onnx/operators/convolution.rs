@@ -43,6 +43,16 @@ fn transposed_convolution(call: &Call) -> Result<Value> {
     let columns = call.reshape(&columns, &sizes![groups, depth, tap_count * filters])?;
     let parts = call.matmul(&call.transpose_matrices(&rows)?, &columns)?;
 
+    let is_tiled = |((window, steps), size): ((&Window, &Size), &Size)| {
+        window.taps == window.stride.into()
+            && window.dilation == 1
+            && window.before.is(0)
+            && steps * window.stride == *size
+    };
+    if groups == 1 && windows.iter().zip(steps).zip(&space).all(is_tiled) {
+        return side_by_side(call, &parts, [steps, taps, &space], filters);
+    }
+
     // Channels come last, as they do in the parts and for the convolutions that follow.
     let shape = [&sizes![batch][..], &space, &[filters * groups]].concat();
     let last = space.len() + 1;
@@ -58,6 +68,23 @@ fn transposed_convolution(call: &Call) -> Result<Value> {
     // Added before the transpose, the bias shares the kernel of the sums.
     let bias = call.optional(2)?.map(|bias| call.along(&bias, last, &sums)).transpose()?;
     call.move_axis(&call.biased(&sums, bias.as_ref())?, last, 1)
+}
+
+/// The result when the windows tile it, so that each of the parts is one of its elements.
+fn side_by_side(
+    call: &Call,
+    parts: &Value,
+    [steps, taps, space]: [&[Size]; 3],
+    filters: &Size,
+) -> Result<Value> {
+    let (batch, rank) = (&parts.shape()[..1], space.len());
+    let parts = call.reshape(parts, &[batch, steps, taps, &sizes![filters]].concat())?;
+    let bias = call.optional(2)?.map(|bias| call.along(&bias, 2 * rank + 1, &parts)).transpose()?;
+    let pairs = (1..=rank).flat_map(|axis| [axis, rank + axis]);
+    let permutation = Vec::from_iter([0].into_iter().chain(pairs).chain([2 * rank + 1]));
+    let tiles = call.transpose(&call.biased(&parts, bias.as_ref())?, &permutation)?;
+    let image = call.reshape(&tiles, &[batch, space, &sizes![filters]].concat())?;
+    call.move_axis(&image, rank + 1, 1)
 }
 
 /// The spatial shape of the result. A shape that is asked for decides the padding.

@@ -63,7 +63,12 @@ fn resize(call: &Call, is_early: bool) -> Result<Value> {
         value = call.cast(&value, if element.bits() > 16 { F64 } else { F32 })?;
     }
     let mut beyond = Vec::new();
-    for axis in axes(call, &input, transform, is_early)?.iter().filter(|axis| !is_identity(axis)) {
+    let mut axes = axes(call, &input, transform, is_early)?;
+    // The largest result is then made of whole lines, which is cheapest.
+    if axes.iter().all(|axis| axis.input.at_most(&axis.output)) {
+        axes.sort_by_key(|axis| std::cmp::Reverse(axis.axis));
+    }
+    for axis in axes.iter().filter(|axis| !is_identity(axis)) {
         let is_possible = Size::from(0).less(&axis.input).or(axis.output.equal(0));
         call.require(is_possible, "an empty axis cannot be resized", &[])?;
         value = match mode {

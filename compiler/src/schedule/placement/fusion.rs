@@ -54,7 +54,7 @@ struct Fusion {
 }
 
 impl Placement {
-    pub(super) fn choose_roots(&mut self) {
+    pub(super) fn choose_roots(&mut self, on_gpu: bool) {
         let mut fusion = Fusion::default();
         for node in self.uses.nodes.iter().filter(|node| node.operation.has_definition()) {
             fusion.note_if_free(&node.result(0));
@@ -71,7 +71,11 @@ impl Placement {
                 vec![Use { kernel: fusion.kernel(block, None), access: Access::Direct }]
             };
             for (position, operand) in node.operands.iter().enumerate() {
-                if node.operation.is_contraction() && position < 3 {
+                if on_gpu && position == 0 && is_copied_anyway(node) {
+                    let kernel = fusion.kernel(block, None);
+                    fusion.add(operand, Use { kernel, access: Access::Once(0) });
+                    continue;
+                } else if node.operation.is_contraction() && position < 3 {
                     self.store_for_template(operand);
                 } else if may_regroup_emptiness(node) && !self.epilogue_members.contains(operand) {
                     self.roots.insert(operand.clone());
@@ -245,6 +249,12 @@ impl Access {
             _ => Access::Repeated,
         }
     }
+}
+
+/// Whether the node convolves an image of so few channels that a GPU's method pads them. That copy
+/// can compute the image.
+fn is_copied_anyway(node: &Node) -> bool {
+    matches!(node.operation, Operation::Convolution(_)) && node.operands[0].shape()[1].at_most(3)
 }
 
 /// The value that `value` only rearranges or widens.

@@ -16,6 +16,20 @@ impl Placement {
         }
     }
 
+    /// An output is row-major. If it repeats the elements of an earlier map, as the last step of an
+    /// enlargement does, the order is changed on that smaller one.
+    pub(super) fn order_like_output(&mut self, output: &Value) {
+        let is_map = |value: &Value| matches!(value.operation(), Operation::Map(_));
+        if let Some(smaller) = output.node().operands.first()
+            && is_map(output)
+            && is_map(smaller)
+            && self.has_one_reader(smaller)
+            && (smaller.count() * 2).at_most(output.count())
+        {
+            self.orders.remove(smaller);
+        }
+    }
+
     /// `None` stands for row-major.
     fn natural_order(&self, value: &Value) -> Option<Vec<usize>> {
         let rank = value.rank();

@@ -4,8 +4,10 @@
 mod epilogue;
 mod fusion;
 mod layout;
+mod nesting;
 
 pub use fusion::source;
+pub use nesting::shifted;
 
 use super::storage::Storage;
 use super::{Role, row_major};
@@ -27,6 +29,9 @@ pub(super) struct Placement {
     epilogue_members: HashSet<Value>,
     /// Concatenations that would be roots, but whose one reader may take the parts as they are.
     in_parts: HashSet<Value>,
+    nests: HashMap<Value, nesting::Nest>,
+    /// The roots that others are nested in, each with the parts that must still be copied there.
+    hosts: HashMap<Value, Vec<(Value, usize)>>,
     /// Roots that are computed straight into an output.
     outputs: HashMap<Value, Output>,
     /// The other outputs, with their positions. A dispatch of its own fills each at the end.
@@ -51,8 +56,10 @@ impl Placement {
         placement.choose_orders();
         placement.choose_outputs(graph, storage);
         placement.choose_epilogues();
-        placement.choose_roots();
-        if !on_gpu {
+        placement.choose_roots(on_gpu);
+        if on_gpu {
+            placement.choose_nests(storage);
+        } else {
             placement.leave_concatenations_in_parts();
         }
         placement
@@ -128,6 +135,7 @@ impl Placement {
                 let output = Output { position, element: port.value.element() };
                 self.outputs.insert(value.clone(), output);
                 self.roots.insert(value.clone());
+                self.order_like_output(value);
             } else {
                 self.copied_outputs.push((position, port.value.clone()));
             }

@@ -1,0 +1,238 @@
+//! Convolutions of stride 1 that read their image in patches. This pays where a product would spend
+//! its time fetching each pixel again for each tap, as it does when the filters are few.
+
+use super::multiplier::Unit;
+use super::tiling::{BlockTile, CACHE_BYTES_PER_CYCLE, MEMORY_LATENCY, SHARED_BYTES_PER_CYCLE, TILE};
+use super::windows::Windows;
+use super::{CHUNK_BYTES, Multiplier, product};
+use crate::backend::arrangement::{Arrangement, Dimension, Walk};
+use crate::backend::method::{Band, Method, tiling};
+use crate::backend::{Lowering, Result, Variant, epilogue};
+use crate::emit::template;
+use crate::graph::Size;
+use crate::schedule::{Buffer, Contraction, View, WindowAxis};
+use migx_dense::Layout;
+
+const MOST_TAPS: usize = 25;
+/// Stand for sizes that are not known.
+const LIKELY_SIDE: usize = 96;
+const LIKELY_IMAGES: usize = 4;
+/// With fewer results for each processor, a product that splits the depth is faster.
+const LEAST_PROCESSOR_RESULTS: usize = 2048;
+/// The cycles in which the copy engine gathers one slice of one window.
+const GATHER_CYCLES: f64 = 4.3;
+
+template! {
+    struct MainLoop for "gpu/patch_convolution.cu" {
+        left: View,
+        weights: Buffer,
+        groups: usize,
+        columns: usize,
+        packed_columns: usize,
+        result_height: Size,
+        result_width: Size,
+        depth_chunks: usize,
+    }
+}
+
+tiling! {
+    pub struct Tiling { lines, columns, warps_down, warps_across, depth_chunks }
+}
+
+pub struct PatchConvolution {
+    multiplier: Multiplier,
+    windows: Windows,
+    groups: usize,
+    /// Of one group.
+    columns: usize,
+}
+
+fn knob(name: &str) -> Option<usize> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+impl PatchConvolution {
+    fn taps(&self) -> [usize; 2] {
+        [0, 1].map(|axis| self.windows.axes[axis].taps)
+    }
+
+    /// The images, lines and pixels of the result.
+    fn likely_shape(&self) -> [usize; 3] {
+        let side = |axis: usize| self.windows.axes[axis].output.as_usize().unwrap_or(LIKELY_SIDE);
+        [self.windows.images.as_usize().unwrap_or(LIKELY_IMAGES), side(0), side(1)]
+    }
+
+    fn chunks(&self) -> usize {
+        self.windows.channels / self.multiplier.chunk()
+    }
+
+    /// The chunks of the patch and of the weights in one stage.
+    fn stage_chunks(&self, tiling: &Tiling) -> usize {
+        let [down, across] = self.taps();
+        let pixels = (tiling.lines + down - 1) * (TILE + across - 1);
+        tiling.depth_chunks * (pixels.next_multiple_of(8) + down * across * tiling.columns) + 8
+    }
+
+    fn operand_bytes(&self, tiling: &Tiling) -> usize {
+        self.chunks().div_ceil(tiling.depth_chunks).min(2) * self.stage_chunks(tiling) * CHUNK_BYTES
+    }
+
+    fn blocks(&self, tiling: &Tiling, [images, height, width]: [&Size; 3]) -> Size {
+        let patches = images * height.ceiling_divide(tiling.lines) * width.ceiling_divide(TILE);
+        patches * (self.groups * self.columns.div_ceil(tiling.columns))
+    }
+
+    fn pays(&self) -> bool {
+        let Self { multiplier, groups, columns, .. } = *self;
+        let [images, height, width] = self.likely_shape();
+        let taps = self.taps().iter().product::<usize>();
+        let step = multiplier.unit().step_chunks();
+        let padded_pixels = height.next_multiple_of(4) * width.next_multiple_of(TILE);
+        let waste = padded_pixels as f64 / (height * width).max(1) as f64;
+        let results = [images, height, width, groups].into_iter().fold(columns, usize::saturating_mul);
+        if results < LEAST_PROCESSOR_RESULTS * multiplier.gpu.processors || self.tilings().is_empty() {
+            return false;
+        } else if groups > 1 {
+            return waste <= 2.0;
+        } else if !multiplier.gpu.is_hopper {
+            return waste <= 1.4 && columns <= knob("X_PCOLS").unwrap_or(64);
+        }
+        let depth = taps * self.chunks().next_multiple_of(step) * multiplier.chunk();
+        let own = waste * (depth * columns.next_multiple_of(TILE)) as f64 / multiplier.rate() as f64;
+        let slices = taps * self.chunks().div_ceil(8);
+        own * knob("X_PBIAS").unwrap_or(130) as f64 / 100.0 < slices as f64 * GATHER_CYCLES
+    }
+
+    /// `[group, tap, chunk, column]` chunks, with the channels in whole slices.
+    fn weights(&self, lowering: &mut Lowering, contraction: &Contraction, depth_chunks: usize) -> Result<Buffer> {
+        let Self { multiplier, windows, groups, columns } = self;
+        let filters = &contraction.operands[1].value;
+        let [taps, channels] = windows.taps_and_channels();
+        let dimensions = [
+            Dimension::new([Walk::new(0, *groups).by(*columns)]),
+            Dimension::new([Walk::new(0, *columns)]).padded(TILE),
+            taps,
+            channels.padded(depth_chunks * multiplier.chunk()),
+        ];
+        let rows = Arrangement::new(filters.rank(), dimensions, multiplier.element(1));
+        lowering.packed_once(&(Self::NAME, &rows, filters), |lowering| {
+            let bytes = rows.packed(filters)?;
+            let columns = columns.next_multiple_of(TILE);
+            let planes = bytes.len() / (groups * columns * CHUNK_BYTES);
+            let mut from = Layout::row_major(&[*groups, columns, planes, CHUNK_BYTES]);
+            from.strides.swap(1, 2);
+            let shape = [*groups, planes, columns, CHUNK_BYTES];
+            let mut turned = vec![0; bytes.len()];
+            migx_dense::copy(&shape, 1, (&bytes, &from), (&mut turned, &Layout::row_major(&shape)));
+            lowering.weight(multiplier.element(1), &turned)
+        })
+    }
+}
+
+impl Method for PatchConvolution {
+    const NAME: &str = "patches";
+    type Tiling = Tiling;
+
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        let multiplier = Multiplier::of(lowering.chip, contraction);
+        let Some((groups, axes)) = contraction.window() else { return Ok(None) };
+        if axes.len() != 2
+            || multiplier.unit() == Unit::Fma
+            || multiplier.element_bytes() > 2
+            || !contraction.operands[1].value.is_constant()
+            || product::is_trivial(contraction)
+        {
+            return Ok(None);
+        }
+        let windows = Windows::prepare(lowering, contraction, axes, groups)?;
+        let is_plain = |axis: &WindowAxis| axis.stride == 1 && axis.dilation == 1;
+        let is_forward = |axis| windows.pitch(axis).is_nonnegative();
+        let suits = windows.axes.iter().all(is_plain) && (0..2).all(is_forward);
+        let columns = contraction.columns.as_usize().expect("the weights are fixed") / groups;
+        let method = Self { multiplier, windows, groups, columns };
+        let taps = method.taps().iter().product();
+        Ok(Some(method).filter(|it| suits && (2..=MOST_TAPS).contains(&taps) && it.pays()))
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        let gpu = self.multiplier.gpu;
+        let step = self.multiplier.unit().step_chunks();
+        let mut all = Vec::new();
+        for depth_chunks in [2, 4].into_iter().filter(|it| (step..self.chunks() + step).contains(it)) {
+            for (lines, warps_down) in [(16, 4), (8, 4), (8, 2), (4, 4)] {
+                for (columns, warps_across) in [(16, 1), (32, 1), (48, 1), (64, 1), (64, 2), (128, 2)] {
+                    all.push(Tiling { lines, columns, warps_down, warps_across, depth_chunks });
+                }
+            }
+        }
+        // AMD's chips hold a stage in registers on its way, so they have fewer left for sums.
+        let most_tiles = if gpu.copies_by_itself { 16 } else { 8 };
+        let most_bytes = gpu.shared_bytes.min(gpu.processor_shared_bytes / 2);
+        all.retain(|it| {
+            let warps = it.warps_down * it.warps_across;
+            it.columns <= self.columns.next_multiple_of(TILE)
+                && it.lines * it.columns / TILE / warps <= most_tiles
+                && warps >= 4
+                && self.operand_bytes(it) <= most_bytes
+        });
+        let mut narrowed = all.clone();
+        narrowed.retain(|it| knob("X_PL").is_none_or(|l| l == it.lines) && knob("X_PD").is_none_or(|d| d == it.depth_chunks));
+        if narrowed.is_empty() { all } else { narrowed }
+    }
+
+    fn cycles(&self, tiling: &Tiling, _: usize) -> f64 {
+        let Tiling { lines, columns, warps_down, warps_across, depth_chunks } = *tiling;
+        let gpu = self.multiplier.gpu;
+        let [down, across] = self.taps();
+        let depth = down * across * depth_chunks * self.multiplier.chunk();
+        let arithmetic = (lines * TILE * columns * depth) as f64 / self.multiplier.rate() as f64;
+        let line_reads = (lines + warps_down * (down - 1)) * TILE * warps_across;
+        let reads = across * depth_chunks * (line_reads + down * columns * warps_down);
+        let shared = ((reads + self.stage_chunks(tiling)) * CHUNK_BYTES) as f64 / SHARED_BYTES_PER_CYCLE;
+        let cache = (self.stage_chunks(tiling) * CHUNK_BYTES) as f64 / CACHE_BYTES_PER_CYCLE;
+        // The three overlap, but not perfectly.
+        let slice = 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
+        let results = (lines * TILE * columns * 2) as f64 / CACHE_BYTES_PER_CYCLE;
+        let block = self.chunks().div_ceil(depth_chunks) as f64 * slice + results;
+
+        let blocks = self.blocks(tiling, self.likely_shape().map(Size::from).each_ref());
+        let own_blocks = blocks.as_usize().unwrap_or(usize::MAX).div_ceil(gpu.processors);
+        let registers = lines * TILE * columns + 96 * warps_down * warps_across * gpu.warp_size();
+        let together = (gpu.processor_shared_bytes / self.operand_bytes(tiling)).min((1 << 16) / registers);
+        own_blocks as f64 * block + own_blocks.div_ceil(together.max(1)) as f64 * 2.0 * MEMORY_LATENCY
+    }
+
+    fn emit(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        band: &Band<Tiling>,
+    ) -> Result<Variant> {
+        let Self { multiplier, windows, groups, columns } = self;
+        let Tiling { lines, warps_down, warps_across, depth_chunks, .. } = band.tiling;
+        let tile = BlockTile { rows: lines * TILE, columns: band.tiling.columns, warps_down, warps_across };
+        let threads = tile.warps() * multiplier.gpu.warp_size();
+        let rows = &contraction.rows;
+
+        let mut kernel = lowering.chip.kernel("patch_convolution");
+        let shape = [&Size::from(*groups), rows, &Size::from(*columns)];
+        let place = |[group, row, column]: [Size; 3]| [row, group * *columns + column];
+        let epilogue = epilogue::generate_vector(&mut kernel, contraction, shape, 8, place);
+        kernel.add(multiplier.common(threads, epilogue));
+        let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.operand_bytes(&band.tiling));
+        windows.add_to(&mut kernel, rows);
+        let [height, width] = [0, 1].map(|axis| &windows.axes[axis].output);
+        kernel.add(MainLoop {
+            left: windows.starts(*groups, rows),
+            weights: self.weights(lowering, contraction, depth_chunks)?,
+            groups: *groups,
+            columns: *columns,
+            packed_columns: columns.next_multiple_of(TILE),
+            result_height: height.clone(),
+            result_width: width.clone(),
+            depth_chunks,
+        });
+        let blocks = self.blocks(&band.tiling, [&windows.images, height, width]);
+        Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))
+    }
+}

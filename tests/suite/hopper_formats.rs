@@ -1,0 +1,113 @@
+//! Products of bytes and of TF32 on the tensor cores of sm_90.
+
+use crate::hopper::{device, tuning_file, uses};
+use migx_tests::prelude::*;
+
+fn codes(element: ElementType, shape: &[usize], seed: u64) -> Tensor {
+    let range = if element == I8 { -128.0..128.0 } else { 0.0..256.0 };
+    Tensor::uniform(element, shape, range, seed)
+}
+
+/// Scales that are powers of two, so that every device rounds alike.
+fn scale(model: &Model, exponent: i32) -> Value {
+    model.float(2f32.powi(exponent))
+}
+
+fn zero(model: &Model, element: ElementType, value: f64) -> Value {
+    model.constant(Tensor::filled(element, &[], value))
+}
+
+#[test]
+fn sums_of_bytes_are_exact() {
+    let Some(device) = device() else { return };
+    for (left, right, [rows, depth, columns]) in [(U8, I8, [70, 300, 72]), (I8, U8, [17, 4200, 37])] {
+        let (model, inputs) = (Model::new(18), [vec![codes(left, &[rows, depth], 1)]]);
+        let weights = model.constant(codes(right, &[depth, columns], 2));
+        model.output(model.op("MatMulInteger", [model.input_like(&inputs[0][0]), weights]));
+        let built = model.build_for(&device, &[]);
+        assert!(uses(&built, "wgmma"));
+        built.verify(&inputs);
+    }
+}
+
+#[test]
+fn codes_stay_bytes_through_a_residual_sum_in_every_kind_of_tiling() {
+    let (Some(device), folder) = (device(), Folder::new()) else { return };
+    for (columns, choices) in [(144, ["64x64 teams=2", "128x128", "64x64 split=2"]), (72, ["64x32 lean", "64x96", "64x32 split=4"])] {
+        let model = Model::new(20);
+        let inputs = [vec![codes(U8, &[100, 1040], 1), codes(I8, &[100, columns], 2)]];
+        let real = |codes, exponent, zero| model.op("DequantizeLinear", [codes, scale(&model, exponent), zero]);
+        let x = real(model.input_like(&inputs[0][0]), -6, zero(&model, U8, 120.0));
+        let residual = real(model.input_like(&inputs[0][1]), -3, zero(&model, I8, 0.0));
+        let scales = Tensor::from_fn(F32, &[columns], |column| 0.5f64.powi(8 + column as i32 % 3));
+        let weights = [model.constant(codes(I8, &[1040, columns], 3)), model.constant(scales)];
+        let product = model.op("MatMul", [x, model.op("DequantizeLinear", weights)]);
+        let bias = model.constant(Tensor::from_fn(F32, &[columns], |column| column as f64 / 16.0));
+        let sum = model.op("Add", [model.op("Add", [product, bias]), residual]);
+        model.output(model.op("QuantizeLinear", [sum, scale(&model, -2), zero(&model, I8, 3.0)]));
+
+        let expected = model.interpret(&inputs).remove(0);
+        let (problem, _) = model.dump_for(&device, &[]).tilings().pop_first().unwrap();
+        assert!(problem.starts_with("sm_90 product") && problem.contains("residual"), "{problem}");
+        for choice in choices {
+            let built = model.build_for(&device, &[&tuning_file(&folder, &problem, choice)]);
+            built.expect(&inputs[0], &expected);
+        }
+    }
+}
+
+#[test]
+fn a_stem_is_pooled_as_codes() {
+    let Some(device) = device() else { return };
+    let model = Model::new(20);
+    let coded = |value, exponent, zero| {
+        let codes = model.op("QuantizeLinear", [value, scale(&model, exponent), zero]);
+        model.op("DequantizeLinear", [codes, scale(&model, exponent), zero])
+    };
+    let convolve = |image, shape: &[usize], stride: usize| {
+        let weights = [model.constant(codes(I8, shape, 3)), scale(&model, -9)];
+        let node = model.node("Conv", [image, model.op("DequantizeLinear", weights)]);
+        node.with("pads", [shape[2] / 2; 4]).with("strides", [stride; 2]).output()
+    };
+    let image = coded(model.input("x", F32, "n,3,h,w"), -7, zero(&model, U8, 128.0));
+    let stem = model.op("Relu", [convolve(image, &[32, 3, 7, 7], 2)]);
+    let pool = model.node("MaxPool", [stem]).with("kernel_shape", [3; 2]).with("pads", [1; 4]);
+    let pooled = coded(pool.with("strides", [2; 2]).output(), -6, zero(&model, U8, 0.0));
+    model.output(convolve(pooled, &[48, 32, 3, 3], 2));
+    let dump = model.dump_for(&device, &[]);
+    assert!(!dump.schedule().contains(":float32[s0, 32"), "{}", dump.schedule());
+    assert!(uses(&dump.built, "wgmma_convolution"));
+    dump.built.verify(&[[Tensor::random(F32, &[2, 3, 37, 41], 1)]]);
+}
+
+/// Three products share a launch, and a norm and attention store their results as codes.
+#[test]
+fn a_quantised_transformer_needs_no_kernel_to_quantise() {
+    let Some(device) = device() else { return };
+    let model = Model::new(23);
+    let x = model.input("x", F32, "2,40,64");
+    let normed = model.op("LayerNormalization", [x, model.weight(&[64]), model.weight(&[64])]);
+    let layer = |x| model.op("Add", [model.op("MatMul", [x, model.weight_for_sums(&[64, 64], 64)]), model.weight(&[64])]);
+    let heads = [(); 3].map(|()| layer(normed));
+    let attention = model.node("Attention", heads).with("q_num_heads", 2).with("kv_num_heads", 2);
+    model.output(model.op("Add", [layer(attention.output()), normed]));
+    let dump = model.dump_for(&device, &["--int8", "--fp16"]);
+    assert_eq!(dump.dispatches(), ["fill", "matmul", "attention", "matmul"]);
+    assert!(uses(&dump.built, "wgmma_attention"));
+    let inputs = [vec![Tensor::random(F32, &[2, 40, 64], 1)]];
+    let expected = model.build_for(&Device::cpu(), &["--int8"]).run(&inputs[0]);
+    dump.built.within(Tolerance::Scaled(1e-2)).expect(&inputs[0], &expected);
+}
+
+/// Cutting the low bits off, as the instruction does by itself, would give 256.
+#[test]
+fn tf32_operands_are_rounded() {
+    let Some(device) = device() else { return };
+    let (model, nearly) = (Model::new(20), 1.0 + 0.75 / 1024.0);
+    let weights = model.constant(Tensor::filled(F32, &[256, 40], nearly));
+    model.output(model.op("MatMul", [model.input("x", F32, "70,256"), weights]));
+    let built = model.build_for(&device, &["--tf32"]).within(Tolerance::Scaled(1e-5));
+    assert!(uses(&built, "wgmma"));
+    let expected = Tensor::filled(F32, &[70, 40], 256.0 * (1.0 + 1.0 / 1024.0f64).powi(2));
+    built.expect(&[Tensor::filled(F32, &[70, 256], nearly)], &[expected]);
+}
