@@ -102,3 +102,19 @@ fn several_threads_share_the_mean_of_a_channel() {
     });
     case.check_finished(&["sm_80", "gfx942"], &[]);
 }
+
+/// A norm and a gate of an image that is too large for the cache.
+#[test]
+fn a_pointwise_convolution_computes_its_image_as_it_reads() {
+    let (model, shape) = (Model::new(20), [2, 229, 230, 40]);
+    let x = model.input("x", F16, "2,229,230,40");
+    let image = model.node("Transpose", [x]).with("perm", [0, 3, 1, 2]).output();
+    let shifted = model.op("Add", [image, model.constant(Tensor::random(F16, &[40, 1, 1], 1))]);
+    let gated = model.op("Mul", [model.op("Relu", [shifted]), model.input("gate", F16, "2,40,1,1")]);
+    let result = convolve(&model, gated, &[8, 40, 1, 1], 1);
+    model.output(model.node("Transpose", [result]).with("perm", [0, 2, 3, 1]).output());
+    let case = Case { model, sets: vec![set(F16, &[&shape, &[2, 40, 1, 1]])], templates: &[] };
+    if let Some(built) = case.check(&["gfx1100", "sm_80"], &[]) {
+        assert_eq!(built.kernels().len(), 1);
+    }
+}

@@ -7,6 +7,7 @@
 //
 // The right operand is that of a file in right/.
 // Generated: left_offset(batch, row). With HAS_WINDOWS, the left rows are those of windows.h.
+// With HAS_PROLOGUE, each chunk of them goes through prologue(row, depth, values).
 
 typedef Swizzled<DEPTH_CHUNKS> Layout;
 typedef Transfer<Layout, BLOCK_ROWS> LeftTransfer;
@@ -61,6 +62,7 @@ INLINE Block own_block(PARAMETERS) {
 
 // Where a thread's chunks come from.
 struct Sources {
+    index first_row;
     int rows;
     const Operand *left[LeftTransfer::SLOTS];
 #if HAS_WINDOWS
@@ -71,6 +73,7 @@ struct Sources {
 };
 
 INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
+    sources.first_row = block.first_row;
     sources.rows = block.rows;
 #pragma unroll
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
@@ -134,6 +137,26 @@ INLINE void finish_copies(Sources &sources, Chunk *stage) {
     finish_right(sources, stage);
 }
 
+// A thread changes the chunks that it has copied itself, which it can see without a barrier.
+INLINE void apply_prologue(PARAMETERS, const Sources &sources, index slice, Chunk *stage) {
+#if HAS_PROLOGUE
+    if (!is_within_depth(ARGUMENTS, own_depth(slice))) return;
+#pragma unroll
+    for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
+        if (!LeftTransfer::has(slot)) continue;
+        Chunk chunk = stage[LeftTransfer::place(slot)];
+        float values[CHUNK_LENGTH];
+#pragma unroll
+        for (int i = 0; i < CHUNK_LENGTH; i++) values[i] = element_of(chunk, i);
+        index row = sources.first_row + SMALLER(LeftTransfer::row(slot), sources.rows - 1);
+        prologue(ARGUMENTS, row, own_depth(slice), values);
+#pragma unroll
+        for (int i = 0; i < 4; i++) chunk.at[i] = narrow_pair(values[2 * i], values[2 * i + 1]);
+        stage[LeftTransfer::place(slot)] = chunk;
+    }
+#endif
+}
+
 // A warp's operands for one step.
 struct Factors {
     Left left[ROW_TILES];
@@ -185,19 +208,25 @@ INLINE void fill_stages(PARAMETERS, Sources &sources, index first, index end) {
         commit_copies();
     }
     wait_for_copies<STAGES - 2>();
+    if (first < end) apply_prologue(ARGUMENTS, sources, first, shared_chunks);
     barrier();
 }
 
 // The ring of stages, by where they start.
 struct Stages {
+    index end;
     int current = 0, vacant = (STAGES - 1) * STAGE_SIZE;
 
-    METHOD void turn(Sources &sources, bool has_copied) {
+    // Goes on to the slice after this one.
+    METHOD void turn(PARAMETERS, Sources &sources, index slice, bool has_copied) {
         if (has_copied) finish_copies(sources, shared_chunks + vacant);
         wait_for_copies<STAGES - 2>();
-        barrier();
         vacant = current;
         current = current == (STAGES - 1) * STAGE_SIZE ? 0 : current + STAGE_SIZE;
+        if (has_copied || slice + 1 < end) {
+            apply_prologue(ARGUMENTS, sources, slice + 1, shared_chunks + current);
+        }
+        barrier();
     }
 };
 
@@ -210,7 +239,7 @@ INLINE void multiply_slice(PARAMETERS, WarpSums &sums, Sources &sources, Stages 
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
         Factors factors = ahead;
-        if (step == STEPS - 1) stages.turn(sources, COPIES);
+        if (step == STEPS - 1) stages.turn(ARGUMENTS, sources, slice, COPIES);
         ahead = load_factors(sources, shared_chunks + stages.current, (step + 1) % STEPS);
         if (step == 0) {
             if (COPIES) start_left(ARGUMENTS, sources, slice + STAGES - 1, vacant);
@@ -222,7 +251,7 @@ INLINE void multiply_slice(PARAMETERS, WarpSums &sums, Sources &sources, Stages 
 }
 
 INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index slice, index end) {
-    Stages stages;
+    Stages stages = {end};
     Factors ahead = load_factors(sources, shared_chunks, 0);
 #pragma unroll 1
     for (; slice + STAGES - 1 < end; slice++) {
@@ -233,7 +262,7 @@ INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index 
 }
 #else
 INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index slice, index end) {
-    Stages stages;
+    Stages stages = {end};
 #pragma unroll 1
     for (; slice < end; slice++) {
         bool has_more = slice + STAGES - 1 < end;
@@ -247,7 +276,7 @@ INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index 
             multiply_all(sums, load_factors(sources, shared_chunks + stages.current, step));
         }
         compute_here(sums.tiles);
-        stages.turn(sources, has_more);
+        stages.turn(ARGUMENTS, sources, slice, has_more);
     }
 }
 #endif
@@ -284,7 +313,9 @@ INLINE bool join_splits(PARAMETERS, WarpSums &sums, const Block &block) {
     if (!is_last_block((unsigned *)COUNTERS + block.number, SPLITS, shared_chunks->at))
         return false;
     sums = {};
-#pragma unroll 2
+    // The parts that are under way must fit in the registers.
+    constexpr int SPLITS_AT_ONCE = ROW_TILES * COLUMN_TILES <= 4 ? 2 : 1;
+#pragma unroll SPLITS_AT_ONCE
     for (int split = 0; split < SPLITS; split++) {
         for_each_four(sums, [&](Sums &tile, int r, int c, int place) {
             Chunk part;

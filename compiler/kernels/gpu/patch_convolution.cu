@@ -2,37 +2,41 @@
 // Every tap reads that patch, where matmul.cu would fetch the pixels again for each.
 //
 // A block computes LINES lines of 16 pixels, for BLOCK_COLUMNS of one group's COLUMNS. It takes the
-// channels in slices of DEPTH_CHUNKS. Both operands lie in shared memory as one plane for each chunk
-// of a slice, so that a tile may start at any pixel.
+// channels in slices of DEPTH_CHUNKS, through STAGES buffers.
 //
-// WEIGHTS is [group, tap, chunk of channels, PACKED_COLUMNS] chunks.
+// WEIGHTS is [group, slice, tap, chunk of the slice, PACKED_COLUMNS] chunks.
 // Generated: left_offset(group, row), where a row's window starts.
 
 constexpr int LINES = BLOCK_ROWS / TILE, TAPS = WINDOW_0 * WINDOW_1;
 constexpr int PATCH_WIDTH = TILE + WINDOW_1 - 1, PATCH_PIXELS = (LINES + WINDOW_0 - 1) * PATCH_WIDTH;
 constexpr int SLICE_LENGTH = DEPTH_CHUNKS * CHUNK_LENGTH, SLICES = DIVIDE_UP(CHANNELS, SLICE_LENGTH);
 
-template <int PLANE> struct Planes {
-    static constexpr int ROW_CHUNKS = DEPTH_CHUNKS, SIZE = TILE;
-    static METHOD int place(unsigned row, unsigned chunk) { return chunk * PLANE + row; }
+// A pixel's chunks are shuffled by its place in its line. Then any 8 neighbours are in different banks.
+INLINE unsigned twist(unsigned x) { return x / (8 / DEPTH_CHUNKS) % DEPTH_CHUNKS; }
+
+// The tile that starts at pixel X of a line.
+template <int X> struct PixelLayout {
+    static METHOD int place(unsigned row, unsigned chunk) {
+        return (X + row) * DEPTH_CHUNKS + (chunk ^ twist(X + row));
+    }
 };
 
-// Planes start in different banks, as the chunks of a pixel are written together.
-constexpr int PIXEL_PLANE = DIVIDE_UP(PATCH_PIXELS, 8) * 8 + 8 / DEPTH_CHUNKS;
-typedef Planes<PIXEL_PLANE> PixelLayout;
-typedef Planes<BLOCK_COLUMNS> WeightLayout;
-typedef Transfer<PixelLayout, PATCH_PIXELS> PixelTransfer;
-
-// Weights are copied plane by plane.
-struct WholePlanes {
-    static constexpr int ROW_CHUNKS = BLOCK_COLUMNS, SIZE = TILE * ROW_CHUNKS;
-    static METHOD int place(unsigned plane, unsigned column) { return plane * ROW_CHUNKS + column; }
+// A tap's weights have a plane for each chunk.
+struct WeightLayout {
+    static METHOD int place(unsigned row, unsigned chunk) { return chunk * BLOCK_COLUMNS + row; }
 };
-typedef Transfer<WholePlanes, TAPS * DEPTH_CHUNKS> WeightTransfer;
 
-constexpr int PIXELS_SIZE = DEPTH_CHUNKS * PIXEL_PLANE, TAP_SIZE = DEPTH_CHUNKS * BLOCK_COLUMNS;
-constexpr int STAGE_SIZE = PIXELS_SIZE + TAPS * TAP_SIZE;
-static_assert(SMALLER(SLICES, 2) * STAGE_SIZE * sizeof(Chunk) <= SHARED_BYTES, "the stages must fit");
+// Copies fill shared memory in its order, which is fastest, and pick their sources to suit.
+template <int CHUNKS> struct InOrder {
+    static constexpr int ROW_CHUNKS = CHUNKS, SIZE = TILE * ROW_CHUNKS;
+    static METHOD int place(unsigned row, unsigned chunk) { return row * ROW_CHUNKS + chunk; }
+};
+typedef Transfer<InOrder<DEPTH_CHUNKS>, PATCH_PIXELS> PixelTransfer;
+typedef Transfer<InOrder<BLOCK_COLUMNS>, TAPS * DEPTH_CHUNKS> WeightTransfer;
+
+constexpr int PIXELS_SIZE = DEPTH_CHUNKS * DIVIDE_UP(PATCH_PIXELS, 8) * 8;
+constexpr int TAP_SIZE = DEPTH_CHUNKS * BLOCK_COLUMNS, STAGE_SIZE = PIXELS_SIZE + TAPS * TAP_SIZE;
+static_assert(STAGES * STAGE_SIZE * sizeof(Chunk) <= SHARED_BYTES, "the stages must fit");
 
 // The place of a block's first result, and how much of the block is inside the result.
 struct Block {
@@ -68,6 +72,12 @@ struct Sources {
     PixelTransfer pixel_transfer;
     WeightTransfer weight_transfer;
 
+    // Within a slice.
+    static METHOD int own_channel(int slot) {
+        unsigned x = unsigned(PixelTransfer::row(slot)) % PATCH_WIDTH;
+        return (PixelTransfer::chunk(slot) ^ twist(x)) * CHUNK_LENGTH;
+    }
+
     METHOD Sources(PARAMETERS, const Block &block) {
         constexpr int GROUP_PLANES = TAPS * SLICES * DEPTH_CHUNKS;
         corner = (const Operand *)LEFT + left_offset(ARGUMENTS, block.group, block.first_row);
@@ -81,27 +91,28 @@ struct Sources {
             int y = unsigned(PixelTransfer::row(slot)) / PATCH_WIDTH;
             int x = PixelTransfer::row(slot) - y * PATCH_WIDTH;
             bool is_inside = unsigned(top + y) < unsigned(IMAGE_0) && unsigned(left + x) < unsigned(IMAGE_1);
-            offsets[slot] = is_inside ? y * PITCHES_0 + x * PITCHES_1 : -1;
+            offsets[slot] = is_inside ? y * PITCHES_0 + x * PITCHES_1 + own_channel(slot) : -1;
         }
     }
 
     METHOD void start_pixels(int slice, Chunk *stage) {
-        int channel = slice * SLICE_LENGTH + PixelTransfer::chunk(0) * CHUNK_LENGTH;
-        bool has_channel = CHANNELS % SLICE_LENGTH == 0 || channel < CHANNELS;
+        int first = slice * SLICE_LENGTH;
 #pragma unroll
         for (int slot = 0; slot < PixelTransfer::SLOTS; slot++) {
-            pixel_transfer.start(stage, slot, corner + channel + offsets[slot],
+            bool has_channel = CHANNELS % SLICE_LENGTH == 0 || first + own_channel(slot) < CHANNELS;
+            pixel_transfer.start(stage, slot, corner + first + offsets[slot],
                                  has_channel & (offsets[slot] >= 0));
         }
     }
 
     METHOD void start_weights(int slice, Chunk *stage) {
+        const Operand *first = weights + slice * (TAPS * SLICE_LENGTH * PACKED_COLUMNS);
 #pragma unroll
         for (int slot = 0; slot < WeightTransfer::SLOTS; slot++) {
-            unsigned own = WeightTransfer::row(slot), column = WeightTransfer::chunk(slot);
-            int plane = (own / DEPTH_CHUNKS * SLICES + slice) * DEPTH_CHUNKS + own % DEPTH_CHUNKS;
-            const Operand *from = weights + (plane * PACKED_COLUMNS + column) * CHUNK_LENGTH;
-            weight_transfer.start(stage + PIXELS_SIZE, slot, from, int(column) < columns);
+            int plane = WeightTransfer::row(slot), column = column_of_row(WeightTransfer::chunk(slot));
+            const Operand *from = first + (plane * PACKED_COLUMNS + column) * CHUNK_LENGTH;
+            bool is_inside = columns == BLOCK_COLUMNS || column < columns;
+            weight_transfer.start(stage + PIXELS_SIZE, slot, from, is_inside);
         }
     }
 
@@ -111,18 +122,19 @@ struct Sources {
     }
 };
 
-// Adds one column of the window, for one step of the channels. A line of the patch is loaded once
-// for all the taps above each other.
-INLINE void add_taps(WarpSums &sums, const Chunk *stage, int x, int step) {
-    const Chunk *pixels = stage + row_tile(0) * ROW_TILES * PATCH_WIDTH + x;
+// Adds the window from its column X on, for one step of the channels. A line of the patch is loaded
+// once for all the taps above each other.
+template <int X> INLINE void add_taps(WarpSums &sums, const Chunk *stage, int step) {
+    constexpr int LINE_SIZE = PATCH_WIDTH * DEPTH_CHUNKS;
+    const Chunk *pixels = stage + row_tile(0) * ROW_TILES * LINE_SIZE;
     Left lines[ROW_TILES + WINDOW_0 - 1];
 #pragma unroll
     for (int y = 0; y < WINDOW_0; y++) {
 #pragma unroll
         for (int line = y == 0 ? 0 : y + ROW_TILES - 1; line < y + ROW_TILES; line++) {
-            lines[line] = load_left<PixelLayout>(pixels + line * PATCH_WIDTH, step);
+            lines[line] = load_left<PixelLayout<X>>(pixels + line * LINE_SIZE, step);
         }
-        const Chunk *tap = stage + PIXELS_SIZE + (y * WINDOW_1 + x) * TAP_SIZE;
+        const Chunk *tap = stage + PIXELS_SIZE + (y * WINDOW_1 + X) * TAP_SIZE;
 #pragma unroll
         for (int j = 0; j < COLUMN_TILES; j++) {
             Right right = load_right<WeightLayout>(tap + column_tile(j) * TILE, step);
@@ -130,6 +142,7 @@ INLINE void add_taps(WarpSums &sums, const Chunk *stage, int x, int step) {
             for (int i = 0; i < ROW_TILES; i++) multiply(sums.tiles[i][j], lines[i + y], right);
         }
     }
+    if constexpr (X + 1 < WINDOW_1) add_taps<X + 1>(sums, stage, step);
 }
 
 extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETERS) {
@@ -145,21 +158,26 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
     WarpSums sums = {};
 #pragma unroll 1
     for (int slice = 0; slice < SLICES; slice++) {
-        Chunk *current = shared_chunks + slice % 2 * STAGE_SIZE;
-        Chunk *next = shared_chunks + (1 - slice % 2) * STAGE_SIZE;
-        wait_for_copies<0>();
-        barrier();
-        if (slice + 1 < SLICES) {
+        Chunk *current = shared_chunks + slice % STAGES * STAGE_SIZE;
+        Chunk *next = shared_chunks + (slice + 1) % STAGES * STAGE_SIZE;
+        bool has_more = slice + 1 < SLICES;
+        auto start_next = [&] {
             sources.start_pixels(slice + 1, next);
             sources.start_weights(slice + 1, next);
-        }
-        commit_copies();
+            commit_copies();
+        };
+        wait_for_copies<0>();
+        barrier();
+        if (STAGES > 1 && has_more) start_next();
 #pragma unroll
-        for (int n = 0; n < WINDOW_1 * DEPTH_CHUNKS / STEP_CHUNKS; n++) {
-            add_taps(sums, current, n % WINDOW_1, n / WINDOW_1);
-        }
+        for (int step = 0; step < DEPTH_CHUNKS / STEP_CHUNKS; step++) add_taps<0>(sums, current, step);
         compute_here(sums.tiles);
-        if (slice + 1 < SLICES) sources.finish(next);
+        // With one stage, other blocks compute while this one waits.
+        if (STAGES == 1 && has_more) {
+            barrier();
+            start_next();
+        }
+        if (has_more) sources.finish(next);
     }
     store_results(ARGUMENTS, sums, block.group, block, block.first_column, block.columns);
 }

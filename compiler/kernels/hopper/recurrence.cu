@@ -87,29 +87,27 @@ struct Cells {
     unsigned fetched[2][FETCHED] = {};
 
     METHOD bool exist() const { return own_row < CLUSTER_ROWS; }
-    METHOD bool is_inside(PARAMETERS, int cell) const {
-        return exist() && row < ROWS && unit + cell < UNITS;
+
+    // Without a branch between them, the two cells hide each other's latencies.
+    template <class Visit> METHOD void for_each(PARAMETERS, Visit visit) {
+        if (!exist() || row >= ROWS || unit >= UNITS) return;
+        visit(0);
+        if (UNITS % 2 == 0 || unit + 1 < UNITS) visit(1);
     }
 
     METHOD void fetch_step(PARAMETERS, index step) {
-#pragma unroll
-        for (int cell = 0; cell < 2; cell++) {
-            if (!is_inside(ARGUMENTS, cell)) continue;
-            fetch(ARGUMENTS, step, row, unit + cell, fetched[cell]);
-        }
+        for_each(ARGUMENTS, [&](int cell) { fetch(ARGUMENTS, step, row, unit + cell, fetched[cell]); });
     }
 
     METHOD void advance_step(PARAMETERS, index step, const SharedMemory &shared) {
-#pragma unroll
-        for (int cell = 0; cell < 2; cell++) {
-            if (!is_inside(ARGUMENTS, cell)) continue;
+        for_each(ARGUMENTS, [&](int cell) {
             float sums[GATES];
 #pragma unroll
             for (int gate = 0; gate < GATES; gate++) {
                 sums[gate] = shared.sums[own_row][gate * BLOCK_UNITS + own_unit + cell];
             }
             advance(ARGUMENTS, step, row, unit + cell, sums, fetched[cell], states[cell]);
-        }
+        });
     }
 
     // Four threads gather their cells, and share out the blocks to send them to.
@@ -151,11 +149,9 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
     int own_row = thread_index() / (BLOCK_UNITS / 2), own_unit = thread_index() % (BLOCK_UNITS / 2) * 2;
     int first_row = block_index_x() / CLUSTER * CLUSTER_ROWS;
     Cells cells = {first_row + own_row, rank * BLOCK_UNITS + own_unit, own_row, own_unit};
-#pragma unroll
-    for (int cell = 0; cell < 2; cell++) {
-        if (!cells.is_inside(ARGUMENTS, cell)) continue;
+    cells.for_each(ARGUMENTS, [&](int cell) {
         load_states(ARGUMENTS, cells.row, cells.unit + cell, cells.states[cell]);
-    }
+    });
 
     // A block sends a state only after it has the one before from every block. So by then all have
     // read the one before that, whose memory it takes.
@@ -171,9 +167,7 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
         barrier();
         cells.advance_step(ARGUMENTS, step, shared);
     }
-#pragma unroll
-    for (int cell = 0; cell < 2; cell++) {
-        if (!cells.is_inside(ARGUMENTS, cell)) continue;
+    cells.for_each(ARGUMENTS, [&](int cell) {
         store_states(ARGUMENTS, cells.row, cells.unit + cell, cells.states[cell]);
-    }
+    });
 }

@@ -115,6 +115,15 @@ pub struct VectorEpilogue {
     pub has_loads_for_each_row: bool,
 }
 
+/// How many of a template's `columns` are finished together.
+pub fn vector_width(contraction: &Contraction, columns: &Size, most_columns: usize) -> usize {
+    let mut width = most_columns.min(16 / contraction.epilogue.buffer().element.width());
+    while !columns.is_multiple_of(width) {
+        width /= 2;
+    }
+    width
+}
+
 /// Generates `finish(batch, row, column, sums, results)`, which loads and computes, and
 /// `store(batch, row, column, results)`, for up to `most_columns` adjacent columns. `shape` counts
 /// the template's batches, rows and columns, and `place` turns those into the contraction's.
@@ -126,10 +135,7 @@ pub fn generate_vector(
     place: impl FnOnce([Size; 3]) -> [Size; 2],
 ) -> VectorEpilogue {
     let output = contraction.epilogue.buffer();
-    let mut width = most_columns.min(16 / output.element.width());
-    while !shape[2].is_multiple_of(width) {
-        width /= 2;
-    }
+    let width = vector_width(contraction, shape[2], most_columns);
     let indices = shape.map(|extent| kernel.index(extent));
     let [batch, own_row, first_column] = indices.each_ref();
     let group = kernel.index(shape[2].floor_divide(width));

@@ -19,7 +19,7 @@ struct RightOperand {
         columns = count;
 #pragma unroll
         for (int slot = 0; slot < Copy::SLOTS; slot++) {
-            index column = first + Copy::row(slot);
+            index column = first + column_of_row(Copy::row(slot));
             rows[slot] = (const Operand *)RIGHT + right_offset(ARGUMENTS, batch, column);
         }
     }
@@ -29,8 +29,8 @@ struct RightOperand {
         bool is_within_depth = DEPTH % BLOCK_DEPTH == 0 || depth < DEPTH;
 #pragma unroll
         for (int slot = 0; slot < Copy::SLOTS; slot++) {
-            bool is_inside = Copy::is_among(slot, columns) & is_within_depth;
-            copy.start(to, slot, rows[slot] + depth, is_inside);
+            bool has_column = columns == BLOCK_COLUMNS || column_of_row(Copy::row(slot)) < columns;
+            copy.start(to, slot, rows[slot] + depth, has_column & is_within_depth);
         }
     }
 

@@ -1,9 +1,10 @@
 //! Products and convolutions on tiles.
 
+use super::multiplier::Unit;
 use super::tiling::{Problem, Tiling};
 use super::{Product, Right};
 use crate::backend::method::{Band, Method};
-use crate::backend::{Lowering, Result, Variant};
+use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::{Written, source, template};
 use crate::graph::{ElementType, Size};
 use crate::schedule::{Contraction, View};
@@ -26,6 +27,7 @@ template! {
         right_is_weight: bool,
         is_batched: bool,
         has_windows: bool,
+        has_prologue: bool,
         rows: Size,
         columns: Size,
         depth: Size,
@@ -66,6 +68,7 @@ impl TiledProduct {
             rows,
             columns: likely(columns),
             depth: likely(depth),
+            has_prologue: self.0.prologue.is_some(),
         }
     }
 }
@@ -75,7 +78,7 @@ impl Method for TiledProduct {
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        Ok(Product::prepare(lowering, contraction)?.map(Self))
+        Ok(Product::with_prologue(lowering, contraction)?.map(Self))
     }
 
     fn tilings(&self) -> Vec<Tiling> {
@@ -119,9 +122,15 @@ impl Method for TiledProduct {
         };
         let threads = tile.warps() * multiplier.gpu.warp_size();
         let kernel = lowering.chip.kernel(contraction.kind());
-        let mut kernel = self.0.kernel(kernel, contraction, threads, 8);
-        let shared_bytes =
-            tile.add_to(&mut kernel, *multiplier, band.tiling.stage_bytes() * stages);
+        let operand_bytes = band.tiling.stage_bytes() * stages;
+        let may_permute = self.0.right.view().is_some() && multiplier.unit() == Unit::Mma;
+        let run = epilogue::vector_width(contraction, columns, if may_permute { tile.run() } else { 8 });
+        let mut kernel = self.0.kernel(kernel, contraction, threads, run);
+        let shared_bytes = match may_permute {
+            true => tile.add_permuting(&mut kernel, *multiplier, operand_bytes, run),
+            false => tile.add_to(&mut kernel, *multiplier, operand_bytes),
+        };
+        self.0.prologue.iter().for_each(|it| it.add_to(&mut kernel, multiplier.chunk()));
         self.0.scattered_rows().iter().for_each(|windows| windows.add_to(&mut kernel, rows));
 
         let most_rows = rows.as_usize().or(band.most_rows).filter(|_| splits > 1);
@@ -142,6 +151,7 @@ impl Method for TiledProduct {
             right_is_weight: self.0.has_packed_weights(),
             is_batched: !batches.is(1),
             has_windows: self.0.scattered_rows().is_some(),
+            has_prologue: self.0.prologue.is_some(),
             rows: rows.clone(),
             columns: columns.clone(),
             depth: self.0.depth.clone(),

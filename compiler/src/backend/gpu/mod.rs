@@ -13,6 +13,7 @@ mod multiplier;
 mod operands;
 mod patch_convolution;
 mod product;
+mod prologue;
 mod quantized_rows;
 mod row_attention;
 mod table;

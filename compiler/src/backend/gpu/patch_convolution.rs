@@ -32,11 +32,12 @@ template! {
         result_height: Size,
         result_width: Size,
         depth_chunks: usize,
+        stages: usize,
     }
 }
 
 tiling! {
-    pub struct Tiling { lines, columns, warps_down, warps_across, depth_chunks }
+    pub struct Tiling { lines, columns, warps_down, warps_across, depth_chunks, stages }
 }
 
 pub struct PatchConvolution {
@@ -70,11 +71,11 @@ impl PatchConvolution {
     fn stage_chunks(&self, tiling: &Tiling) -> usize {
         let [down, across] = self.taps();
         let pixels = (tiling.lines + down - 1) * (TILE + across - 1);
-        tiling.depth_chunks * (pixels.next_multiple_of(8) + down * across * tiling.columns) + 8
+        tiling.depth_chunks * (pixels.next_multiple_of(8) + down * across * tiling.columns)
     }
 
     fn operand_bytes(&self, tiling: &Tiling) -> usize {
-        self.chunks().div_ceil(tiling.depth_chunks).min(2) * self.stage_chunks(tiling) * CHUNK_BYTES
+        tiling.stages * self.stage_chunks(tiling) * CHUNK_BYTES
     }
 
     fn blocks(&self, tiling: &Tiling, [images, height, width]: [&Size; 3]) -> Size {
@@ -99,11 +100,16 @@ impl PatchConvolution {
         }
         let depth = taps * self.chunks().next_multiple_of(step) * multiplier.chunk();
         let own = waste * (depth * columns.next_multiple_of(TILE)) as f64 / multiplier.rate() as f64;
-        let slices = taps * self.chunks().div_ceil(8);
+        // Without padding, the copy engine takes the taps across a window as one.
+        let [down, across] = self.taps();
+        let slices = match self.windows.axes[1].overhangs() {
+            true => taps * self.chunks().div_ceil(8),
+            false => down * (across * self.chunks()).div_ceil(8),
+        };
         own * knob("X_PBIAS").unwrap_or(130) as f64 / 100.0 < slices as f64 * GATHER_CYCLES
     }
 
-    /// `[group, tap, chunk, column]` chunks, with the channels in whole slices.
+    /// `[group, slice, tap, chunk, column]` chunks.
     fn weights(&self, lowering: &mut Lowering, contraction: &Contraction, depth_chunks: usize) -> Result<Buffer> {
         let Self { multiplier, windows, groups, columns } = self;
         let filters = &contraction.operands[1].value;
@@ -118,10 +124,13 @@ impl PatchConvolution {
         lowering.packed_once(&(Self::NAME, &rows, filters), |lowering| {
             let bytes = rows.packed(filters)?;
             let columns = columns.next_multiple_of(TILE);
-            let planes = bytes.len() / (groups * columns * CHUNK_BYTES);
-            let mut from = Layout::row_major(&[*groups, columns, planes, CHUNK_BYTES]);
-            from.strides.swap(1, 2);
-            let shape = [*groups, planes, columns, CHUNK_BYTES];
+            let taps: usize = self.taps().iter().product();
+            let slices = self.chunks().div_ceil(depth_chunks);
+            let shape = [*groups, columns, taps, slices, depth_chunks, CHUNK_BYTES];
+            let order = [0, 3, 2, 4, 1, 5];
+            let strides = Layout::row_major(&shape).strides;
+            let from = Layout { offset: 0, strides: order.map(|axis| strides[axis]).into() };
+            let shape = order.map(|axis| shape[axis]);
             let mut turned = vec![0; bytes.len()];
             migx_dense::copy(&shape, 1, (&bytes, &from), (&mut turned, &Layout::row_major(&shape)));
             lowering.weight(multiplier.element(1), &turned)
@@ -137,6 +146,7 @@ impl Method for PatchConvolution {
         let multiplier = Multiplier::of(lowering.chip, contraction);
         let Some((groups, axes)) = contraction.window() else { return Ok(None) };
         if axes.len() != 2
+            || axes.iter().all(|axis| axis.taps == 1)
             || multiplier.unit() == Unit::Fma
             || multiplier.element_bytes() > 2
             || !contraction.operands[1].value.is_constant()
@@ -161,7 +171,8 @@ impl Method for PatchConvolution {
         for depth_chunks in [2, 4].into_iter().filter(|it| (step..self.chunks() + step).contains(it)) {
             for (lines, warps_down) in [(16, 4), (8, 4), (8, 2), (4, 4)] {
                 for (columns, warps_across) in [(16, 1), (32, 1), (48, 1), (64, 1), (64, 2), (128, 2)] {
-                    all.push(Tiling { lines, columns, warps_down, warps_across, depth_chunks });
+                    let all_stages = 1..=self.chunks().div_ceil(depth_chunks).min(2);
+                    all.extend(all_stages.map(|stages| Tiling { lines, columns, warps_down, warps_across, depth_chunks, stages }));
                 }
             }
         }
@@ -175,13 +186,18 @@ impl Method for PatchConvolution {
                 && warps >= 4
                 && self.operand_bytes(it) <= most_bytes
         });
-        let mut narrowed = all.clone();
-        narrowed.retain(|it| knob("X_PL").is_none_or(|l| l == it.lines) && knob("X_PD").is_none_or(|d| d == it.depth_chunks));
-        if narrowed.is_empty() { all } else { narrowed }
+        let narrow = |all: &mut Vec<Tiling>, name: &str, part: fn(&Tiling) -> usize| {
+            if all.iter().any(|it| knob(name) == Some(part(it))) { all.retain(|it| knob(name) == Some(part(it))) }
+        };
+        narrow(&mut all, "X_PL", |it| it.lines);
+        narrow(&mut all, "X_PC", |it| it.columns);
+        narrow(&mut all, "X_PD", |it| it.depth_chunks);
+        narrow(&mut all, "X_PS", |it| it.stages);
+        all
     }
 
     fn cycles(&self, tiling: &Tiling, _: usize) -> f64 {
-        let Tiling { lines, columns, warps_down, warps_across, depth_chunks } = *tiling;
+        let Tiling { lines, columns, warps_down, warps_across, depth_chunks, .. } = *tiling;
         let gpu = self.multiplier.gpu;
         let [down, across] = self.taps();
         let depth = down * across * depth_chunks * self.multiplier.chunk();
@@ -199,7 +215,8 @@ impl Method for PatchConvolution {
         let own_blocks = blocks.as_usize().unwrap_or(usize::MAX).div_ceil(gpu.processors);
         let registers = lines * TILE * columns + 96 * warps_down * warps_across * gpu.warp_size();
         let together = (gpu.processor_shared_bytes / self.operand_bytes(tiling)).min((1 << 16) / registers);
-        own_blocks as f64 * block + own_blocks.div_ceil(together.max(1)) as f64 * 2.0 * MEMORY_LATENCY
+        let waits = 1 + self.chunks().div_ceil(depth_chunks).pow(2 - tiling.stages as u32);
+        own_blocks as f64 * block + (own_blocks.div_ceil(together.max(1)) * waits) as f64 * MEMORY_LATENCY
     }
 
     fn emit(
@@ -209,7 +226,7 @@ impl Method for PatchConvolution {
         band: &Band<Tiling>,
     ) -> Result<Variant> {
         let Self { multiplier, windows, groups, columns } = self;
-        let Tiling { lines, warps_down, warps_across, depth_chunks, .. } = band.tiling;
+        let Tiling { lines, warps_down, warps_across, depth_chunks, stages, .. } = band.tiling;
         let tile = BlockTile { rows: lines * TILE, columns: band.tiling.columns, warps_down, warps_across };
         let threads = tile.warps() * multiplier.gpu.warp_size();
         let rows = &contraction.rows;
@@ -217,9 +234,10 @@ impl Method for PatchConvolution {
         let mut kernel = lowering.chip.kernel("patch_convolution");
         let shape = [&Size::from(*groups), rows, &Size::from(*columns)];
         let place = |[group, row, column]: [Size; 3]| [row, group * *columns + column];
-        let epilogue = epilogue::generate_vector(&mut kernel, contraction, shape, 8, place);
+        let epilogue = epilogue::generate_vector(&mut kernel, contraction, shape, tile.run(), place);
+        let (run, operand_bytes) = (epilogue.width, self.operand_bytes(&band.tiling));
         kernel.add(multiplier.common(threads, epilogue));
-        let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.operand_bytes(&band.tiling));
+        let shared_bytes = tile.add_permuting(&mut kernel, *multiplier, operand_bytes, run);
         windows.add_to(&mut kernel, rows);
         let [height, width] = [0, 1].map(|axis| &windows.axes[axis].output);
         kernel.add(MainLoop {
@@ -231,6 +249,7 @@ impl Method for PatchConvolution {
             result_height: height.clone(),
             result_width: width.clone(),
             depth_chunks,
+            stages,
         });
         let blocks = self.blocks(&band.tiling, [&windows.images, height, width]);
         Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))

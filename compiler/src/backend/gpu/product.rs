@@ -1,5 +1,6 @@
 //! Matrix products and convolutions, brought to one form.
 
+use super::prologue::Prologue;
 use super::windows::{MOST_AXES, Windows};
 use super::{Codes, Multiplier};
 use crate::backend::matrix::MatrixAxes;
@@ -26,6 +27,8 @@ pub struct Product {
     pub right: Right,
     /// For a convolution: the taps that make up each row of `left`.
     pub windows: Option<Windows>,
+    /// What `left` has yet to go through.
+    pub prologue: Option<Prologue>,
 }
 
 #[derive(Clone)]
@@ -42,15 +45,27 @@ impl Right {
 
 impl Product {
     /// Packs or copies the operands that templates cannot read where they are. Gives `None`,
-    /// having done nothing, if this is no product, or plain loops are the better choice.
+    /// having done nothing, if this is no product, if plain loops are the better choice, or if
+    /// it is left to the method that takes prologues.
     pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        match Prologue::of(Multiplier::of(lowering.chip, contraction), contraction) {
+            Some(_) => Ok(None),
+            None => Self::with_prologue(lowering, contraction),
+        }
+    }
+
+    pub(super) fn with_prologue(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let multiplier = Multiplier::of(lowering.chip, contraction);
         if contraction.attention().is_some() || is_trivial(contraction) {
             return Ok(None);
         }
         match contraction.window() {
             Some((groups, axes)) if axes.len() <= MOST_AXES => {
-                let windows = Windows::prepare(lowering, contraction, axes, groups)?;
+                let prologue = Prologue::of(multiplier, contraction);
+                let windows = match &prologue {
+                    Some(prologue) => Windows::in_place(prologue.view(), axes),
+                    None => Windows::prepare(lowering, contraction, axes, groups)?,
+                };
                 Ok(Some(Self {
                     multiplier,
                     batches: groups.into(),
@@ -60,6 +75,7 @@ impl Product {
                     left: windows.starts(groups, &contraction.rows),
                     right: Right::Rows(windows.weights(lowering, contraction, groups)?),
                     windows: Some(windows),
+                    prologue,
                 }))
             }
             _ if matches!(contraction.node.operation, Operation::MatMul) => {
@@ -98,6 +114,7 @@ impl Product {
                 None => Right::Rows(matrices(1)?),
             },
             windows: None,
+            prologue: None,
         })
     }
 

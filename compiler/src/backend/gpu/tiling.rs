@@ -1,7 +1,7 @@
 //! The shapes of blocks, and a model of their cost to choose by.
 
 use super::multiplier::Unit;
-use super::{CHUNK_BYTES, Multiplier};
+use super::{CHUNK_BYTES, Multiplier, prologue};
 use crate::backend::chip::Family;
 use crate::emit::{Kernel, source, template};
 use std::fmt;
@@ -15,10 +15,15 @@ template! {
         block_columns: usize,
         warps_down: usize,
         warps_across: usize,
-        /// The rows of results that fit in shared memory at once.
-        pass_rows: usize,
         /// All that the block has, which its layout must fit.
         shared_bytes: usize,
+    }
+}
+
+template! {
+    struct Staged for "gpu/tiles/staged.h" {
+        /// The rows of results that fit in shared memory at once.
+        pass_rows: usize,
     }
 }
 
@@ -49,6 +54,7 @@ pub struct Problem {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
+    pub has_prologue: bool,
 }
 
 impl BlockTile {
@@ -56,32 +62,41 @@ impl BlockTile {
         self.warps_down * self.warps_across
     }
 
-    /// Adds the tile primitives. Results reuse the `operand_bytes` of shared memory that the
-    /// template has for its operands; returns the bytes that do for both.
-    pub fn add_to(
-        &self,
-        kernel: &mut Kernel,
-        multiplier: Multiplier,
-        operand_bytes: usize,
-    ) -> usize {
+    /// The most adjacent columns that an epilogue should take.
+    pub fn run(&self) -> usize {
+        if (self.columns / self.warps_across).is_multiple_of(2 * TILE) { 8 } else { 4 }
+    }
+
+    /// Adds the tile primitives, for a template that has `operand_bytes` of shared memory and copies
+    /// its right operand by `column_of_row`. Its epilogue takes `run` columns. Returns the bytes that
+    /// a block needs.
+    pub fn add_permuting(&self, kernel: &mut Kernel, multiplier: Multiplier, operand_bytes: usize, run: usize) -> usize {
+        if multiplier.unit() != Unit::Mma || run < 4 || run > self.run() || std::env::var("X_STAGED").is_ok() {
+            return self.add_to(kernel, multiplier, operand_bytes);
+        }
+        self.add_tiles(kernel, multiplier, operand_bytes);
+        kernel.include(source!("gpu/tiles/direct.h"));
+        operand_bytes
+    }
+
+    /// The same for any template. Results reuse the shared memory of its operands.
+    pub fn add_to(&self, kernel: &mut Kernel, multiplier: Multiplier, operand_bytes: usize) -> usize {
         let result_bytes = |rows: usize| rows * (self.columns + 8) * size_of::<f32>();
         let row_tiles = self.rows / TILE / self.warps_down;
         let mut passes = (1..row_tiles).filter(|passes| row_tiles.is_multiple_of(*passes));
         let passes = passes.find(|passes| result_bytes(self.rows / passes) <= operand_bytes);
         let pass_rows = self.rows / passes.unwrap_or(row_tiles);
         let shared_bytes = operand_bytes.max(result_bytes(pass_rows));
+        self.add_tiles(kernel, multiplier, shared_bytes);
+        kernel.add(Staged { pass_rows });
+        shared_bytes
+    }
+
+    fn add_tiles(&self, kernel: &mut Kernel, multiplier: Multiplier, shared_bytes: usize) {
         let Self { rows: block_rows, columns: block_columns, warps_down, warps_across } = *self;
         kernel.include(source!("gpu/tiles/shared.h"));
         kernel.include(multiplier.unit().source());
-        kernel.add(Results {
-            block_rows,
-            block_columns,
-            warps_down,
-            warps_across,
-            pass_rows,
-            shared_bytes,
-        });
-        shared_bytes
+        kernel.add(Results { block_rows, block_columns, warps_down, warps_across, shared_bytes });
     }
 }
 
@@ -121,7 +136,7 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
         ],
     };
     if let Ok(text) = std::env::var("X_TILE") {
-        all.retain(|it| it[0] * it[1] < 128 * 64);
+        all.clear();
         all.push(Vec::from_iter(text.split(',').map(|it| it.parse().unwrap())).try_into().unwrap());
     }
     // CDNA has twice the registers.
@@ -161,7 +176,7 @@ impl Tiling {
             Some(_) => CANDIDATES_FOR_FRAGMENTS.into(),
             None => candidates(multiplier),
         };
-        all.into_iter().flat_map(with_splits).collect()
+        all.into_iter().flat_map(with_splits).filter(|it| it.splits == 1 || std::env::var("X_TILE").is_err()).collect()
     }
 
     /// Stages start on whole rows of banks.
@@ -204,7 +219,8 @@ impl Tiling {
         let shared = shared_bytes as f64 / SHARED_BYTES_PER_CYCLE;
         let cache = self.stage_bytes() as f64 / CACHE_BYTES_PER_CYCLE;
         // The three overlap, but not perfectly.
-        let slice = 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
+        let chunks = if problem.has_prologue { rows * self.depth_chunks } else { 0 };
+        let slice = (chunks * prologue::INSTRUCTIONS) as f64 / problem.multiplier.gpu.float_rate.max(128) as f64 + 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
         let results = (rows * columns * size_of::<f32>()) as f64 / CACHE_BYTES_PER_CYCLE;
         let busy = own_blocks * (slices * slice + results * self.splits.min(3) as f64 / 2.0);
 

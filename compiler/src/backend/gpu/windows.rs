@@ -86,6 +86,13 @@ impl Windows {
         Ok(Self { image, images, channels, axes, folds })
     }
 
+    /// For one group, whose channels are whole chunks.
+    pub(super) fn in_place(image: View, axes: Vec<WindowAxis>) -> Self {
+        let shape = image.shape();
+        let channels = shape[1].as_usize().expect("they are fixed");
+        Self { image, images: shape[0].clone(), channels, folds: vec![1; axes.len()], axes }
+    }
+
     /// How a row of the product walks over the weights.
     pub(super) fn depth(&self) -> Dimension {
         Dimension::new(self.taps_and_channels().into_iter().flat_map(|part| part.walks))

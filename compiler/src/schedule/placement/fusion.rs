@@ -17,6 +17,10 @@ use std::collections::HashMap;
 const MOST_OPERANDS: usize = 128;
 /// Bounds the work that is repeated instead of stored.
 const MOST_TRIVIAL_COST: usize = 12;
+/// A product with more columns would repeat a prologue for each block of them.
+const MOST_PROLOGUE_COLUMNS: usize = 256;
+/// A smaller operand stays in the cache, where storing it costs little.
+const LEAST_PROLOGUE_ELEMENTS: usize = 1 << 22;
 
 /// How a kernel walks over a value.
 #[derive(Clone, PartialEq)]
@@ -71,7 +75,7 @@ impl Placement {
                 vec![Use { kernel: fusion.kernel(block, None), access: Access::Direct }]
             };
             for (position, operand) in node.operands.iter().enumerate() {
-                if on_gpu && position == 0 && is_copied_anyway(node) {
+                if on_gpu && position == 0 && (is_copied_anyway(node) || takes_prologue(node)) {
                     let kernel = fusion.kernel(block, None);
                     fusion.add(operand, Use { kernel, access: Access::Once(0) });
                     continue;
@@ -255,6 +259,20 @@ impl Access {
 /// can compute the image.
 fn is_copied_anyway(node: &Node) -> bool {
     matches!(node.operation, Operation::Convolution(_)) && node.operands[0].shape()[1].at_most(3)
+}
+
+/// Whether the node is a pointwise convolution that reads a large elementwise result just once.
+/// A GPU's method computes that as it reads, or else makes the copy that a root would have been.
+fn takes_prologue(node: &Node) -> bool {
+    let Operation::Convolution(convolution) = &node.operation else { return false };
+    let [image, weights] = [&node.operands[0], &node.operands[1]];
+    matches!(image.operation(), Operation::Elementwise(_))
+        && image.element().is_float()
+        && convolution.groups == 1
+        && image.shape()[2..] == node.types[0].shape[2..]
+        && weights.shape()[2..].iter().all(|taps| taps.is(1))
+        && weights.shape()[0].at_most(MOST_PROLOGUE_COLUMNS)
+        && Size::from(std::env::var("X_PRO").map_or(LEAST_PROLOGUE_ELEMENTS, |it| it.parse().unwrap())).at_most(image.count())
 }
 
 /// The value that `value` only rearranges or widens.
