@@ -42,6 +42,32 @@ INLINE float round_f32(float x) { return BUILTIN(rintf)(x); }
 INLINE float sqrt_f32(float x) { return BUILTIN(sqrtf)(x); }
 INLINE float copy_sign_f32(float x, float sign) { return BUILTIN(copysignf)(x, sign); }
 
+// `round(x) + zero` within a range, where NaN gives the lowest. It takes five vector instructions.
+INLINE i32 code_within(float x, float zero, float lowest, i32 highest) {
+    float least = lowest - zero;
+    i32 bits = bits_of_f32((least < x ? x : least) + ROUNDER_F32);
+    i32 code = (u32)bits + ((u32)(i32)zero - bits_of_f32(ROUNDER_F32));
+    return code < highest ? code : highest;
+}
+
+INLINE i32 offset_code_u16(float x, float zero) { return code_within(x, zero, 0.0f, 65535); }
+INLINE i32 offset_code_i16(float x, float zero) { return code_within(x, zero, -32768.0f, 32767); }
+INLINE i32 code_u16(float x) { return offset_code_u16(x, 0.0f); }
+INLINE i32 code_i16(float x) { return offset_code_i16(x, 0.0f); }
+
+#ifdef HARDWARE_FLOAT_TO_U8
+INLINE float round_and_add(float x, float zero) { return (x + ROUNDER_F32) + (zero - ROUNDER_F32); }
+INLINE i32 code_u8(float x) { return HARDWARE_FLOAT_TO_U8(x); }
+INLINE i32 code_i8(float x) { return HARDWARE_FLOAT_TO_I8(BUILTIN(fmaxf)(x, -128.0f)); }
+INLINE i32 offset_code_u8(float x, float zero) { return code_u8(round_and_add(x, zero)); }
+INLINE i32 offset_code_i8(float x, float zero) { return code_i8(round_and_add(x, zero)); }
+#else
+INLINE i32 offset_code_u8(float x, float zero) { return code_within(x, zero, 0.0f, 255); }
+INLINE i32 offset_code_i8(float x, float zero) { return code_within(x, zero, -128.0f, 127); }
+INLINE i32 code_u8(float x) { return offset_code_u8(x, 0.0f); }
+INLINE i32 code_i8(float x) { return offset_code_i8(x, 0.0f); }
+#endif
+
 // NaN if either operand is. With a constant on the right, each is one comparison. Otherwise a CPU
 // would branch on two comparisons, and mispredict; it sets the bits of a NaN instead.
 #ifdef HARDWARE_EXP2

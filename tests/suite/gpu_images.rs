@@ -46,7 +46,8 @@ fn patches_take_any_image_and_any_channels() {
 fn patches_take_groups_and_residuals() {
     let case = on_images(48, &["patch_convolution"], |model, x| {
         let image = convolve(model, x, &[48, 48, 1, 1], 1);
-        model.op("Add", [convolve(model, image, &[48, 24, 3, 3], 2), image])
+        let sum = model.op("Add", [convolve(model, image, &[48, 24, 3, 3], 2), image]);
+        convolve(model, sum, &[72, 4, 3, 3], 12)
     });
     case.check(&["sm_80", "gfx1201"], &[]);
 }

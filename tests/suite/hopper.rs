@@ -148,8 +148,8 @@ fn convolutions_of_many_geometries() {
         let spatial = if window.len() == 2 { "height,width" } else { "width" };
         let image = model.input("image", F32, &format!("batch,{channels},{spatial}"));
         let terms = channels * window.iter().product::<usize>();
-        let weights = model.weight_for_sums(&[&[40, channels], window].concat(), terms);
-        let node = model.node("Conv", [model.op("Relu", [image]), weights, model.weight(&[40])]);
+        let weights = model.weight_for_sums(&[&[104, channels], window].concat(), terms);
+        let node = model.node("Conv", [model.op("Relu", [image]), weights, model.weight(&[104])]);
         model.output(
             node.with("strides", strides).with("dilations", dilations).with("pads", pads).output(),
         );

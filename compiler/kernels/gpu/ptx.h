@@ -113,6 +113,24 @@ PTX unsigned ptx_floats_to_bfloats(float low, float high) {
     return bits;
 }
 
+PTX int ptx_float_to_u8(float value) {
+    int code;
+    asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(value));
+    return code;
+}
+
+PTX int ptx_float_to_i8(float value) {
+    int code;
+    asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(value));
+    return code;
+}
+
+// Each digit of `choice` names the byte of `low`, or from 4 on of `high`, for one place.
+PTX unsigned ptx_permute_bytes(unsigned low, unsigned high, unsigned choice) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choice));
+    return low;
+}
+
 PTX unsigned ptx_subtract_halves(unsigned x, unsigned y) {
     asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
     return x;

@@ -16,7 +16,8 @@ typedef float Result;
 // The word that holds as many of the values as fit.
 INLINE unsigned pack_results(const Result *values) {
 #if OUTPUT_BYTES == 1
-    return (values[0] & 255) | (values[1] & 255) << 8 | (values[2] & 255) << 16 | unsigned(values[3]) << 24;
+    return ptx_permute_bytes(ptx_permute_bytes(values[0], values[1], 0x40),
+                             ptx_permute_bytes(values[2], values[3], 0x40), 0x5410);
 #elif INTEGER_OUTPUT
     return values[0];
 #elif OUTPUT_BYTES == 4

@@ -3,7 +3,7 @@
 //! Each wants its loads in flight long before it has the sums. A compiler would not move them,
 //! as the buffers might overlap.
 
-use crate::emit::{Kernel, Store, Vector, Writer, scalar_type};
+use crate::emit::{Kernel, Store, Vector, Writer, scalar_type, source};
 use crate::graph::ElementType::{I8, I32, U8};
 use crate::graph::{
     Binary, Element, ElementType, Function, Index, Scalar, ScalarKind, Size, Unary,
@@ -115,6 +115,15 @@ pub struct VectorEpilogue {
     pub has_loads_for_each_row: bool,
 }
 
+/// A GPU's epilogue has few warps to hide its instructions behind. So it takes cheaper activations
+/// for a narrow result, and scales integer sums with fused multiply-adds.
+pub fn economize(kernel: &mut Kernel, contraction: &Contraction) {
+    if contraction.epilogue.buffer().element.width() <= 2 {
+        kernel.header(source!("gpu/activations.h"));
+    }
+    kernel.parameters.fuses_products = contraction.sum_type() == I32;
+}
+
 /// How many of a template's `columns` are finished together.
 pub fn vector_width(contraction: &Contraction, columns: &Size, most_columns: usize) -> usize {
     let mut width = most_columns.min(16 / contraction.epilogue.buffer().element.width());
@@ -135,6 +144,7 @@ pub fn generate_vector(
     place: impl FnOnce([Size; 3]) -> [Size; 2],
 ) -> VectorEpilogue {
     let output = contraction.epilogue.buffer();
+    economize(kernel, contraction);
     let width = vector_width(contraction, shape[2], most_columns);
     let indices = shape.map(|extent| kernel.index(extent));
     let [batch, own_row, first_column] = indices.each_ref();

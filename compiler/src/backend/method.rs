@@ -1,14 +1,11 @@
 //! What a method is, and the driver that picks among the methods and their tilings.
 
+use super::bands::bands;
 use super::{Lowering, Result, Variant};
 use crate::graph::Size;
 use crate::schedule::Contraction;
 use migx_format::Target;
 use std::fmt::Display;
-
-/// Each variant takes time to compile and room in the bundle.
-const MOST_BANDS: usize = 4;
-const MOST_BAND_ROWS: usize = 1 << 20;
 
 /// One way to compute contractions. A value of the type is that way made ready for one of them.
 pub trait Method: Sized {
@@ -122,7 +119,7 @@ pub fn variants<M: Method>(
     let rows = method.rows();
     let choices = match rows.as_usize() {
         _ if method.guard().is(0) => Vec::new(),
-        None => fewest_bands(&method),
+        None => bands(&method),
         Some(rows) => {
             let mut ranked = method.tilings();
             ranked.sort_by_cached_key(|tiling| method.cycles(tiling, rows) as u64);
@@ -130,14 +127,13 @@ pub fn variants<M: Method>(
                 Some(problem) => lowering.settings.tuning.choose(&problem, &ranked)?,
                 None => ranked[0],
             };
-            vec![(tiling, Some(rows))]
+            vec![Band { tiling, most_rows: Some(rows), guard: 1.into() }]
         }
     };
     let mut variants: Vec<Variant> = Vec::new();
-    for (tiling, most_rows) in choices {
-        let guard = method.guard() * most_rows.map_or(1.into(), |most| rows.less_or_equal(most));
-        if !guard.is(0) && !variants.last().is_some_and(|earlier| earlier.guard.is(1)) {
-            let band = Band { tiling, most_rows, guard };
+    for band in choices {
+        let band = Band { guard: method.guard() * &band.guard, ..band };
+        if !band.guard.is(0) && !variants.last().is_some_and(|earlier| earlier.guard.is(1)) {
             let variant = method.emit(lowering, contraction, &band)?;
             variants.push(Variant { guard: band.guard, ..variant });
         }
@@ -145,37 +141,3 @@ pub fn variants<M: Method>(
     Ok(variants)
 }
 
-/// Tilings for any number of rows, each with the most rows that it is for.
-fn fewest_bands<M: Method>(method: &M) -> Vec<(M::Tiling, Option<usize>)> {
-    let slacks = std::iter::successors(Some(0.08), |slack| Some(slack * 1.3));
-    let mut attempts = slacks.map(|slack| bands_within(method, 1.0 + slack));
-    attempts.find(|bands| bands.len() <= MOST_BANDS).expect("enough slack allows one band")
-}
-
-/// The fewest bands whose tilings take at most `most_ratio` times as long as the best ones.
-fn bands_within<M: Method>(method: &M, most_ratio: f64) -> Vec<(M::Tiling, Option<usize>)> {
-    let all = method.tilings();
-    let mut bands = Vec::new();
-    // The tilings that have been good enough for the whole band, and their summed excess.
-    let mut fit: Vec<(M::Tiling, f64)> = Vec::new();
-    let mut rows = M::LEAST_BAND_ROWS.next_multiple_of(method.rows().content() as usize);
-    loop {
-        let best = all.iter().map(|tiling| method.cycles(tiling, rows)).fold(f64::MAX, f64::min);
-        let keep = |(tiling, sum): (M::Tiling, f64)| {
-            let ratio = method.cycles(&tiling, rows) / best;
-            (ratio <= most_ratio).then_some((tiling, sum + ratio))
-        };
-        let mut still: Vec<_> = fit.iter().copied().filter_map(keep).collect();
-        if still.is_empty() {
-            bands.extend(fit.first().map(|(tiling, _)| (*tiling, Some(rows / 2))));
-            still = all.iter().filter_map(|tiling| keep((*tiling, 0.0))).collect();
-        }
-        fit = still;
-        fit.sort_by(|a, b| a.1.total_cmp(&b.1));
-        if rows >= MOST_BAND_ROWS || method.is_saturated(&fit[0].0, rows) {
-            bands.push((fit[0].0, None));
-            return bands;
-        }
-        rows *= 2;
-    }
-}

@@ -4,6 +4,7 @@
 //! Everything else, and what no method serves, runs in generated loops.
 
 mod arrangement;
+mod bands;
 mod chip;
 mod cpu;
 mod epilogue;

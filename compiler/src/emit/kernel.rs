@@ -77,7 +77,9 @@ impl Kernel {
 
     /// Adds a source file that the generated functions call.
     pub fn header(&mut self, source: &'static str) {
-        self.headers.push(source);
+        if !self.headers.contains(&source) {
+            self.headers.push(source);
+        }
     }
 
     pub(super) fn define(&mut self, name: &str, value: impl Display) {

@@ -24,6 +24,8 @@ pub struct Parameters {
     pub bounds_on_values: Vec<Size>,
     /// Whether loads of weights must stay ahead of the wait for the previous kernel.
     pub loads_weights_early: bool,
+    /// Whether a product of floats that is added to something is rounded only with that sum.
+    pub fuses_products: bool,
 }
 
 /// The description of a CUDA tensor map; see [`migx_format::TensorMap`].

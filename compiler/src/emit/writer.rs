@@ -2,7 +2,7 @@
 
 use super::function::{self, decoded, literal, scalar_type};
 use super::{Parameters, constant};
-use crate::graph::{Atom, Index, Local, Reduction, Scalar, ScalarKind, Size};
+use crate::graph::{Atom, Binary, ElementType, Function, Index, Local, Reduction, Scalar, ScalarKind, Size};
 use std::collections::{HashMap, HashSet};
 
 pub struct Writer<'a> {
@@ -146,6 +146,12 @@ impl<'a> Writer<'a> {
                 let (slot, shape) = &self.results[*result];
                 self.load(*slot, &Size::flatten(indices, shape))
             }
+            _ if self.parameters.fuses_products
+                && let Some(operands) = multiply_add(scalar) =>
+            {
+                let [x, y, z] = operands.map(|operand| self.scalar(operand));
+                self.declare(kind, format!("fma_f32({x}, {y}, {z})"))
+            }
             ScalarKind::Apply(function, operands) => {
                 let names: Vec<String> =
                     operands.iter().map(|operand| self.scalar(operand)).collect();
@@ -236,4 +242,17 @@ impl<'a> Writer<'a> {
         children.into_iter().for_each(|child| self.hoist_from(child, inner, seen));
         inner.truncate(depth);
     }
+}
+
+/// The scalar as `x * y + z`.
+fn multiply_add(sum: &Scalar) -> Option<[&Scalar; 3]> {
+    fn operands_of(scalar: &Scalar, binary: Binary) -> Option<[&Scalar; 2]> {
+        let ScalarKind::Apply(Function::Binary(found), operands) = scalar.kind() else { return None };
+        (*found == binary && scalar.element() == ElementType::F32).then(|| [&operands[0], &operands[1]])
+    }
+    let [first, second] = operands_of(sum, Binary::Add)?;
+    [(second, first), (first, second)].into_iter().find_map(|(product, addend)| {
+        let [x, y] = operands_of(product, Binary::Multiply)?;
+        Some([x, y, addend])
+    })
 }

@@ -76,7 +76,7 @@ impl Node {
 
     /// An element of `QuantizeLinear` or `DequantizeLinear`.
     pub fn linear_element(&self, [value, scale, zero]: [Scalar; 3]) -> Scalar {
-        use ElementType::{F32, F64, I32};
+        use ElementType::{F32, F64};
         let element = self.types[0].element;
         let zero = zero.cast(F32);
         if matches!(self.operation, Operation::DequantizeLinear) {
@@ -87,15 +87,9 @@ impl Node {
             // Narrowing it first could make a tie of it.
             steps = steps.unary(Unary::Round).cast(F32);
         }
-        // Five vector instructions. Adding `ROUNDER` rounds a float to an integer, by which the
-        // sum's bits then exceed its own.
-        const ROUNDER: f32 = (3 << 22) as f32;
-        let least = Scalar::from(Reduction::Maximum.identity(element)).cast(F32) - &zero;
-        let sum = least.binary(Binary::Less, &steps).select(&steps, &least) + f64::from(ROUNDER);
-        let bits = Scalar::apply(Function::Bitcast { from: F32, to: I32 }, vec![sum]);
-        let code = bits + (zero.cast(I32) - f64::from(ROUNDER.to_bits()));
-        let highest = Scalar::from(Reduction::Minimum.identity(element)).cast(I32);
-        code.binary(Binary::Minimum, &highest).cast(element)
+        let is_offset = zero.as_constant().is_none_or(|zero| !zero.is_zero());
+        let operands = [steps].into_iter().chain(is_offset.then_some(zero));
+        Scalar::apply(Function::Code(element), operands.collect()).cast(element)
     }
 
     /// Where in its operand a remap finds the element at `at`.

@@ -10,6 +10,9 @@ pub enum Function {
     Select,
     /// Converts as [`Number::cast`] does. A cast to a half type rounds, and gives an `F32`.
     Cast(ElementType),
+    /// An `F32` rounded to even, plus a whole `F32` if there is a second operand, as an `I32` within
+    /// the range of this type of 8 or 16 bits. NaN gives the lowest.
+    Code(ElementType),
     /// Keeps the stored bits; both types have the same size.
     Bitcast {
         from: ElementType,
@@ -121,6 +124,9 @@ impl Function {
             },
             (Self::Select, &[condition, x, y]) => (is_bool(condition) && x == y).then_some(x),
             (Self::Cast(to), &[x]) => (!x.is_opaque() && !to.is_opaque()).then_some(to),
+            (Self::Code(_), [ElementType::F32] | [ElementType::F32, ElementType::F32]) => {
+                Some(ElementType::I32)
+            }
             (Self::Bitcast { from, to }, &[x]) => {
                 (x.computed() == from.computed() && from.width() == to.width()).then_some(to)
             }
@@ -137,6 +143,7 @@ impl Function {
                 matches!(binary, B::Remainder | B::Equal | B::Less | B::LessOrEqual)
             }
             Self::Cast(to) => to.is_integer(),
+            Self::Code(_) => true,
             Self::Select | Self::Bitcast { .. } => false,
         }
     }
@@ -148,6 +155,12 @@ impl Function {
         match self {
             Self::Select => operands[if x.is_zero() { 2 } else { 1 }],
             Self::Cast(to) => x.cast(to),
+            Self::Code(to) => {
+                let [lowest, highest] =
+                    [Reduction::Maximum, Reduction::Minimum].map(|it| it.identity(to).to_f64());
+                let code = libm::rint(x.to_f64()) + operands.get(1).map_or(0.0, |zero| zero.to_f64());
+                Number::from_f64(ElementType::I32, code.max(lowest).min(highest))
+            }
             Self::Bitcast { from, to } => Number::from_stored(to, x.to_stored(from)),
             Self::Unary(unary) if element.is_float() => {
                 Number::from_f64(element, unary.on_float(x.to_f64()))

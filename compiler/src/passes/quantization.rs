@@ -1,22 +1,29 @@
 //! Spells out the quantisations that are left, so that they fuse as any other arithmetic does.
 
-use super::matching::{broadcast, number};
+use super::matching::{binary, broadcast, number};
 use super::rewrite::rewrite;
-use crate::graph::{Element, ElementType, Graph, Operation, Result, Scalar, Value};
+use crate::graph::{Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value};
 
 /// The most operations between a product and the quantisation of its sums.
 const MOST_DEPTH: usize = 8;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, &|rewriter, old, value| {
-        if !matches!(value.operation(), Operation::QuantizeLinear | Operation::DequantizeLinear) {
-            return Ok(None);
+        let builder = &rewriter.builder;
+        let mut operands = match value.operation() {
+            Operation::QuantizeLinear | Operation::DequantizeLinear => {
+                [0, 1, 2].map(|position| value.operand(position).clone())
+            }
+            _ => return Ok(None),
+        };
+        if matches!(value.operation(), Operation::QuantizeLinear) {
+            operands[0] = without_idle_relu(builder, value)?.clone();
         }
-        let reciprocal = reciprocal_scale(old);
-        let operands = [0, 1, 2].map(|position| value.operand(position));
-        let spelled = rewriter.builder.formula_to(value.element(), operands, |mut elements| {
+        let reciprocal = reciprocal_scale(builder, old)?;
+        operands[1] = reciprocal.clone().unwrap_or(operands[1].clone());
+        let spelled = builder.formula_to(value.element(), operands.each_ref(), |mut elements| {
             // With the numbers in sight, a scale of 1 and a zero point of 0 drop out.
-            for (element, operand) in elements.iter_mut().zip(operands).skip(1) {
+            for (element, operand) in elements.iter_mut().zip(&operands).skip(1) {
                 if let Operation::Constant(single) =
                     broadcast(operand).unwrap_or(operand).operation()
                     && single.count() == 1
@@ -24,10 +31,9 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
                     *element = single.get(0).into();
                 }
             }
-            if let Some(reciprocal) = reciprocal {
-                let [real, _, zero] = elements;
-                let one = Scalar::float(ElementType::F32, 1.0);
-                elements = [real * f64::from(reciprocal), one, zero];
+            if reciprocal.is_some() {
+                let [real, factor, zero] = elements;
+                elements = [real * factor, Scalar::float(ElementType::F32, 1.0), zero];
             }
             value.node().linear_element(elements)
         });
@@ -35,15 +41,32 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// The factor that quantises the sums of an integer product. A division would take longer than a
+/// What is quantised, less a Relu if the lowest code stands for zero anyway.
+fn without_idle_relu<'v>(builder: &Builder, codes: &'v Value) -> Result<&'v Value> {
+    let [real, scale, zero] = [0, 1, 2].map(|position| codes.operand(position));
+    let Some((inner, floor)) = binary(real, Binary::Maximum) else { return Ok(real) };
+    let zero = builder.constant_value(broadcast(zero).unwrap_or(zero))?;
+    let is_idle = number(floor) == Some(0.0)
+        && number(scale).is_some_and(|scale| scale > 0.0)
+        && !codes.element().is_signed()
+        && zero.is_some_and(|zero| zero.data().iter().all(|&byte| byte == 0));
+    Ok(if is_idle { inner } else { real })
+}
+
+/// The factors that quantise the sums of an integer product. A division would take longer than a
 /// shallow product does, and those sums are scaled in floats, so no tie among them is exact anyway.
-fn reciprocal_scale(codes: &Value) -> Option<f32> {
+fn reciprocal_scale(builder: &Builder, codes: &Value) -> Result<Option<Value>> {
     let [real, scale] = [0, 1].map(|position| codes.operand(position));
+    let scale = broadcast(scale).unwrap_or(scale);
     let is_requantized = matches!(codes.operation(), Operation::QuantizeLinear)
-        && real.element() == ElementType::F32
+        && [real, scale].iter().all(|it| it.element() == ElementType::F32)
         && follows_integer_product(real, MOST_DEPTH);
-    let reciprocal = 1.0 / number(scale).filter(|_| is_requantized)? as f32;
-    reciprocal.is_normal().then_some(reciprocal)
+    if !is_requantized || !scale.is_constant() {
+        return Ok(None);
+    }
+    let factors = builder.constant_value(&builder.divide(&builder.float(ElementType::F32, 1.0), scale)?)?;
+    let is_normal = |factors: &Tensor| (0..factors.count()).all(|at| (factors.get(at).to_f64() as f32).is_normal());
+    Ok(factors.filter(is_normal).map(|factors| builder.constant(factors)))
 }
 
 fn follows_integer_product(value: &Value, depth: usize) -> bool {

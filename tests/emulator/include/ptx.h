@@ -79,6 +79,21 @@ inline unsigned ptx_floats_to_bfloats(float low, float high) {
     return ptx_float_to_bfloat(low) | unsigned(ptx_float_to_bfloat(high)) << 16;
 }
 
+inline int saturated_whole(float value, float lowest, float highest) {
+    if (value != value) return 0;
+    return int(__builtin_rintf(value < lowest ? lowest : value > highest ? highest : value));
+}
+
+inline int ptx_float_to_u8(float value) { return saturated_whole(value, 0, 255); }
+inline int ptx_float_to_i8(float value) { return saturated_whole(value, -128, 127); }
+
+inline unsigned ptx_permute_bytes(unsigned low, unsigned high, unsigned choice) {
+    unsigned long both = (unsigned long)high << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++) result |= (both >> (choice >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return result;
+}
+
 // A float holds any product of two float16, and rounding their difference twice is harmless.
 inline unsigned ptx_subtract_halves(unsigned x, unsigned y) {
     return ptx_floats_to_halves(ptx_half_to_float(x) - ptx_half_to_float(y),

@@ -77,7 +77,7 @@ impl<'a> RowThreads<'a> {
             let buffer = kernel.parameters.bindings.loaded_by(load);
             load.depends_on(&loops.inner) && buffer.is_some_and(|it| it.element.width() >= 4)
         };
-        let has_many_rows = rows.is_some_and(|rows| rows * gpu.warp_size() >= std::env::var("X_RB").map_or(BUSY_ROUNDS, |it| it.parse().unwrap()) * gpu.processors * 1024);
+        let has_many_rows = rows.is_some_and(|rows| rows * gpu.warp_size() >= BUSY_ROUNDS * gpu.processors * 1024);
         let is_streamed = |load: &&Scalar| !has_many_rows || loops.outer.iter().any(|it| load.depends_on(it));
         if !has_few_rows && loops.store.value.walk().iter().any(|it| is_wide(it) && is_streamed(it)) {
             // Packets of 32 bytes take two loads, each of which touches every cache line of both.

@@ -150,9 +150,8 @@ impl Heads {
 
 tiling! {
     pub struct Tiling {
+        /// In a block, each with a tile of queries.
         warps,
-        /// The tiles of queries that each has.
-        tiles,
         /// Those that a block takes at a time.
         keys,
     }
@@ -164,22 +163,10 @@ pub struct TiledAttention {
 }
 
 impl TiledAttention {
-    fn tile(&self, Tiling { warps, tiles, .. }: Tiling) -> BlockTile {
-        BlockTile { rows: warps * tiles * TILE, ..self.heads.tile(self.multiplier, warps) }
-    }
-
-    fn shared_bytes(&self, tiling: Tiling) -> usize {
+    fn shared_bytes(&self, Tiling { warps, keys }: Tiling) -> usize {
         let Self { multiplier, heads } = self;
-        heads.operand_bytes(*multiplier, self.tile(tiling), tiling.keys, multiplier.transposes_values())
-    }
-
-    /// Two tiles for a warp halve its reads of keys and values, if enough blocks are left.
-    fn likeliest_tiles(&self) -> usize {
-        let Self { multiplier, heads } = self;
-        let blocks = heads.batches() * heads.rows.floor_divide(128);
-        let has_room = multiplier.takes_fragments() && heads.depth.max(heads.width) <= 64;
-        if let Ok(text) = std::env::var("X_AT") { return if has_room { text.parse().unwrap() } else { 1 }; }
-        if has_room && Size::from(2 * multiplier.gpu.processors).at_most(blocks) { 2 } else { 1 }
+        let tile = heads.tile(*multiplier, warps);
+        heads.operand_bytes(*multiplier, tile, keys, multiplier.transposes_values())
     }
 
     /// Where the registers suffice.
@@ -213,9 +200,8 @@ impl Method for TiledAttention {
         };
         let least_keys = multiplier.least_keys();
         let mut all = Vec::new();
-        let shapes = [(4, most_keys), (4, least_keys), (2, least_keys), (2, most_keys)];
-        let with_tiles = |tiles| shapes.map(|(warps, keys)| Tiling { warps, tiles, keys });
-        for tiling in [self.likeliest_tiles(), 1].into_iter().flat_map(with_tiles) {
+        for (warps, keys) in [(4, most_keys), (4, least_keys), (2, least_keys), (2, most_keys)] {
+            let tiling = Tiling { warps, keys };
             // The smallest block takes the largest head.
             if self.shared_bytes(tiling) <= multiplier.gpu.shared_bytes && !all.contains(&tiling) {
                 all.push(tiling);
@@ -231,7 +217,7 @@ impl Method for TiledAttention {
         band: &Band<Tiling>,
     ) -> Result<Variant> {
         let Self { multiplier, heads } = self;
-        let tile = self.tile(band.tiling);
+        let tile = heads.tile(*multiplier, band.tiling.warps);
         let threads = tile.warps() * multiplier.gpu.warp_size();
         let mut kernel = lowering.chip.kernel("attention");
         generate_masked_score(lowering, &mut kernel, &contraction.scores())?;

@@ -117,6 +117,9 @@ impl Method for TiledProduct {
     ) -> Result<Variant> {
         let Product { multiplier, batches, rows, columns, .. } = &self.0;
         let Tiling { tile, depth_chunks, stages, splits, .. } = band.tiling;
+        // Stages that would never be filled only keep other blocks away.
+        let slices = self.0.depth.ceiling_divide(depth_chunks * multiplier.chunk());
+        let stages = slices.as_usize().map_or(stages, |slices| (slices + 1).clamp(2, stages));
         let results = |rows: &Size| {
             batches * rows.ceiling_divide(tile.rows) * columns.ceiling_divide(tile.columns)
         };

@@ -19,8 +19,15 @@ const LIKELY_SIDE: usize = 96;
 const LIKELY_IMAGES: usize = 4;
 /// With fewer results for each processor, a product that splits the depth is faster.
 const LEAST_PROCESSOR_RESULTS: usize = 2048;
-/// The cycles in which the copy engine gathers one slice of one window.
-const GATHER_CYCLES: f64 = 4.3;
+/// With more filters, a product has enough to do with each pixel that it fetches.
+const MOST_COLUMNS: usize = 128;
+/// The cycles in which Hopper's copy engine gathers a slice of one window, and a part of one.
+const GATHER: f64 = 4.3;
+const GATHER_PART: f64 = 5.5;
+/// How much longer this kernel takes there than its arithmetic alone would.
+const SLOWDOWN: f64 = 2.4;
+/// The cycles of a processor that a block takes to find its pixels.
+const BLOCK_START: f64 = 400.0;
 
 template! {
     struct MainLoop for "gpu/patch_convolution.cu" {
@@ -43,13 +50,11 @@ tiling! {
 pub struct PatchConvolution {
     multiplier: Multiplier,
     windows: Windows,
+    /// A group stands for this many of the model's, whose weights lie along its diagonal.
+    members: usize,
     groups: usize,
     /// Of one group.
     columns: usize,
-}
-
-fn knob(name: &str) -> Option<usize> {
-    std::env::var(name).ok()?.parse().ok()
 }
 
 impl PatchConvolution {
@@ -96,7 +101,7 @@ impl PatchConvolution {
         } else if groups > 1 {
             return waste <= 2.0;
         } else if !multiplier.gpu.is_hopper {
-            return waste <= 1.4 && columns <= knob("X_PCOLS").unwrap_or(64);
+            return waste <= 1.4 && columns <= MOST_COLUMNS;
         }
         let depth = taps * self.chunks().next_multiple_of(step) * multiplier.chunk();
         let own = waste * (depth * columns.next_multiple_of(TILE)) as f64 / multiplier.rate() as f64;
@@ -106,27 +111,34 @@ impl PatchConvolution {
             true => taps * self.chunks().div_ceil(8),
             false => down * (across * self.chunks()).div_ceil(8),
         };
-        own * knob("X_PBIAS").unwrap_or(130) as f64 / 100.0 < slices as f64 * GATHER_CYCLES
+        let gather = if self.chunks() < 8 && self.windows.axes[1].overhangs() { GATHER_PART } else { GATHER };
+        own * SLOWDOWN < slices as f64 * gather
     }
 
     /// `[group, slice, tap, chunk, column]` chunks.
     fn weights(&self, lowering: &mut Lowering, contraction: &Contraction, depth_chunks: usize) -> Result<Buffer> {
-        let Self { multiplier, windows, groups, columns } = self;
+        let &Self { multiplier, members, groups, columns, .. } = self;
         let filters = &contraction.operands[1].value;
-        let [taps, channels] = windows.taps_and_channels();
+        let [taps, channels] = self.windows.taps_and_channels();
         let dimensions = [
-            Dimension::new([Walk::new(0, *groups).by(*columns)]),
-            Dimension::new([Walk::new(0, *columns)]).padded(TILE),
+            Dimension::new([Walk::new(0, groups).by(columns)]),
+            Dimension::new([Walk::new(0, columns)]).padded(TILE),
             taps,
             channels.padded(depth_chunks * multiplier.chunk()),
         ];
         let rows = Arrangement::new(filters.rank(), dimensions, multiplier.element(1));
         lowering.packed_once(&(Self::NAME, &rows, filters), |lowering| {
-            let bytes = rows.packed(filters)?;
-            let columns = columns.next_multiple_of(TILE);
+            let mut bytes = rows.packed(filters)?;
             let taps: usize = self.taps().iter().product();
             let slices = self.chunks().div_ceil(depth_chunks);
-            let shape = [*groups, columns, taps, slices, depth_chunks, CHUNK_BYTES];
+            let padded_columns = columns.next_multiple_of(TILE);
+            // Each tap starts with its own member's channels, which move to where the image has them.
+            let member_bytes = self.chunks() * CHUNK_BYTES / members;
+            for (number, tap) in bytes.chunks_mut(slices * depth_chunks * CHUNK_BYTES).enumerate() {
+                let member = number / taps % padded_columns * members / columns;
+                tap.rotate_right(member.min(members - 1) * member_bytes);
+            }
+            let shape = [groups, padded_columns, taps, slices, depth_chunks, CHUNK_BYTES];
             let order = [0, 3, 2, 4, 1, 5];
             let strides = Layout::row_major(&shape).strides;
             let from = Layout { offset: 0, strides: order.map(|axis| strides[axis]).into() };
@@ -138,8 +150,17 @@ impl PatchConvolution {
     }
 }
 
+/// How many small groups fill one step of the matrix instructions.
+fn members(multiplier: Multiplier, contraction: &Contraction, groups: usize) -> usize {
+    let channels = contraction.operands[1].shape()[1].as_usize().expect("the weights are fixed");
+    let step = multiplier.unit().step_chunks() * multiplier.chunk();
+    let members = step.checked_div(channels).unwrap_or(1);
+    if members * channels == step && groups.is_multiple_of(members) { members } else { 1 }
+}
+
 impl Method for PatchConvolution {
     const NAME: &str = "patches";
+    const LEAST_BAND_ROWS: usize = 4096;
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
@@ -154,12 +175,14 @@ impl Method for PatchConvolution {
         {
             return Ok(None);
         }
-        let windows = Windows::prepare(lowering, contraction, axes, groups)?;
         let is_plain = |axis: &WindowAxis| axis.stride == 1 && axis.dilation == 1;
+        let members = if axes.iter().all(is_plain) { members(multiplier, contraction, groups) } else { 1 };
+        let groups = groups / members;
+        let windows = Windows::prepare(lowering, contraction, axes, groups)?;
         let is_forward = |axis| windows.pitch(axis).is_nonnegative();
         let suits = windows.axes.iter().all(is_plain) && (0..2).all(is_forward);
         let columns = contraction.columns.as_usize().expect("the weights are fixed") / groups;
-        let method = Self { multiplier, windows, groups, columns };
+        let method = Self { multiplier, windows, members, groups, columns };
         let taps = method.taps().iter().product();
         Ok(Some(method).filter(|it| suits && (2..=MOST_TAPS).contains(&taps) && it.pays()))
     }
@@ -169,7 +192,7 @@ impl Method for PatchConvolution {
         let step = self.multiplier.unit().step_chunks();
         let mut all = Vec::new();
         for depth_chunks in [2, 4].into_iter().filter(|it| (step..self.chunks() + step).contains(it)) {
-            for (lines, warps_down) in [(16, 4), (8, 4), (8, 2), (4, 4)] {
+            for (lines, warps_down) in [(16, 4), (8, 4), (8, 2)] {
                 for (columns, warps_across) in [(16, 1), (32, 1), (48, 1), (64, 1), (64, 2), (128, 2)] {
                     let all_stages = 1..=self.chunks().div_ceil(depth_chunks).min(2);
                     all.extend(all_stages.map(|stages| Tiling { lines, columns, warps_down, warps_across, depth_chunks, stages }));
@@ -186,17 +209,18 @@ impl Method for PatchConvolution {
                 && warps >= 4
                 && self.operand_bytes(it) <= most_bytes
         });
-        let narrow = |all: &mut Vec<Tiling>, name: &str, part: fn(&Tiling) -> usize| {
-            if all.iter().any(|it| knob(name) == Some(part(it))) { all.retain(|it| knob(name) == Some(part(it))) }
-        };
-        narrow(&mut all, "X_PL", |it| it.lines);
-        narrow(&mut all, "X_PC", |it| it.columns);
-        narrow(&mut all, "X_PD", |it| it.depth_chunks);
-        narrow(&mut all, "X_PS", |it| it.stages);
         all
     }
 
-    fn cycles(&self, tiling: &Tiling, _: usize) -> f64 {
+    fn rows(&self) -> Size {
+        Size::product(self.windows.axes.iter().map(|axis| &axis.output)) * &self.windows.images
+    }
+
+    fn is_saturated(&self, _: &Tiling, rows: usize) -> bool {
+        rows >= 4096 * self.multiplier.gpu.processors
+    }
+
+    fn cycles(&self, tiling: &Tiling, rows: usize) -> f64 {
         let Tiling { lines, columns, warps_down, warps_across, depth_chunks, .. } = *tiling;
         let gpu = self.multiplier.gpu;
         let [down, across] = self.taps();
@@ -205,14 +229,18 @@ impl Method for PatchConvolution {
         let line_reads = (lines + warps_down * (down - 1)) * TILE * warps_across;
         let reads = across * depth_chunks * (line_reads + down * columns * warps_down);
         let shared = ((reads + self.stage_chunks(tiling)) * CHUNK_BYTES) as f64 / SHARED_BYTES_PER_CYCLE;
-        let cache = (self.stage_chunks(tiling) * CHUNK_BYTES) as f64 / CACHE_BYTES_PER_CYCLE;
+        // Short pieces of pixels take the cache as long as whole half lines do.
+        let pieces = if depth_chunks < self.chunks().min(4) { 1.5 } else { 1.0 };
+        let cache = pieces * (self.stage_chunks(tiling) * CHUNK_BYTES) as f64 / CACHE_BYTES_PER_CYCLE;
         // The three overlap, but not perfectly.
         let slice = 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
         let results = (lines * TILE * columns * 2) as f64 / CACHE_BYTES_PER_CYCLE;
-        let block = self.chunks().div_ceil(depth_chunks) as f64 * slice + results;
+        let block = self.chunks().div_ceil(depth_chunks) as f64 * slice + results + BLOCK_START;
 
-        let blocks = self.blocks(tiling, self.likely_shape().map(Size::from).each_ref());
-        let own_blocks = blocks.as_usize().unwrap_or(usize::MAX).div_ceil(gpu.processors);
+        let [_, height, width] = self.likely_shape();
+        let of_image = self.blocks(tiling, [1, height, width].map(Size::from).each_ref());
+        let blocks = of_image.as_usize().unwrap_or(1).saturating_mul(rows) / (height * width).max(1);
+        let own_blocks = blocks.div_ceil(gpu.processors);
         let registers = lines * TILE * columns + 96 * warps_down * warps_across * gpu.warp_size();
         let together = (gpu.processor_shared_bytes / self.operand_bytes(tiling)).min((1 << 16) / registers);
         let waits = 1 + self.chunks().div_ceil(depth_chunks).pow(2 - tiling.stages as u32);
@@ -225,7 +253,7 @@ impl Method for PatchConvolution {
         contraction: &Contraction,
         band: &Band<Tiling>,
     ) -> Result<Variant> {
-        let Self { multiplier, windows, groups, columns } = self;
+        let Self { multiplier, windows, groups, columns, .. } = self;
         let Tiling { lines, warps_down, warps_across, depth_chunks, stages, .. } = band.tiling;
         let tile = BlockTile { rows: lines * TILE, columns: band.tiling.columns, warps_down, warps_across };
         let threads = tile.warps() * multiplier.gpu.warp_size();

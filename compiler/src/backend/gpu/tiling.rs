@@ -71,7 +71,7 @@ impl BlockTile {
     /// its right operand by `column_of_row`. Its epilogue takes `run` columns. Returns the bytes that
     /// a block needs.
     pub fn add_permuting(&self, kernel: &mut Kernel, multiplier: Multiplier, operand_bytes: usize, run: usize) -> usize {
-        if multiplier.unit() != Unit::Mma || run < 4 || run > self.run() || std::env::var("X_STAGED").is_ok() {
+        if multiplier.unit() != Unit::Mma || run < 4 || run > self.run() {
             return self.add_to(kernel, multiplier, operand_bytes);
         }
         self.add_tiles(kernel, multiplier, operand_bytes);
@@ -115,10 +115,8 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
             [16, 64, 1, 4, 8, 4],
         ],
         Unit::Mma => vec![
-            [128, 256, 2, 4, 4, 4],
-            [256, 128, 4, 2, 4, 4],
-            [192, 128, 4, 2, 4, 4],
             [128, 128, 2, 2, 4, 4],
+            [96, 128, 2, 2, 4, 4],
             [128, 64, 2, 2, 4, 4],
             [128, 32, 4, 1, 4, 4],
             [64, 64, 2, 2, 8, 3],

@@ -4,7 +4,7 @@ use super::tiling::{Problem, Tiling};
 use super::{Output, STRIP};
 use crate::backend::epilogue::Epilogue;
 use crate::emit::{Kernel, from_word, scalar_type, template, to_word};
-use crate::graph::{Element, ElementType, Scalar, Size};
+use crate::graph::{Element, ElementType, Function, Scalar, ScalarKind, Size};
 use crate::schedule::{Bindings, Contraction, View, has_runs};
 
 /// Each takes a register for every 32 columns of a tile.
@@ -77,7 +77,7 @@ impl Ending {
             })
         };
         // Bytes take longer runs to fill a store. Only the weights of bytes are packed for those.
-        let takes_long_runs = result_bytes == 1 && contraction.sum_type() == ElementType::I32 && std::env::var("X_SHORT").is_err();
+        let takes_long_runs = result_bytes == 1 && contraction.sum_type() == ElementType::I32;
         let long = takes_long_runs.then(|| with_strip(2 * STRIP)).flatten();
         long.filter(|it| it.residual_bytes <= 1).or_else(|| with_strip(STRIP))
     }
@@ -96,6 +96,15 @@ pub(super) fn add_to(kernel: &mut Kernel, contraction: &Contraction, problem: &P
             writer.line(format!("terms[{position}] = {};", to_word(term.element(), &value)));
         }
     });
+    // Packing takes the low byte anyway.
+    let result = match result.kind() {
+        ScalarKind::Apply(Function::Cast(ElementType::U8 | ElementType::I8), operands)
+            if operands[0].element() == ElementType::I32 =>
+        {
+            &operands[0]
+        }
+        _ => result,
+    };
     let head = format!("{} finish", scalar_type(result.element()));
     let own_sum = format!("{} sum", scalar_type(sum.element()));
     let arguments = [&own_sum, "const unsigned *terms", "unsigned residual"];

@@ -16,8 +16,9 @@ pub use quantized::QuantizedProduct;
 pub use recurrence::recurrence;
 
 use super::chip::Chip;
+use super::epilogue;
 use super::gpu::CHUNK_BYTES;
-use crate::emit::{Kernel, TensorMap, Written, source, template};
+use crate::emit::{Kernel, TensorMap, Written, template};
 use crate::graph::{Element, ElementType, Size};
 use crate::schedule::{Buffer, Contraction, Format};
 use migx_format::TensorWindow;
@@ -92,9 +93,7 @@ fn pipelined(
 ) -> Kernel {
     let format = contraction.format.expect("the method serves the contraction");
     let mut kernel = chip.kernel(kind);
-    if contraction.epilogue.buffer().element.width() <= 2 {
-        kernel.header(source!("hopper/activations.h"));
-    }
+    epilogue::economize(&mut kernel, contraction);
     kernel.add(Instructions::of(format));
     let operand_bytes = format.element(0).width();
     kernel.add(Pipeline { operand_bytes, slice_bytes: SLICE_BYTES, stages, shared_bytes });

@@ -53,7 +53,7 @@ pub fn recurrence(lowering: &mut Lowering, recurrence: &Recurrence) -> Result<Op
     let weights = Arrangement::new(2, dimensions, element).pack(lowering, &recurrence.weights)?;
 
     let warp_tiles = (gates * block_units / TILE).div_ceil(WARPS);
-    let held_steps = (std::env::var("X_HELD").map_or(HELD_FRAGMENTS, |it| it.parse().unwrap()) / warp_tiles).min(depth / TILE);
+    let held_steps = (HELD_FRAGMENTS / warp_tiles).min(depth / TILE);
     let weight_bytes = warp_tiles * (depth / TILE - held_steps) * THREADS * 16;
     let row_bytes = 2 * (2 * depth + 16) + 4 * (gates * block_units + 4);
     let shared_bytes = weight_bytes + CLUSTER_ROWS * row_bytes + super::BARRIER_BYTES;

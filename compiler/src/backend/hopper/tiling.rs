@@ -177,10 +177,10 @@ impl Tiling {
         self.row_blocks * self.columns / 2
     }
 
-    /// All but those that hold a residual. Long runs, and the terms that scale them, take more.
+    /// All but those that hold a residual. Codes take more, for the terms that scale them.
     fn least_registers(&self, problem: &Problem) -> usize {
-        let Ending { strip, terms, .. } = problem.ending;
-        let more = if strip > 32 { terms.saturating_sub(1) * self.columns / 32 + 8 } else { 0 };
+        let Ending { result_bytes, terms, .. } = problem.ending;
+        let more = if result_bytes == 1 { terms.saturating_sub(1) * self.columns / 32 + 8 } else { 0 };
         self.sums() + WORKING_REGISTERS + more
     }
 

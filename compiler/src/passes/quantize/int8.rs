@@ -18,8 +18,8 @@ pub struct Int8<'a> {
     products: HashMap<Node, (&'a Coding, usize)>,
     /// The images that are stored as bytes alone, since only convolutions and residual sums read them.
     images: HashMap<Value, &'a Coding>,
-    /// The scales of each coding, by its first node. Products that share them also share their codes.
-    scales: RefCell<HashMap<&'a str, Value>>,
+    /// The factors of each coding, by its first node. Products that share them also share their codes.
+    factors: RefCell<HashMap<&'a str, Value>>,
 }
 
 impl<'a> Int8<'a> {
@@ -70,23 +70,23 @@ impl<'a> Int8<'a> {
                 images.insert(image.clone(), coding);
             }
         }
-        Ok(Self { products, images, scales: RefCell::default() })
+        Ok(Self { products, images, factors: RefCell::default() })
     }
 
-    fn codes(&self, builder: &Builder, value: &Value, coding: &'a Coding) -> Result<Value> {
+    /// The codes of a product's rows, which may have outliers. Multiplying is faster than dividing.
+    fn codes_by_factors(&self, builder: &Builder, value: &Value, coding: &'a Coding) -> Result<Value> {
         let (scale, zero_point) = coding.scale_and_zero_point();
-        let scales = || match value.shape().last().and_then(Size::as_usize) {
+        let factors = || match value.shape().last().and_then(Size::as_usize) {
             Some(channels) if !coding.outliers.is_empty() => {
-                let scales = Vec::from_iter(coding.factors(channels).iter().map(|it| it * scale));
-                float_constant(builder, vec![channels], &scales)
+                let factors = coding.factors(channels).into_iter().map(|it| 1.0 / (it * scale));
+                float_constant(builder, vec![channels], &Vec::from_iter(factors))
             }
-            _ => builder.float(F32, scale.into()),
+            _ => builder.float(F32, (1.0 / scale).into()),
         };
-        let scales =
-            self.scales.borrow_mut().entry(&coding.nodes[0]).or_insert_with(scales).clone();
-        let operands =
-            [&builder.cast(value, F32)?, &scales, &builder.integer(U8, zero_point.into())];
-        builder.linear(Operation::QuantizeLinear, operands, U8)
+        let factors =
+            self.factors.borrow_mut().entry(&coding.nodes[0]).or_insert_with(factors).clone();
+        let steps = builder.multiply(&builder.cast(value, F32)?, &factors)?;
+        codes(builder, &steps, (1.0, zero_point))
     }
 }
 
@@ -97,8 +97,11 @@ impl Quantizer for Int8<'_> {
         let is_stored = *input != old.operands[0]
             && self.images.contains_key(&old.operands[0])
             && matches!(input.operation(), Operation::DequantizeLinear);
-        let codes =
-            if is_stored { input.operand(0).clone() } else { self.codes(builder, input, coding)? };
+        let codes = match product.operation() {
+            _ if is_stored => input.operand(0).clone(),
+            Operation::MatMul => self.codes_by_factors(builder, input, coding)?,
+            _ => codes(builder, input, coding.scale_and_zero_point())?,
+        };
         let (scale, zero_point) = coding.scale_and_zero_point();
         let rounded =
             migx_dense::round_to_bytes(&weight_rows(builder, old)?, &coding.factors(depth));
@@ -125,12 +128,18 @@ impl Quantizer for Int8<'_> {
         let Some(coding) = self.images.get(old) else { return Ok(None) };
         let (scale, zero_point) = coding.scale_and_zero_point();
         let operands = [
-            &self.codes(builder, new, coding)?,
+            &codes(builder, new, (scale, zero_point))?,
             &builder.float(F32, scale.into()),
             &builder.integer(U8, zero_point.into()),
         ];
         builder.linear(Operation::DequantizeLinear, operands, new.element()).map(Some)
     }
+}
+
+fn codes(builder: &Builder, value: &Value, (scale, zero_point): (f32, u8)) -> Result<Value> {
+    let scale = builder.float(F32, scale.into());
+    let operands = [&builder.cast(value, F32)?, &scale, &builder.integer(U8, zero_point.into())];
+    builder.linear(Operation::QuantizeLinear, operands, U8)
 }
 
 /// Padding stands for a real zero, so it has to hold the zero point.

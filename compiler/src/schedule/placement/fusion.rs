@@ -21,6 +21,8 @@ const MOST_TRIVIAL_COST: usize = 12;
 const MOST_PROLOGUE_COLUMNS: usize = 256;
 /// A smaller operand stays in the cache, where storing it costs little.
 const LEAST_PROLOGUE_ELEMENTS: usize = 1 << 22;
+/// With fewer, there are no other blocks to compute while one is in its prologue.
+const LEAST_PROLOGUE_ROWS: usize = 1 << 14;
 
 /// How a kernel walks over a value.
 #[derive(Clone, PartialEq)]
@@ -272,7 +274,8 @@ fn takes_prologue(node: &Node) -> bool {
         && image.shape()[2..] == node.types[0].shape[2..]
         && weights.shape()[2..].iter().all(|taps| taps.is(1))
         && weights.shape()[0].at_most(MOST_PROLOGUE_COLUMNS)
-        && Size::from(std::env::var("X_PRO").map_or(LEAST_PROLOGUE_ELEMENTS, |it| it.parse().unwrap())).at_most(image.count())
+        && Size::from(LEAST_PROLOGUE_ELEMENTS).at_most(image.count())
+        && (&image.shape()[1] * LEAST_PROLOGUE_ROWS).at_most(image.count())
 }
 
 /// The value that `value` only rearranges or widens.
