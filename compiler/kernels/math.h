@@ -43,29 +43,29 @@ INLINE float sqrt_f32(float x) { return BUILTIN(sqrtf)(x); }
 INLINE float copy_sign_f32(float x, float sign) { return BUILTIN(copysignf)(x, sign); }
 
 // `round(x) + zero` within a range, where NaN gives the lowest. It takes five vector instructions.
-INLINE i32 code_within(float x, float zero, float lowest, i32 highest) {
+INLINE int code_within(float x, float zero, float lowest, int highest) {
     float least = lowest - zero;
-    i32 bits = bits_of_f32((least < x ? x : least) + ROUNDER_F32);
-    i32 code = (u32)bits + ((u32)(i32)zero - bits_of_f32(ROUNDER_F32));
+    unsigned bits = bits_of_f32((least < x ? x : least) + ROUNDER_F32);
+    int code = bits + ((unsigned)(int)zero - bits_of_f32(ROUNDER_F32));
     return code < highest ? code : highest;
 }
 
-INLINE i32 offset_code_u16(float x, float zero) { return code_within(x, zero, 0.0f, 65535); }
-INLINE i32 offset_code_i16(float x, float zero) { return code_within(x, zero, -32768.0f, 32767); }
-INLINE i32 code_u16(float x) { return offset_code_u16(x, 0.0f); }
-INLINE i32 code_i16(float x) { return offset_code_i16(x, 0.0f); }
+INLINE int offset_code_u16(float x, float zero) { return code_within(x, zero, 0.0f, 65535); }
+INLINE int offset_code_i16(float x, float zero) { return code_within(x, zero, -32768.0f, 32767); }
+INLINE int code_u16(float x) { return offset_code_u16(x, 0.0f); }
+INLINE int code_i16(float x) { return offset_code_i16(x, 0.0f); }
 
 #ifdef HARDWARE_FLOAT_TO_U8
 INLINE float round_and_add(float x, float zero) { return (x + ROUNDER_F32) + (zero - ROUNDER_F32); }
-INLINE i32 code_u8(float x) { return HARDWARE_FLOAT_TO_U8(x); }
-INLINE i32 code_i8(float x) { return HARDWARE_FLOAT_TO_I8(BUILTIN(fmaxf)(x, -128.0f)); }
-INLINE i32 offset_code_u8(float x, float zero) { return code_u8(round_and_add(x, zero)); }
-INLINE i32 offset_code_i8(float x, float zero) { return code_i8(round_and_add(x, zero)); }
+INLINE int code_u8(float x) { return HARDWARE_FLOAT_TO_U8(x); }
+INLINE int code_i8(float x) { return HARDWARE_FLOAT_TO_I8(BUILTIN(fmaxf)(x, -128.0f)); }
+INLINE int offset_code_u8(float x, float zero) { return code_u8(round_and_add(x, zero)); }
+INLINE int offset_code_i8(float x, float zero) { return code_i8(round_and_add(x, zero)); }
 #else
-INLINE i32 offset_code_u8(float x, float zero) { return code_within(x, zero, 0.0f, 255); }
-INLINE i32 offset_code_i8(float x, float zero) { return code_within(x, zero, -128.0f, 127); }
-INLINE i32 code_u8(float x) { return offset_code_u8(x, 0.0f); }
-INLINE i32 code_i8(float x) { return offset_code_i8(x, 0.0f); }
+INLINE int offset_code_u8(float x, float zero) { return code_within(x, zero, 0.0f, 255); }
+INLINE int offset_code_i8(float x, float zero) { return code_within(x, zero, -128.0f, 127); }
+INLINE int code_u8(float x) { return offset_code_u8(x, 0.0f); }
+INLINE int code_i8(float x) { return offset_code_i8(x, 0.0f); }
 #endif
 
 // NaN if either operand is. With a constant on the right, each is one comparison. Otherwise a CPU
@@ -117,6 +117,25 @@ INLINE unsigned short float_to_half(float x) {
     bits = magnitude >= 143u << 23 ? 0x7c00 : bits;
     bits = magnitude > 0x7f800000 ? 0x7e00 : bits;
     return bits | (bits_of_f32(x) >> 16 & 0x8000);
+#endif
+}
+
+// The E4M3 form of 8-bit floats, whose largest is 448.
+INLINE float float8_to_float(unsigned code) {
+    unsigned magnitude = code & 0x7f, normal = (magnitude + (120 << 3)) << 20;
+    unsigned bits = magnitude < 8 ? bits_of_f32((float)(int)magnitude * 0x1p-9f) : normal;
+    return f32_from_bits(magnitude == 0x7f ? 0x7fc00000 : bits | code >> 7 << 31);
+}
+
+INLINE unsigned float_to_float8(float x) {
+#ifdef HARDWARE_FLOAT_TO_FLOAT8
+    return HARDWARE_FLOAT_TO_FLOAT8(x);
+#else
+    float magnitude = absolute_f32(x) < 448.0f ? absolute_f32(x) : 448.0f;
+    unsigned bits = bits_of_f32(magnitude);
+    unsigned normal = ((bits + (bits >> 20 & 1) + 0x7ffff) >> 20) - (120 << 3);
+    unsigned subnormal = bits_of_f32(magnitude + 0x1p14f) - bits_of_f32(0x1p14f);
+    return x != x ? 0x7f : (magnitude < 0x1p-6f ? subnormal : normal) | bits_of_f32(x) >> 31 << 7;
 #endif
 }
 

@@ -51,9 +51,9 @@ impl Program {
     pub(crate) fn needs_version_2(&self) -> bool {
         fn rounds(steps: &[Step]) -> bool {
             steps.iter().any(|step| match step {
-                Step::Launch { variants, .. } => {
-                    variants.iter().any(|launch| launch.attributes.contains(&Attribute::RoundsToTf32))
-                }
+                Step::Launch { variants, .. } => variants
+                    .iter()
+                    .any(|launch| launch.attributes.contains(&Attribute::RoundsToTf32)),
                 Step::If { then, otherwise, .. } => rounds(then) || rounds(otherwise),
                 Step::Loop { body, .. } => rounds(body),
                 _ => false,

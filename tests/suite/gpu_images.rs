@@ -16,11 +16,19 @@ fn concat(model: &Model, parts: &[Value]) -> Value {
 }
 
 /// A model of images of any size, with this many channels.
-fn on_images(channels: usize, templates: &'static [&str], body: impl Fn(&Model, Value) -> Value) -> Case {
+fn on_images(
+    channels: usize,
+    templates: &'static [&str],
+    body: impl Fn(&Model, Value) -> Value,
+) -> Case {
     let model = Model::new(20);
     model.output(body(&model, model.input("x", F16, &format!("n,{channels},h,w"))));
     let shapes = [[2, 19, 18], [1, 2, 2], [0, 4, 4]];
-    Case { model, sets: shapes.map(|[n, h, w]| set(F16, &[&[n, channels, h, w]])).into(), templates }
+    Case {
+        model,
+        sets: shapes.map(|[n, h, w]| set(F16, &[&[n, channels, h, w]])).into(),
+        templates,
+    }
 }
 
 /// The kinds of the dispatches, on a chip where the model has been checked.
@@ -82,7 +90,7 @@ fn a_part_that_lies_elsewhere_is_copied() {
 #[test]
 fn a_transposed_convolution_stores_its_tiles_in_a_concatenation() {
     let model = Model::new(20);
-    let skip = convolve(&model, model.input("x", F16, "2,8,12,20"), &[16, 8, 3, 3], 1);
+    let skip = convolve(&model, model.input("x", F16, "n,8,h,w"), &[16, 8, 3, 3], 1);
     let pooled = model.node("MaxPool", [skip]).with("kernel_shape", [2; 2]).with("strides", [2; 2]);
     let constant = |shape: &[usize]| model.constant(Tensor::uniform(F16, shape, -0.3..0.3, 3));
     let operands = [pooled.output(), constant(&[16, 24, 2, 2]), constant(&[24])];
@@ -92,6 +100,8 @@ fn a_transposed_convolution_stores_its_tiles_in_a_concatenation() {
     let case = Case { model, sets: vec![set(F16, &[&[2, 8, 12, 20]])], templates: &[] };
     let Some(dispatches) = dispatches(&case) else { return };
     assert_eq!(dispatches, ["convolution", "fill", "matmul", "convolution"]);
+    let built = case.model.build_for(&Device::gpu("sm_80").unwrap(), &[]);
+    assert!(!built.try_run(&[set(F16, &[&[1, 8, 13, 20]])], &[]).outcome.is_success());
 }
 
 #[test]
@@ -111,7 +121,8 @@ fn a_pointwise_convolution_computes_its_image_as_it_reads() {
     let x = model.input("x", F16, "2,229,230,40");
     let image = model.node("Transpose", [x]).with("perm", [0, 3, 1, 2]).output();
     let shifted = model.op("Add", [image, model.constant(Tensor::random(F16, &[40, 1, 1], 1))]);
-    let gated = model.op("Mul", [model.op("Relu", [shifted]), model.input("gate", F16, "2,40,1,1")]);
+    let gated =
+        model.op("Mul", [model.op("Relu", [shifted]), model.input("gate", F16, "2,40,1,1")]);
     let result = convolve(&model, gated, &[8, 40, 1, 1], 1);
     model.output(model.node("Transpose", [result]).with("perm", [0, 2, 3, 1]).output());
     let case = Case { model, sets: vec![set(F16, &[&shape, &[2, 40, 1, 1]])], templates: &[] };

@@ -12,8 +12,14 @@ struct Layer {
     has_lengths: bool,
 }
 
-const LSTM: Layer =
-    Layer { operator: "LSTM", gates: 4, units: 40, direction: "forward", is_linear: false, has_lengths: false };
+const LSTM: Layer = Layer {
+    operator: "LSTM",
+    gates: 4,
+    units: 40,
+    direction: "forward",
+    is_linear: false,
+    has_lengths: false,
+};
 
 impl Layer {
     /// Checks the layer at each number of steps and rows, and gives the launches for the first.
@@ -68,7 +74,8 @@ fn weights_that_outgrow_the_registers_stay_in_shared_memory() {
 #[test]
 fn a_gru_runs_both_ways_over_sequences_of_different_lengths() {
     let gru = Layer { operator: "GRU", gates: 3, units: 21, is_linear: true, ..LSTM };
-    Layer { direction: "bidirectional", has_lengths: true, ..gru }.is_one_launch("--bf16", &[[30, 9]]);
+    Layer { direction: "bidirectional", has_lengths: true, ..gru }
+        .is_one_launch("--bf16", &[[30, 9]]);
 }
 
 #[test]

@@ -162,7 +162,9 @@ fn products_of_bytes_are_exact() {
         let operands = [model.input_like(&sets[0][0]), model.constant(full(right, &[150, 44]))];
         model.output(model.op("MatMulInteger", operands));
         let templates: &[_] = if rows > 4 { &["matmul"] } else { &["few_rows"] };
-        Case { model, sets, templates }.check(&LANE_COUNTS, &[]);
+        let others: &[_] =
+            if rows > 20 { &["gfx90a", "gfx950", "gfx1100", "gfx1201"] } else { &[] };
+        Case { model, sets, templates }.check(&[&LANE_COUNTS, others].concat(), &[]);
     }
 }
 

@@ -20,7 +20,8 @@ fn zero(model: &Model, element: ElementType, value: f64) -> Value {
 #[test]
 fn sums_of_bytes_are_exact() {
     let Some(device) = device() else { return };
-    for (left, right, [rows, depth, columns]) in [(U8, I8, [70, 300, 72]), (I8, U8, [17, 4200, 37])] {
+    for (left, right, [rows, depth, columns]) in [(U8, I8, [70, 300, 72]), (I8, U8, [17, 4200, 37])]
+    {
         let (model, inputs) = (Model::new(18), [vec![codes(left, &[rows, depth], 1)]]);
         let weights = model.constant(codes(right, &[depth, columns], 2));
         model.output(model.op("MatMulInteger", [model.input_like(&inputs[0][0]), weights]));
@@ -33,10 +34,15 @@ fn sums_of_bytes_are_exact() {
 #[test]
 fn codes_stay_bytes_through_a_residual_sum_in_every_kind_of_tiling() {
     let (Some(device), folder) = (device(), Folder::new()) else { return };
-    for (columns, choices) in [(144, ["64x64 teams=2", "128x128", "64x64 split=2"]), (72, ["64x32 lean", "64x96", "64x32 split=4"])] {
+    for (columns, choices) in [
+        (144, ["64x64 teams=2", "128x128", "64x64 split=2"]),
+        (72, ["64x32 lean", "64x96", "64x32 split=4"]),
+    ] {
         let model = Model::new(20);
         let inputs = [vec![codes(U8, &[100, 1040], 1), codes(I8, &[100, columns], 2)]];
-        let real = |codes, exponent, zero| model.op("DequantizeLinear", [codes, scale(&model, exponent), zero]);
+        let real = |codes, exponent, zero| {
+            model.op("DequantizeLinear", [codes, scale(&model, exponent), zero])
+        };
         let x = real(model.input_like(&inputs[0][0]), -6, zero(&model, U8, 120.0));
         let residual = real(model.input_like(&inputs[0][1]), -3, zero(&model, I8, 0.0));
         let scales = Tensor::from_fn(F32, &[columns], |column| 0.5f64.powi(8 + column as i32 % 3));
@@ -87,16 +93,24 @@ fn a_quantised_transformer_needs_no_kernel_to_quantise() {
     let model = Model::new(23);
     let x = model.input("x", F32, "2,40,64");
     let normed = model.op("LayerNormalization", [x, model.weight(&[64]), model.weight(&[64])]);
-    let layer = |x| model.op("Add", [model.op("MatMul", [x, model.weight_for_sums(&[64, 64], 64)]), model.weight(&[64])]);
+    let layer = |x| {
+        model.op(
+            "Add",
+            [model.op("MatMul", [x, model.weight_for_sums(&[64, 64], 64)]), model.weight(&[64])],
+        )
+    };
     let heads = [(); 3].map(|()| layer(normed));
     let attention = model.node("Attention", heads).with("q_num_heads", 2).with("kv_num_heads", 2);
     model.output(model.op("Add", [layer(attention.output()), normed]));
-    let dump = model.dump_for(&device, &["--int8", "--fp16"]);
-    assert_eq!(dump.dispatches(), ["fill", "matmul", "attention", "matmul"]);
-    assert!(uses(&dump.built, "wgmma_attention"));
-    let inputs = [vec![Tensor::random(F32, &[2, 40, 64], 1)]];
-    let expected = model.build_for(&Device::cpu(), &["--int8"]).run(&inputs[0]);
-    dump.built.within(Tolerance::Scaled(1e-2)).expect(&inputs[0], &expected);
+    let inputs = [Tensor::random(F32, &[2, 40, 64], 1)];
+    for flag in ["--int8", "--fp8"] {
+        let dump = model.dump_for(&device, &[flag, "--fp16"]);
+        assert_eq!(dump.dispatches(), ["fill", "matmul", "attention", "matmul"]);
+        assert_eq!(dump.built.kernels().len(), 4);
+        assert!(uses(&dump.built, "wgmma_attention"));
+        let expected = model.build_for(&Device::cpu(), &[flag]).run(&inputs);
+        dump.built.within(Tolerance::Scaled(1e-2)).expect(&inputs, &expected);
+    }
 }
 
 /// Cutting the low bits off, as the instruction does by itself, would give 256.

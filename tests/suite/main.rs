@@ -8,6 +8,7 @@ mod doubles;
 mod emulator;
 mod entries;
 mod finishing;
+mod float8;
 mod fusion;
 mod gpu_decoding;
 mod gpu_devices;

@@ -10,7 +10,7 @@ fn model() -> Model {
     let weights = |shape: &[usize]| model.constant(Tensor::uniform(F16, shape, 0.0..1.0, 0));
     model
         .output(model.op("MatMul", [model.input("rows", F16, "16384,512"), weights(&[512, 1024])]));
-    let operands = [model.input("image", F16, "32,128,28,28"), weights(&[128, 128, 3, 3])];
+    let operands = [model.input("image", F16, "32,128,28,28"), weights(&[256, 128, 3, 3])];
     model.output(model.node("Conv", operands).with("pads", [1; 4]).output());
     let heads = ["query", "key", "value"].map(|name| model.input(name, F16, "8,16,384,64"));
     model.output(model.op("Attention", heads));

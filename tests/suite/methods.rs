@@ -124,6 +124,11 @@ fn no_template_tests_an_undefined_parameter() {
     let quantized = model.node("com.microsoft.MatMulNBits", operands).with("block_size", 32);
     model.output(quantized.with("accuracy_level", 4).with("K", 64).with("N", 40).output());
     model.output(model.op("Softmax", [model.op("Sin", [model.input("row", F32, "4,64")])]));
+    let operands = [model.input("large_image", F32, "4,32,96,96"), model.weight(&[32, 32, 3, 3])];
+    model.output(model.op("Conv", operands));
+    let [into, within] = [24, 40].map(|depth| model.weight(&[1, 40, depth]));
+    let layer = model.node("RNN", [model.input("steps", F32, "30,2,24"), into, within]);
+    model.output(layer.with("hidden_size", 40).output());
 
     let mut all_sources = String::new();
     for chip in ["cpu", "sm_80", "sm_90", "gfx942", "gfx1100", "gfx1201"] {

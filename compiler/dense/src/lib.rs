@@ -6,6 +6,7 @@
 mod arithmetic;
 mod codes;
 mod convert;
+mod float8;
 mod layout;
 mod product;
 mod quantize;
@@ -13,6 +14,9 @@ mod quantize;
 pub use arithmetic::{Arithmetic, map, select};
 pub use codes::{CODE_SLICE, CODE_TILE, as_codes, code_fragments};
 pub use convert::{Magnitudes, convert, read_floats, read_integers, write_floats, write_integers};
+pub use float8::{LARGEST_FLOAT8, decode_float8, encode_float8, float8_code, float8_value};
 pub use layout::{Layout, copy, copy_range};
 pub use product::{Numbers, Window};
-pub use quantize::{NIBBLE_ZERO_POINT, RoundedWeights, round_to_bytes, round_to_nibbles};
+pub use quantize::{
+    NIBBLE_ZERO_POINT, RoundedWeights, round_to_bytes, round_to_float8, round_to_nibbles,
+};

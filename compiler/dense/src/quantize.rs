@@ -21,11 +21,25 @@ fn extreme(weights: &[f32]) -> f32 {
 
 /// Rounds each row, times `factors`, to signed bytes around zero. `None` if one is not finite.
 pub fn round_to_bytes(rows: &[u8], factors: &[f32]) -> Option<RoundedWeights> {
+    round_rows(rows, factors, 127.0, |number| nearest(number) as i8 as u8)
+}
+
+/// The same, to 8-bit floats.
+pub fn round_to_float8(rows: &[u8], factors: &[f32]) -> Option<RoundedWeights> {
+    round_rows(rows, factors, crate::LARGEST_FLOAT8, crate::float8_code)
+}
+
+fn round_rows(
+    rows: &[u8],
+    factors: &[f32],
+    largest: f32,
+    code: impl Fn(f32) -> u8,
+) -> Option<RoundedWeights> {
     let mut rounded = RoundedWeights::default();
     for row in rows.chunks(size_of_val(factors)) {
         let row = Vec::from_iter(floats(row).zip(factors).map(|(weight, factor)| weight * factor));
-        let scale = scale_for(&row, extreme(&row).abs() / 127.0)?;
-        rounded.codes.extend(row.iter().map(|it| nearest(it / scale) as i8 as u8));
+        let scale = scale_for(&row, extreme(&row).abs() / largest)?;
+        rounded.codes.extend(row.iter().map(|it| code(it / scale)));
         rounded.scales.push(scale);
     }
     Some(rounded)

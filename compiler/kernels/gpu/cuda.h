@@ -61,6 +61,9 @@ INLINE void release_next_kernel() {}
 #define HARDWARE_MINIMUM(x, y) ptx_minimum(x, y)
 #define HARDWARE_MAXIMUM(x, y) ptx_maximum(x, y)
 #endif
+#if __CUDA_ARCH__ >= 890
+#define HARDWARE_FLOAT_TO_FLOAT8(value) ptx_float_to_float8(value)
+#endif
 // On words that hold two float16; the factor is one.
 #define HARDWARE_SUBTRACT_HALVES(x, y) ptx_subtract_halves(x, y)
 #define HARDWARE_SCALE_HALVES(pair, factor) ptx_scale_halves(pair, factor)

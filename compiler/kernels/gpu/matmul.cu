@@ -183,6 +183,9 @@ INLINE void multiply_all(WarpSums &sums, const Factors &factors) {
         for (int i = 0; i < ROW_TILES; i++) {
             multiply(sums.tiles[i][j], factors.left[i], factors.right[j]);
         }
+#if LOWERS_LEFT
+        multiply(sums.totals[j], Left(0x01010101), factors.right[j]);
+#endif
     }
 }
 
@@ -288,6 +291,7 @@ INLINE void accumulate(PARAMETERS, WarpSums &sums, const Block &block) {
     find_sources(ARGUMENTS, sources, block);
     fill_stages(ARGUMENTS, sources, first, end);
     multiply_slices(ARGUMENTS, sums, sources, first, end);
+    restore_sums(sums);
 }
 
 #if SPLITS > 1

@@ -9,6 +9,9 @@
 #if FORMAT_NARROW
 typedef unsigned short Operand;
 typedef float Sum;
+#elif FORMAT_FLOAT8
+typedef unsigned char Operand;
+typedef float Sum;
 #elif FORMAT_INTEGER
 typedef unsigned char Operand;
 typedef int Sum;
@@ -61,6 +64,8 @@ INLINE float element_of(const Chunk &chunk, int position) {
 #elif FORMAT_BF16
     unsigned pair = chunk.at[position / 2];
     return f32_from_bits(position % 2 ? pair & 0xffff0000u : pair << 16);
+#elif FORMAT_FLOAT8
+    return float8_to_float(chunk.at[position / 4] >> position % 4 * 8 & 0xff);
 #else
     return f32_from_bits(chunk.at[position]);
 #endif

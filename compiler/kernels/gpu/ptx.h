@@ -64,6 +64,7 @@ PTX void ptx_load_matrices_transposed(unsigned (&words)[4], unsigned row) {
 PTX_MMA(ptx_mma_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
 PTX_MMA(ptx_mma_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
 PTX_MMA(ptx_mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+PTX_MMA(ptx_mma_float8, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
 PTX_MMA(ptx_mma_i8_i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 PTX_MMA(ptx_mma_i8_u8, int, "+r", "m16n8k32.row.col.s32.s8.u8.s32")
 PTX_MMA(ptx_mma_u8_i8, int, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
@@ -123,6 +124,13 @@ PTX int ptx_float_to_i8(float value) {
     int code;
     asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(value));
     return code;
+}
+
+// From sm_89 on, as is ptx_mma_float8.
+PTX unsigned ptx_float_to_float8(float value) {
+    unsigned short bits;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(bits) : "f"(value));
+    return bits;
 }
 
 // Each digit of `choice` names the byte of `low`, or from 4 on of `high`, for one place.

@@ -178,6 +178,9 @@ PTX void ptx_pin(int &value) { asm volatile("" : "+r"(value)::"memory"); }
 #define PTX_BYTE(is_signed) PTX_BYTE_OF(is_signed)
 #define PTX_TYPES "k32.s32" PTX_BYTE(SIGNED_LEFT) PTX_BYTE(SIGNED_RIGHT)
 #define PTX_OPTIONS ""
+#elif FLOAT8_OPERANDS
+#define PTX_TYPES "k32.f32.e4m3.e4m3"
+#define PTX_OPTIONS ", 1, 1"
 #elif TF32_OPERANDS
 #define PTX_TYPES "k8.f32.tf32.tf32"
 #define PTX_OPTIONS ", 1, 1"
@@ -247,7 +250,7 @@ PTX_PRODUCT(192)
 PTX_PRODUCT(224)
 PTX_PRODUCT(256)
 
-#if !INTEGER_OPERANDS && !TF32_OPERANDS
+#if !INTEGER_OPERANDS && !FLOAT8_OPERANDS && !TF32_OPERANDS
 // Adds 64 x 16 in registers, whose operands are named last, times 16 x `width` in shared memory
 // with the depth innermost.
 #define PTX_TRANSPOSED_PRODUCT(width, registers)                                                  \

@@ -49,6 +49,7 @@ pub enum MatrixFormat {
     F16,
     BF16,
     Bytes,
+    Float8,
 }
 
 impl Chip {
@@ -95,7 +96,11 @@ impl Gpu {
             is_hopper: capability == 90,
             has_dependent_launch: capability >= 90,
             copies_by_itself: !is_turing,
-            matrix_formats: if is_turing { &[F16] } else { &[Tf32, F16, BF16, Bytes] },
+            matrix_formats: match capability {
+                ..80 => &[F16],
+                80..89 => &[Tf32, F16, BF16, Bytes],
+                _ => &[Tf32, F16, BF16, Bytes, Float8],
+            },
             has_split_registers: false,
             chiplets: 1,
             processors,
@@ -123,11 +128,13 @@ impl Gpu {
             has_dependent_launch: false,
             copies_by_itself: false,
             matrix_formats: match generation {
-                Cdna1 => &[F32, F16],
-                Cdna2 | Cdna4 => &[F32, F16, BF16],
-                Cdna3 => &[F32, Tf32, F16, BF16],
+                Cdna1 => &[F32, F16, Bytes],
+                Cdna2 => &[F32, F16, BF16, Bytes],
+                Cdna3 => &[F32, Tf32, F16, BF16, Bytes, Float8],
+                Cdna4 => &[F32, F16, BF16, Bytes, Float8],
                 Rdna2 => &[],
-                Rdna3 | Rdna4 => &[F16, BF16],
+                Rdna3 => &[F16, BF16, Bytes],
+                Rdna4 => &[F16, BF16, Bytes, Float8],
             },
             has_split_registers: generation == Cdna1,
             chiplets: if matches!(generation, Cdna3 | Cdna4) { 8 } else { 1 },

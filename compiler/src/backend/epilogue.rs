@@ -40,7 +40,12 @@ impl Epilogue {
     }
 
     /// A load of a matrix of one of these types, whose rows can be read `run` elements at a time.
-    pub fn residual(&self, bindings: &Bindings, elements: &[ElementType], run: usize) -> Option<Scalar> {
+    pub fn residual(
+        &self,
+        bindings: &Bindings,
+        elements: &[ElementType],
+        run: usize,
+    ) -> Option<Scalar> {
         let is_aligned = |(start, step): (Size, Size)| step.is(1) && start.is_multiple_of(run);
         find_unguarded(&self.result, |part| {
             bindings.loaded_by(part).is_some_and(|buffer| elements.contains(&buffer.element))
@@ -116,12 +121,13 @@ pub struct VectorEpilogue {
 }
 
 /// A GPU's epilogue has few warps to hide its instructions behind. So it takes cheaper activations
-/// for a narrow result, and scales integer sums with fused multiply-adds.
+/// for a narrow result, and scales sums of codes with fused multiply-adds.
 pub fn economize(kernel: &mut Kernel, contraction: &Contraction) {
     if contraction.epilogue.buffer().element.width() <= 2 {
         kernel.header(source!("gpu/activations.h"));
     }
-    kernel.parameters.fuses_products = contraction.sum_type() == I32;
+    kernel.parameters.fuses_products =
+        contraction.format.is_some_and(|it| it.element(0).width() == 1);
 }
 
 /// How many of a template's `columns` are finished together.

@@ -140,4 +140,3 @@ pub fn variants<M: Method>(
     }
     Ok(variants)
 }
-

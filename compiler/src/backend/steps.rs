@@ -1,6 +1,6 @@
 //! The steps of a schedule as those of a program.
 
-use super::chip::Chip;
+use super::chip::{Chip, MatrixFormat};
 use super::method::{self, Entry};
 use super::{Lowering, Result, generic, hopper};
 use crate::graph::{Size, Symbol};
@@ -73,7 +73,9 @@ fn lower_dispatch(lowering: &mut Lowering, methods: &[Entry], dispatch: &Dispatc
         Work::Fills(fills) => generic::fills(lowering.chip, "map", fills),
         Work::Statements(statements) => generic::statements(lowering.chip, statements),
         Work::Contraction(contraction) => {
-            if method::launch(lowering, methods, contraction)? {
+            let has_float8 = matches!(lowering.chip, Chip::Gpu(gpu) if gpu.matrix_formats.contains(&MatrixFormat::Float8));
+            let on_codes = contraction.on_float8_codes().filter(|_| has_float8);
+            if method::launch(lowering, methods, on_codes.as_ref().unwrap_or(contraction))? {
                 return Ok(());
             }
             lowering.missed("no tuned kernel takes this product, so it runs as plain loops");

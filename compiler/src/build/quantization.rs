@@ -1,4 +1,4 @@
-//! What `--int8`, `--int4-weights` and their files mean for one model.
+//! What `--int8`, `--fp8`, `--int4-weights` and their files mean for one model.
 
 use super::SizeOptions;
 use super::generated_inputs::generate;
@@ -16,6 +16,7 @@ use std::path::PathBuf;
 #[derive(Clone, Default)]
 pub(crate) struct QuantizeOptions {
     pub(crate) int8: bool,
+    pub(crate) fp8: bool,
     pub(crate) int4_weights: bool,
     pub(crate) calibration: Option<PathBuf>,
     /// Patterns for the names of products that stay in floats.
@@ -38,11 +39,13 @@ impl Quantization {
 
     /// The options as the key and the bundle hold them.
     pub(super) fn recorded(&self) -> Vec<(&'static str, String)> {
-        let QuantizeOptions { int8, int4_weights, calibration: _, kept, probe } = &self.options;
+        let QuantizeOptions { int8, fp8, int4_weights, calibration: _, kept, probe } =
+            &self.options;
         let hash = |file: &Calibration| Digest::of(json!(file.activations).to_string().as_bytes());
         let patterns = std::collections::BTreeSet::from_iter(kept);
         let options = [
             ("quantize", int8.then(|| "int8".into())),
+            ("quantize", fp8.then(|| "fp8".into())),
             ("quantize", int4_weights.then(|| "int4-weights".into())),
             ("calibration", self.calibration.as_ref().map(|file| hash(file).to_string())),
             ("keep-float", (!kept.is_empty()).then(|| json!(patterns).to_string())),
@@ -67,20 +70,24 @@ impl Quantization {
     }
 
     pub(super) fn apply(&self, graph: Graph, warn: &dyn Fn(&str)) -> Result<Graph> {
-        let QuantizeOptions { int8, int4_weights, kept, probe, .. } = &self.options;
-        let run = |scheme| quantize::run(&graph, scheme, kept, *probe, warn);
+        let QuantizeOptions { int8, fp8, int4_weights, kept, probe, .. } = &self.options;
+        let run = |scheme: Scheme| quantize::run(&graph, scheme, kept, *probe, warn);
+        let calibrated = |codings: &[Coding]| {
+            run(if *fp8 { Scheme::Float8(codings) } else { Scheme::Int8(codings) })
+        };
         match &self.calibration {
             _ if *probe == Some(Probe::Activations) => quantize::with_observed_outputs(&graph),
             _ if *int4_weights => run(Scheme::Int4Weights),
-            Some(file) => run(Scheme::Int8(&file.activations)),
-            None if *int8 => {
-                warn(
-                    "without --calibration, --int8 takes its ranges from random inputs, which is good \
+            Some(file) => calibrated(&file.activations),
+            None if *int8 || *fp8 => {
+                let flag = if *fp8 { "--fp8" } else { "--int8" };
+                warn(&format!(
+                    "without --calibration, {flag} takes its ranges from random inputs, which is good \
                      for timing only; run `calibrate` on real samples",
-                );
+                ));
                 let codings = calibrate_on_random_inputs(&graph)
                     .explain(|| "cannot calibrate on random inputs; give --calibration")?;
-                quantize::run(&graph, Scheme::Int8(&codings), kept, *probe, warn)
+                calibrated(&codings)
             }
             None => Ok(graph),
         }

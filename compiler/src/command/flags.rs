@@ -109,10 +109,13 @@ pub(crate) struct BuildFlags {
     #[arg(long)]
     prefer_size: bool,
     /// Multiply bytes in the products and convolutions that have weights
-    #[arg(long, group = "quantize")]
+    #[arg(long, groups = ["quantize", "calibrated"])]
     int8: bool,
-    /// With --int8, the ranges that `calibrate` wrote
-    #[arg(long, value_name = "FILE", requires = "int8", conflicts_with = "int4_weights")]
+    /// Multiply 8-bit floats in them, which only recent GPUs do faster
+    #[arg(long, groups = ["quantize", "calibrated"])]
+    fp8: bool,
+    /// With --int8 or --fp8, the ranges that `calibrate` wrote
+    #[arg(long, value_name = "FILE", requires = "calibrated", conflicts_with = "int4_weights")]
     calibration: Option<PathBuf>,
     /// Store the weights of matrix products in 4 bits, with a scale for every 32
     #[arg(long, group = "quantize")]
@@ -158,6 +161,7 @@ impl BuildFlags {
             prefer_size: self.prefer_size,
             quantize: QuantizeOptions {
                 int8: self.int8,
+                fp8: self.fp8,
                 int4_weights: self.int4_weights,
                 calibration: self.calibration.clone(),
                 kept: self.keep_float.clone(),

@@ -12,8 +12,8 @@ const MOST_LISTED: usize = 20;
 
 pub(super) fn report(flags: &SessionFlags, inputs: &InputFlags) -> Result<()> {
     let mut options = flags.build_options()?;
-    if !(options.quantize.int8 || options.quantize.int4_weights) {
-        wrong_usage!("--losses takes an ONNX model, with --int8 or --int4-weights");
+    if !(options.quantize.int8 || options.quantize.fp8 || options.quantize.int4_weights) {
+        wrong_usage!("--losses takes an ONNX model, with --int8, --fp8 or --int4-weights");
     }
     options.state.clear();
     options.quantize.probe = Some(Probe::Losses);

@@ -87,7 +87,7 @@ enum Command {
   migx-aot build model.onnx --target cuda:sm_90 --fp16 --dim batch=8 --tuning tuning.json",
         mut_arg("file", |file| file.help("An ONNX model")))]
     Tune(Box<tune::Arguments>),
-    /// Measure the ranges of a model's activations on samples, for `build --int8`
+    /// Measure the ranges of a model's activations on samples, for `build --int8` or `--fp8`
     #[command(after_help = "Example:
   migx-aot calibrate model.onnx --data samples -o calibration.json
   migx-aot build model.onnx --int8 --calibration calibration.json",

@@ -25,7 +25,7 @@ pub(super) struct Arguments {
     /// After a mismatch, find the first node that goes wrong, by building parts of the model
     #[arg(long, short = 'i', aliases = ["per-instruction", "reduce", "bisect"], short_alias = 'r')]
     locate: bool,
-    /// With --int8 or --int4-weights, list the products that lose most, and check nothing else
+    /// With --int8, --fp8 or --int4-weights, list the products that lose most, and check nothing else
     #[arg(long, conflicts_with_all = ["locate", "reference"])]
     losses: bool,
     #[command(flatten)]

@@ -84,6 +84,8 @@ pub(super) fn application(function: Function, element: ElementType, operands: &[
             format!("{condition} ? {then} : {otherwise}")
         }
         (Function::Cast(to), [x]) => cast(element, to, x),
+        (Function::ToFloat8, [x]) => format!("float_to_float8({x})"),
+        (Function::FromFloat8, [x]) => format!("float8_to_float({x})"),
         (Function::Code(to), [x]) => format!("code_{}({x})", stored_type(to)),
         (Function::Code(to), [x, zero]) => format!("offset_code_{}({x}, {zero})", stored_type(to)),
         (Function::Bitcast { from, to }, [x]) => {

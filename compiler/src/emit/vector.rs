@@ -29,7 +29,12 @@ impl Store {
     /// One for each slot.
     fn separated(&self) -> impl Iterator<Item = Self> {
         let stores = [(self.slot, self.value.clone())].into_iter().chain(self.follower.clone());
-        stores.map(|(slot, value)| Self { slot, value, offset: self.offset.clone(), follower: None })
+        stores.map(|(slot, value)| Self {
+            slot,
+            value,
+            offset: self.offset.clone(),
+            follower: None,
+        })
     }
 
     /// The value, and that of the follower.

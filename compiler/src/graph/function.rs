@@ -13,6 +13,9 @@ pub enum Function {
     /// An `F32` rounded to even, plus a whole `F32` if there is a second operand, as an `I32` within
     /// the range of this type of 8 or 16 bits. NaN gives the lowest.
     Code(ElementType),
+    /// From an `F32` to the `U8` code of the nearest `F8E4M3Fn`, with saturation, and back.
+    ToFloat8,
+    FromFloat8,
     /// Keeps the stored bits; both types have the same size.
     Bitcast {
         from: ElementType,
@@ -127,6 +130,8 @@ impl Function {
             (Self::Code(_), [ElementType::F32] | [ElementType::F32, ElementType::F32]) => {
                 Some(ElementType::I32)
             }
+            (Self::ToFloat8, [ElementType::F32]) => Some(ElementType::U8),
+            (Self::FromFloat8, [ElementType::U8]) => Some(ElementType::F32),
             (Self::Bitcast { from, to }, &[x]) => {
                 (x.computed() == from.computed() && from.width() == to.width()).then_some(to)
             }
@@ -143,8 +148,8 @@ impl Function {
                 matches!(binary, B::Remainder | B::Equal | B::Less | B::LessOrEqual)
             }
             Self::Cast(to) => to.is_integer(),
-            Self::Code(_) => true,
-            Self::Select | Self::Bitcast { .. } => false,
+            Self::Code(_) | Self::ToFloat8 => true,
+            Self::Select | Self::FromFloat8 | Self::Bitcast { .. } => false,
         }
     }
 
@@ -158,9 +163,17 @@ impl Function {
             Self::Code(to) => {
                 let [lowest, highest] =
                     [Reduction::Maximum, Reduction::Minimum].map(|it| it.identity(to).to_f64());
-                let code = libm::rint(x.to_f64()) + operands.get(1).map_or(0.0, |zero| zero.to_f64());
+                let code =
+                    libm::rint(x.to_f64()) + operands.get(1).map_or(0.0, |zero| zero.to_f64());
                 Number::from_f64(ElementType::I32, code.max(lowest).min(highest))
             }
+            Self::ToFloat8 => {
+                Number::from_i64(ElementType::U8, migx_dense::float8_code(x.to_f64() as f32).into())
+            }
+            Self::FromFloat8 => Number::from_f64(
+                ElementType::F32,
+                migx_dense::float8_value(x.to_i64() as u8).into(),
+            ),
             Self::Bitcast { from, to } => Number::from_stored(to, x.to_stored(from)),
             Self::Unary(unary) if element.is_float() => {
                 Number::from_f64(element, unary.on_float(x.to_f64()))

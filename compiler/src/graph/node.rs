@@ -116,6 +116,13 @@ impl Value {
         self.tensor_type().static_shape()
     }
 
+    /// The codes of 8-bit floats that the value was made from.
+    pub fn float8_codes(&self) -> Option<&Value> {
+        let is_decoded =
+            matches!(self.operation(), Operation::Elementwise(super::Function::FromFloat8));
+        is_decoded.then(|| self.operand(0))
+    }
+
     pub fn is_constant(&self) -> bool {
         self.node.is_constant
     }

@@ -53,7 +53,13 @@ impl<'a> Substitution<'a> {
     /// Changes only the parts that depend on `indices`, none of which a loop inside may bind.
     pub fn of_indices(indices: &[Index], values: &[Size]) -> Self {
         let indices = indices.iter().map(Index::id).zip(values.iter().cloned()).collect();
-        Self { operands: None, indices, symbol: None, scalars: HashMap::new(), atoms: HashMap::new() }
+        Self {
+            operands: None,
+            indices,
+            symbol: None,
+            scalars: HashMap::new(),
+            atoms: HashMap::new(),
+        }
     }
 
     /// Replaces a symbol too. This takes a substitution with operands.

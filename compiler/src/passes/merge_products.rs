@@ -2,7 +2,7 @@
 
 use super::matching::{binary, broadcast};
 use super::rewrite::{Rewriter, rewrite};
-use crate::graph::{Binary, Element, Graph, Operation, Result, Size, Uses, Value};
+use crate::graph::{Binary, Element, Function, Graph, Operation, Result, Size, Uses, Value};
 use std::collections::{BTreeMap, HashMap};
 
 /// A product with constant weights, and the arithmetic on its columns that ends in `result`.
@@ -48,7 +48,9 @@ fn projection(uses: &Uses, product: &Value) -> Option<Projection> {
             && next.operands.iter().all(|it| members.contains(it) || column_constant(it).is_some());
         // Other arithmetic on floats is better off in the epilogue of a product of its own.
         let is_bias = || members.len() == 1 && bias_of(&next.result(0)).is_some();
-        if !is_by_column || weights.element().is_float() && !is_bias() {
+        if !is_by_column
+            || weights.element().is_float() && weights.float8_codes().is_none() && !is_bias()
+        {
             return None;
         }
         members.push(next.result(0));
@@ -72,7 +74,11 @@ fn columns(value: &Value) -> Size {
 }
 
 /// One member's columns of the merged product, which the builder shares among the members.
-fn member_of_merged(rewriter: &Rewriter, group: &[Projection], member: &Value) -> Result<Option<Value>> {
+fn member_of_merged(
+    rewriter: &Rewriter,
+    group: &[Projection],
+    member: &Value,
+) -> Result<Option<Value>> {
     let results = Vec::from_iter(group.iter().map(|projection| projection.result.clone()));
     let mut merger = Merger { rewriter, group, known: HashMap::new() };
     let Some(merged) = merger.side_by_side(results.clone())? else { return Ok(None) };
@@ -100,18 +106,31 @@ impl Merger<'_> {
 
     fn merge(&mut self, values: &[Value]) -> Result<Option<Value>> {
         let builder = &self.rewriter.builder;
-        let operands = |position| Vec::from_iter(values.iter().map(|it| it.operand(position).clone()));
+        let operands =
+            |position| Vec::from_iter(values.iter().map(|it| it.operand(position).clone()));
         if values.iter().zip(self.group).all(|(value, member)| *value == member.product) {
             let weights = operands(1);
             if weights.iter().any(|it| it.element() != weights[0].element()) {
                 return Ok(None);
             }
-            let (input, weights) = (self.rewriter.current(values[0].operand(0)), builder.concat(&weights, 1)?);
+            let input = self.rewriter.current(values[0].operand(0));
+            let weights = match weights
+                .iter()
+                .map(|it| it.float8_codes().cloned())
+                .collect::<Option<Vec<_>>>()
+            {
+                Some(codes) => {
+                    builder.elementwise(Function::FromFloat8, &[&builder.concat(&codes, 1)?])?
+                }
+                None => builder.concat(&weights, 1)?,
+            };
             return match weights.element().is_float() || weights.element() == values[0].element() {
                 true => builder.matmul(&input, &weights).map(Some),
                 false => builder.integer_matmul(&input, &weights).map(Some),
             };
-        } else if let Some(constants) = values.iter().map(column_constant).collect::<Option<Vec<_>>>() {
+        } else if let Some(constants) =
+            values.iter().map(column_constant).collect::<Option<Vec<_>>>()
+        {
             return self.merge_constants(&constants).map(Some);
         } else if values.iter().any(|value| bias_of(value).is_some()) {
             return self.merge_biased(values);
@@ -121,7 +140,9 @@ impl Merger<'_> {
             _ => None,
         };
         let function = function_of(&values[0]);
-        let Some(function) = function.filter(|_| values.iter().all(|it| function_of(it) == function)) else {
+        let Some(function) =
+            function.filter(|_| values.iter().all(|it| function_of(it) == function))
+        else {
             return Ok(None);
         };
         let merged = (0..values[0].node().operands.len()).map(|it| self.side_by_side(operands(it)));

@@ -4,21 +4,25 @@
 use super::matching::{broadcast, number};
 use super::rewrite::rewrite;
 use crate::graph::{
-    Builder, ElementType, Graph, Map, Operation, Reduction, Result, Scalar, ScalarKind, Uses, Value,
-    interpret,
+    Builder, ElementType, Graph, Map, Operation, Reduction, Result, Scalar, ScalarKind, Uses,
+    Value, interpret,
 };
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let uses = Uses::new(graph);
     rewrite(graph, &|rewriter, old, codes| {
-        let Some((scale, zero)) = single_coding(codes, Operation::QuantizeLinear) else { return Ok(None) };
+        let Some((scale, zero)) = single_coding(codes, Operation::QuantizeLinear) else {
+            return Ok(None);
+        };
         let pooled = codes.operand(0);
-        let (Operation::Map(pool), [image]) = (pooled.operation(), &pooled.node().operands[..]) else {
+        let (Operation::Map(pool), [image]) = (pooled.operation(), &pooled.node().operands[..])
+        else {
             return Ok(None);
         };
         let is_private = uses.count(old.operand(0)) == 1 && image.element() == ElementType::F32;
         let is_pool = matches!(pool.body.kind(), ScalarKind::Reduce { .. });
-        let Some(body) = on_codes(&pool.body, codes.element()).filter(|_| is_private && is_pool) else {
+        let Some(body) = on_codes(&pool.body, codes.element()).filter(|_| is_private && is_pool)
+        else {
             return Ok(None);
         };
         let builder = &rewriter.builder;
@@ -43,7 +47,8 @@ fn codes_of(builder: &Builder, image: &Value, [scale, zero]: [&Value; 2]) -> Res
     if let Some((own_scale, own_zero)) = single_coding(image, Operation::DequantizeLinear)
         && number(own_scale) == number(scale)
         && image.operand(0).element() == zero.element()
-        && interpret::constant(own_zero)?.get(0).to_f64() == interpret::constant(zero)?.get(0).to_f64()
+        && interpret::constant(own_zero)?.get(0).to_f64()
+            == interpret::constant(zero)?.get(0).to_f64()
     {
         return Ok(image.operand(0).clone());
     }
@@ -59,10 +64,14 @@ fn on_codes(scalar: &Scalar, element: ElementType) -> Option<Scalar> {
         ScalarKind::Constant(number) if number.to_f64() == f64::NEG_INFINITY => {
             Reduction::Maximum.identity(element).into()
         }
-        ScalarKind::Guard { condition, then, otherwise } if condition.children().is_empty() && condition.as_size().is_some() => {
+        ScalarKind::Guard { condition, then, otherwise }
+            if condition.children().is_empty() && condition.as_size().is_some() =>
+        {
             condition.guard(&on_codes(then, element)?, &on_codes(otherwise, element)?)
         }
-        ScalarKind::Reduce { reduction: Reduction::Maximum, index, body } if index.extent().is_uniform() => {
+        ScalarKind::Reduce { reduction: Reduction::Maximum, index, body }
+            if index.extent().is_uniform() =>
+        {
             on_codes(body, element)?.reduce(Reduction::Maximum, index)
         }
         _ => return None,

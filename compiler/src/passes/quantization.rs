@@ -2,7 +2,9 @@
 
 use super::matching::{binary, broadcast, number};
 use super::rewrite::rewrite;
-use crate::graph::{Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value};
+use crate::graph::{
+    Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value,
+};
 
 /// The most operations between a product and the quantisation of its sums.
 const MOST_DEPTH: usize = 8;
@@ -64,8 +66,11 @@ fn reciprocal_scale(builder: &Builder, codes: &Value) -> Result<Option<Value>> {
     if !is_requantized || !scale.is_constant() {
         return Ok(None);
     }
-    let factors = builder.constant_value(&builder.divide(&builder.float(ElementType::F32, 1.0), scale)?)?;
-    let is_normal = |factors: &Tensor| (0..factors.count()).all(|at| (factors.get(at).to_f64() as f32).is_normal());
+    let factors =
+        builder.constant_value(&builder.divide(&builder.float(ElementType::F32, 1.0), scale)?)?;
+    let is_normal = |factors: &Tensor| {
+        (0..factors.count()).all(|at| (factors.get(at).to_f64() as f32).is_normal())
+    };
     Ok(factors.filter(is_normal).map(|factors| builder.constant(factors)))
 }
 

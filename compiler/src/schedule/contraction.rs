@@ -8,6 +8,7 @@ use crate::graph::{
 
 /// The sums are a row-major matrix. Its columns are the last axis, or a convolution's channels,
 /// and its rows are all other axes.
+#[derive(Clone)]
 pub struct Contraction {
     pub node: Node,
     pub operands: Vec<Operand>,
@@ -21,16 +22,20 @@ pub struct Contraction {
     pub epilogue: Fill,
 }
 
+#[derive(Clone)]
 pub struct Operand {
     pub value: Value,
     /// A plain load if the value lies in a buffer. Anything more is a prologue.
     pub definition: Definition,
     pub quantized: Option<Box<Quantized>>,
+    /// The codes, if the value is made from 8-bit floats.
+    pub float8_codes: Option<Box<Operand>>,
     /// The parts of a concatenation of channels, which a method may read where they are.
     pub parts: Vec<Operand>,
 }
 
 /// The parts of weights that can be multiplied without expanding them first.
+#[derive(Clone)]
 pub struct Quantized {
     pub format: DequantizeBlocks,
     pub codes: Operand,
@@ -134,6 +139,13 @@ impl Contraction {
             let product = Scalar::load_result(0, self.sum_type(), at.to_vec());
             attention.score_at(product, at.to_vec(), &mut Reader(bindings, &self.operands))
         })
+    }
+
+    /// The same product for a chip that multiplies 8-bit floats, if both operands are those.
+    pub fn on_float8_codes(&self) -> Option<Self> {
+        let codes = self.operands.iter().map(|operand| operand.float8_codes.as_deref().cloned());
+        let operands = codes.collect::<Option<_>>().filter(|_| self.attention().is_none())?;
+        Some(Self { operands, format: Some(Format::Float8), ..self.clone() })
     }
 
     /// The whole dispatch as one expression, with loops for the sums.

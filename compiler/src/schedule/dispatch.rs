@@ -26,13 +26,27 @@ pub struct Body {
 pub enum Step {
     Dispatch(Dispatch),
     Allocate(Buffer),
-    Move { from: Buffer, to: Buffer },
+    Move {
+        from: Buffer,
+        to: Buffer,
+    },
     Require(Requirement),
-    ReadSizes { buffer: Buffer, symbols: Vec<Symbol> },
+    ReadSizes {
+        buffer: Buffer,
+        symbols: Vec<Symbol>,
+    },
     Assign(Vec<(Symbol, Size)>),
-    If { condition: Size, then: Body, otherwise: Body },
+    If {
+        condition: Size,
+        then: Body,
+        otherwise: Body,
+    },
     /// A back end may run the recurrence in place of the loop.
-    Loop { condition: Size, body: Body, recurrence: Option<Box<Recurrence>> },
+    Loop {
+        condition: Size,
+        body: Body,
+        recurrence: Option<Box<Recurrence>>,
+    },
 }
 
 /// The work of one kernel, apart from copies that a method may want of its operands.
@@ -50,6 +64,7 @@ pub enum Work {
 }
 
 /// Stores a tensor.
+#[derive(Clone)]
 pub struct Fill {
     pub definition: Definition,
     /// On a CPU, this is a whole buffer in `order`. On a GPU it may be part of a later value's.

@@ -35,7 +35,8 @@ fn following(leader: &Fill, follower: &Fill) -> Option<Definition> {
         && leader.follower.is_none()
         && follower.buffer().element.width() == 1
         && !follower.definition.has_reduction()
-        && (leader.definition.shape(), &leader.order) == (follower.definition.shape(), &follower.order)
+        && (leader.definition.shape(), &leader.order)
+            == (follower.definition.shape(), &follower.order)
         && leader.is_dense()
         && follower.is_dense();
     let mut is_local = true;
@@ -45,7 +46,8 @@ fn following(leader: &Fill, follower: &Fill) -> Option<Definition> {
             let bindings = RefCell::new(bindings);
             let load = |slot: usize, offset: Vec<Size>| {
                 let buffer = &old.buffers[slot];
-                if buffer.id == leader.buffer().id && offset[0] == leader.destination.offset_at(at) {
+                if buffer.id == leader.buffer().id && offset[0] == leader.destination.offset_at(at)
+                {
                     return Scalar::load_result(0, buffer.element, at.to_vec());
                 }
                 is_local &= buffer.is_weight();

@@ -59,8 +59,11 @@ pub(super) fn recognize(
         let own = cell.each_ref().map(|index| bindings.index(index.extent()));
         let node = result.node();
         let (offset, value) = if let Operation::Routine(routine) = &node.operation {
-            let statements = places.statements(&mut bindings, node, routine, &own, Some(&product))?;
-            let [Statement::Store { indices, value, .. }] = &statements[..] else { return Ok(None) };
+            let statements =
+                places.statements(&mut bindings, node, routine, &own, Some(&product))?;
+            let [Statement::Store { indices, value, .. }] = &statements[..] else {
+                return Ok(None);
+            };
             if indices[1..] != super::positions(&own) {
                 return Ok(None);
             }
@@ -70,10 +73,11 @@ pub(super) fn recognize(
             let sums = |_: &mut Bindings, at| Scalar::load_result(0, product.element(), at);
             (None, definition.with_sums(&mut bindings, &super::positions(&own), &sums))
         };
-        let mut reader = CellReader { recurrence: &mut recurrence, from: &bindings, buffers, is_local: true };
+        let mut reader =
+            CellReader { recurrence: &mut recurrence, from: &bindings, buffers, is_local: true };
         let (counter, step) = (repeating.counter, Size::from(&reader.recurrence.step));
-        let mut substitution =
-            Substitution::new(&mut reader, &own, &super::positions(&cell)).with_symbol(counter, step);
+        let mut substitution = Substitution::new(&mut reader, &own, &super::positions(&cell))
+            .with_symbol(counter, step);
         let offset = offset.map(|offset| substitution.size(&offset));
         let value = substitution.scalar(&value);
         if !reader.is_local {
@@ -81,8 +85,14 @@ pub(super) fn recognize(
         }
         recurrence.bindings.origins.extend(bindings.origins);
         match offset {
-            Some(offset) => recurrence.records.push(Record { buffer: buffer.clone(), offset, value }),
-            None => recurrence.states.iter_mut().filter(|it| it.buffer.id == buffer.id).for_each(|it| it.next = value.clone()),
+            Some(offset) => {
+                recurrence.records.push(Record { buffer: buffer.clone(), offset, value })
+            }
+            None => recurrence
+                .states
+                .iter_mut()
+                .filter(|it| it.buffer.id == buffer.id)
+                .for_each(|it| it.next = value.clone()),
         }
     }
     Ok(Some(recurrence))
@@ -97,7 +107,8 @@ fn product_of(repeating: &Loop) -> Option<Value> {
         match &node.operation {
             Operation::MatMul => products.push(node.result(0)),
             Operation::Elementwise(_) | Operation::Sizes(_) => {}
-            Operation::Routine(_) if body.results.contains(&node.result(0)) && !is_read(&node.result(0)) => {}
+            Operation::Routine(_)
+                if body.results.contains(&node.result(0)) && !is_read(&node.result(0)) => {}
             operation if operation.is_remap() => {}
             _ => return None,
         }
@@ -131,7 +142,11 @@ fn outline(places: &Places, repeating: &Loop, buffers: &[Buffer]) -> Option<Recu
     for ((parameter, result), buffer) in parameters.iter().zip(&body.results).zip(buffers) {
         if let Operation::Routine(routine) = result.operation() {
             let updates_parameter = matches!(routine.initial[..], [Some(operand)] if result.operand(operand) == parameter);
-            if !updates_parameter || parameter.rank() != 3 || !routine.domain.iter().map(Index::extent).eq(state.shape()) || !body.nodes.contains(result.node()) {
+            if !updates_parameter
+                || parameter.rank() != 3
+                || !routine.domain.iter().map(Index::extent).eq(state.shape())
+                || !body.nodes.contains(result.node())
+            {
                 return None;
             }
         } else if parameter.tensor_type() == state.tensor_type() {
@@ -142,14 +157,21 @@ fn outline(places: &Places, repeating: &Loop, buffers: &[Buffer]) -> Option<Recu
             return None;
         }
     }
-    let is_state = |value: &Value| parameters.iter().zip(&body.results).any(|(it, next)| it == value && !matches!(next.operation(), Operation::Routine(_)));
+    let is_state = |value: &Value| {
+        parameters
+            .iter()
+            .zip(&body.results)
+            .any(|(it, next)| it == value && !matches!(next.operation(), Operation::Routine(_)))
+    };
     Some(Recurrence {
         origin: product.node().origin.clone(),
         format: places.storage.format(&product).filter(|_| is_state(state))?,
         weights: weights.clone(),
         gates,
         counter: *counter,
-        sums: (0..gates).map(|_| bindings.placeholder(product.element(), &[&step, &row, &unit])).collect(),
+        sums: (0..gates)
+            .map(|_| bindings.placeholder(product.element(), &[&step, &row, &unit]))
+            .collect(),
         states,
         records: Vec::new(),
         bindings,

@@ -184,6 +184,11 @@ impl Scheduler {
             value: value.clone(),
             definition: self.places.define(value, None)?,
             quantized,
+            float8_codes: value
+                .float8_codes()
+                .map(|it| self.operand(it))
+                .transpose()?
+                .map(Box::new),
             parts: parts.map(|part| self.operand(part)).collect::<Result<_>>()?,
         })
     }

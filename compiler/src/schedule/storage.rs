@@ -32,6 +32,8 @@ pub enum Format {
     BF16,
     F32,
     Tf32,
+    /// The codes of 8-bit floats. A schedule has a wider format, which a chip may replace by this.
+    Float8,
     /// The 8-bit types of the left and the right operand.
     Integer([ElementType; 2]),
 }
@@ -51,6 +53,7 @@ impl Format {
             Self::F16 => ElementType::F16,
             Self::BF16 => ElementType::BF16,
             Self::F32 | Self::Tf32 => ElementType::F32,
+            Self::Float8 => ElementType::U8,
             Self::Integer(elements) => elements[operand],
         }
     }
@@ -75,6 +78,7 @@ impl Display for Format {
     fn fmt(&self, formatter: &mut Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Tf32 => formatter.write_str("tf32"),
+            Self::Float8 => formatter.write_str("float8"),
             Self::Integer([left, right]) => write!(formatter, "{left}*{right}"),
             _ => self.element(0).fmt(formatter),
         }
@@ -88,6 +92,12 @@ impl Storage {
         let sensitive = Sensitive::new(uses);
         let mut multiplied = HashSet::new();
         for node in uses.nodes.iter().filter(|node| node.operation.is_contraction()) {
+            if is_float8_product(node) {
+                // Halves hold every such float.
+                let format = if narrows_activations { Format::F16 } else { Format::F32 };
+                this.formats.insert(node.result(0), format);
+                continue;
+            }
             let factors = node.operands.iter().take(3);
             let is_spared = sensitive.exact_products.contains(&node.result(0))
                 || factors.clone().any(|factor| this.is_unfit_constant(factor));
@@ -122,6 +132,7 @@ impl Storage {
                 }
                 if !value.is_constant()
                     || value.element() != ElementType::F32
+                    || value.float8_codes().is_some()
                     || value.count().at_most(LEAST_NARROWED - 1)
                 {
                     continue;
@@ -181,6 +192,8 @@ impl Storage {
             }
             Elementwise(Function::Binary(Binary::Multiply)) if operands[0] == operands[1] => true,
             Elementwise(Function::Cast(_)) => operands[0].element().bits() > 16,
+            // Its sums are in the units of its codes.
+            _ if is_float8_product(value.node()) => true,
             Operation::Attention(_) => {
                 large.contains(&operands[2]) || self.table(&operands[2]).is_some_and(is_grid)
             }
@@ -250,13 +263,21 @@ fn is_grid(magnitudes: Magnitudes) -> bool {
     magnitudes.is_grid && magnitudes.largest >= LEAST_COORDINATE
 }
 
-/// Whether the value is the result of an integer product, as floats that have yet to be scaled.
+fn is_float8_product(node: &Node) -> bool {
+    matches!(node.operation, Operation::MatMul | Operation::Convolution(_))
+        && node.operands.iter().all(|operand| operand.float8_codes().is_some())
+}
+
+/// Whether the value is the result of a product of codes, as floats that have yet to be scaled.
 fn is_sum_of_codes(value: &Value) -> bool {
     match value.operation() {
         Operation::Elementwise(Function::Cast(_) | Function::Binary(Binary::Subtract)) => {
             value.operand(0).element() == ElementType::I32 && is_sum_of_codes(value.operand(0))
         }
-        operation => operation.is_contraction() && value.element() == ElementType::I32,
+        operation => {
+            operation.is_contraction() && value.element() == ElementType::I32
+                || is_float8_product(value.node())
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The schedule as text, for people and for tests. docs/architecture.md explains an example.
 
-use super::{Bindings, Body, Buffer, Contraction, Dispatch, Fill, Recurrence, Role, Schedule, Step, Work};
+use super::{
+    Bindings, Body, Buffer, Contraction, Dispatch, Fill, Recurrence, Role, Schedule, Step, Work,
+};
 use crate::graph::{Operation, Size};
 use std::fmt::{Display, Formatter, Result};
 
@@ -103,7 +105,8 @@ fn fill_lines(fill: &Fill) -> Vec<String> {
     let followers = follower.iter().map(|(definition, buffer)| (definition, buffer));
     let stores = [(definition, fill.buffer())].into_iter().chain(followers);
     let lines = stores.flat_map(|(definition, buffer)| {
-        let store = format!("store {buffer}{:?}{layout} = {:.8?}", definition.shape(), definition.body);
+        let store =
+            format!("store {buffer}{:?}{layout} = {:.8?}", definition.shape(), definition.body);
         [store].into_iter().chain(legend(&definition.bindings))
     });
     lines.collect()

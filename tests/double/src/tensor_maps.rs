@@ -58,7 +58,8 @@ impl Driver {
         rule(matches!(self.chip, Chip::Nvidia(90..)), "it needs sm_90 or later")?;
         rule((1..=5).contains(&tensor.rank), "its rank is 1 to 5")?;
         rule(tensor.address.is_multiple_of(16), "its address is a multiple of 16")?;
-        let is_known = matches!(tensor.element, 0..=9 | TFLOAT32) && (0..4).contains(&tensor.swizzle);
+        let is_known =
+            matches!(tensor.element, 0..=9 | TFLOAT32) && (0..4).contains(&tensor.swizzle);
         rule(is_known && tensor.interleave == 0, "the double knows its type and layout")?;
         let rank = tensor.rank as usize;
         let mut map = TensorMap {

@@ -43,3 +43,26 @@ EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_f16_w32, wmma_rdna3, float16)
 EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_bf16_w32, wmma_rdna3, bfloat16)
 EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_f16_w32_gfx12, wmma_rdna4, float16)
 EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_bf16_w32_gfx12, wmma_rdna4, bfloat16)
+EMULATOR_MATRIX_BUILTIN(mfma_i32_16x16x16i8, mfma_16x16x16, int8)
+EMULATOR_MATRIX_BUILTIN(mfma_i32_16x16x32_i8, mfma_16x16x32, int8)
+EMULATOR_MATRIX_BUILTIN(wmma_f32_16x16x16_fp8_fp8_w32_gfx12, wmma_rdna4, float8)
+#ifdef __gfx942__
+EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x32_fp8_fp8, mfma_16x16x32, float8_fnuz)
+#else
+EMULATOR_MATRIX_BUILTIN(mfma_f32_16x16x32_fp8_fp8, mfma_16x16x32, float8)
+#endif
+
+#define EMULATOR_BYTE_WMMA(name, instruction)                                                     \
+    template <class Operand, class Sums>                                                          \
+    Sums __builtin_amdgcn_##name(bool is_a_signed, Operand a, bool is_b_signed, Operand b,        \
+                                 Sums sums, bool saturates) {                                     \
+        using emulator::Format;                                                                   \
+        if (saturates) emulator::fail("saturating sums are not emulated");                        \
+        emulator::multiply(emulator::Instruction::instruction,                                    \
+                           {is_a_signed ? Format::int8 : Format::uint8, &a},                      \
+                           {is_b_signed ? Format::int8 : Format::uint8, &b}, &sums);              \
+        return sums;                                                                              \
+    }
+
+EMULATOR_BYTE_WMMA(wmma_i32_16x16x16_iu8_w32, wmma_rdna3)
+EMULATOR_BYTE_WMMA(wmma_i32_16x16x16_iu8_w32_gfx12, wmma_rdna4)

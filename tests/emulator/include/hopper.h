@@ -112,9 +112,11 @@ template <int GROUPS_LEFT> void ptx_wait_for_products() {
 template <class Value> void ptx_pin(Value&) {}
 
 // Macros, since the kernel defines its types after this file. Stored bundles lack these.
-constexpr bool TF32_OPERANDS = false, INTEGER_OPERANDS = false, SIGNED_LEFT = false, SIGNED_RIGHT = false;
+constexpr bool TF32_OPERANDS = false, FLOAT8_OPERANDS = false, INTEGER_OPERANDS = false;
+constexpr bool SIGNED_LEFT = false, SIGNED_RIGHT = false;
 #define EMULATOR_OPERAND(is_signed)                                                        \
     (INTEGER_OPERANDS  ? (is_signed ? emulator::Format::int8 : emulator::Format::uint8) \
+     : FLOAT8_OPERANDS ? emulator::Format::float8                                       \
      : TF32_OPERANDS   ? emulator::Format::tensor_float32                               \
      : BFLOAT_OPERANDS ? emulator::Format::bfloat16                                     \
                        : emulator::Format::float16)

@@ -43,6 +43,7 @@ inline void ptx_load_matrices_transposed(unsigned (&words)[4], unsigned row) {
 EMULATOR_MMA(ptx_mma_f16, float, mma_m16n8k16, float16, float16)
 EMULATOR_MMA(ptx_mma_bf16, float, mma_m16n8k16, bfloat16, bfloat16)
 EMULATOR_MMA(ptx_mma_tf32, float, mma_m16n8k8, tensor_float32, tensor_float32)
+EMULATOR_MMA(ptx_mma_float8, float, mma_m16n8k32, float8, float8)
 EMULATOR_MMA(ptx_mma_i8_i8, int, mma_m16n8k32, int8, int8)
 EMULATOR_MMA(ptx_mma_i8_u8, int, mma_m16n8k32, int8, uint8)
 EMULATOR_MMA(ptx_mma_u8_i8, int, mma_m16n8k32, uint8, int8)
@@ -86,6 +87,8 @@ inline int saturated_whole(float value, float lowest, float highest) {
 
 inline int ptx_float_to_u8(float value) { return saturated_whole(value, 0, 255); }
 inline int ptx_float_to_i8(float value) { return saturated_whole(value, -128, 127); }
+
+inline unsigned ptx_float_to_float8(float value) { return emulator::nearest_float8(value); }
 
 inline unsigned ptx_permute_bytes(unsigned low, unsigned high, unsigned choice) {
     unsigned long both = (unsigned long)high << 32 | low;

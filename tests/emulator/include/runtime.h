@@ -65,7 +65,9 @@ void wait_for_copies(unsigned groups_left);
 
 // --- Matrix instructions ---
 
-enum class Format { float16, bfloat16, tensor_float32, float32, int8, uint8 };
+enum class Format { float16, bfloat16, tensor_float32, float32, int8, uint8, float8, float8_fnuz };
+
+unsigned bytes_of(Format format);
 
 enum class Instruction {
     mma_m16n8k8,
@@ -94,6 +96,8 @@ void load_matrices(unsigned* registers, const void* row, bool transpose);
 float widen(unsigned bits, Format format);
 // Rounds to the nearest, ties to even.
 unsigned short narrow(float value, Format format);
+// The same for E4M3, where it saturates.
+unsigned nearest_float8(float value);
 
 // Fast instructions treat subnormal numbers as zero.
 inline float flush(float value) { return __builtin_fabsf(value) < 0x1p-126f ? value * 0 : value; }

@@ -13,11 +13,6 @@ namespace {
 
 constexpr unsigned most_depth = 32, warp_rows = 16, most_width = 256;
 
-unsigned bytes_of(Format format) {
-    if (format == Format::tensor_float32) return 4;
-    return format == Format::float16 || format == Format::bfloat16 ? 2 : 1;
-}
-
 struct Queued : GroupProduct {
     unsigned group;
 };

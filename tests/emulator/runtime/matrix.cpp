@@ -97,11 +97,6 @@ struct Operands {
 };
 
 bool is_integer(Format format) { return format == Format::int8 || format == Format::uint8; }
-
-unsigned bytes_of(Format format) {
-    return is_integer(format) ? 1 : format == Format::float16 || format == Format::bfloat16 ? 2 : 4;
-}
-
 float element_of(Fragment fragment, unsigned element) {
     auto [format, registers] = fragment;
     switch (bytes_of(format)) {
@@ -198,8 +193,32 @@ void load_matrices(unsigned* registers, const void* row, bool transpose) {
     gather(distribute, &own);
 }
 
+unsigned bytes_of(Format format) {
+    if (format == Format::float32 || format == Format::tensor_float32) return 4;
+    return format == Format::float16 || format == Format::bfloat16 ? 2 : 1;
+}
+
+static float float8_magnitude(unsigned bits, int bias) {
+    int exponent = bits >> 3 & 15, mantissa = bits & 7;
+    return __builtin_ldexpf(exponent ? mantissa + 8 : mantissa, (exponent ? exponent : 1) - bias - 3);
+}
+
+unsigned nearest_float8(float value) {
+    if (value != value) return 0x7f;
+    unsigned code = 0;
+    for (; code < 0x7e; code++) {
+        float middle = (float8_magnitude(code, 7) + float8_magnitude(code + 1, 7)) / 2;
+        float magnitude = __builtin_fabsf(value);
+        if (magnitude < middle || (magnitude == middle && code % 2 == 0)) break;
+    }
+    return code | (__builtin_signbit(value) ? 0x80 : 0);
+}
+
 float widen(unsigned bits, Format format) {
+    float sign = bits & 0x80 ? -1 : 1;
     switch (format) {
+    case Format::float8: return (bits & 0x7f) == 0x7f ? __builtin_nanf("") : sign * float8_magnitude(bits, 7);
+    case Format::float8_fnuz: return bits == 0x80 ? __builtin_nanf("") : sign * float8_magnitude(bits, 8);
     case Format::float16: return __builtin_bit_cast(_Float16, static_cast<unsigned short>(bits));
     case Format::bfloat16: return __builtin_bit_cast(float, bits << 16);
     case Format::tensor_float32: return __builtin_bit_cast(float, bits & ~0x1fffu);

@@ -78,7 +78,7 @@ INLINE Left left_from_sums(const Sums *sums, int step) {
 
 INLINE unsigned place_of_key(unsigned key) { return key; }
 
-#elif !FORMAT_INTEGER
+#elif !FORMAT_INTEGER && !FORMAT_FLOAT8
 
 INLINE Left left_from_sums(const Sums *sums, int step) {
     int owner = lane_index() / 4 * 4 + step % 4;

@@ -7,7 +7,7 @@ constexpr int STEP_CHUNKS = 4;
 constexpr int OWN_ROWS = 1, OWN_COLUMNS = 4, RUN = 4;
 constexpr int FIRST_ROW_MASK = 16, LAST_ROW_MASK = 32;
 
-typedef float OwnSums __attribute__((ext_vector_type(4)));
+typedef Sum OwnSums __attribute__((ext_vector_type(4)));
 typedef unsigned Left __attribute__((ext_vector_type(4)));
 typedef Left Right;
 
@@ -21,15 +21,35 @@ INLINE int own_column(int c) { return lane_index() / 16 * 4 + c; }
 // Compilers leave these instructions in their place.
 INLINE void pin(Sums &) {}
 
-template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
-    return *(const Left *)(tile + Layout::place(own_row(0), step * 4 + lane_index() / 16));
-}
+// The instructions for bytes are signed, so 128 is taken from an unsigned left operand. gfx942's
+// 8-bit floats are half as large as those of the same codes, and have NaN for minus zero.
+#define LOWERS_LEFT (FORMAT_INTEGER && !LEFT_IS_SIGNED)
+#if FORMAT_FLOAT8 && defined(__gfx942__)
+#define HALVES_OPERANDS
+#endif
 
 template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
-    return load_left<Layout>(tile, step);
+    Right own = *(const Right *)(tile + Layout::place(own_row(0), step * 4 + lane_index() / 16));
+#ifdef HALVES_OPERANDS
+    own &= ((own & 0x7f7f7f7f) + 0x7f7f7f7f) | 0x7f7f7f7f;
+#endif
+    return own;
 }
 
-#if FORMAT_TF32 && defined(__gfx942__)
+template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
+    return load_right<Layout>(tile, step) ^ (LOWERS_LEFT ? 0x80808080u : 0u);
+}
+
+#if FORMAT_FLOAT8
+typedef long Factor;
+#define MFMA __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8
+#elif FORMAT_INTEGER && (defined(__gfx908__) || defined(__gfx90a__))
+typedef int Factor;
+#define MFMA __builtin_amdgcn_mfma_i32_16x16x16i8
+#elif FORMAT_INTEGER
+typedef long Factor;
+#define MFMA __builtin_amdgcn_mfma_i32_16x16x32_i8
+#elif FORMAT_TF32 && defined(__gfx942__)
 typedef float Factor __attribute__((ext_vector_type(2)));
 #define MFMA __builtin_amdgcn_mfma_f32_16x16x8_xf32
 #elif !FORMAT_NARROW
@@ -60,6 +80,8 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
     }
 }
 
+#if !FORMAT_INTEGER && !FORMAT_FLOAT8
+
 // A step takes a lane's own columns from one tile, or from two if they are narrow.
 INLINE Left left_from_sums(const Sums *sums, int step) {
 #if !FORMAT_NARROW
@@ -89,3 +111,5 @@ template <class Layout> INLINE Right load_right_by_columns(const Chunk *stack, i
     }
     return __builtin_bit_cast(Right, column);
 }
+
+#endif

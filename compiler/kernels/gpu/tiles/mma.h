@@ -20,6 +20,8 @@ INLINE void multiply_in_halves(float *sums, const unsigned (&a)[4], unsigned b0,
 #define MMA ptx_mma_bf16
 #elif FORMAT_TF32
 #define MMA ptx_mma_tf32
+#elif FORMAT_FLOAT8
+#define MMA ptx_mma_float8
 #elif LEFT_IS_SIGNED && RIGHT_IS_SIGNED
 #define MMA ptx_mma_i8_i8
 #elif LEFT_IS_SIGNED

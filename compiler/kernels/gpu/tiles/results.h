@@ -3,9 +3,29 @@
 constexpr int ROW_TILES = BLOCK_ROWS / TILE / WARPS_DOWN;
 constexpr int COLUMN_TILES = BLOCK_COLUMNS / TILE / WARPS_ACROSS;
 
+#ifndef LOWERS_LEFT
+#define LOWERS_LEFT 0
+#endif
+
 struct WarpSums {
     Sums tiles[ROW_TILES][COLUMN_TILES];
+#if LOWERS_LEFT
+    // Of the right operand, for each column.
+    Sums totals[COLUMN_TILES];
+#endif
 };
+
+// Makes up for what mfma.h does to operands that its instructions would misread.
+INLINE void restore_sums(WarpSums &sums) {
+#pragma unroll
+    for (int n = 0; n < ROW_TILES * COLUMN_TILES; n++) {
+#if LOWERS_LEFT
+        sums.tiles[n / COLUMN_TILES][n % COLUMN_TILES].at[0] += sums.totals[n % COLUMN_TILES].at[0] << 7;
+#elif defined(HALVES_OPERANDS)
+        sums.tiles[n / COLUMN_TILES][n % COLUMN_TILES].at[0] *= 4.0f;
+#endif
+    }
+}
 
 // Keeps AMD's compilers from putting off the products until after the next wait for loads, which
 // would then overlap with nothing.

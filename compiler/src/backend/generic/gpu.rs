@@ -50,7 +50,11 @@ fn busy_width(kernel: &Kernel, loops: &Loops) -> usize {
 }
 
 /// The packets of a map, the elements of one packet, and the store in terms of both.
-pub(super) fn in_packets(kernel: &mut Kernel, loops: &Loops, width: usize) -> (Vec<Index>, Vector, Store) {
+pub(super) fn in_packets(
+    kernel: &mut Kernel,
+    loops: &Loops,
+    width: usize,
+) -> (Vec<Index>, Vector, Store) {
     let packet = kernel.index(loops.inner.extent().floor_divide(width));
     let vector = Vector::full(kernel.index(width));
     let store = loops.store_at(Size::from(&packet) * width + &vector.index);

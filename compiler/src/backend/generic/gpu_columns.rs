@@ -75,9 +75,15 @@ impl ColumnThreads {
         let add = |writer: &mut Writer, it: &str| writer.accumulate(*reduction, body, &total, it);
         let (first, end) = (format!("thread_index() / {across}"), writer.size(index.extent()));
         writer.line("#pragma unroll 4");
-        writer.repeat_between(index, &first, &end, &(BLOCK_THREADS / across).to_string(), |writer| {
-            writer.across(vector, body, add);
-        });
+        writer.repeat_between(
+            index,
+            &first,
+            &end,
+            &(BLOCK_THREADS / across).to_string(),
+            |writer| {
+                writer.across(vector, body, add);
+            },
+        );
 
         let shared = writer.fresh_name();
         writer.line(format!("SHARED {kind} {shared}[{}][{BLOCK_THREADS}];", vector.width()));
@@ -90,7 +96,8 @@ impl ColumnThreads {
         });
         writer.line("barrier();");
         writer.each_element(vector, |writer| {
-            let part = |start| format!("{}[{start} + thread_index() % {across}]", vector.of(&shared));
+            let part =
+                |start| format!("{}[{start} + thread_index() % {across}]", vector.of(&shared));
             writer.line(format!("{total} = {};", part(0)));
             let starts = (0..BLOCK_THREADS).step_by(across.max(warp_size));
             starts.skip(1).for_each(|start| add(writer, &part(start)));

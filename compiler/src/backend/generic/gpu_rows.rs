@@ -77,9 +77,12 @@ impl<'a> RowThreads<'a> {
             let buffer = kernel.parameters.bindings.loaded_by(load);
             load.depends_on(&loops.inner) && buffer.is_some_and(|it| it.element.width() >= 4)
         };
-        let has_many_rows = rows.is_some_and(|rows| rows * gpu.warp_size() >= BUSY_ROUNDS * gpu.processors * 1024);
-        let is_streamed = |load: &&Scalar| !has_many_rows || loops.outer.iter().any(|it| load.depends_on(it));
-        if !has_few_rows && loops.store.value.walk().iter().any(|it| is_wide(it) && is_streamed(it)) {
+        let has_many_rows =
+            rows.is_some_and(|rows| rows * gpu.warp_size() >= BUSY_ROUNDS * gpu.processors * 1024);
+        let is_streamed =
+            |load: &&Scalar| !has_many_rows || loops.outer.iter().any(|it| load.depends_on(it));
+        if !has_few_rows && loops.store.value.walk().iter().any(|it| is_wide(it) && is_streamed(it))
+        {
             // Packets of 32 bytes take two loads, each of which touches every cache line of both.
             width = width.min(4);
         }
@@ -215,7 +218,8 @@ impl<'a> RowThreads<'a> {
             });
         };
         let stores = Vec::from_iter(packets.into_iter().map(|(it, exists)| (at(it), exists)));
-        writer.prepare(&self.vector, &Vec::from_iter(stores.iter().flat_map(|(it, _)| it.values())));
+        writer
+            .prepare(&self.vector, &Vec::from_iter(stores.iter().flat_map(|(it, _)| it.values())));
         for (store, exists) in stores {
             let opening = format!("if ({})", writer.size(&exists));
             writer.block(opening, |writer| writer.store_across(&self.vector, &store));

@@ -7,7 +7,7 @@ use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::template;
 use crate::graph::Size;
-use crate::schedule::{Buffer, Contraction, Format, View};
+use crate::schedule::{Buffer, Contraction, View};
 
 const THREADS: usize = 128;
 const MOST_PIXELS: usize = 4;
@@ -49,7 +49,7 @@ impl Method for Depthwise {
             || weights.value.count().is(0)
             || axes.len() > MOST_AXES
             || groups < multiplier.chunk() / 2
-            || matches!(multiplier.format, Format::Integer(_))
+            || multiplier.element_bytes() == 1
         {
             return Ok(None);
         }

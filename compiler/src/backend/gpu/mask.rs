@@ -10,7 +10,11 @@ const WORD_BITS: usize = 32;
 
 /// Generates `score`, which takes a bit for its Boolean part, and `mask_word(batch, query, word)`,
 /// which has those bits for 32 keys. They are packed once for all layers and heads.
-pub fn generate_masked_score(lowering: &mut Lowering, kernel: &mut Kernel, scores: &Definition) -> Result<()> {
+pub fn generate_masked_score(
+    lowering: &mut Lowering,
+    kernel: &mut Kernel,
+    scores: &Definition,
+) -> Result<()> {
     let mask = mask_of(scores);
     let words = mask.as_ref().map(|mask| packed(lowering, mask)).transpose()?;
     let mut shape = scores.shape();

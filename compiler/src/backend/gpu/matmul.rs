@@ -106,7 +106,8 @@ impl Method for TiledProduct {
     }
 
     fn is_saturated(&self, tiling: &Tiling, rows: usize) -> bool {
-        tiling.splits == 1 && tiling.rounds(&self.problem_with(rows)) >= 8
+        tiling.splits == 1
+            && tiling.rounds(&self.problem_with(rows), self.0.multiplier.gpu.processors) >= 8
     }
 
     fn emit(
@@ -127,7 +128,8 @@ impl Method for TiledProduct {
         let kernel = lowering.chip.kernel(contraction.kind());
         let operand_bytes = band.tiling.stage_bytes() * stages;
         let may_permute = self.0.right.view().is_some() && multiplier.unit() == Unit::Mma;
-        let run = epilogue::vector_width(contraction, columns, if may_permute { tile.run() } else { 8 });
+        let run =
+            epilogue::vector_width(contraction, columns, if may_permute { tile.run() } else { 8 });
         let mut kernel = self.0.kernel(kernel, contraction, threads, run);
         let shared_bytes = match may_permute {
             true => tile.add_permuting(&mut kernel, *multiplier, operand_bytes, run),

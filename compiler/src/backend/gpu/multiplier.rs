@@ -18,6 +18,7 @@ template! {
         format_f16: bool,
         format_bf16: bool,
         format_tf32: bool,
+        format_float8: bool,
         format_integer: bool,
         /// Turing's, even if a later chip finishes the kernel, so that the bits stay the same.
         shallow_instructions: bool,
@@ -76,6 +77,11 @@ impl Multiplier {
             Format::Tf32 => MatrixFormat::Tf32,
             Format::F16 => MatrixFormat::F16,
             Format::BF16 => MatrixFormat::BF16,
+            Format::Float8 => MatrixFormat::Float8,
+            // CDNA's instructions take signed bytes, and tiles make up only for an unsigned left operand.
+            Format::Integer([_, ElementType::U8]) if self.gpu.family == Family::Cdna => {
+                return Unit::Fma;
+            }
             Format::Integer(_) => MatrixFormat::Bytes,
         };
         match self.gpu.family {
@@ -127,6 +133,7 @@ impl Multiplier {
             format_f16: self.format == Format::F16,
             format_bf16: self.format == Format::BF16,
             format_tf32: self.format == Format::Tf32,
+            format_float8: self.format == Format::Float8,
             format_integer: matches!(self.format, Format::Integer(_)),
             shallow_instructions: self.gpu.is_nvidia() && !self.gpu.copies_by_itself,
             left_is_signed: self.element(0).is_signed(),

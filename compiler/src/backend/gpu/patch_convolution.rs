@@ -2,7 +2,9 @@
 //! its time fetching each pixel again for each tap, as it does when the filters are few.
 
 use super::multiplier::Unit;
-use super::tiling::{BlockTile, CACHE_BYTES_PER_CYCLE, MEMORY_LATENCY, SHARED_BYTES_PER_CYCLE, TILE};
+use super::tiling::{
+    BlockTile, CACHE_BYTES_PER_CYCLE, MEMORY_LATENCY, SHARED_BYTES_PER_CYCLE, TILE,
+};
 use super::windows::Windows;
 use super::{CHUNK_BYTES, Multiplier, product};
 use crate::backend::arrangement::{Arrangement, Dimension, Walk};
@@ -95,8 +97,11 @@ impl PatchConvolution {
         let step = multiplier.unit().step_chunks();
         let padded_pixels = height.next_multiple_of(4) * width.next_multiple_of(TILE);
         let waste = padded_pixels as f64 / (height * width).max(1) as f64;
-        let results = [images, height, width, groups].into_iter().fold(columns, usize::saturating_mul);
-        if results < LEAST_PROCESSOR_RESULTS * multiplier.gpu.processors || self.tilings().is_empty() {
+        let results =
+            [images, height, width, groups].into_iter().fold(columns, usize::saturating_mul);
+        if results < LEAST_PROCESSOR_RESULTS * multiplier.gpu.processors
+            || self.tilings().is_empty()
+        {
             return false;
         } else if groups > 1 {
             return waste <= 2.0;
@@ -104,19 +109,29 @@ impl PatchConvolution {
             return waste <= 1.4 && columns <= MOST_COLUMNS;
         }
         let depth = taps * self.chunks().next_multiple_of(step) * multiplier.chunk();
-        let own = waste * (depth * columns.next_multiple_of(TILE)) as f64 / multiplier.rate() as f64;
+        let own =
+            waste * (depth * columns.next_multiple_of(TILE)) as f64 / multiplier.rate() as f64;
         // Without padding, the copy engine takes the taps across a window as one.
         let [down, across] = self.taps();
         let slices = match self.windows.axes[1].overhangs() {
             true => taps * self.chunks().div_ceil(8),
             false => down * (across * self.chunks()).div_ceil(8),
         };
-        let gather = if self.chunks() < 8 && self.windows.axes[1].overhangs() { GATHER_PART } else { GATHER };
+        let gather = if self.chunks() < 8 && self.windows.axes[1].overhangs() {
+            GATHER_PART
+        } else {
+            GATHER
+        };
         own * SLOWDOWN < slices as f64 * gather
     }
 
     /// `[group, slice, tap, chunk, column]` chunks.
-    fn weights(&self, lowering: &mut Lowering, contraction: &Contraction, depth_chunks: usize) -> Result<Buffer> {
+    fn weights(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        depth_chunks: usize,
+    ) -> Result<Buffer> {
         let &Self { multiplier, members, groups, columns, .. } = self;
         let filters = &contraction.operands[1].value;
         let [taps, channels] = self.windows.taps_and_channels();
@@ -170,13 +185,16 @@ impl Method for PatchConvolution {
             || axes.iter().all(|axis| axis.taps == 1)
             || multiplier.unit() == Unit::Fma
             || multiplier.element_bytes() > 2
+            // Only matmul.cu makes up for the types that CDNA's instructions lack.
+            || multiplier.element_bytes() == 1 && multiplier.unit() == Unit::Mfma
             || !contraction.operands[1].value.is_constant()
             || product::is_trivial(contraction)
         {
             return Ok(None);
         }
         let is_plain = |axis: &WindowAxis| axis.stride == 1 && axis.dilation == 1;
-        let members = if axes.iter().all(is_plain) { members(multiplier, contraction, groups) } else { 1 };
+        let members =
+            if axes.iter().all(is_plain) { members(multiplier, contraction, groups) } else { 1 };
         let groups = groups / members;
         let windows = Windows::prepare(lowering, contraction, axes, groups)?;
         let is_forward = |axis| windows.pitch(axis).is_nonnegative();
@@ -191,11 +209,22 @@ impl Method for PatchConvolution {
         let gpu = self.multiplier.gpu;
         let step = self.multiplier.unit().step_chunks();
         let mut all = Vec::new();
-        for depth_chunks in [2, 4].into_iter().filter(|it| (step..self.chunks() + step).contains(it)) {
+        for depth_chunks in
+            [2, 4].into_iter().filter(|it| (step..self.chunks() + step).contains(it))
+        {
             for (lines, warps_down) in [(16, 4), (8, 4), (8, 2)] {
-                for (columns, warps_across) in [(16, 1), (32, 1), (48, 1), (64, 1), (64, 2), (128, 2)] {
+                for (columns, warps_across) in
+                    [(16, 1), (32, 1), (48, 1), (64, 1), (64, 2), (128, 2)]
+                {
                     let all_stages = 1..=self.chunks().div_ceil(depth_chunks).min(2);
-                    all.extend(all_stages.map(|stages| Tiling { lines, columns, warps_down, warps_across, depth_chunks, stages }));
+                    all.extend(all_stages.map(|stages| Tiling {
+                        lines,
+                        columns,
+                        warps_down,
+                        warps_across,
+                        depth_chunks,
+                        stages,
+                    }));
                 }
             }
         }
@@ -228,10 +257,12 @@ impl Method for PatchConvolution {
         let arithmetic = (lines * TILE * columns * depth) as f64 / self.multiplier.rate() as f64;
         let line_reads = (lines + warps_down * (down - 1)) * TILE * warps_across;
         let reads = across * depth_chunks * (line_reads + down * columns * warps_down);
-        let shared = ((reads + self.stage_chunks(tiling)) * CHUNK_BYTES) as f64 / SHARED_BYTES_PER_CYCLE;
+        let shared =
+            ((reads + self.stage_chunks(tiling)) * CHUNK_BYTES) as f64 / SHARED_BYTES_PER_CYCLE;
         // Short pieces of pixels take the cache as long as whole half lines do.
         let pieces = if depth_chunks < self.chunks().min(4) { 1.5 } else { 1.0 };
-        let cache = pieces * (self.stage_chunks(tiling) * CHUNK_BYTES) as f64 / CACHE_BYTES_PER_CYCLE;
+        let cache =
+            pieces * (self.stage_chunks(tiling) * CHUNK_BYTES) as f64 / CACHE_BYTES_PER_CYCLE;
         // The three overlap, but not perfectly.
         let slice = 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
         let results = (lines * TILE * columns * 2) as f64 / CACHE_BYTES_PER_CYCLE;
@@ -239,12 +270,15 @@ impl Method for PatchConvolution {
 
         let [_, height, width] = self.likely_shape();
         let of_image = self.blocks(tiling, [1, height, width].map(Size::from).each_ref());
-        let blocks = of_image.as_usize().unwrap_or(1).saturating_mul(rows) / (height * width).max(1);
+        let blocks =
+            of_image.as_usize().unwrap_or(1).saturating_mul(rows) / (height * width).max(1);
         let own_blocks = blocks.div_ceil(gpu.processors);
         let registers = lines * TILE * columns + 96 * warps_down * warps_across * gpu.warp_size();
-        let together = (gpu.processor_shared_bytes / self.operand_bytes(tiling)).min((1 << 16) / registers);
+        let together =
+            (gpu.processor_shared_bytes / self.operand_bytes(tiling)).min((1 << 16) / registers);
         let waits = 1 + self.chunks().div_ceil(depth_chunks).pow(2 - tiling.stages as u32);
-        own_blocks as f64 * block + (own_blocks.div_ceil(together.max(1)) * waits) as f64 * MEMORY_LATENCY
+        own_blocks as f64 * block
+            + (own_blocks.div_ceil(together.max(1)) * waits) as f64 * MEMORY_LATENCY
     }
 
     fn emit(
@@ -255,14 +289,20 @@ impl Method for PatchConvolution {
     ) -> Result<Variant> {
         let Self { multiplier, windows, groups, columns, .. } = self;
         let Tiling { lines, warps_down, warps_across, depth_chunks, stages, .. } = band.tiling;
-        let tile = BlockTile { rows: lines * TILE, columns: band.tiling.columns, warps_down, warps_across };
+        let tile = BlockTile {
+            rows: lines * TILE,
+            columns: band.tiling.columns,
+            warps_down,
+            warps_across,
+        };
         let threads = tile.warps() * multiplier.gpu.warp_size();
         let rows = &contraction.rows;
 
         let mut kernel = lowering.chip.kernel("patch_convolution");
         let shape = [&Size::from(*groups), rows, &Size::from(*columns)];
         let place = |[group, row, column]: [Size; 3]| [row, group * *columns + column];
-        let epilogue = epilogue::generate_vector(&mut kernel, contraction, shape, tile.run(), place);
+        let epilogue =
+            epilogue::generate_vector(&mut kernel, contraction, shape, tile.run(), place);
         let (run, operand_bytes) = (epilogue.width, self.operand_bytes(&band.tiling));
         kernel.add(multiplier.common(threads, epilogue));
         let shared_bytes = tile.add_permuting(&mut kernel, *multiplier, operand_bytes, run);

@@ -54,7 +54,10 @@ impl Product {
         }
     }
 
-    pub(super) fn with_prologue(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+    pub(super) fn with_prologue(
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+    ) -> Result<Option<Self>> {
         let multiplier = Multiplier::of(lowering.chip, contraction);
         if contraction.attention().is_some() || is_trivial(contraction) {
             return Ok(None);

@@ -22,14 +22,28 @@ impl Prologue {
     pub fn of(multiplier: Multiplier, contraction: &Contraction) -> Option<Self> {
         let Operand { value, definition: whole, .. } = &contraction.operands[0];
         let (1, axes) = contraction.window()? else { return None };
-        let is_pointwise = axes.iter().all(|it| it.taps == 1 && it.padding.is(0) && it.stride == 1 && it.input == it.output);
-        if !is_pointwise || !multiplier.element(0).is_half() || whole.view().is_some() || whole.has_reduction() {
+        let is_pointwise = axes
+            .iter()
+            .all(|it| it.taps == 1 && it.padding.is(0) && it.stride == 1 && it.input == it.output);
+        if !is_pointwise
+            || !multiplier.element(0).is_half()
+            || whole.view().is_some()
+            || whole.has_reduction()
+        {
             return None;
         }
         let with_body = |body: &Scalar| Definition { body: body.clone(), ..whole.clone() };
         let is_source = |part: &Scalar| {
-            let operand = Operand { value: value.clone(), definition: with_body(part), quantized: None, parts: Vec::new() };
-            let has_strides = |view: View| (2..whole.axes.len()).all(|axis| view.stride(axis).is_some_and(|it| !it.is(0)));
+            let operand = Operand {
+                value: value.clone(),
+                definition: with_body(part),
+                quantized: None,
+                float8_codes: None,
+                parts: Vec::new(),
+            };
+            let has_strides = |view: View| {
+                (2..whole.axes.len()).all(|axis| view.stride(axis).is_some_and(|it| !it.is(0)))
+            };
             multiplier.chunked_view(&operand, 0, 1).is_some_and(has_strides)
         };
         let source = find_unguarded(&whole.body, is_source)?;
@@ -52,7 +66,10 @@ impl Prologue {
         at.insert(1, Size::from(&group) * chunk + &vector.index);
         let [whole, source] = [&self.whole, &self.source].map(|it| it.at(kernel.bindings(), &at));
         kernel.procedure("void prologue", &indices.each_ref(), &["float *values"], |writer| {
-            writer.set_index(&group, format!("divide_sizes({}, {chunk})", Writer::index_name(&indices[1])));
+            writer.set_index(
+                &group,
+                format!("divide_sizes({}, {chunk})", Writer::index_name(&indices[1])),
+            );
             writer.bind(&source, vector.of("values"));
             writer.across(&vector, &whole, |writer, value| {
                 writer.line(format!("{} = {value};", vector.of("values")));

@@ -70,7 +70,13 @@ impl BlockTile {
     /// Adds the tile primitives, for a template that has `operand_bytes` of shared memory and copies
     /// its right operand by `column_of_row`. Its epilogue takes `run` columns. Returns the bytes that
     /// a block needs.
-    pub fn add_permuting(&self, kernel: &mut Kernel, multiplier: Multiplier, operand_bytes: usize, run: usize) -> usize {
+    pub fn add_permuting(
+        &self,
+        kernel: &mut Kernel,
+        multiplier: Multiplier,
+        operand_bytes: usize,
+        run: usize,
+    ) -> usize {
         if multiplier.unit() != Unit::Mma || run < 4 || run > self.run() {
             return self.add_to(kernel, multiplier, operand_bytes);
         }
@@ -80,7 +86,12 @@ impl BlockTile {
     }
 
     /// The same for any template. Results reuse the shared memory of its operands.
-    pub fn add_to(&self, kernel: &mut Kernel, multiplier: Multiplier, operand_bytes: usize) -> usize {
+    pub fn add_to(
+        &self,
+        kernel: &mut Kernel,
+        multiplier: Multiplier,
+        operand_bytes: usize,
+    ) -> usize {
         let result_bytes = |rows: usize| rows * (self.columns + 8) * size_of::<f32>();
         let row_tiles = self.rows / TILE / self.warps_down;
         let mut passes = (1..row_tiles).filter(|passes| row_tiles.is_multiple_of(*passes));
@@ -116,7 +127,7 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
         ],
         Unit::Mma => vec![
             [128, 128, 2, 2, 4, 4],
-            [96, 128, 2, 2, 4, 4],
+            [96, 128, 2, 2, 8, 3],
             [128, 64, 2, 2, 4, 4],
             [128, 32, 4, 1, 4, 4],
             [64, 64, 2, 2, 8, 3],
@@ -133,10 +144,6 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
             [16, 64, 1, 4, chunks, 2],
         ],
     };
-    if let Ok(text) = std::env::var("X_TILE") {
-        all.clear();
-        all.push(Vec::from_iter(text.split(',').map(|it| it.parse().unwrap())).try_into().unwrap());
-    }
     // CDNA has twice the registers.
     if unit == Unit::Mfma {
         all.push([256, 128, 2, 2, 4, 2]);
@@ -174,7 +181,7 @@ impl Tiling {
             Some(_) => CANDIDATES_FOR_FRAGMENTS.into(),
             None => candidates(multiplier),
         };
-        all.into_iter().flat_map(with_splits).filter(|it| it.splits == 1 || std::env::var("X_TILE").is_err()).collect()
+        all.into_iter().flat_map(with_splits).collect()
     }
 
     /// Stages start on whole rows of banks.
@@ -183,32 +190,40 @@ impl Tiling {
         self.tile.rows * self.depth_chunks * CHUNK_BYTES + right
     }
 
-    /// The blocks that the busiest processor computes.
-    fn own_blocks(&self, problem: &Problem) -> usize {
+    /// The blocks that the busiest of so many processors computes.
+    fn own_blocks(&self, problem: &Problem, processors: usize) -> usize {
         let down = problem.rows.div_ceil(self.tile.rows);
         let across = problem.columns.div_ceil(self.tile.columns);
         let blocks =
             [problem.batches, down, across].into_iter().fold(self.splits, usize::saturating_mul);
-        blocks.div_ceil(problem.multiplier.gpu.processors).max(1)
+        blocks.div_ceil(processors).max(1)
     }
 
     /// How often that processor is filled with as many blocks as it holds.
-    pub fn rounds(&self, problem: &Problem) -> usize {
+    pub fn rounds(&self, problem: &Problem, processors: usize) -> usize {
         let gpu = problem.multiplier.gpu;
         let threads = self.tile.warps() * gpu.warp_size();
         let registers = self.tile.rows * self.tile.columns * 3 / 2 + 64 * threads;
         let register_file = if gpu.is_nvidia() { 1 << 16 } else { 1 << 17 };
         let by_memory = gpu.processor_shared_bytes / (self.stage_bytes() * self.stages);
-        self.own_blocks(problem).div_ceil(by_memory.min(register_file / registers).max(1))
+        self.own_blocks(problem, processors)
+            .div_ceil(by_memory.min(register_file / registers).max(1))
     }
 
-    /// An estimate of the time of the busiest processor.
+    /// An estimate of the time. The cards that run one target's code differ in their processors, so
+    /// a tiling should not hang on filling one number of them exactly.
     pub fn cycles(&self, problem: &Problem) -> f64 {
+        let usual = problem.multiplier.gpu.processors;
+        let cards = [usual - usual / 5, usual, usual + usual / 5];
+        cards.iter().map(|&processors| self.cycles_on(problem, processors)).sum::<f64>() / 3.0
+    }
+
+    fn cycles_on(&self, problem: &Problem, processors: usize) -> f64 {
         let BlockTile { rows, columns, warps_down, warps_across } = self.tile;
         let stage_depth = self.depth_chunks * problem.multiplier.chunk();
         let slices = problem.depth.div_ceil(stage_depth).div_ceil(self.splits) as f64;
-        let own_blocks = self.own_blocks(problem) as f64;
-        let rounds = self.rounds(problem) as f64;
+        let own_blocks = self.own_blocks(problem, processors) as f64;
+        let rounds = self.rounds(problem, processors) as f64;
 
         let arithmetic = (rows * columns * stage_depth) as f64 / problem.multiplier.rate() as f64;
         let left_bytes = rows * warps_across * self.depth_chunks * CHUNK_BYTES;
@@ -218,7 +233,10 @@ impl Tiling {
         let cache = self.stage_bytes() as f64 / CACHE_BYTES_PER_CYCLE;
         // The three overlap, but not perfectly.
         let chunks = if problem.has_prologue { rows * self.depth_chunks } else { 0 };
-        let slice = (chunks * prologue::INSTRUCTIONS) as f64 / problem.multiplier.gpu.float_rate.max(128) as f64 + 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
+        let slice = (chunks * prologue::INSTRUCTIONS) as f64
+            / problem.multiplier.gpu.float_rate.max(128) as f64
+            + 0.75 * arithmetic.max(shared).max(cache)
+            + 0.25 * (arithmetic + shared + cache);
         let results = (rows * columns * size_of::<f32>()) as f64 / CACHE_BYTES_PER_CYCLE;
         let busy = own_blocks * (slices * slice + results * self.splits.min(3) as f64 / 2.0);
 

@@ -178,4 +178,3 @@ impl Method for Attention {
         Ok(Variant::new(kernel, blocks, 128 * groups).with_scratch(shared_bytes))
     }
 }
-

@@ -84,7 +84,8 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
     let results = rows * columns / split;
     let Ending { strip, result_bytes, residual_bytes, instructions, .. } = problem.ending;
     let residual = f64::from(u8::from(residual_bytes > 0));
-    let stores = results * (result_bytes as f64 + RESIDUAL_SHARE * residual_bytes as f64) / STORE_RATE;
+    let stores =
+        results * (result_bytes as f64 + RESIDUAL_SHARE * residual_bytes as f64) / STORE_RATE;
     let arithmetic = results / 128.0 * (instructions + 2) as f64 * INSTRUCTION;
     let exchange = if split > 1.0 { SPLIT + 4.0 * rows * columns / REMOTE_RATE } else { 0.0 };
     let late_loads = (tiling.columns / strip - 1) / tiling.strips_ahead(problem);
@@ -116,7 +117,8 @@ mod tests {
     use super::*;
 
     fn problem(rows: usize, columns: usize, slices: usize) -> Problem {
-        let ending = Ending { strip: 32, result_bytes: 2, residual_bytes: 2, terms: 1, instructions: 2 };
+        let ending =
+            Ending { strip: 32, result_bytes: 2, residual_bytes: 2, terms: 1, instructions: 2 };
         Problem { rows, columns, slices, taps: 1, ending }
     }
 

@@ -54,7 +54,8 @@ impl Parts {
             _ => vec![F16, BF16, F32, I8, U8],
         };
         let residual = epilogue.residual(bindings, &elements, strip / 4);
-        let residual = residual.and_then(|load| Some((load.clone(), bindings.loaded_by(&load)?.element)));
+        let residual =
+            residual.and_then(|load| Some((load.clone(), bindings.loaded_by(&load)?.element)));
         Self { epilogue, terms, residual }
     }
 }
@@ -65,7 +66,8 @@ impl Ending {
         let result_bytes = contraction.epilogue.buffer().element.width();
         let shape = [contraction.rows.clone(), contraction.columns.clone()];
         let with_strip = |strip: usize| {
-            let Parts { epilogue, terms, residual } = Parts::new(&mut Bindings::default(), contraction, strip);
+            let Parts { epilogue, terms, residual } =
+                Parts::new(&mut Bindings::default(), contraction, strip);
             let offset = |at: &[Size]| contraction.offset_at([&at[0], &at[1]]);
             let may_be_ragged = result_bytes > 1 && contraction.epilogue.is_dense();
             (may_be_ragged || has_runs(&shape, 1, strip / 4, offset)).then(|| Self {
@@ -77,7 +79,7 @@ impl Ending {
             })
         };
         // Bytes take longer runs to fill a store. Only the weights of bytes are packed for those.
-        let takes_long_runs = result_bytes == 1 && contraction.sum_type() == ElementType::I32;
+        let takes_long_runs = result_bytes == 1 && contraction.format?.element(1).width() == 1;
         let long = takes_long_runs.then(|| with_strip(2 * STRIP)).flatten();
         long.filter(|it| it.residual_bytes <= 1).or_else(|| with_strip(STRIP))
     }
@@ -85,7 +87,12 @@ impl Ending {
 
 /// Generates `column_terms(column, terms)`, `finish(row, column, sum, terms, residual)` and
 /// `output_offset(row, column)`, and adds the template that calls them.
-pub(super) fn add_to(kernel: &mut Kernel, contraction: &Contraction, problem: &Problem, tiling: &Tiling) {
+pub(super) fn add_to(
+    kernel: &mut Kernel,
+    contraction: &Contraction,
+    problem: &Problem,
+    tiling: &Tiling,
+) {
     let Contraction { rows, columns, .. } = contraction;
     let Ending { strip, residual_bytes, .. } = problem.ending;
     let Parts { epilogue, terms, residual } = Parts::new(kernel.bindings(), contraction, strip);
@@ -113,7 +120,9 @@ pub(super) fn add_to(kernel: &mut Kernel, contraction: &Contraction, problem: &P
         for (position, term) in terms.iter().enumerate() {
             writer.bind(term, from_word(term.element(), &format!("terms[{position}]")));
         }
-        residual.iter().for_each(|(load, element)| writer.bind(load, from_word(*element, "residual")));
+        residual
+            .iter()
+            .for_each(|(load, element)| writer.bind(load, from_word(*element, "residual")));
         let result = writer.scalar(result);
         writer.line(format!("return {result};"));
     });

@@ -36,9 +36,10 @@ const BARRIER_BYTES: usize = 512;
 
 template! {
     struct Instructions for "hopper/ptx.h" {
-        /// If none of these three is set, they are float16.
+        /// If none of these four is set, they are float16.
         bfloat_operands: bool,
         tf32_operands: bool,
+        float8_operands: bool,
         integer_operands: bool,
         signed_left: bool,
         signed_right: bool,
@@ -105,6 +106,7 @@ impl Instructions {
         Self {
             bfloat_operands: format == Format::BF16,
             tf32_operands: format == Format::Tf32,
+            float8_operands: format == Format::Float8,
             integer_operands: matches!(format, Format::Integer(_)),
             signed_left: format.element(0).is_signed(),
             signed_right: format.element(1).is_signed(),

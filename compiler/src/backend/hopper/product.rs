@@ -128,7 +128,10 @@ impl Method for Product {
             true => String::new(),
             false => format!(" {} strip={strip},{residual_bytes},{terms}", contraction.format?),
         };
-        Some(format!("sm_90 {} {rows}x{columns}x{depth}{taps}{residual}{activation}{format}", Self::NAME))
+        Some(format!(
+            "sm_90 {} {rows}x{columns}x{depth}{taps}{residual}{activation}{format}",
+            Self::NAME
+        ))
     }
 
     fn emit(

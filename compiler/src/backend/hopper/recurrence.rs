@@ -42,7 +42,10 @@ pub fn recurrence(lowering: &mut Lowering, recurrence: &Recurrence) -> Result<Op
     let Recurrence { format, gates, step, row, unit, states, .. } = recurrence;
     let (element, gates) = (format.element(0), *gates);
     let units = unit.extent().as_usize().expect("the weights are constant");
-    if !element.is_half() || units > MOST_BLOCKS * MOST_BLOCK_UNITS || !(1..=MOST_GATES).contains(&gates) {
+    if !element.is_half()
+        || units > MOST_BLOCKS * MOST_BLOCK_UNITS
+        || !(1..=MOST_GATES).contains(&gates)
+    {
         return Ok(None);
     }
     let cluster = units.div_ceil(TILE).next_power_of_two().clamp(2, MOST_BLOCKS);
@@ -87,7 +90,8 @@ pub fn recurrence(lowering: &mut Lowering, recurrence: &Recurrence) -> Result<Op
 fn generate_state_transfers(kernel: &mut Kernel, recurrence: &Recurrence) {
     let Recurrence { row, unit, states, .. } = recurrence;
     let offset = Size::from(row) * unit.extent() + unit;
-    let loads = Vec::from_iter(states.iter().map(|it| kernel.bindings().load(&it.buffer, offset.clone())));
+    let loads =
+        Vec::from_iter(states.iter().map(|it| kernel.bindings().load(&it.buffer, offset.clone())));
     kernel.procedure("void load_states", &[row, unit], &["float *states"], |writer| {
         assign_states(writer, &loads);
     });
@@ -105,7 +109,9 @@ fn generate_step(kernel: &mut Kernel, recurrence: &Recurrence) -> usize {
     let nexts = Vec::from_iter(states.iter().map(|state| state.next.clone()));
     let values = nexts.iter().chain(records.iter().map(|record| &record.value));
     let loads = all_unguarded(values, |part| {
-        part.element() == ElementType::F32 && bindings.view_of(part, Vec::new()).is_some() && part.children().is_empty()
+        part.element() == ElementType::F32
+            && bindings.view_of(part, Vec::new()).is_some()
+            && part.children().is_empty()
     });
     let element_of = |load: &Scalar| bindings.loaded_by(load).expect("it is a load").element;
     let indices = [step, row, unit];
@@ -116,7 +122,8 @@ fn generate_step(kernel: &mut Kernel, recurrence: &Recurrence) -> usize {
             writer.line(format!("fetched[{position}] = {};", to_word(element_of(load), &stored)));
         }
     });
-    let stores = records.iter().map(|it| kernel.store(&it.buffer, it.offset.clone(), it.value.clone()));
+    let stores =
+        records.iter().map(|it| kernel.store(&it.buffer, it.offset.clone(), it.value.clone()));
     let stores: Vec<Store> = stores.collect();
     let arguments = ["const float *sums", "const unsigned *fetched", "float *states"];
     kernel.procedure("void advance", &indices, &arguments, |writer| {

@@ -126,7 +126,8 @@ impl Tiling {
         let is_too_wide =
             self.consumers() == 3 && (self.columns > 192 || self.occupancy != Occupancy::Alone);
         // So short a product cannot hide a residual that does not fit in registers.
-        let is_too_tall = problem.ending.residual_bytes > 1 && problem.slices <= 8 && self.row_blocks > 1;
+        let is_too_tall =
+            problem.ending.residual_bytes > 1 && problem.slices <= 8 && self.row_blocks > 1;
         let sums_fit = self.least_registers(problem) <= self.registers(problem).consumer;
         cluster_suits && sums_fit && self.stages_that_fit() >= 3 && !is_too_wide && !is_too_tall
     }
@@ -180,12 +181,14 @@ impl Tiling {
     /// All but those that hold a residual. Codes take more, for the terms that scale them.
     fn least_registers(&self, problem: &Problem) -> usize {
         let Ending { result_bytes, terms, .. } = problem.ending;
-        let more = if result_bytes == 1 { terms.saturating_sub(1) * self.columns / 32 + 8 } else { 0 };
+        let more =
+            if result_bytes == 1 { terms.saturating_sub(1) * self.columns / 32 + 8 } else { 0 };
         self.sums() + WORKING_REGISTERS + more
     }
 
     pub fn registers(&self, problem: &Problem) -> Registers {
-        let wanted = self.least_registers(problem) + self.sums() * problem.ending.residual_bytes / 4;
+        let wanted =
+            self.least_registers(problem) + self.sums() * problem.ending.residual_bytes / 4;
         // A quarter of a multiprocessor has 512 registers for each lane, to share among its warps.
         let (consumer, producer) = match (self.consumers(), self.occupancy) {
             (1, Occupancy::Alone) => (248, None),

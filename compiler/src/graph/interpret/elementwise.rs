@@ -55,6 +55,10 @@ fn apply_to_chunk(
     let is_cast = matches!(function, Function::Cast(_));
     if let [(_, condition), (_, then), (_, otherwise)] = operands {
         migx_dense::select(element.width(), condition, [then, otherwise], target);
+    } else if function == Function::ToFloat8 {
+        migx_dense::encode_float8(&operands[0].1, target);
+    } else if function == Function::FromFloat8 {
+        migx_dense::decode_float8(&operands[0].1, target);
     } else if element.is_float() && (first.is_float() || first.width() <= 4) {
         let [left, right] = &mut widened(operands, count, migx_dense::read_floats);
         match (arithmetic, function) {

@@ -6,7 +6,7 @@
 use super::prelude::*;
 use super::quantize::{Quantized, quantized};
 use super::window::ConvolutionWindows;
-use crate::graph::MOST_EXACT_TERMS;
+use crate::graph::{Function, MOST_EXACT_TERMS};
 
 pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |call| {
@@ -61,7 +61,7 @@ fn filters(call: &Call, position: usize, parameters: [Option<usize>; 2]) -> Resu
     Quantized::read(call, codes, parameters, |given, codes| call.along(given, 0, codes))
 }
 
-fn is_zero(call: &Call, value: &Value) -> Result<bool> {
+pub fn is_zero(call: &Call, value: &Value) -> Result<bool> {
     let known = call.constant_value(value)?;
     Ok(known.is_some_and(|tensor| tensor.data().iter().all(|&byte| byte == 0)))
 }
@@ -103,7 +103,10 @@ pub fn unit(call: &Call, first: &Value, second: &Value) -> Result<Value> {
 
 /// The product of the real numbers, as `F32`.
 pub fn real_product(call: &Call, left: &Quantized, right: &Quantized) -> Result<Value> {
-    let sums = call.cast(&multiply(call, left, right)?, F32)?;
+    let sums = match left.codes.element().is_float() {
+        true => call.matmul(&left.codes, &right.codes)?,
+        false => call.cast(&multiply(call, left, right)?, F32)?,
+    };
     call.multiply(&sums, &unit(call, &left.scale, &right.scale)?)
 }
 
@@ -173,15 +176,14 @@ fn linear_convolution(call: &Call) -> Result<Value> {
     requantized_sums(call, &call.with_channel_bias(&sums, 8)?, &unit, 6)
 }
 
-/// The 8-bit codes that DequantizeLinear made a value from, even if it was transposed since.
+/// The 8-bit codes that DequantizeLinear made a value from, even if it was transposed since. Those of
+/// floats are given as their values.
 fn codes_of(call: &Call, value: &Value) -> Result<Option<Quantized>> {
     let (source, permutation) = match value.operation() {
         Operation::Transpose(permutation) => (value.operand(0), permutation.clone()),
         _ => (value, (0..value.rank()).collect()),
     };
-    if !matches!(source.operation(), Operation::DequantizeLinear)
-        || !matches!(source.operand(0).element(), I8 | U8)
-    {
+    if !matches!(source.operation(), Operation::DequantizeLinear) {
         return Ok(None);
     }
     let parameter = |position| {
@@ -191,7 +193,15 @@ fn codes_of(call: &Call, value: &Value) -> Result<Option<Quantized>> {
         }
         if given.count().is(1) { call.single(given) } else { call.transpose(given, &permutation) }
     };
-    let codes = call.transpose(source.operand(0), &permutation)?;
+    let codes = match source.operand(0).float8_codes() {
+        Some(bytes) if is_zero(call, &parameter(2)?)? => {
+            call.elementwise(Function::FromFloat8, &[&call.transpose(bytes, &permutation)?])?
+        }
+        _ if matches!(source.operand(0).element(), I8 | U8) => {
+            call.transpose(source.operand(0), &permutation)?
+        }
+        _ => return Ok(None),
+    };
     Ok(Some(Quantized { codes, scale: parameter(1)?, zero: parameter(2)? }))
 }
 
@@ -209,6 +219,7 @@ pub fn product_of_codes(call: &Call, left: &Value, right: &Value) -> Result<Opti
         return Ok(None);
     };
     if left.element() != right.element()
+        || first.codes.element().is_float() != second.codes.element().is_float()
         || !can_be_summed(&first, left.rank() - 1..left.rank())
         || !can_be_summed(&second, right.rank() - 2..right.rank() - 1)
     {
@@ -228,6 +239,7 @@ pub fn convolution_of_codes(
         return Ok(None);
     };
     if input.element() != weights.element()
+        || image.codes.element().is_float() != filters.codes.element().is_float()
         || image.scale.rank() + image.zero.rank() > 0
         || !can_be_summed(&filters, 1..weights.rank())
     {

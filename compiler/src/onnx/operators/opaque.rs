@@ -81,6 +81,7 @@ pub fn decoded(call: &Call, value: &Value) -> Result<Value> {
     match element {
         _ if !element.is_opaque() => Ok(value.clone()),
         U2 | U4 => call.bitcast(value, U8),
+        F8E4M3Fn => call.elementwise(Function::FromFloat8, &[&call.bitcast(value, U8)?]),
         I2 | I4 => {
             let sign_bit = f64::from(1 << (element.bits() - 1));
             call.formula_to(I8, [value], |[code]| {
@@ -108,6 +109,7 @@ pub fn encoded(
     rounding: ExponentRounding,
 ) -> Result<Value> {
     call.formula_to(to, [value], |[x]| match (to, format_of(to)) {
+        (F8E4M3Fn, _) if saturate => Scalar::apply(Function::ToFloat8, vec![x.cast(F32)]),
         (F8E8M0, _) => exponent_code(&x.cast(F32), saturate, rounding).cast(U8),
         (_, Some(format)) => float_code(&x.cast(F32), to, format, saturate).cast(U8),
         _ => x.cast(I64).cast(U8) & Scalar::integer(U8, (1 << to.bits()) - 1),
@@ -229,6 +231,19 @@ mod tests {
                 assert_eq!(encode(element, middle, false), code + code % 2, "{element} {middle}");
             }
             assert_eq!(encode(element, f64::INFINITY, true), largest);
+        }
+    }
+
+    #[test]
+    fn the_graphs_own_8_bit_floats_are_the_same() {
+        for code in 0..=u8::MAX {
+            let value = float_value(F8E4M3Fn, code);
+            let own = f64::from(migx_dense::float8_value(code));
+            assert!(own.to_bits() == value.to_bits() || own.is_nan() && value.is_nan());
+        }
+        for bits in (0..=u32::MAX).step_by(1 << 16).filter(|&bits| !f32::from_bits(bits).is_nan()) {
+            let number = f32::from_bits(bits);
+            assert_eq!(migx_dense::float8_code(number), encode(F8E4M3Fn, number.into(), true));
         }
     }
 

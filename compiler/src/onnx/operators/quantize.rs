@@ -94,6 +94,9 @@ pub fn quantized(call: &Call, [value, scale, zero]: [&Value; 3], saturate: bool)
         }
         None => {
             let steps = call.formula([value, scale], |[x, scale]| x / scale)?;
+            if super::integer_product::is_zero(call, &zero)? {
+                return opaque::encoded(call, &steps, element, saturate, ExponentRounding::Nearest);
+            }
             let zero = call.cast(&zero, steps.element().computed())?;
             // Adding a zero would lose the sign of a negative one.
             call.formula_to(F32, [&steps, &zero], |[x, zero]| x.when(&zero.equal(0.0), &x + &zero))?

@@ -1,5 +1,7 @@
-//! Quantising a float model: the products with weights that `--int8` and `--int4-weights` take.
+//! Quantising a float model: the products with weights that `--int8`, `--fp8` and `--int4-weights` take.
 
+mod calibrated;
+mod float8;
 mod int4;
 mod int8;
 mod probes;
@@ -22,6 +24,7 @@ const LEAST_DEPTH: usize = 8;
 #[derive(Clone, Copy)]
 pub enum Scheme<'a> {
     Int8(&'a [Coding]),
+    Float8(&'a [Coding]),
     Int4Weights,
 }
 
@@ -60,8 +63,10 @@ pub fn run(
         warn("there is nothing to quantise: no product or convolution has float weights");
     }
     products.retain(|product| !patterns.iter().any(|pattern| is_kept_by(pattern, product)));
+    let calibrated = |codings| calibrated::Calibrated::new(&products, codings, warn);
     let quantizer: Box<dyn Quantizer> = match scheme {
-        Scheme::Int8(codings) => Box::new(int8::Int8::new(graph, &products, codings, warn)?),
+        Scheme::Int8(codings) => Box::new(int8::Int8::new(graph, &products, calibrated(codings)?)),
+        Scheme::Float8(codings) => Box::new(float8::Float8(calibrated(codings)?)),
         Scheme::Int4Weights => Box::new(int4::Int4::new(&products)),
     };
     let quantized = match probe {
@@ -133,6 +138,28 @@ fn weight_rows(builder: &Builder, product: &Node) -> Result<Bytes> {
     };
     let tensor = builder.constant_value(&weights)?.expect("the weights are constant");
     Ok(tensor.bytes_as(ElementType::F32))
+}
+
+/// The shape of one number for each channel of a product.
+fn by_channel(product: &Value, channels: usize) -> Vec<usize> {
+    let mut shape = vec![1; product.rank()];
+    let is_image = matches!(product.operation(), Operation::Convolution(_));
+    shape[if is_image { 1 } else { product.rank() - 1 }] = channels;
+    shape
+}
+
+/// What stands for `product`, from sums of codes that have these scales.
+fn scaled_by_channel(
+    builder: &Builder,
+    product: &Value,
+    sums: &Value,
+    weight_scales: &[f32],
+    input_scale: f32,
+) -> Result<Value> {
+    let units = Vec::from_iter(weight_scales.iter().map(|scale| scale * input_scale));
+    let units = float_constant(builder, by_channel(product, units.len()), &units);
+    let real = builder.multiply(&builder.cast(sums, ElementType::F32)?, &units)?;
+    builder.cast(&real, product.element())
 }
 
 fn float_constant(builder: &Builder, shape: Vec<usize>, numbers: &[f32]) -> Value {

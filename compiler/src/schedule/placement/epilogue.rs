@@ -41,7 +41,11 @@ impl Placement {
             let Some((_, node)) = waiting.pop_first() else { break };
             let Some(order) = self.order_in_chain(node, &orders) else { break };
             let value = node.result(0);
-            if self.epilogue_members.contains(&value)
+            // The next product reads the codes, not what they stand for.
+            let is_coded_factor = value.float8_codes().is_some()
+                && self.uses.readers(&value).iter().any(|it| it.operation.is_contraction());
+            if is_coded_factor
+                || self.epilogue_members.contains(&value)
                 || self.uses.block(node) != self.uses.block(product.node())
             {
                 break;

@@ -82,7 +82,8 @@ impl Placement {
                     fusion.add(operand, Use { kernel, access: Access::Once(0) });
                     continue;
                 } else if node.operation.is_contraction() && position < 3 {
-                    self.store_for_template(operand);
+                    let codes = operand.float8_codes().filter(|_| on_gpu);
+                    self.store_for_template(codes.unwrap_or(operand));
                 } else if may_regroup_emptiness(node) && !self.epilogue_members.contains(operand) {
                     self.roots.insert(operand.clone());
                 }
@@ -151,6 +152,7 @@ impl Fusion {
             Operation::Sizes(_) | Operation::DequantizeBlocks(_) | Operation::Broadcast => {
                 return true;
             }
+            _ if value.float8_codes().is_some() => return true,
             _ if !has_room => return false,
             operation if operation.is_remap() || self.is_trivial(value) => return true,
             _ => {}
@@ -270,6 +272,7 @@ fn takes_prologue(node: &Node) -> bool {
     let [image, weights] = [&node.operands[0], &node.operands[1]];
     matches!(image.operation(), Operation::Elementwise(_))
         && image.element().is_float()
+        && image.float8_codes().is_none()
         && convolution.groups == 1
         && image.shape()[2..] == node.types[0].shape[2..]
         && weights.shape()[2..].iter().all(|taps| taps.is(1))

@@ -13,7 +13,7 @@ const LEAST_RUN: usize = 8;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Nest {
-    /// A concatenation, or a reshape or transpose of the nested value.
+    /// A concatenation, or a reshape, transpose or renaming of the nested value.
     host: Value,
     /// On the axis of a concatenation.
     start: usize,
@@ -115,7 +115,9 @@ impl Placement {
         self.nests.insert(value.clone(), nest);
         let inner = if self.is_root(value) {
             self.stores_runs(value, storage).then(Vec::new)
-        } else if rearranges(value) && self.has_one_reader(value.operand(0)) {
+        } else if rearranges(value) && self.has_one_reader(value.operand(0))
+            || self.is_checked_rename(value)
+        {
             self.nest(value.operand(0), Nest { host: value.clone(), start: 0 }, storage)
         } else {
             None
@@ -124,6 +126,11 @@ impl Placement {
             self.nests.remove(value);
         }
         Some([vec![value.clone()], inner?].concat())
+    }
+
+    /// Outside all blocks, sizes that follow from the inputs are compared before anything runs.
+    fn is_checked_rename(&self, value: &Value) -> bool {
+        matches!(value.operation(), Operation::Rename) && self.uses.block(value.node()) == Some(0)
     }
 
     fn unnest(&mut self, values: &[Value]) {
@@ -154,7 +161,8 @@ impl Placement {
         let follows = |(part, start): &(Value, usize)| {
             self.nests.get(part) == Some(&Nest { start: first.start + start, ..first.clone() })
         };
-        let is_alike = matches!(*first.host.operation(), Operation::Concat { axis: it } if it == axis);
+        let is_alike =
+            matches!(*first.host.operation(), Operation::Concat { axis: it } if it == axis);
         (is_alike && parts.iter().all(follows)).then(|| first.clone())
     }
 
@@ -163,14 +171,16 @@ impl Placement {
         let run = (RUN_BYTES / storage.element(root).width()).max(LEAST_RUN);
         let innermost = significant(root.shape(), &self.order(root)).pop();
         !self.contraction_of(root).is_some_and(is_attention)
-            && innermost.is_some_and(|axis| has_runs(root.shape(), axis, run, |at| self.offset(root, at)))
+            && innermost
+                .is_some_and(|axis| has_runs(root.shape(), axis, run, |at| self.offset(root, at)))
     }
 
     /// Whether a nested root lies just as it would in a buffer of its own.
     fn is_dense(&self, root: &Value) -> bool {
         let axes = (0..).zip(root.shape()).map(|(id, extent)| Index::new(id, extent.clone()));
         let (at, order) = (positions(&Vec::from_iter(axes)), self.order(root));
-        self.offset(root, &at) == Size::flatten(&permuted(&at, &order), &permuted(root.shape(), &order))
+        self.offset(root, &at)
+            == Size::flatten(&permuted(&at, &order), &permuted(root.shape(), &order))
     }
 }
 
@@ -180,6 +190,7 @@ impl Nest {
         let shape = self.host.shape();
         match self.host.operation() {
             Operation::Concat { axis } => shifted(at, *axis, self.start),
+            Operation::Rename => at.to_vec(),
             Operation::Transpose(permutation) => permuted(at, permutation),
             _ => {
                 let mut place = vec![Size::from(0); shape.len()];
