@@ -149,6 +149,19 @@ fn recurrent() -> Model {
     model
 }
 
+/// TF32 holds these exactly.
+fn whole_numbers(seed: u64) -> Tensor {
+    Tensor::from_fn(F32, &[64, 64], |position| (position as u64 * seed % 13) as f64 - 6.0)
+}
+
+/// On sm_90, tensor maps that round.
+fn exact_product() -> Model {
+    let model = Model::new(18);
+    let operands = [model.input("x", F32, "64,64"), model.constant(whole_numbers(5))];
+    model.output(model.op("MatMul", operands));
+    model
+}
+
 /// The seed, and the number of the run.
 fn noise() -> Model {
     let model = Model::new(18);
@@ -220,6 +233,7 @@ fn make() {
         ),
         ("version-2/entries", first, second_entry.to_str().unwrap(), numbers, None),
         ("version-2/cache", cache(), "--state auto", turns(), zeros(0)),
+        ("version-2/tf32", exact_product(), "--tf32", vec![vec![whole_numbers(2)]], None),
         ("version-2/random", noise(), "", vec![Vec::new(); 2], None),
         ("version-2/recurrent", recurrent(), "--state auto", turns(), zeros(1)),
         (

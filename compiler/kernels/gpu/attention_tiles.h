@@ -70,7 +70,8 @@ INLINE void start_copy(Transfer &transfer, Chunk *to, const Operand *corner, ind
 template <class Transfer>
 INLINE void start_next_copy(Transfer &transfer, Chunk *to, const Operand *corner, index pitch,
                             index rows, bool is_needed, int columns) {
-    if (COPIES_BY_ITSELF) return start_copy(transfer, to, corner, pitch, is_needed ? rows : 0, columns);
+    if (COPIES_BY_ITSELF)
+        return start_copy(transfer, to, corner, pitch, is_needed ? rows : 0, columns);
 #pragma unroll
     for (int slot = 0; slot < Transfer::SLOTS; slot++) {
         int row = SMALLER(index(Transfer::row(slot)), rows - 1);

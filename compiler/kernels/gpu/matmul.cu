@@ -261,7 +261,8 @@ INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index 
         multiply_slice<true>(ARGUMENTS, sums, sources, stages, ahead, slice);
     }
 #pragma unroll 1
-    for (; slice < end; slice++) multiply_slice<false>(ARGUMENTS, sums, sources, stages, ahead, slice);
+    for (; slice < end; slice++)
+        multiply_slice<false>(ARGUMENTS, sums, sources, stages, ahead, slice);
 }
 #else
 INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index slice, index end) {

@@ -8,10 +8,12 @@
 // Generated: left_offset(group, row), where a row's window starts.
 
 constexpr int LINES = BLOCK_ROWS / TILE, TAPS = WINDOW_0 * WINDOW_1;
-constexpr int PATCH_WIDTH = TILE + WINDOW_1 - 1, PATCH_PIXELS = (LINES + WINDOW_0 - 1) * PATCH_WIDTH;
-constexpr int SLICE_LENGTH = DEPTH_CHUNKS * CHUNK_LENGTH, SLICES = DIVIDE_UP(CHANNELS, SLICE_LENGTH);
+constexpr int PATCH_WIDTH = TILE + WINDOW_1 - 1;
+constexpr int PATCH_PIXELS = (LINES + WINDOW_0 - 1) * PATCH_WIDTH;
+constexpr int SLICE_LENGTH = DEPTH_CHUNKS * CHUNK_LENGTH;
+constexpr int SLICES = DIVIDE_UP(CHANNELS, SLICE_LENGTH);
 
-// A pixel's chunks are shuffled by its place in its line. Then any 8 neighbours are in different banks.
+// A pixel's chunks are shuffled by its place in its line, so any 8 neighbours differ in bank.
 INLINE unsigned twist(unsigned x) { return x / (8 / DEPTH_CHUNKS) % DEPTH_CHUNKS; }
 
 // The tile that starts at pixel X of a line.
@@ -54,7 +56,8 @@ struct Block {
 
 INLINE Block own_block(PARAMETERS) {
     constexpr unsigned ACROSS = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
-    unsigned patches_across = DIVIDE_UP(RESULT_WIDTH, TILE), patches_down = DIVIDE_UP(RESULT_HEIGHT, LINES);
+    unsigned patches_across = DIVIDE_UP(RESULT_WIDTH, TILE);
+    unsigned patches_down = DIVIDE_UP(RESULT_HEIGHT, LINES);
     unsigned patch = block_index_x() / (ACROSS * GROUPS), strip = patch / patches_across;
     index x = patch % patches_across * TILE, y = strip % patches_down * LINES;
     index first_row = (index(strip / patches_down) * RESULT_HEIGHT + y) * RESULT_WIDTH + x;
@@ -90,7 +93,8 @@ struct Sources {
         for (int slot = 0; slot < PixelTransfer::SLOTS; slot++) {
             int y = unsigned(PixelTransfer::row(slot)) / PATCH_WIDTH;
             int x = PixelTransfer::row(slot) - y * PATCH_WIDTH;
-            bool is_inside = unsigned(top + y) < unsigned(IMAGE_0) && unsigned(left + x) < unsigned(IMAGE_1);
+            bool is_inside =
+                unsigned(top + y) < unsigned(IMAGE_0) && unsigned(left + x) < unsigned(IMAGE_1);
             offsets[slot] = is_inside ? y * PITCHES_0 + x * PITCHES_1 + own_channel(slot) : -1;
         }
     }
@@ -109,7 +113,8 @@ struct Sources {
         const Operand *first = weights + slice * (TAPS * SLICE_LENGTH * PACKED_COLUMNS);
 #pragma unroll
         for (int slot = 0; slot < WeightTransfer::SLOTS; slot++) {
-            int plane = WeightTransfer::row(slot), column = column_of_row(WeightTransfer::chunk(slot));
+            int plane = WeightTransfer::row(slot);
+            int column = column_of_row(WeightTransfer::chunk(slot));
             const Operand *from = first + (plane * PACKED_COLUMNS + column) * CHUNK_LENGTH;
             bool is_inside = columns == BLOCK_COLUMNS || column < columns;
             weight_transfer.start(stage + PIXELS_SIZE, slot, from, is_inside);
@@ -170,7 +175,8 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
         barrier();
         if (STAGES > 1 && has_more) start_next();
 #pragma unroll
-        for (int step = 0; step < DEPTH_CHUNKS / STEP_CHUNKS; step++) add_taps<0>(sums, current, step);
+        for (int step = 0; step < DEPTH_CHUNKS / STEP_CHUNKS; step++)
+            add_taps<0>(sums, current, step);
         compute_here(sums.tiles);
         // With one stage, other blocks compute while this one waits.
         if (STAGES == 1 && has_more) {

@@ -166,7 +166,8 @@ INLINE Run transpose_quad(const Result (&values)[RUN], int lane) {
     unsigned words[WORDS];
 #pragma unroll
     for (int i = 0; i < WORDS; i++) {
-        words[i] = OUTPUT_BYTES == 1 ? run.words[i / 2] >> i % 2 * 16 & 0xffff : run.words[i % RUN_WORDS];
+        words[i] =
+            OUTPUT_BYTES == 1 ? run.words[i / 2] >> i % 2 * 16 & 0xffff : run.words[i % RUN_WORDS];
     }
 #pragma unroll
     for (int distance = 1; distance <= 2; distance *= 2) {
@@ -182,7 +183,8 @@ INLINE Run transpose_quad(const Result (&values)[RUN], int lane) {
     }
 #pragma unroll
     for (int i = 0; i < RUN_WORDS; i++) {
-        run.words[i] = OUTPUT_BYTES == 1 ? words[2 * i % WORDS] | words[(2 * i + 1) % WORDS] << 16 : words[i];
+        run.words[i] =
+            OUTPUT_BYTES == 1 ? words[2 * i % WORDS] | words[(2 * i + 1) % WORDS] << 16 : words[i];
     }
     return run;
 }

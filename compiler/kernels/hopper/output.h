@@ -35,7 +35,8 @@ struct Run {
     static METHOD Run of(const Result (&values)[RUN]) {
         Run run;
 #pragma unroll
-        for (int i = 0; i < RUN_WORDS; i++) run.words[i] = pack_results(values + i * 4 / OUTPUT_BYTES);
+        for (int i = 0; i < RUN_WORDS; i++)
+            run.words[i] = pack_results(values + i * 4 / OUTPUT_BYTES);
         return run;
     }
 

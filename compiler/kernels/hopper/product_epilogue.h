@@ -102,7 +102,8 @@ struct WholeEpilogue {
 
     METHOD void load_residuals(PARAMETERS, int strip) {
 #pragma unroll
-        for (int i = 0; i < THREAD_ROWS; i++) residuals[strip][i].load(ARGUMENTS, row(i), column(strip));
+        for (int i = 0; i < THREAD_ROWS; i++)
+            residuals[strip][i].load(ARGUMENTS, row(i), column(strip));
     }
 
     METHOD void begin(PARAMETERS, Tile tile, int warp, int own_lane, unsigned) {
@@ -132,7 +133,8 @@ struct WholeEpilogue {
     }
 #endif
 
-    METHOD void finish_strip(PARAMETERS, Result (&results)[THREAD_ROWS][RUN], const Sums &sums, int strip) {
+    METHOD void finish_strip(PARAMETERS, Result (&results)[THREAD_ROWS][RUN], const Sums &sums,
+                             int strip) {
 #pragma unroll
         for (int place = 0; place < RUN; place++) {
             Terms own;

@@ -96,7 +96,8 @@ struct Cells {
     }
 
     METHOD void fetch_step(PARAMETERS, index step) {
-        for_each(ARGUMENTS, [&](int cell) { fetch(ARGUMENTS, step, row, unit + cell, fetched[cell]); });
+        for_each(ARGUMENTS,
+                 [&](int cell) { fetch(ARGUMENTS, step, row, unit + cell, fetched[cell]); });
     }
 
     METHOD void advance_step(PARAMETERS, index step, const SharedMemory &shared) {
@@ -126,7 +127,8 @@ struct Cells {
         for (int first = 0; first < CLUSTER; first += 4) {
             int rank = first + lane % 4;
             if (rank >= CLUSTER) break;
-            ptx_store_remote(ptx_address_in_block(to, rank), words, ptx_address_in_block(barrier, rank));
+            ptx_store_remote(ptx_address_in_block(to, rank), words,
+                             ptx_address_in_block(barrier, rank));
         }
     }
 };
@@ -146,7 +148,8 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
     wait_for_previous_kernel();
     release_next_kernel();
 
-    int own_row = thread_index() / (BLOCK_UNITS / 2), own_unit = thread_index() % (BLOCK_UNITS / 2) * 2;
+    int own_row = thread_index() / (BLOCK_UNITS / 2);
+    int own_unit = thread_index() % (BLOCK_UNITS / 2) * 2;
     int first_row = block_index_x() / CLUSTER * CLUSTER_ROWS;
     Cells cells = {first_row + own_row, rank * BLOCK_UNITS + own_unit, own_row, own_unit};
     cells.for_each(ARGUMENTS, [&](int cell) {

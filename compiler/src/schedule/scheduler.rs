@@ -107,8 +107,8 @@ impl Scheduler {
         let buffer = self.buffer_of(value);
         let view = View::new(buffer, value.shape(), |at| self.placement.offset(value, at));
         let order = self.placement.order(value);
-        if let Some(parts) = self.placement.missing_parts(value) {
-            for (part, start) in parts.to_vec() {
+        if let Some(parts) = self.placement.missing_parts(value).map(<[_]>::to_vec) {
+            for (part, start) in parts {
                 let Operation::Concat { axis } = *value.operation() else { unreachable!() };
                 let offset = |at: &[Size]| view.offset_at(&shifted(at, axis, start));
                 let destination = View::new(view.buffer.clone(), part.shape(), offset);

@@ -49,7 +49,8 @@ void read_right(float (&right)[most_depth][most_width], const GroupProduct& prod
             }
             float piece[16];
             read_piece(piece, product.right_format, product.right, column + i / 2, i % 2 * 16);
-            for (unsigned k = 0; k < length; k++) right[i % 2 * length + k][column + i / 2] = piece[k];
+            for (unsigned k = 0; k < length; k++)
+                right[i % 2 * length + k][column + i / 2] = piece[k];
         }
     }
 }

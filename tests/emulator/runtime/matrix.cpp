@@ -200,7 +200,8 @@ unsigned bytes_of(Format format) {
 
 static float float8_magnitude(unsigned bits, int bias) {
     int exponent = bits >> 3 & 15, mantissa = bits & 7;
-    return __builtin_ldexpf(exponent ? mantissa + 8 : mantissa, (exponent ? exponent : 1) - bias - 3);
+    return __builtin_ldexpf(exponent ? mantissa + 8 : mantissa,
+                            (exponent ? exponent : 1) - bias - 3);
 }
 
 unsigned nearest_float8(float value) {
@@ -217,8 +218,10 @@ unsigned nearest_float8(float value) {
 float widen(unsigned bits, Format format) {
     float sign = bits & 0x80 ? -1 : 1;
     switch (format) {
-    case Format::float8: return (bits & 0x7f) == 0x7f ? __builtin_nanf("") : sign * float8_magnitude(bits, 7);
-    case Format::float8_fnuz: return bits == 0x80 ? __builtin_nanf("") : sign * float8_magnitude(bits, 8);
+    case Format::float8:
+        return (bits & 0x7f) == 0x7f ? __builtin_nanf("") : sign * float8_magnitude(bits, 7);
+    case Format::float8_fnuz:
+        return bits == 0x80 ? __builtin_nanf("") : sign * float8_magnitude(bits, 8);
     case Format::float16: return __builtin_bit_cast(_Float16, static_cast<unsigned short>(bits));
     case Format::bfloat16: return __builtin_bit_cast(float, bits << 16);
     case Format::tensor_float32: return __builtin_bit_cast(float, bits & ~0x1fffu);

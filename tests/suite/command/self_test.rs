@@ -24,36 +24,48 @@ fn a_spoiled_kernel_is_caught_and_named() {
     let outcome = command.env("MIGX_CC", script(&desk, spoil)).outcome();
     let failed = Vec::from_iter(outcome.stdout.lines().filter(|line| line.contains("FAILED")));
     assert!(
-        failed.len() == 2 && failed.iter().all(|line| line.contains("depthwise")),
+        failed.len() == 3 && failed.iter().all(|line| line.contains("depthwise")),
         "{failed:?}"
     );
-    outcome.fails_with(&["2 checks failed"]);
+    outcome.fails_with(&["3 checks failed"]);
 }
 
-/// These are the chips that lack a matrix instruction which the others have.
-fn check_gpu(chip: &str) {
-    let Some(device) = Device::gpu(chip) else { return };
+fn check_gpu(device: &Device, kinds: &[&str]) {
     let mut command = device.command();
     command.args(["doctor", "--test", "--no-speeds", "--json", "--device", device.kind()]);
     let report = command.outcome().json();
     let ran = checks_of(&report).iter().flat_map(|check| check["kernels"].as_array().unwrap());
     let ran = Vec::from_iter(ran.map(|kind| kind.as_str().unwrap()));
-    for kind in ["matmul", "convolution", "depthwise", "few_rows", "quantized_rows", "attention"] {
-        assert!(ran.contains(&kind), "no {kind} among {ran:?}");
+    for kind in kinds.iter().chain(&["depthwise", "few_rows", "quantized_rows", "columns"]) {
+        assert!(ran.contains(kind), "no {kind} among {ran:?}");
     }
+}
+
+/// These are the chips that lack a matrix instruction which the others have.
+fn check_portable(chip: &str) {
+    let Some(device) = Device::gpu(chip) else { return };
+    check_gpu(&device, &["matmul", "convolution", "attention"]);
+}
+
+#[test]
+fn hopper_passes() {
+    let Some(device) = Device::gpu("sm_90").filter(|it| it.target() == "cuda:sm_90") else {
+        return;
+    };
+    check_gpu(&device, &["wgmma", "wgmma_attention", "patch_convolution", "recurrence"]);
 }
 
 #[test]
 fn turing_passes() {
-    check_gpu("sm_75");
+    check_portable("sm_75");
 }
 
 #[test]
 fn the_first_cdna_passes() {
-    check_gpu("gfx908");
+    check_portable("gfx908");
 }
 
 #[test]
 fn rdna_2_passes() {
-    check_gpu("gfx1030");
+    check_portable("gfx1030");
 }

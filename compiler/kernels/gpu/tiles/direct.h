@@ -28,7 +28,8 @@ INLINE void store_results(PARAMETERS, const WarpSums &sums, index batch, const B
             Sum run[EPILOGUE_COLUMNS];
 #pragma unroll
             for (int i = 0; i < EPILOGUE_COLUMNS; i++) {
-                run[i] = sums.tiles[n / OWN_ROWS][j + i / OWN_COLUMNS].at[n % OWN_ROWS][i % OWN_COLUMNS];
+                run[i] =
+                    sums.tiles[n / OWN_ROWS][j + i / OWN_COLUMNS].at[n % OWN_ROWS][i % OWN_COLUMNS];
             }
             index row = rows.at(rows.has(own(n)) ? own(n) : 0);
             finish(ARGUMENTS, batch, row, first_column + column, run, results[n]);

@@ -20,7 +20,8 @@ INLINE void restore_sums(WarpSums &sums) {
 #pragma unroll
     for (int n = 0; n < ROW_TILES * COLUMN_TILES; n++) {
 #if LOWERS_LEFT
-        sums.tiles[n / COLUMN_TILES][n % COLUMN_TILES].at[0] += sums.totals[n % COLUMN_TILES].at[0] << 7;
+        sums.tiles[n / COLUMN_TILES][n % COLUMN_TILES].at[0] +=
+            sums.totals[n % COLUMN_TILES].at[0] << 7;
 #elif defined(HALVES_OPERANDS)
         sums.tiles[n / COLUMN_TILES][n % COLUMN_TILES].at[0] *= 4.0f;
 #endif

@@ -65,8 +65,8 @@ INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
 #if FORMAT_FLOAT8
         sums.at[0] = WMMA(f32, fp8_fp8)(rights.at[part], lefts.at[part], sums.at[0]);
 #else
-        sums.at[0] = WMMA(i32, iu8)(RIGHT_IS_SIGNED, rights.at[part], LEFT_IS_SIGNED, lefts.at[part],
-                                    sums.at[0], false);
+        sums.at[0] = WMMA(i32, iu8)(RIGHT_IS_SIGNED, rights.at[part], LEFT_IS_SIGNED,
+                                    lefts.at[part], sums.at[0], false);
 #endif
     }
 }

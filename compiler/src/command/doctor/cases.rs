@@ -6,6 +6,9 @@ use super::writer::{ModelWriter, Name};
 use crate::graph::ElementType::{self, F32, I8, I64, U8};
 use crate::graph::{Number, Tensor};
 
+/// The number that `onnx.proto` gives this form of 8-bit floats.
+const E4M3: i64 = 17;
+
 #[derive(Clone, Copy)]
 pub(super) enum Precision {
     Float32,
@@ -21,6 +24,7 @@ pub(super) struct Case {
 }
 
 const EXACT: &[Precision] = &[Precision::Float32];
+const HALF: &[Precision] = &[Precision::Float16];
 const USUAL: &[Precision] = &[Precision::Float32, Precision::Float16];
 const ALL: &[Precision] =
     &[Precision::Float32, Precision::Float16, Precision::BFloat16, Precision::TensorFloat32];
@@ -37,9 +41,12 @@ pub(super) const CASES: &[Case] = &[
     },
     Case { name: "few rows", precisions: USUAL, outputs: |model| product(model, [3, 520, 70]) },
     Case { name: "8-bit product", precisions: EXACT, outputs: byte_product },
+    Case { name: "8-bit floats", precisions: HALF, outputs: float8_product },
     Case { name: "4-bit product", precisions: USUAL, outputs: four_bit_products },
     Case { name: "convolution", precisions: USUAL, outputs: convolutions },
     Case { name: "depthwise", precisions: USUAL, outputs: depthwise },
+    Case { name: "small groups", precisions: HALF, outputs: small_groups },
+    Case { name: "recurrence", precisions: HALF, outputs: recurrence },
     Case { name: "attention", precisions: ALL, outputs: |model| attention(model, 150, 200) },
     Case { name: "decoding", precisions: USUAL, outputs: |model| attention(model, 1, 600) },
 ];
@@ -160,6 +167,16 @@ fn byte_product(model: &mut ModelWriter) -> Vec<Name> {
     vec![model.node("MatMulInteger", &[left, right, zero], &[])]
 }
 
+fn float8_product(model: &mut ModelWriter) -> Vec<Name> {
+    let operands = [model.input(&[70, 208]), weights(model, &[208, 96], 1.0)];
+    let scale = number(model, F32, 1.0 / 64.0);
+    let rounded = operands.map(|real| {
+        let codes = model.node("QuantizeLinear", &[real, scale], &[Integer("output_dtype", E4M3)]);
+        model.node("DequantizeLinear", &[codes, scale], &[])
+    });
+    vec![model.node("MatMul", &rounded, &[])]
+}
+
 fn four_bit_products(model: &mut ModelWriter) -> Vec<Name> {
     let codes = spread(model, U8, &[72, 18, 16], [0.0, 256.0]);
     let scales = weights(model, &[72, 18], 0.05);
@@ -183,6 +200,19 @@ fn convolutions(model: &mut ModelWriter) -> Vec<Name> {
 fn depthwise(model: &mut ModelWriter) -> Vec<Name> {
     let operands = [model.input(&[1, 40, 17, 23]), weights(model, &[40, 1, 3, 3], 1.0)];
     vec![model.node("Conv", &operands, &[Integer("group", 40), Integers("pads", &[1; 4])])]
+}
+
+/// The image is large enough for the largest GPU to read it in patches.
+fn small_groups(model: &mut ModelWriter) -> Vec<Name> {
+    let operands = [model.input(&[1, 32, 139, 150]), weights(model, &[32, 2, 3, 3], 0.5)];
+    let image = model.node("Conv", &operands, &[Integer("group", 16), Integers("pads", &[1; 4])]);
+    vec![image, model.node("GlobalMaxPool", &[image], &[])]
+}
+
+fn recurrence(model: &mut ModelWriter) -> Vec<Name> {
+    let steps = model.input(&[12, 3, 24]);
+    let [into, within] = [24, 40].map(|depth| weights(model, &[1, 4 * 40, depth], 0.3));
+    vec![model.node("LSTM", &[steps, into, within], &[Integer("hidden_size", 40)])]
 }
 
 fn attention(model: &mut ModelWriter, queries: usize, keys: usize) -> Vec<Name> {
