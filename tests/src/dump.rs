@@ -35,6 +35,11 @@ impl Dump {
         std::fs::read_to_string(file.expect(name)).unwrap()
     }
 
+    /// The graph after all passes.
+    pub fn optimized(&self) -> String {
+        std::fs::read_to_string(self.folder.join("optimized.txt")).unwrap()
+    }
+
     pub fn schedule(&self) -> String {
         self.text("schedule.txt")
     }

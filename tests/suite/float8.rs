@@ -72,3 +72,16 @@ fn the_flag_rounds_to_three_bits_of_mantissa() {
         assert!((0.03..0.07).contains(&error), "{error} on {device}");
     }
 }
+
+/// Moving a factor into the weights would leave them without codes.
+#[test]
+fn a_convolution_keeps_its_codes_before_a_bias() {
+    let Some(device) = Device::gpu("sm_90") else { return };
+    let model = Model::new(20);
+    let image = model.input("x", F32, "2,32,9,11");
+    let operands = [image, model.weight(&[48, 32, 1, 1]), model.weight(&[48])];
+    model.output(model.op("Conv", operands));
+    let optimized = model.dump_for(&device, &["--fp8"]).optimized();
+    let after = &optimized[optimized.find("Convolution").unwrap()..];
+    assert!(after.contains("Multiply"), "{optimized}");
+}

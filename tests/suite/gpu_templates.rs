@@ -118,8 +118,14 @@ fn tf32_sources_compute_in_float32_on_a_later_chip() {
 fn deep_products_are_split_and_can_run_again() {
     let mut case = dense(F16, &[19], 8200, 40);
     case.sets.push(case.sets[0].clone());
-    if let Some(built) = case.check(&["gfx942", "gfx1201", "sm_80"], &[]) {
-        assert!(built.kernels().iter().any(|kernel| kernel.source.contains("#define PARTS")));
+    for chip in ["gfx942", "gfx1201", "sm_80", "sm_90"] {
+        let Some(built) = case.check(&[chip], &[]) else { return };
+        // Hopper splits among the blocks of a cluster instead.
+        let is_split = |source: &str| {
+            source.contains("#define PARTS")
+                || source.contains("#define SPLIT ") && !source.contains("#define SPLIT 1\n")
+        };
+        assert!(built.kernels().iter().any(|kernel| is_split(&kernel.source)));
     }
 }
 

@@ -86,6 +86,39 @@ fn a_stem_is_pooled_as_codes() {
     dump.built.verify(&[[Tensor::random(F32, &[2, 3, 37, 41], 1)]]);
 }
 
+/// As ONNX Runtime writes a residual block whose codes are symmetric.
+#[test]
+fn a_symmetric_file_rounds_once_around_a_relu() {
+    let model = Model::new(20);
+    let coded = |value, exponent| {
+        let coding = [scale(&model, exponent), zero(&model, I8, 0.0)];
+        let codes = model.op("QuantizeLinear", [value, coding[0], coding[1]]);
+        model.op("DequantizeLinear", [codes, coding[0], coding[1]])
+    };
+    let convolve = |image, seed| {
+        let weights = [model.constant(codes(I8, &[64, 64, 1, 1], seed)), scale(&model, -9)];
+        coded(model.op("Conv", [image, model.op("DequantizeLinear", weights)]), -6)
+    };
+    let image = coded(model.input("x", F32, "2,64,9,11"), -7);
+    let shortcut = convolve(image, 1);
+    let hidden = coded(model.op("Relu", [convolve(image, 2)]), -6);
+    let sum = coded(model.op("Add", [convolve(hidden, 3), shortcut]), -6);
+    let bounded = model.op("Clip", [sum, model.float(-0.3), model.float(1.21)]);
+    model.output(convolve(coded(bounded, -6), 4));
+    let inputs = [[Tensor::random(F32, &[2, 64, 9, 11], 1)]];
+    for device in [Some(Device::cpu()), device()].into_iter().flatten() {
+        let dump = model.dump_for(&device, &[]);
+        let schedule = dump.schedule();
+        assert_eq!(
+            schedule.matches("store buffer").count(),
+            schedule.matches(":int8[2, 64, 9, 11]").count() + 1,
+            "{schedule}"
+        );
+        assert_eq!(dump.optimized().matches("Code(I8)").count(), 6);
+        dump.built.within(Tolerance::Exact).verify(&inputs);
+    }
+}
+
 /// Three products share a launch, and a norm and attention store their results as codes.
 #[test]
 fn a_quantised_transformer_needs_no_kernel_to_quantise() {

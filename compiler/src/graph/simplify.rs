@@ -1,6 +1,6 @@
 //! Exact identities of scalar functions.
 
-use super::{Binary, ElementType, Function, Scalar, ScalarKind, Size, Unary};
+use super::{Binary, ElementType, Function, Reduction, Scalar, ScalarKind, Size, Unary};
 
 /// A simpler expression with the same value as `function(operands)`, whose type is `element`.
 pub(super) fn application(
@@ -16,6 +16,9 @@ pub(super) fn application(
         (Function::Select, [condition, then, _]) if is(condition, 1.0) => then.clone(),
         (Function::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise.clone(),
         (Function::Cast(to), [x]) if to == x.element() => x.clone(),
+        (Function::Cast(ElementType::F32), [x]) if code_of(x).is_some() => {
+            return code_of(x).map(|operands| code_as_float(x.element(), operands));
+        }
         (Function::Binary(Binary::Multiply | Binary::Divide), [x, one]) if is(one, 1.0) => {
             x.clone()
         }
@@ -36,6 +39,28 @@ pub(super) fn application(
             Scalar::typed_size(element, size)
         }
     })
+}
+
+/// The operands of `Code`, if the scalar is its result in the type of its codes.
+fn code_of(scalar: &Scalar) -> Option<&[Scalar]> {
+    let ScalarKind::Apply(Function::Cast(to), wide) = scalar.kind() else { return None };
+    match wide[0].kind() {
+        ScalarKind::Apply(Function::Code(of), operands) if of == to => Some(operands),
+        _ => None,
+    }
+}
+
+/// A code that is only read as a float stays one: a GPU converts at an eighth of the rate it adds.
+fn code_as_float(element: ElementType, operands: &[Scalar]) -> Scalar {
+    let float = |value: f64| Scalar::float(ElementType::F32, value);
+    let zero = operands.get(1).cloned().unwrap_or_else(|| float(0.0));
+    let [least, most] = [Reduction::Maximum, Reduction::Minimum]
+        .map(|it| float(it.identity(element).to_f64()).binary(Binary::Subtract, &zero));
+    let raised = least.binary(Binary::Less, &operands[0]).select(&operands[0], &least);
+    // A float32 of this size has no fraction.
+    let rounder = float(f64::from(3 << 22));
+    let rounded = raised.binary(Binary::Minimum, &most).binary(Binary::Add, &rounder);
+    rounded.binary(Binary::Subtract, &rounder.binary(Binary::Subtract, &zero))
 }
 
 /// The condition of `condition ? 0 : -infinity`, which attention adds to its scores.

@@ -32,7 +32,8 @@ pub(super) fn run(graph: &Graph, precision: Precision) -> Result<Graph> {
         }
         let is_foldable = matches!(value.operation(), Operation::Convolution(_))
             && value.element() == ElementType::F32
-            && value.operand(1).is_constant();
+            && value.operand(1).is_constant()
+            && value.operand(1).float8_codes().is_none();
         match steps[..] {
             [] | [ChannelStep { function: Binary::Add, .. }] => Ok(None),
             _ if is_foldable && stays_in_range(value.operand(1), &steps, precision)? => {

@@ -4,11 +4,11 @@ mod activations;
 mod attention;
 mod convert_io;
 mod convolution_scales;
+mod early_codes;
 mod identities;
 mod image_reductions;
 mod matching;
 mod merge_products;
-mod pooled_codes;
 mod quantization;
 pub mod quantize;
 mod reciprocals;
@@ -32,7 +32,7 @@ pub fn run(mut graph: Graph, settings: &Settings) -> Result<Graph> {
     }
     let passes: [(&str, Pass); _] = [
         ("weight codes", &|graph| weight_codes::run(graph, settings.prefer_size)),
-        ("pooled codes", &pooled_codes::run),
+        ("early codes", &early_codes::run),
         ("quantization", &quantization::run),
         ("identities", &identities::run),
         ("attention", &attention::run),

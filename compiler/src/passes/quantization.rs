@@ -6,7 +6,7 @@ use crate::graph::{
     Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value,
 };
 
-/// The most operations between a product and the quantisation of its sums.
+/// The most operations between codes, or the sums of their products, and the next quantisation.
 const MOST_DEPTH: usize = 8;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
@@ -55,14 +55,14 @@ fn without_idle_relu<'v>(builder: &Builder, codes: &'v Value) -> Result<&'v Valu
     Ok(if is_idle { inner } else { real })
 }
 
-/// The factors that quantise the sums of an integer product. A division would take longer than a
-/// shallow product does, and those sums are scaled in floats, so no tie among them is exact anyway.
+/// The factors that quantise what was made from codes. A division would take longer than a shallow
+/// product does, and the codes were scaled in floats, so no tie among the results is exact anyway.
 fn reciprocal_scale(builder: &Builder, codes: &Value) -> Result<Option<Value>> {
     let [real, scale] = [0, 1].map(|position| codes.operand(position));
     let scale = broadcast(scale).unwrap_or(scale);
     let is_requantized = matches!(codes.operation(), Operation::QuantizeLinear)
         && [real, scale].iter().all(|it| it.element() == ElementType::F32)
-        && follows_integer_product(real, MOST_DEPTH);
+        && follows_codes(real, MOST_DEPTH);
     if !is_requantized || !scale.is_constant() {
         return Ok(None);
     }
@@ -74,11 +74,15 @@ fn reciprocal_scale(builder: &Builder, codes: &Value) -> Result<Option<Value>> {
     Ok(factors.filter(is_normal).map(|factors| builder.constant(factors)))
 }
 
-fn follows_integer_product(value: &Value, depth: usize) -> bool {
+fn follows_codes(value: &Value, depth: usize) -> bool {
     match value.operation() {
         Operation::MatMul | Operation::Convolution(_) => value.element().is_integer(),
-        Operation::Elementwise(_) | Operation::Reshape | Operation::Rename if depth > 0 => {
-            value.node().operands.iter().any(|operand| follows_integer_product(operand, depth - 1))
+        Operation::DequantizeLinear => !value.is_constant(),
+        operation
+            if depth > 0
+                && (operation.is_remap() || matches!(operation, Operation::Elementwise(_))) =>
+        {
+            value.node().operands.iter().any(|operand| follows_codes(operand, depth - 1))
         }
         _ => false,
     }

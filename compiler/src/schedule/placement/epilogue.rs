@@ -2,7 +2,7 @@
 
 use super::Placement;
 use super::layout::significant;
-use crate::graph::{Node, Operation, Value};
+use crate::graph::{Binary, ElementType, Function, Node, Operation, Uses, Value};
 use std::collections::{BTreeMap, HashMap};
 
 /// Bounds the size of the generated code.
@@ -44,10 +44,10 @@ impl Placement {
             // The next product reads the codes, not what they stand for.
             let is_coded_factor = value.float8_codes().is_some()
                 && self.uses.readers(&value).iter().any(|it| it.operation.is_contraction());
-            if is_coded_factor
-                || self.epilogue_members.contains(&value)
-                || self.uses.block(node) != self.uses.block(product.node())
-            {
+            if self.epilogue_members.contains(&value) {
+                length -= widening_steps(&chain[..length], &self.uses);
+                break;
+            } else if is_coded_factor || self.uses.block(node) != self.uses.block(product.node()) {
                 break;
             }
             let is_output = self.outputs.contains_key(&value);
@@ -86,4 +86,25 @@ impl Placement {
             _ => None,
         }
     }
+}
+
+/// How many values at the end only turn bytes into real numbers. Another product's epilogue, which
+/// reads the result, can do that itself, and so reads less.
+fn widening_steps(chain: &[(Value, Vec<usize>)], uses: &Uses) -> usize {
+    for (steps, pair) in chain.windows(2).rev().enumerate() {
+        let [(before, _), (value, _)] = pair else { unreachable!() };
+        let is_step = matches!(
+            value.operation(),
+            Operation::Elementwise(
+                Function::Cast(_) | Function::Binary(Binary::Subtract | Binary::Multiply)
+            )
+        );
+        let is_alone = value.node().operands.iter().all(|it| it == before || it.is_constant());
+        if !is_step || !is_alone || uses.count(value) != 1 {
+            break;
+        } else if matches!(before.element(), ElementType::I8 | ElementType::U8) {
+            return steps + 1;
+        }
+    }
+    0
 }
