@@ -130,3 +130,26 @@ fn a_pointwise_convolution_computes_its_image_as_it_reads() {
         assert_eq!(built.kernels().len(), 1);
     }
 }
+
+/// In a branch, sizes are compared only when their turn comes, after the product has run.
+#[test]
+fn a_value_that_may_not_fit_is_not_stored_in_place() {
+    let Some(device) = Device::gpu("sm_90") else { return };
+    let model = Model::new(20);
+    let [x, z] = [("x", "n,64"), ("z", "4,64")].map(|(name, shape)| model.input(name, F32, shape));
+    let [then, otherwise] = [model.subgraph(), model.subgraph()];
+    let product =
+        |left, depth| then.op("MatMul", [left, then.weight_for_sums(&[depth, 64], depth)]);
+    let reshaped = then.op("Reshape", [product(x, 64), then.ints(&[4, 64])]);
+    then.output(product(concat(&then, &[reshaped, product(z, 64)]), 128));
+    otherwise.output(otherwise.op("Neg", [z]));
+    let branch = model.node("If", [model.input("taken", Bool, "")]);
+    model.output(branch.with("then_branch", then).with("else_branch", otherwise).output());
+
+    let dump = model.dump_for(&device, &[]);
+    let schedule = dump.schedule();
+    let store = schedule.lines().find(|line| line.contains("store") && line.contains("[s0, 64]"));
+    assert!(!store.unwrap().contains("128*"), "{schedule}");
+    let taken = Tensor::filled(Bool, &[], 1.0);
+    dump.built.verify(&[[set(F32, &[&[4, 64], &[4, 64]]), vec![taken]].concat()]);
+}

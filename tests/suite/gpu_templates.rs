@@ -109,7 +109,7 @@ fn tf32_sources_compute_in_float32_on_a_later_chip() {
 
     // The double of gfx950 cannot find the source of a finished kernel, so this one poses as it.
     let mut command = built.command("run");
-    command.env("MIGX_DOUBLE_EDIT", "0\ndefined(__gfx942__)\n0");
+    command.env("MIGX_DOUBLE_EDIT", "0\nFORMAT_TF32 && defined(__gfx942__)\n0");
     let ran = built.run_command(&mut command, &sets);
     assert_eq!(built.judge(&ran, &model.interpret(&sets)), None);
 }

@@ -6,8 +6,8 @@ use crate::graph::{
     Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value,
 };
 
-/// The most operations between codes, or the sums of their products, and the next quantisation.
-const MOST_DEPTH: usize = 8;
+/// The most operations between a product and a quantisation. A residual sum and a norm take twelve.
+const MOST_DEPTH: usize = 13;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, &|rewriter, old, value| {
@@ -55,14 +55,15 @@ fn without_idle_relu<'v>(builder: &Builder, codes: &'v Value) -> Result<&'v Valu
     Ok(if is_idle { inner } else { real })
 }
 
-/// The factors that quantise what was made from codes. A division would take longer than a shallow
-/// product does, and the codes were scaled in floats, so no tie among the results is exact anyway.
+/// The factors that quantise what follows from an integer product. A division would take longer than
+/// a shallow product does, and those sums are scaled in floats, so few ties among them are exact.
 fn reciprocal_scale(builder: &Builder, codes: &Value) -> Result<Option<Value>> {
     let [real, scale] = [0, 1].map(|position| codes.operand(position));
     let scale = broadcast(scale).unwrap_or(scale);
     let is_requantized = matches!(codes.operation(), Operation::QuantizeLinear)
         && [real, scale].iter().all(|it| it.element() == ElementType::F32)
-        && follows_codes(real, MOST_DEPTH);
+        && follows_integer_product(real, MOST_DEPTH)
+        && !is_dequantized(real);
     if !is_requantized || !scale.is_constant() {
         return Ok(None);
     }
@@ -74,16 +75,25 @@ fn reciprocal_scale(builder: &Builder, codes: &Value) -> Result<Option<Value>> {
     Ok(factors.filter(is_normal).map(|factors| builder.constant(factors)))
 }
 
-fn follows_codes(value: &Value, depth: usize) -> bool {
+fn follows_integer_product(value: &Value, depth: usize) -> bool {
+    use Operation::{DequantizeLinear, Elementwise, QuantizeLinear};
+    let passes_on = value.operation().is_remap()
+        || matches!(value.operation(), Elementwise(_) | QuantizeLinear | DequantizeLinear);
     match value.operation() {
         Operation::MatMul | Operation::Convolution(_) => value.element().is_integer(),
-        Operation::DequantizeLinear => !value.is_constant(),
-        operation
-            if depth > 0
-                && (operation.is_remap() || matches!(operation, Operation::Elementwise(_))) =>
-        {
-            value.node().operands.iter().any(|operand| follows_codes(operand, depth - 1))
+        _ if passes_on && depth > 0 => {
+            value.node().operands.iter().any(|it| follows_integer_product(it, depth - 1))
         }
         _ => false,
     }
+}
+
+/// Codes that only change their scale do meet exact ties: every other one, if it doubles.
+fn is_dequantized(mut value: &Value) -> bool {
+    while value.operation().is_remap()
+        || [Binary::Maximum, Binary::Minimum].iter().any(|&bound| binary(value, bound).is_some())
+    {
+        value = value.operand(0);
+    }
+    matches!(value.operation(), Operation::DequantizeLinear)
 }

@@ -233,6 +233,20 @@ fn quantisation_rounds_ties_to_even_and_saturates() {
     model.try_build(&[]).fails_with(&["invalid", "cannot quantize to int32"]);
 }
 
+/// Every other code is a tie, which multiplying by the reciprocal would often miss.
+#[test]
+fn codes_that_change_their_scale_round_as_a_division_does() {
+    let model = Model::new(21);
+    let codes = Tensor::from_fn(U8, &[256, 1], |at| at as f64);
+    let one = model.constant(Tensor::filled(U8, &[1, 1], 1.0));
+    let sums = model.op("MatMulInteger", [model.input_like(&codes), one]);
+    let same = model.node("Cast", [sums]).with("to", 2).output();
+    let real = model.op("DequantizeLinear", [same, model.float(0.02)]);
+    model.output(model.op("QuantizeLinear", [real, model.float(0.04)]));
+    let halved = |at: usize| f64::from((at as f32 * 0.02 / 0.04).round_ties_even());
+    model.expect(&[codes], &[Tensor::from_fn(U8, &[256, 1], halved)]);
+}
+
 #[test]
 fn dynamic_dimensions_broadcast_only_if_they_are_equal_or_one() {
     let operators: [fn(&Model, Value, Value) -> Value; 6] = [

@@ -116,7 +116,7 @@ impl Placement {
         let inner = if self.is_root(value) {
             self.stores_runs(value, storage).then(Vec::new)
         } else if rearranges(value) && self.has_one_reader(value.operand(0))
-            || self.is_checked_rename(value)
+            || matches!(value.operation(), Operation::Rename)
         {
             self.nest(value.operand(0), Nest { host: value.clone(), start: 0 }, storage)
         } else {
@@ -128,9 +128,15 @@ impl Placement {
         Some([vec![value.clone()], inner?].concat())
     }
 
-    /// Outside all blocks, sizes that follow from the inputs are compared before anything runs.
-    fn is_checked_rename(&self, value: &Value) -> bool {
-        matches!(value.operation(), Operation::Rename) && self.uses.block(value.node()) == Some(0)
+    /// Whether the value is known to fit by the time that it is stored. Outside all blocks, sizes
+    /// that follow from the inputs are compared before anything runs. Inside, that comes too late.
+    fn surely_fits(&self, value: &Value, host: &Value) -> bool {
+        let is_proven = match host.operation() {
+            Operation::Reshape => value.count() == host.count(),
+            Operation::Rename => false,
+            _ => true,
+        };
+        is_proven || self.uses.block(host.node()) == Some(0)
     }
 
     fn unnest(&mut self, values: &[Value]) {
@@ -152,6 +158,7 @@ impl Placement {
             && self.may_host(value)
             && !self.nests.contains_key(value)
             && self.uses.block(value.node()) == self.uses.block(host.node())
+            && self.surely_fits(value, host)
             && storage.element(value) == storage.element(host)
     }
 
