@@ -253,6 +253,10 @@ impl Scalar {
         found
     }
 
+    pub fn has_reduction(&self) -> bool {
+        self.walk().iter().any(|part| matches!(part.kind(), ScalarKind::Reduce { .. }))
+    }
+
     /// Every distinct expression in this one, parents first.
     pub fn walk(&self) -> Vec<&Scalar> {
         let mut found = vec![self];

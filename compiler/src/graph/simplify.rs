@@ -16,8 +16,8 @@ pub(super) fn application(
         (Function::Select, [condition, then, _]) if is(condition, 1.0) => then.clone(),
         (Function::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise.clone(),
         (Function::Cast(to), [x]) if to == x.element() => x.clone(),
-        (Function::Cast(ElementType::F32), [x]) if code_of(x).is_some() => {
-            return code_of(x).map(|operands| code_as_float(x.element(), operands));
+        (Function::Cast(ElementType::F32), [x]) if let Some(operands) = code_of(x) => {
+            code_as_float(x.element(), operands)
         }
         (Function::Binary(Binary::Multiply | Binary::Divide), [x, one]) if is(one, 1.0) => {
             x.clone()

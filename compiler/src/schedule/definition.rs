@@ -86,10 +86,6 @@ impl Definition {
         self.axes.iter().map(|axis| extent(axis).unwrap_or(1.into())).collect()
     }
 
-    pub fn has_reduction(&self) -> bool {
-        self.body.walk().iter().any(|part| matches!(part.kind(), ScalarKind::Reduce { .. }))
-    }
-
     /// What tells this definition from others on the same axes.
     pub fn identity(&self) -> (&Scalar, Vec<u32>) {
         let loaded = self.body.walk().into_iter().filter_map(|part| self.bindings.loaded_by(part));

@@ -31,10 +31,10 @@ fn only_fill(step: &mut Step) -> Option<&mut Fill> {
 /// The second fill in terms of the first one's element, if it needs only that and weights.
 fn following(leader: &Fill, follower: &Fill) -> Option<Definition> {
     let Definition { bindings: old, axes, body } = &follower.definition;
-    let suits = leader.definition.has_reduction()
+    let suits = leader.definition.body.has_reduction()
         && leader.follower.is_none()
         && follower.buffer().element.width() == 1
-        && !follower.definition.has_reduction()
+        && !follower.definition.body.has_reduction()
         && (leader.definition.shape(), &leader.order)
             == (follower.definition.shape(), &follower.order)
         && leader.is_dense()

@@ -59,7 +59,7 @@ fn small_fills_of(step: &mut Step) -> Option<&mut Vec<Fill>> {
     let definition = &fills[0].definition;
     let is_small = fills[0].buffer().count.as_usize().is_none_or(|count| count <= MOST_ELEMENTS)
         && definition.bindings.buffers.len() <= MOST_BUFFERS
-        && !definition.has_reduction();
+        && !definition.body.has_reduction();
     is_small.then_some(fills)
 }
 

@@ -51,8 +51,10 @@ pub(super) fn recognize(
     repeating: &Loop,
     buffers: &[Buffer],
 ) -> Result<Option<Recurrence>> {
-    let Some(mut recurrence) = outline(places, repeating, buffers) else { return Ok(None) };
-    let product = product_of(repeating).expect("the outline has a product");
+    let Some(product) = product_of(repeating) else { return Ok(None) };
+    let Some(mut recurrence) = outline(places, repeating, &product, buffers) else {
+        return Ok(None);
+    };
     let cell = [recurrence.row.clone(), recurrence.unit.clone()];
     for (result, buffer) in repeating.body.results.iter().zip(buffers) {
         let mut bindings = Bindings::default();
@@ -125,14 +127,18 @@ fn step_count(repeating: &Loop) -> Option<Size> {
 }
 
 /// All but the next states and the records.
-fn outline(places: &Places, repeating: &Loop, buffers: &[Buffer]) -> Option<Recurrence> {
+fn outline(
+    places: &Places,
+    repeating: &Loop,
+    product: &Value,
+    buffers: &[Buffer],
+) -> Option<Recurrence> {
     let Loop { parameters, body, symbols, counter, .. } = repeating;
-    let product = product_of(repeating).filter(|_| symbols.is_empty())?;
     let [state, weights] = [0, 1].map(|position| product.operand(position));
     let [rows, units] = state.shape() else { return None };
     let columns = weights.static_shape().filter(|_| weights.is_constant())?[1];
     let gates = columns.checked_div(units.as_usize()?)?;
-    if !parameters.contains(state) || units * gates != columns.into() {
+    if !symbols.is_empty() || !parameters.contains(state) || units * gates != columns.into() {
         return None;
     }
 
@@ -165,7 +171,7 @@ fn outline(places: &Places, repeating: &Loop, buffers: &[Buffer]) -> Option<Recu
     };
     Some(Recurrence {
         origin: product.node().origin.clone(),
-        format: places.storage.format(&product).filter(|_| is_state(state))?,
+        format: places.storage.format(product).filter(|_| is_state(state))?,
         weights: weights.clone(),
         gates,
         counter: *counter,

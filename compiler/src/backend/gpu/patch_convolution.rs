@@ -3,7 +3,7 @@
 
 use super::multiplier::Unit;
 use super::tiling::{
-    BlockTile, CACHE_BYTES_PER_CYCLE, MEMORY_LATENCY, SHARED_BYTES_PER_CYCLE, TILE,
+    BlockTile, CACHE_BYTES_PER_CYCLE, MEMORY_LATENCY, SHARED_BYTES_PER_CYCLE, TILE, overlapped,
 };
 use super::windows::Windows;
 use super::{CHUNK_BYTES, Multiplier, product};
@@ -263,8 +263,7 @@ impl Method for PatchConvolution {
         let pieces = if depth_chunks < self.chunks().min(4) { 1.5 } else { 1.0 };
         let cache =
             pieces * (self.stage_chunks(tiling) * CHUNK_BYTES) as f64 / CACHE_BYTES_PER_CYCLE;
-        // The three overlap, but not perfectly.
-        let slice = 0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache);
+        let slice = overlapped(arithmetic, shared, cache);
         let results = (lines * TILE * columns * 2) as f64 / CACHE_BYTES_PER_CYCLE;
         let block = self.chunks().div_ceil(depth_chunks) as f64 * slice + results + BLOCK_START;
 

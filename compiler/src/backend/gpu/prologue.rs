@@ -28,7 +28,7 @@ impl Prologue {
         if !is_pointwise
             || !multiplier.element(0).is_half()
             || whole.view().is_some()
-            || whole.has_reduction()
+            || whole.body.has_reduction()
         {
             return None;
         }

@@ -164,6 +164,11 @@ pub(super) const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
 const STAGE_OVERHEAD: f64 = 90.0;
 const JOIN_LATENCY: f64 = 2800.0;
 
+/// The cycles of a stage, from those of its three parts. They overlap, but not perfectly.
+pub(super) fn overlapped(arithmetic: f64, shared: f64, cache: f64) -> f64 {
+    0.75 * arithmetic.max(shared).max(cache) + 0.25 * (arithmetic + shared + cache)
+}
+
 impl Tiling {
     /// `code_bytes` are those of a column in a stage, if that holds quantised weights as they are.
     pub fn all(multiplier: Multiplier, code_bytes: Option<usize>, splits: &[usize]) -> Vec<Self> {
@@ -231,12 +236,10 @@ impl Tiling {
             left_bytes + columns * warps_down * self.column_bytes + self.stage_bytes();
         let shared = shared_bytes as f64 / SHARED_BYTES_PER_CYCLE;
         let cache = self.stage_bytes() as f64 / CACHE_BYTES_PER_CYCLE;
-        // The three overlap, but not perfectly.
         let chunks = if problem.has_prologue { rows * self.depth_chunks } else { 0 };
         let slice = (chunks * prologue::INSTRUCTIONS) as f64
             / problem.multiplier.gpu.float_rate.max(128) as f64
-            + 0.75 * arithmetic.max(shared).max(cache)
-            + 0.25 * (arithmetic + shared + cache);
+            + overlapped(arithmetic, shared, cache);
         let results = (rows * columns * size_of::<f32>()) as f64 / CACHE_BYTES_PER_CYCLE;
         let busy = own_blocks * (slices * slice + results * self.splits.min(3) as f64 / 2.0);
 

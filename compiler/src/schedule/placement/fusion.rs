@@ -325,9 +325,7 @@ fn is_lookup(value: &Value) -> bool {
 
 fn has_loops(value: &Value) -> bool {
     match value.operation() {
-        Operation::Map(map) => {
-            map.body.walk().iter().any(|scalar| matches!(scalar.kind(), ScalarKind::Reduce { .. }))
-        }
+        Operation::Map(map) => map.body.has_reduction(),
         operation => matches!(operation, Operation::Reduce { .. }),
     }
 }
