@@ -26,6 +26,9 @@ pub enum CpuLevel {
     Aarch64Dot,
     Wasm32,
     Wasm32Relaxed,
+    X86V4Bf16,
+    X86V4Amx,
+    Aarch64I8mm,
 }
 
 /// A family of levels. Code of one never runs on another.
@@ -52,7 +55,7 @@ impl Architecture {
 }
 
 impl CpuLevel {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::X86V2,
         Self::X86V3,
         Self::X86V3Vnni,
@@ -62,6 +65,9 @@ impl CpuLevel {
         Self::Aarch64Dot,
         Self::Wasm32,
         Self::Wasm32Relaxed,
+        Self::X86V4Bf16,
+        Self::X86V4Amx,
+        Self::Aarch64I8mm,
     ];
 
     /// What follows `cpu:` in a target's name.
@@ -76,12 +82,31 @@ impl CpuLevel {
             Self::Aarch64Dot => "aarch64+dotprod",
             Self::Wasm32 => "wasm32-simd",
             Self::Wasm32Relaxed => "wasm32-relaxed-simd",
+            Self::X86V4Bf16 => "x86-64-v4+bf16",
+            Self::X86V4Amx => "x86-64-v4+amx",
+            Self::Aarch64I8mm => "aarch64+i8mm",
         }
+    }
+
+    /// Whether this level has all instructions of the other.
+    pub fn includes(self, other: Self) -> bool {
+        let below = match self {
+            Self::X86V2 | Self::Aarch64 | Self::Wasm32 => None,
+            Self::X86V3 => Some(Self::X86V2),
+            Self::X86V3Vnni | Self::X86V4 => Some(Self::X86V3),
+            Self::X86V4Vnni => Some(Self::X86V4),
+            Self::X86V4Bf16 => Some(Self::X86V4Vnni),
+            Self::X86V4Amx => Some(Self::X86V4Bf16),
+            Self::Aarch64Dot => Some(Self::Aarch64),
+            Self::Aarch64I8mm => Some(Self::Aarch64Dot),
+            Self::Wasm32Relaxed => Some(Self::Wasm32),
+        };
+        self == other || below.is_some_and(|below| below.includes(other))
     }
 
     pub const fn architecture(self) -> Architecture {
         match self {
-            Self::Aarch64 | Self::Aarch64Dot => Architecture::Aarch64,
+            Self::Aarch64 | Self::Aarch64Dot | Self::Aarch64I8mm => Architecture::Aarch64,
             Self::Wasm32 | Self::Wasm32Relaxed => Architecture::Wasm32,
             _ => Architecture::X86,
         }
@@ -132,8 +157,8 @@ impl std::str::FromStr for Target {
         let (target, expected) = match text.split_once(':').unwrap_or((text, "")) {
             ("cpu", name) => (
                 CpuLevel::ALL.into_iter().find(|level| level.name() == name).map(Self::Cpu),
-                "cpu:x86-64-v2, cpu:x86-64-v3[+vnni], cpu:x86-64-v4[+vnni], \
-                 cpu:aarch64[+dotprod] or cpu:wasm32[-relaxed]-simd",
+                "cpu:x86-64-v2, cpu:x86-64-v3[+vnni], cpu:x86-64-v4[+vnni|+bf16|+amx], \
+                 cpu:aarch64[+dotprod|+i8mm] or cpu:wasm32[-relaxed]-simd",
             ),
             ("cuda", name) => (
                 parse_capability(name).map(Self::Cuda),

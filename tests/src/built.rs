@@ -3,7 +3,8 @@
 use crate::command::{CommandExt, Outcome, migx_aot};
 use crate::compare::{Tolerance, difference};
 use crate::{Device, Folder, Model, Tensor};
-use migx_format::{Contents, ElementType, Kernel};
+use migx_format::{Contents, ElementType, Entry, Kernel, SectionKind, Writer};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -94,6 +95,19 @@ impl Built {
         let outcome = migx_aot().arg("inspect").arg(bundle).outcome().succeeds();
         let (model, bundle) = (PathBuf::new(), bundle.to_owned());
         Self { folder, model, bundle, device: device.clone(), outcome, tolerance: None }
+    }
+
+    /// Writes the bundle again with another entry over the same weights, code and sources.
+    pub fn rewrite(&self, edit: impl FnOnce(&mut Entry)) {
+        let file = std::fs::read(&self.bundle).unwrap();
+        let contents = Contents::read(&file).unwrap();
+        let mut entry = contents.entries[0].clone();
+        edit(&mut entry);
+        let mut writer = Writer::new(File::create(&self.bundle).unwrap()).unwrap();
+        writer.add_weight(contents.section(&file, SectionKind::WEIGHTS)).unwrap();
+        writer.add_code(&entry.programs[0].target, contents.section(&file, SectionKind::CODE));
+        writer.add_source(str::from_utf8(contents.section(&file, SectionKind::SOURCES)).unwrap());
+        writer.finish(&[entry], &Default::default()).unwrap();
     }
 
     pub fn within(mut self, tolerance: Tolerance) -> Self {

@@ -1,10 +1,10 @@
 //! Dynamic shapes through the command: modes, caches, listed sizes and missing compilers.
 
 use migx_finish::{Code, Store};
-use migx_format::{Argument, Contents, Entry, Expression, SectionKind, Step, Writer};
+use migx_format::{Argument, Contents, Entry, Expression, SectionKind, Step};
 use migx_tests::networks::{transformer, transformer_inputs};
 use migx_tests::prelude::*;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 
 const A: [usize; 3] = [4, 16, 24];
@@ -158,19 +158,6 @@ fn finished_code_is_byte_for_byte_the_listed_code() {
     }
 }
 
-/// Writes the bundle again with another entry over the same weights, code and sources.
-fn rewrite(bundle: &Path, edit: impl FnOnce(&mut Entry)) {
-    let file = fs::read(bundle).unwrap();
-    let contents = Contents::read(&file).unwrap();
-    let mut entry = contents.entries[0].clone();
-    edit(&mut entry);
-    let mut writer = Writer::new(File::create(bundle).unwrap()).unwrap();
-    writer.add_weight(contents.section(&file, SectionKind::WEIGHTS)).unwrap();
-    writer.add_code(&entry.programs[0].target, contents.section(&file, SectionKind::CODE));
-    writer.add_source(str::from_utf8(contents.section(&file, SectionKind::SOURCES)).unwrap());
-    writer.finish(&[entry], &Default::default()).unwrap();
-}
-
 /// Makes each kernel static, in its listed or its generic form, and passes 1 for every size.
 fn spoil_size_arguments(entry: &mut Entry, listed: bool) {
     for program in &mut entry.programs {
@@ -199,7 +186,7 @@ fn finished_code_no_longer_reads_its_size_arguments() {
         for listed in [true, false] {
             let built = model().build_for(&device, &LISTING_A);
             let right = built.try_run(&sets([A]), &[]).succeeds().outputs;
-            rewrite(&built.bundle, |entry| spoil_size_arguments(entry, listed));
+            built.rewrite(|entry| spoil_size_arguments(entry, listed));
             let is_right = built.try_run(&sets([A]), &[]).outputs == right;
             assert_eq!(is_right, listed, "on {device}");
         }

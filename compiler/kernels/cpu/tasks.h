@@ -31,15 +31,3 @@ INLINE Task find_task(PARAMETERS, u64 number, index tiles) {
     }
     return task;
 }
-
-// Runs the epilogue on one row of a panel's sums.
-INLINE void finish_row(PARAMETERS, index row, index column, index count, word *restrict sums) {
-    if (count == PANEL) finish_columns(ARGUMENTS, row, column, PANEL, sums);
-    else if (HAS_PARTIAL_PANEL) finish_columns(ARGUMENTS, row, column, COLUMNS % PANEL, sums);
-}
-
-// Asks early for what `finish_row` will read and write.
-INLINE void prepare_row(PARAMETERS, index row, index column, index width) {
-    for (index at = 0; at < width; at += LEAST_PANEL)
-        prefetch_epilogue(ARGUMENTS, row, column + at);
-}

@@ -5,7 +5,6 @@
 
 _Static_assert(TILE_ROWS == 6, "there is a function for each height");
 
-// Panels are PANEL wide, or else a multiple of LEAST_PANEL.
 // A strip is the part of a panel that the registers hold.
 #if defined(__AVX512F__) || defined(__aarch64__) || defined(__wasm__)
 #define STRIP_VECTORS 4
@@ -131,18 +130,3 @@ INLINE void fetch_during(Tile *tile, index count, const void *from, index bytes)
     tile->ahead = from;
     tile->ahead_step = least(((u32)bytes + turns) / (turns + 1), 64);
 }
-
-// Rows are split evenly among tiles: a short tile would leave the multipliers waiting.
-typedef struct {
-    index tiles, height, taller;
-} Split;
-
-INLINE Split split_rows(index rows) {
-    index tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
-    return (Split){tiles, (u64)rows / tiles, (u64)rows % tiles};
-}
-
-INLINE index first_row(Split split, index tile) {
-    return tile * split.height + least(tile, split.taller);
-}
-INLINE index tile_height(Split split, index tile) { return split.height + (tile < split.taller); }

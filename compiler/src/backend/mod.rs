@@ -45,6 +45,7 @@ fn methods(chip: Chip) -> Vec<Entry> {
             variants::<cpu::Depthwise>,
             variants::<cpu::Winograd>,
             variants::<cpu::ByteProduct>,
+            variants::<cpu::BlockProduct>,
             variants::<cpu::Gemm>,
         ];
     };

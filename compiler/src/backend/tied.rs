@@ -49,7 +49,9 @@ impl TiedTables {
             let element = table.element();
             let narrow = precision.narrow().filter(|_| element == ElementType::F32);
             Some(match code_bits {
-                _ if target.is_cpu() => Box::new(TablePanels::new(shape, element)?),
+                _ if target.is_cpu() => {
+                    Box::new(TablePanels::new(shape, narrow.unwrap_or(element))?)
+                }
                 None => Box::new(TableRows::new(shape, narrow.unwrap_or(element))),
                 Some(8) => Box::new(TableFragments::new(shape)),
                 // Fragments part the codes that share a byte of the table.

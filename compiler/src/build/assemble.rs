@@ -5,10 +5,10 @@ use super::dump::Dump;
 use super::file_names::{file_stem, folder_name};
 use super::notes::{Notes, ProgramNotes};
 use super::shape_file::NamedShape;
-use super::{BuildEnvironment, ConfiguredModel, Recipe, listed};
+use super::{BuildEnvironment, ConfiguredModel, Products, Recipe, listed};
 use crate::backend::{self, LowerError, Lowered, TiedTables};
 use crate::failure::{Explain, Result, fail};
-use crate::graph::{ElementType, Graph, Node, Operation};
+use crate::graph::Graph;
 use crate::progress::Progress;
 use crate::schedule::schedule;
 use crate::settings::Settings;
@@ -177,8 +177,8 @@ impl<'a, W: Write + Seek> Assembly<'a, W> {
         let target = toolchain.target();
         let cannot_build = || format!("cannot build for {target}");
         let packings = tied.packings(target, settings.precision);
-        let schedule = schedule(graph, settings.precision, !target.is_cpu(), packings)
-            .explain(cannot_build)?;
+        let schedule =
+            schedule(graph, settings.precision, target, packings).explain(cannot_build)?;
         dump.write(&format!("{}/schedule.txt", folder_name(target)), || schedule.to_string())?;
         let mut store = |bytes: &[u8]| self.writer.add_weight(bytes);
         let lowered = backend::lower(graph, &schedule, target, settings, &mut store);
@@ -197,23 +197,10 @@ fn toolchains_for<'a>(
     model: &ConfiguredModel,
     graph: &Graph,
 ) -> Vec<&'a Toolchain> {
-    let integers = multiplies_integers(&graph.nodes);
-    let targets = BTreeSet::from_iter(model.targets.iter().flat_map(|it| it.targets(integers)));
+    let products = Products::of(graph, model.settings.precision);
+    let targets = BTreeSet::from_iter(model.targets.iter().flat_map(|it| it.targets(products)));
     let find = |target| recipe.toolchains.iter().find(|tool| *tool.target() == target);
     targets.into_iter().filter_map(find).collect()
-}
-
-fn multiplies_integers(nodes: &[Node]) -> bool {
-    nodes.iter().any(|node| match &node.operation {
-        Operation::MatMul | Operation::Convolution(_) => {
-            matches!(node.operands[0].element(), ElementType::I8 | ElementType::U8)
-        }
-        Operation::If(choice) => {
-            choice.branches.iter().any(|branch| multiplies_integers(&branch.nodes))
-        }
-        Operation::Loop(repetition) => multiplies_integers(&repetition.body.nodes),
-        _ => false,
-    })
 }
 
 impl Draft<'_> {

@@ -27,7 +27,7 @@ pub(crate) use quantization::{QuantizeOptions, interpret_tensors};
 pub(crate) use recipe::{Built, COMPILER_IDENTITY, Recipe};
 pub(crate) use shape_file::ShapeFile;
 pub(crate) use sizes::{DimensionOption, ShapeOption, SizeRange, UNBOUNDED};
-pub(crate) use targets::TargetChoice;
+pub(crate) use targets::{Products, TargetChoice};
 
 use crate::cache::Cache;
 use crate::passes::state::StateOption;

@@ -1,7 +1,7 @@
 //! All that decides a bundle's bytes, and the way through the cache to those bytes.
 
 use super::assemble::assemble;
-use super::{BuildEnvironment, ConfiguredModel, Options, entries};
+use super::{BuildEnvironment, ConfiguredModel, Options, Products, entries};
 use crate::cache::{EntryKind, Origin, Sink};
 use crate::failure::{Explain, Result};
 use crate::files::{self, StagedFile};
@@ -63,7 +63,7 @@ impl Recipe {
         let mut tools = vec![("migx-aot".to_owned(), COMPILER_IDENTITY.to_owned())];
         let mut toolchains = Vec::new();
         for choice in &models[0].targets {
-            for target in choice.targets(true) {
+            for target in choice.targets(Products::ALL) {
                 let toolchain = Toolchain::find(&target, &Search::default());
                 let toolchain = toolchain.explain(|| format!("cannot build for {choice}"))?;
                 tools.push((choice.to_string(), toolchain.identity().to_owned()));

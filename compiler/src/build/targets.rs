@@ -1,6 +1,8 @@
 //! What `--target` names.
 
 use crate::failure::{Failure, fail};
+use crate::graph::{ElementType, Graph, Uses};
+use crate::settings::Precision;
 use migx_format::{CpuLevel, Target};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,6 +16,29 @@ pub(crate) enum TargetChoice {
     Arm,
     WebAssembly,
     Exact(Target),
+}
+
+/// The kinds of product that only some levels have instructions for.
+#[derive(Clone, Copy)]
+pub(crate) struct Products {
+    has_integers: bool,
+    has_bfloats: bool,
+}
+
+impl Products {
+    pub(crate) const ALL: Self = Self { has_integers: true, has_bfloats: true };
+
+    pub(crate) fn of(graph: &Graph, precision: Precision) -> Self {
+        let nodes = Uses::new(graph).nodes;
+        let products = nodes.iter().filter(|node| node.operation.is_contraction());
+        let elements = Vec::from_iter(products.map(|node| node.operands[0].element()));
+        let has = |element| elements.contains(&element);
+        Self {
+            has_integers: has(ElementType::I8) || has(ElementType::U8),
+            has_bfloats: has(ElementType::BF16)
+                || has(ElementType::F32) && precision == Precision::BF16,
+        }
+    }
 }
 
 impl TargetChoice {
@@ -36,20 +61,27 @@ impl TargetChoice {
         !matches!(self, Self::Exact(target) if !target.is_cpu())
     }
 
-    /// VNNI and Arm's dot product speed up only integer products, so other models are spared those programs.
-    pub(crate) fn targets(&self, multiplies_integers: bool) -> Vec<Target> {
+    /// A model is spared the programs for instructions that none of its products would use.
+    pub(crate) fn targets(&self, products: Products) -> Vec<Target> {
         use CpuLevel::*;
-        match self {
-            Self::Cpu if cfg!(target_arch = "aarch64") => Self::Arm.targets(multiplies_integers),
-            Self::Arm if multiplies_integers => [Aarch64, Aarch64Dot].map(Target::Cpu).into(),
-            Self::Arm => vec![Target::Cpu(Aarch64)],
-            Self::WebAssembly => [Wasm32, Wasm32Relaxed].map(Target::Cpu).into(),
-            Self::Exact(target) => vec![target.clone()],
-            Self::Cpu | Self::X86 if multiplies_integers => {
-                [X86V3, X86V3Vnni, X86V4, X86V4Vnni].map(Target::Cpu).into()
+        let Products { has_integers, has_bfloats } = products;
+        let levels: &[_] = match self {
+            Self::Exact(target) => return vec![target.clone()],
+            Self::Cpu if cfg!(target_arch = "aarch64") => return Self::Arm.targets(products),
+            Self::Arm => {
+                &[(Aarch64, true), (Aarch64Dot, has_integers), (Aarch64I8mm, has_integers)]
             }
-            Self::Cpu | Self::X86 => [X86V3, X86V4].map(Target::Cpu).into(),
-        }
+            Self::WebAssembly => &[(Wasm32, true), (Wasm32Relaxed, true)],
+            Self::Cpu | Self::X86 => &[
+                (X86V3, true),
+                (X86V3Vnni, has_integers),
+                (X86V4, true),
+                (X86V4Vnni, has_integers),
+                (X86V4Bf16, has_bfloats),
+                (X86V4Amx, has_integers || has_bfloats),
+            ],
+        };
+        levels.iter().filter(|(_, helps)| *helps).map(|&(level, _)| Target::Cpu(level)).collect()
     }
 }
 

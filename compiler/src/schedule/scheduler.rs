@@ -11,6 +11,7 @@ use crate::graph::{
     Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol, Uses, Value,
 };
 use crate::settings::Precision;
+use migx_format::Target;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -29,11 +30,12 @@ struct Scheduler {
 pub fn schedule(
     graph: &Graph,
     precision: Precision,
-    on_gpu: bool,
+    target: &Target,
     packings: Packings,
 ) -> Result<Schedule> {
     let uses = Uses::new(graph);
-    let storage = Storage::new(&uses, precision, on_gpu);
+    let on_gpu = !target.is_cpu();
+    let storage = Storage::new(&uses, precision, target);
     let mut scheduler = Scheduler {
         placement: Placement::new(graph, uses, &storage, on_gpu),
         places: Places { storage, views: HashMap::new(), buffer_count: 0, packings },

@@ -1,8 +1,9 @@
 //! Decides the type that each value is stored in, and that each contraction multiplies in.
 //!
-//! Under `--fp16` or `--bf16`, large weights are narrow. On a GPU so are the operands of products
-//! and what follows from their results. Spared are values that may be too large (sums, squares,
-//! exponentials, masks, coordinates) and those that `sensitivity.rs` finds. Arithmetic stays float32.
+//! Under `--fp16` or `--bf16`, large weights are narrow. On a chip that multiplies the narrow type,
+//! so are the operands of products and what follows from their results. Spared are values that may
+//! be too large (sums, squares, exponentials, masks, coordinates) and those that `sensitivity.rs`
+//! finds. Arithmetic stays float32.
 
 use super::placement::source;
 use super::sensitivity::Sensitive;
@@ -12,6 +13,7 @@ use crate::graph::{
 };
 use crate::settings::Precision;
 use migx_dense::Magnitudes;
+use migx_format::{CpuLevel, Target};
 use std::collections::{HashMap, HashSet};
 use std::fmt::{Display, Formatter};
 
@@ -24,6 +26,8 @@ const LEAST_LARGE: f32 = 1e3;
 const LEAST_COORDINATE: f32 = 16.0;
 /// A table in which rows this long are looked up holds embeddings.
 const LEAST_EMBEDDING: usize = 64;
+/// A CPU takes groups of up to this many channels as it does single ones.
+const MOST_DEPTHWISE: usize = 8;
 
 /// The type that a contraction's operands are multiplied in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,15 +90,22 @@ impl Display for Format {
 }
 
 impl Storage {
-    /// On a CPU, narrowing activations would only add work.
-    pub fn new(uses: &Uses, precision: Precision, narrows_activations: bool) -> Self {
+    pub fn new(uses: &Uses, precision: Precision, target: &Target) -> Self {
+        // On a CPU that multiplies only float32, narrowing activations would add work.
+        let narrows_activations = match target {
+            Target::Cpu(level) => {
+                level.includes(CpuLevel::X86V4Bf16) && precision == Precision::BF16
+            }
+            _ => true,
+        };
+        let mut wide = HashSet::new();
         let mut this = Self { narrow: precision.narrow(), ..Self::default() };
         let sensitive = Sensitive::new(uses);
         let mut multiplied = HashSet::new();
         for node in uses.nodes.iter().filter(|node| node.operation.is_contraction()) {
             if is_float8_product(node) {
                 // Halves hold every such float.
-                let format = if narrows_activations { Format::F16 } else { Format::F32 };
+                let format = if target.is_cpu() { Format::F32 } else { Format::F16 };
                 this.formats.insert(node.result(0), format);
                 continue;
             }
@@ -103,6 +114,9 @@ impl Storage {
                 || factors.clone().any(|factor| this.is_unfit_constant(factor));
             let format = Format::of(node, if is_spared { Precision::Native } else { precision });
             this.formats.extend(format.map(|format| (node.result(0), format)));
+            if target.is_cpu() && needs_floats_on_a_cpu(node) {
+                wide.extend(factors.clone().filter(|it| !it.is_constant()).map(source));
+            }
             multiplied.extend(factors.filter(|_| !is_spared).map(source).cloned());
         }
         if this.narrow.is_some() {
@@ -110,7 +124,8 @@ impl Storage {
             if narrows_activations {
                 this.narrow_activations(uses, &multiplied, sensitive.positions);
             }
-            this.narrowed.retain(|value| !sensitive.values.contains(value));
+            this.narrowed
+                .retain(|value| !sensitive.values.contains(value) && !wide.contains(value));
         }
         this
     }
@@ -250,6 +265,17 @@ impl Storage {
                 .insert(constant.clone(), Magnitudes::of(&tensor.bytes_as(ElementType::F32)));
         }
         Some(self.magnitudes[constant])
+    }
+}
+
+/// Its instructions for bfloat16 serve attention, and constant weights with columns enough.
+fn needs_floats_on_a_cpu(node: &Node) -> bool {
+    let weights = &node.operands[1];
+    match &node.operation {
+        Operation::Attention(_) => false,
+        _ if !weights.is_constant() => true,
+        Operation::Convolution(it) => it.groups > 1 && weights.shape()[1].at_most(MOST_DEPTHWISE),
+        _ => matches!(weights.operation(), Operation::DequantizeBlocks(_)),
     }
 }
 

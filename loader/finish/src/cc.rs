@@ -131,9 +131,13 @@ fn level_flags(level: CpuLevel) -> &'static [&'static str] {
         CpuLevel::X86V3 => &["-march=x86-64-v3"],
         CpuLevel::X86V3Vnni => &["-march=x86-64-v3", "-mavxvnni"],
         CpuLevel::X86V4 => &["-march=x86-64-v4", "-mprefer-vector-width=512"],
-        CpuLevel::X86V4Vnni => &["-march=x86-64-v4", "-mprefer-vector-width=512", "-mavx512vnni"],
+        // Only inline assembly has the later instructions, and it needs no flag.
+        CpuLevel::X86V4Vnni | CpuLevel::X86V4Bf16 | CpuLevel::X86V4Amx => {
+            &["-march=x86-64-v4", "-mprefer-vector-width=512", "-mavx512vnni"]
+        }
         CpuLevel::Aarch64 => &["-march=armv8-a"],
         CpuLevel::Aarch64Dot => &["-march=armv8.2-a+dotprod"],
+        CpuLevel::Aarch64I8mm => &["-march=armv8.2-a+dotprod+i8mm"],
         CpuLevel::Wasm32 => &[],
         CpuLevel::Wasm32Relaxed => &["-mrelaxed-simd"],
     }

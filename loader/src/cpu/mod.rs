@@ -20,7 +20,8 @@ const MOST_THREADS: usize = 4096;
 /// The CPU targets that this machine runs, the best last.
 pub fn cpu_targets() -> Vec<Target> {
     let levels = migx_format::CpuLevel::ALL.into_iter();
-    levels.filter(|&level| features::missing(level).is_empty()).map(Target::Cpu).collect()
+    let runs = |&level: &_| features::missing(level).is_empty() && features::is_granted(level);
+    levels.filter(runs).map(Target::Cpu).collect()
 }
 
 pub(crate) fn open(threads: Option<usize>) -> Result<Arc<dyn Backend>> {
@@ -55,7 +56,8 @@ impl Backend for Cpu {
     fn fit(&self, program: &Program) -> Result<Fit, String> {
         let Target::Cpu(level) = program.target else { return Err("it is not for a CPU".into()) };
         match features::missing(level).as_slice() {
-            [] => Ok(Fit::Code),
+            [] if features::is_granted(level) => Ok(Fit::Code),
+            [] => Err("the system does not grant AMX to this process".into()),
             missing => Err(format!("this processor lacks {}", missing.join(", "))),
         }
     }

@@ -7,11 +7,12 @@ use std::ffi::OsString;
 pub struct Cases {
     pub model: Model,
     pub sets: [Vec<Tensor>; 3],
+    pub flags: &'static [&'static str],
 }
 
 impl Cases {
     pub fn new() -> Self {
-        Self { model: Model::new(21), sets: Default::default() }
+        Self { model: Model::new(21), sets: Default::default(), flags: &[] }
     }
 
     /// A size written `37|1|0` is dynamic, and takes each value in turn.
@@ -55,13 +56,14 @@ impl Cases {
         let levels: Vec<&str> = levels.iter().copied().filter(|level| is_present(level)).collect();
         for level in &levels {
             let device = Device::Real(format!("cpu:{level}"));
-            let built = self.model.build_for(&device, &[]).within(tolerance);
+            let built = self.model.build_for(&device, self.flags).within(tolerance);
             let ran = built.try_run(&self.sets, &["--threads", "1"]);
             assert_eq!(built.judge(&ran, &expected), None, "on {level}");
             let threaded = built.try_run(&self.sets, &["--threads", "5"]);
             assert!(threaded.outputs == ran.outputs, "on five threads of {level}");
             if let Some(clang) = chooses_compilers().then(tools::clang).flatten() {
-                let other = self.build_with(clang.into(), &device, &[]).try_run(&self.sets, &[]);
+                let other =
+                    self.build_with(clang.into(), &device, self.flags).try_run(&self.sets, &[]);
                 assert!(other.succeeds().outputs == ran.outputs, "with clang on {level}");
             }
             if Some(level) == levels.last() {
@@ -100,7 +102,7 @@ impl Cases {
         }
     }
 
-    fn build_with(&self, compiler: OsString, device: &Device, flags: &[&str]) -> Built {
+    pub fn build_with(&self, compiler: OsString, device: &Device, flags: &[&str]) -> Built {
         let mut command = device.command();
         command.env("MIGX_CC", compiler);
         let built = Built::by(command, &self.model, device, flags);
@@ -110,7 +112,7 @@ impl Cases {
 }
 
 /// Under Wine, qemu or Node, there is one compiler.
-fn chooses_compilers() -> bool {
+pub fn chooses_compilers() -> bool {
     std::env::var_os("MIGX_TEST_COMMAND").is_none()
 }
 
@@ -128,15 +130,5 @@ pub fn is_present(level: &str) -> bool {
     if let Some(chosen) = Device::chosen().target().strip_prefix("cpu:") {
         return level == chosen;
     }
-    #[cfg(target_arch = "x86_64")]
-    match level {
-        "x86-64-v2" => true,
-        "x86-64-v3" => is_x86_feature_detected!("avx2"),
-        "x86-64-v3+vnni" => is_x86_feature_detected!("avxvnni"),
-        "x86-64-v4" => is_x86_feature_detected!("avx512vl"),
-        "x86-64-v4+vnni" => is_x86_feature_detected!("avx512vnni"),
-        _ => false,
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    (level == "aarch64")
+    migx_loader::cpu_targets().iter().any(|target| target.to_string() == format!("cpu:{level}"))
 }

@@ -1,5 +1,6 @@
 //! The CPU's templates on every level that this processor runs, under gcc and clang.
 
+mod blocks;
 mod byte_products;
 mod cases;
 mod convolutions;
@@ -13,11 +14,13 @@ const BYTE_LEVELS: &[&str] = &[
     "wasm32-simd",
     "aarch64",
     "aarch64+dotprod",
+    "aarch64+i8mm",
     "x86-64-v2",
     "x86-64-v3",
     "x86-64-v3+vnni",
     "x86-64-v4",
     "x86-64-v4+vnni",
+    "x86-64-v4+amx",
 ];
 
 #[test]

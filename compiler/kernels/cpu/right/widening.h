@@ -15,11 +15,20 @@ INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict 
     }
 }
 
+#elif STORED_BITS < 32 && !RIGHT_IS_HALF
+
+INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict to) {
+    const u32 *pairs = stored_chunk(ARGUMENTS, task->batch, task->column, step, task->width);
+    const int shift = step % 2 ? 0 : 16;
+    INDEPENDENT for (index at = 0; at < task->width; at++)
+        to[at] = f32_from_bits(pairs[at] << shift & 0xffff0000);
+}
+
 #elif STORED_BITS < 32
 
 INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict to) {
     const u16 *from = stored_chunk(ARGUMENTS, task->batch, task->column, step, task->width);
-#if RIGHT_IS_HALF && defined(__F16C__)
+#ifdef __F16C__
     typedef u16 halves __attribute__((vector_size(2 * LANES)));
     for (index at = 0; at < task->width; at += LANES) {
         vector floats;
@@ -27,8 +36,7 @@ INLINE void stage_step(PARAMETERS, const Task *task, index step, word *restrict 
         store(to + at, floats);
     }
 #else
-    INDEPENDENT for (index at = 0; at < task->width; at++)
-        to[at] = RIGHT_IS_HALF ? half_to_float(from[at]) : bfloat_to_float(from[at]);
+    INDEPENDENT for (index at = 0; at < task->width; at++) to[at] = half_to_float(from[at]);
 #endif
 }
 

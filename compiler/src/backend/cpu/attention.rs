@@ -1,14 +1,15 @@
 //! Attention.
 
+use super::blocks::{BLOCK_ROWS, BLOCK_STEPS, Multiplier};
 use super::operands::{Arithmetic, with_runs};
-use super::tasks::InnerLoop;
+use super::tasks::{InnerLoop, Shapes};
 use super::{LEAST_PANEL, Scratch, TILE_ROWS, WORD_BYTES};
 use crate::backend::matrix::MatrixAxes;
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant, epilogue};
-use crate::emit::template;
+use crate::emit::{source, template};
 use crate::graph::{ElementType, Size};
-use crate::schedule::{Bindings, Contraction, View, positions};
+use crate::schedule::{Bindings, Contraction, Operand, View, positions};
 
 /// Tasks get no smaller than this for the sake of having more of them.
 const LEAST_TASK_ROWS: usize = 48;
@@ -17,10 +18,15 @@ const WANTED_TASKS: usize = 16;
 const ROW_BYTES: usize = 24;
 
 template! {
+    struct Lanes for "cpu/attention/lanes.h" { query: View, key: View, value: View, row_bytes: usize }
+}
+
+template! {
+    struct Pairs for "cpu/attention/pairs.h" { packed_stride: Size }
+}
+
+template! {
     struct MainLoop for "cpu/attention.c" {
-        query: View,
-        key: View,
-        value: View,
         queries: Size,
         keys: Size,
         depth: Size,
@@ -31,13 +37,13 @@ template! {
         blocks: Size,
         key_block: usize,
         zeroes_masked_rows: bool,
-        row_bytes: usize,
         scores_stride: usize,
         rows_at: Size,
         sums_at: Size,
         scores_at: Size,
         keys_at: Size,
         values_at: Size,
+        packed_at: Size,
     }
 }
 
@@ -50,18 +56,28 @@ tiling! {
     }
 }
 
-pub struct Attention;
+/// Has a multiplier unless it computes in float32.
+pub struct Attention(Option<Multiplier>);
 
 impl Method for Attention {
     const NAME: &str = "attention";
     type Tiling = Tiling;
 
-    fn prepare(_: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        Ok(contraction.attention().map(|_| Self))
+    fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
+        // Narrowing a whole cache for a few queries would take longer than using it.
+        let is_stored_wide = |operand: &Operand| {
+            operand.definition.view().is_some_and(|it| it.buffer.element == ElementType::F32)
+        };
+        let multiplier = Multiplier::of(lowering.chip, contraction.format)
+            .filter(|_| !contraction.operands.iter().take(3).skip(1).all(is_stored_wide));
+        Ok(contraction.attention().map(|_| Self(multiplier)))
     }
 
     fn tilings(&self) -> Vec<Tiling> {
-        let queries = [22, 11, 44].map(|tiles| tiles * TILE_ROWS);
+        let queries = match self.0 {
+            Some(_) => [8, 4, 16].map(|tiles| tiles * BLOCK_ROWS),
+            None => [22, 11, 44].map(|tiles| tiles * TILE_ROWS),
+        };
         queries.map(|queries| [256, 128, 512].map(|keys| Tiling { keys, queries })).concat()
     }
 
@@ -73,7 +89,8 @@ impl Method for Attention {
     ) -> Result<Variant> {
         let Tiling { keys: key_block, queries: task_rows } = band.tiling;
         let operands = contraction.operands[..3].iter();
-        let views = operands.map(|operand| with_runs(lowering, operand, ElementType::F32));
+        let arithmetic = self.0.map_or(Arithmetic::FLOATS, Multiplier::arithmetic);
+        let views = operands.map(|operand| with_runs(lowering, operand, arithmetic.left));
         let views = views.collect::<Result<Vec<_>>>()?;
         let axes = MatrixAxes::of_left(contraction);
         let [heads, queries] = axes.counts(contraction.operands[0].shape());
@@ -88,11 +105,29 @@ impl Method for Attention {
         let blocks = blocks.maximum(rows.ceiling_divide(task_rows));
 
         let mut kernel = lowering.chip.kernel("attention");
-        kernel.add(Arithmetic::FLOATS.vectors());
-        kernel.add(InnerLoop::GENERAL);
         epilogue::generate_result_row(&mut kernel, contraction);
         epilogue::generate_score(&mut kernel, &contraction.scores(), None);
         epilogue::generate_scalar(&mut kernel, contraction);
+        let [query, key, value] = [0, 1, 2].map(|position| axes.rows_of(&views[position]));
+        let lanes = Lanes { query, key, value, row_bytes: ROW_BYTES };
+        let (tile_rows, packed_stride, key_steps) = match self.0 {
+            Some(multiplier) => {
+                let steps = depth.ceiling_divide(2 * BLOCK_STEPS) * BLOCK_STEPS;
+                let packed_stride = steps.maximum(key_block / 2) + BLOCK_STEPS;
+                multiplier.add_to(&mut kernel);
+                kernel.add(lanes);
+                kernel.add(Pairs { packed_stride: packed_stride.clone() });
+                (BLOCK_ROWS, packed_stride, steps)
+            }
+            None => {
+                kernel.add(arithmetic.vectors());
+                kernel.add(Shapes::with_rows(TILE_ROWS));
+                kernel.add(InnerLoop::GENERAL);
+                kernel.add(lanes);
+                kernel.include(source!("cpu/attention/floats.h"));
+                (TILE_ROWS, 0.into(), depth.clone())
+            }
+        };
         let padded_columns = contraction.columns.ceiling_divide(LEAST_PANEL) * LEAST_PANEL;
         // A row of scores has room for whole vectors of padding after any key.
         let scores_stride = key_block + LEAST_PANEL;
@@ -100,12 +135,10 @@ impl Method for Attention {
         kernel.add(MainLoop {
             rows_at: scratch.take(task_rows * ROW_BYTES),
             sums_at: scratch.take(&padded_columns * task_rows * WORD_BYTES),
-            scores_at: scratch.take(TILE_ROWS * scores_stride * WORD_BYTES),
-            keys_at: scratch.take(&depth * key_block * WORD_BYTES),
+            scores_at: scratch.take(tile_rows * scores_stride * WORD_BYTES),
+            keys_at: scratch.take(key_steps * key_block * WORD_BYTES),
             values_at: scratch.take(&padded_columns * key_block * WORD_BYTES),
-            query: axes.rows_of(&views[0]),
-            key: axes.rows_of(&views[1]),
-            value: axes.rows_of(&views[2]),
+            packed_at: scratch.take(packed_stride * tile_rows * WORD_BYTES),
             queries,
             keys,
             depth,
@@ -115,7 +148,6 @@ impl Method for Attention {
             blocks: blocks.clone(),
             key_block,
             zeroes_masked_rows: contraction.attention().is_some_and(|it| it.zeroes_masked_rows),
-            row_bytes: ROW_BYTES,
             scores_stride,
         });
         Ok(Variant::new(kernel, groups * blocks, 1).with_scratch(scratch.bytes))

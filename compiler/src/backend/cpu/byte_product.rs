@@ -1,6 +1,7 @@
 //! Products with quantised weights that may round their other operand to bytes.
 
 use super::gemm::{Gemm, Left};
+use super::operands::Arithmetic;
 use super::packing::Right;
 use super::tasks::Tasks;
 use super::{PANEL, TILE_ROWS, WORD_BYTES, matmul};
@@ -68,7 +69,7 @@ impl Method for ByteProduct {
         {
             return Ok(None);
         }
-        let floats = matmul::prepare(lowering, contraction)?;
+        let floats = matmul::prepare(lowering, contraction, Arithmetic::FLOATS)?;
         let (Left::Rows(rows), Right::Codes(stored, codes), Some(depth @ 1..)) =
             (&floats.left, &floats.right, floats.run.as_usize())
         else {

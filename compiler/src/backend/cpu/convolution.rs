@@ -38,24 +38,27 @@ impl Geometry {
     }
 }
 
-pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Gemm>> {
+pub fn prepare(
+    lowering: &mut Lowering,
+    contraction: &Contraction,
+    arithmetic: Arithmetic,
+) -> Result<Option<Gemm>> {
     let Some(mut geometry) = Geometry::of(contraction) else { return Ok(None) };
     let Geometry { groups, filters, channels, .. } = geometry;
     let [input, weights] = &contraction.operands[..] else { unreachable!("a convolution has two") };
-    let arithmetic = Arithmetic::of(lowering.chip, contraction);
     let padded = channels.next_multiple_of(arithmetic.run_multiple());
     let line = geometry.axes.last().expect("there is an axis").clone();
     let joins_taps = padded < SHORT_RUN && groups == 1 && line.taps > 1 && line.dilation == 1;
     // A run must be all inside the image or all outside, so joined taps need real padding.
     let pads_lines = joins_taps && line.overhangs();
     let taps: usize = geometry.axes.iter().map(|axis| axis.taps).product();
-    let is_ready = input.value.element().computed() == arithmetic.left && channels == padded;
+    let is_ready = arithmetic.reads(input) && channels == padded;
     let image = match Image::common_run(input) {
         _ if pads_lines || !is_ready => {
             padded_copy(lowering, input, arithmetic, &mut geometry, pads_lines)?
         }
         Some(run) if groups == 1 && run * READS_FOR_A_RUN >= filters * taps => {
-            Image::in_parts(lowering, input)?
+            Image::in_parts(lowering, input, arithmetic.left)?
         }
         _ if joins_taps => Image::dense(lowering, input, arithmetic.left)?,
         _ => Image::whole(lowering, input, arithmetic.left)?,
@@ -88,7 +91,7 @@ pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Opt
     let right = if weights.value.is_constant() {
         let order: Vec<usize> = [0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect();
         let matrices = Matrices::of(&weights.value)?.split_first(groups).transposed(&order);
-        matrices.pack(lowering, contraction)?
+        matrices.pack(lowering, contraction, arithmetic)?
     } else {
         let buffer = dense(lowering, weights, &order, weights.value.element().computed())?.buffer;
         Right::Rows(View::new(buffer, &[groups.into(), (run * segments).into()], |place| {

@@ -8,7 +8,7 @@ use super::{PANEL, POINTER_BYTES, Scratch, TILE_ROWS, WORD_BYTES, convolution, m
 use crate::backend::chip::Chip;
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
-use crate::emit::template;
+use crate::emit::{Kernel, template};
 use crate::graph::{Operation, Size};
 use crate::schedule::{Buffer, Contraction, View};
 use migx_format::CpuLevel;
@@ -77,20 +77,49 @@ pub struct Gemm {
     pub right: Right,
 }
 
+impl Left {
+    pub fn add_to(&self, kernel: &mut Kernel) {
+        match self {
+            Self::Rows(rows) => kernel.add(rows.clone()),
+            Self::Windows(window) => kernel.add(Window::clone(window)),
+        }
+    }
+}
+
+impl Gemm {
+    /// Brings the operands into the form that the arithmetic reads.
+    pub fn reading(
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        arithmetic: Arithmetic,
+    ) -> Result<Option<Self>> {
+        match contraction.node.operation {
+            Operation::MatMul => matmul::prepare(lowering, contraction, arithmetic).map(Some),
+            _ => convolution::prepare(lowering, contraction, arithmetic),
+        }
+    }
+
+    /// The rows and the columns from the results of one batch to those of the next.
+    pub fn batch_strides(&self) -> [Size; 2] {
+        match self.left {
+            Left::Rows(_) => [self.rows.clone(), 0.into()],
+            Left::Windows(_) => [0.into(), self.columns.clone()],
+        }
+    }
+}
+
 impl Method for Gemm {
     const NAME: &str = "gemm";
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        match contraction.node.operation {
-            Operation::MatMul => matmul::prepare(lowering, contraction).map(Some),
-            _ => convolution::prepare(lowering, contraction),
-        }
+        Self::reading(lowering, contraction, Arithmetic::of(lowering.chip, contraction))
     }
 
     fn tilings(&self) -> Vec<Tiling> {
         // A chunk and the next must fit the second-level cache, which is larger under AVX-512.
-        let has_large_cache = matches!(self.chip, Chip::Cpu(CpuLevel::X86V4 | CpuLevel::X86V4Vnni));
+        let has_large_cache =
+            matches!(self.chip, Chip::Cpu(level) if level.includes(CpuLevel::X86V4));
         let likeliest = match self.rows.at_most(FEW_ROWS) {
             true => SHORT_CHUNK,
             false if has_large_cache && !self.right.is_staged() => 2 * LONG_CHUNK,
@@ -136,12 +165,9 @@ impl Method for Gemm {
             group_tiles: is_cached.select(1, 48),
         };
         let tasks = tasks.add_to(&mut kernel, contraction);
-        match &self.left {
-            Left::Rows(rows) => kernel.add(rows.clone()),
-            Left::Windows(window) => kernel.add(Window::clone(window)),
-        }
+        self.left.add_to(&mut kernel);
         let first_sums = self.right.add_to(&mut kernel);
-        let are_groups = matches!(self.left, Left::Windows(_));
+        let [batch_rows, batch_columns] = self.batch_strides();
         let is_staged = self.right.is_staged();
         let mut scratch = Scratch::new();
         kernel.add(MainLoop {
@@ -149,8 +175,8 @@ impl Method for Gemm {
             segments: self.segments,
             chunk_segments: has_few.select(few_segments, segments),
             chunk_steps: has_few.select(few_steps, steps),
-            batch_rows: &self.rows * usize::from(!are_groups),
-            batch_columns: &self.columns * usize::from(are_groups),
+            batch_rows,
+            batch_columns,
             is_staged,
             first_sums,
             origin_bytes: ORIGIN_BYTES,
@@ -164,6 +190,6 @@ impl Method for Gemm {
 }
 
 /// The size of the fewest equal parts of `total` that are no larger than `most`.
-fn even_part(total: usize, most: usize) -> usize {
+pub fn even_part(total: usize, most: usize) -> usize {
     total.div_ceil(total.div_ceil(most))
 }

@@ -9,9 +9,12 @@ use crate::backend::{Lowering, Result};
 use crate::graph::{Element, Size};
 use crate::schedule::{Contraction, Operand, View};
 
-pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Gemm> {
+pub fn prepare(
+    lowering: &mut Lowering,
+    contraction: &Contraction,
+    arithmetic: Arithmetic,
+) -> Result<Gemm> {
     let [left, right] = &contraction.operands[..] else { unreachable!("a product has two") };
-    let arithmetic = Arithmetic::of(lowering.chip, contraction);
     let axes = MatrixAxes::of_left(contraction);
     let [batches, rows] = axes.counts(left.shape());
     let depth = &left.shape()[axes.depth];
@@ -21,7 +24,7 @@ pub fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Gem
     let right = if let Some(codes) = Right::of_codes(lowering, right)? {
         codes
     } else if right.value.is_constant() && !right.value.count().is(0) {
-        Matrices::of(&right.value)?.with_one_batch_axis().pack(lowering, contraction)?
+        Matrices::of(&right.value)?.with_one_batch_axis().pack(lowering, contraction, arithmetic)?
     } else {
         let view = with_runs(lowering, right, right.value.element().computed())?;
         Right::Rows(View::new(view.buffer.clone(), &[batches.clone(), run.clone()], |place| {
@@ -51,7 +54,7 @@ fn left_view(
     run: &Size,
 ) -> Result<View> {
     let shape = left.shape();
-    if left.value.element().computed() == arithmetic.left && shape.last() == Some(run) {
+    if arithmetic.reads(left) && shape.last() == Some(run) {
         return with_runs(lowering, left, arithmetic.left);
     }
     let mut dimensions = Vec::from_iter((0..shape.len()).map(|it| Dimension::over(shape, [it])));

@@ -1,6 +1,8 @@
 //! The methods of CPUs. Their templates are in `kernels/cpu`.
 
 mod attention;
+mod block_product;
+mod blocks;
 mod byte_product;
 mod convolution;
 mod depthwise;
@@ -14,6 +16,7 @@ mod window;
 mod winograd;
 
 pub use attention::Attention;
+pub use block_product::BlockProduct;
 pub use byte_product::ByteProduct;
 pub use depthwise::Depthwise;
 pub use gemm::Gemm;

@@ -38,25 +38,21 @@ impl Arithmetic {
     pub fn of(chip: Chip, contraction: &Contraction) -> Self {
         use ElementType::{I8, U8};
         let Some(Format::Integer([left, right])) = contraction.format else { return Self::FLOATS };
-        match chip {
-            Chip::Cpu(CpuLevel::X86V3Vnni | CpuLevel::X86V4Vnni)
-                if left != right || contraction.operands[1].value.is_constant() =>
-            {
-                Self { left: if right == I8 { U8 } else { I8 }, flips_sign: left == right }
-            }
-            Chip::Cpu(CpuLevel::Aarch64Dot)
-                if left == right || contraction.operands[1].value.is_constant() =>
-            {
-                Self { left: right, flips_sign: left != right }
-            }
-            _ => Self::widened_bytes(chip),
+        let has = |wanted| matches!(chip, Chip::Cpu(level) if level.includes(wanted));
+        let may_flip = contraction.operands[1].value.is_constant();
+        if (has(CpuLevel::X86V3Vnni) || has(CpuLevel::X86V4Vnni)) && (left != right || may_flip) {
+            Self { left: if right == I8 { U8 } else { I8 }, flips_sign: left == right }
+        } else if has(CpuLevel::Aarch64Dot) && (left == right || may_flip) {
+            Self { left: right, flips_sign: left != right }
+        } else {
+            Self::widened_bytes(chip)
         }
     }
 
     /// For bytes of any signs, which no chip's instruction for four of them takes.
     pub fn widened_bytes(chip: Chip) -> Self {
         Self::reading(match chip {
-            Chip::Cpu(CpuLevel::Aarch64 | CpuLevel::Aarch64Dot) => ElementType::I32,
+            Chip::Cpu(level) if level.includes(CpuLevel::Aarch64) => ElementType::I32,
             // The instruction for pairs of bytes saturates; the one for 16 bits is exact.
             _ => ElementType::I16,
         })
@@ -64,6 +60,11 @@ impl Arithmetic {
 
     pub fn is_integer(self) -> bool {
         self.left.is_integer()
+    }
+
+    /// Whether the left operand needs no more than a cast to floats of the right width.
+    pub fn reads(self, left: &Operand) -> bool {
+        left.value.element().computed() == self.left.computed()
     }
 
     /// The elements in one word.

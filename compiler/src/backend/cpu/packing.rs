@@ -1,5 +1,6 @@
 //! The right operand of a product, and packing a constant one into panels.
 
+use super::blocks::BLOCK_STEPS;
 use super::operands::Arithmetic;
 use super::{LEAST_PANEL, PANEL, WORD_BYTES};
 use crate::backend::{Lowering, Result};
@@ -204,35 +205,54 @@ impl Matrices {
     }
 
     /// Stores the panels, in the type that the schedule gives the contraction.
-    pub fn pack(&self, lowering: &mut Lowering, contraction: &Contraction) -> Result<Right> {
-        let arithmetic = Arithmetic::of(lowering.chip, contraction);
+    pub fn pack(
+        &self,
+        lowering: &mut Lowering,
+        contraction: &Contraction,
+        arithmetic: Arithmetic,
+    ) -> Result<Right> {
         let element = contraction.format.map_or(self.element, |format| format.element(1));
         let run = self.shape.len() - 2;
         let mut shape = self.shape.clone();
         shape[run] = shape[run].next_multiple_of(arithmetic.run_multiple());
-        let depth: usize = shape[1..=run].iter().product();
-        let columns = shape[run + 1];
+        let mut depth: usize = shape[1..=run].iter().product();
+        let (batches, columns) = (shape[0], shape[run + 1]);
+        let together = together(element);
+        let converted = |bytes: Vec<u8>| {
+            let count = bytes.len() / self.element.width();
+            Tensor::new(self.element, vec![count], bytes).bytes_as(element)
+        };
         let mut first_sums = None;
-        let panels = if arithmetic.is_integer() {
-            let bytes = self.padded(&shape);
+        let panels = if together > 1 {
+            let bytes = converted(self.padded(&shape));
             if arithmetic.flips_sign {
                 let sums = corrections(arithmetic, element, &bytes, [depth, columns]);
                 first_sums = Some(lowering.weight(ElementType::I32, &sums)?);
             }
-            let words = vec![shape[0], depth / WORD_BYTES, WORD_BYTES, columns];
-            Self::dense(element, words, bytes).transposed(&[0, 1, 3, 2]).panels(WORD_BYTES).into()
+            let matrices = Self::dense(element, vec![batches, depth, columns], bytes);
+            depth = depth.next_multiple_of(together * BLOCK_STEPS);
+            let bytes = matrices.padded(&[batches, depth, columns]);
+            let words = vec![batches, depth / together, together, columns];
+            Self::dense(element, words, bytes).transposed(&[0, 1, 3, 2]).panels(together).into()
         } else {
-            let panels = self.panels(1);
-            let count = panels.len() / self.element.width();
-            Tensor::new(self.element, vec![count], panels).bytes_as(element)
+            converted(self.panels(1))
         };
         let stored = Stored {
             right: lowering.weight(element, &panels)?,
             stored_steps: depth / arithmetic.in_word(),
             stored_bits: element.bits() * arithmetic.in_word(),
-            packed_steps: arithmetic.run_multiple() / arithmetic.in_word(),
+            packed_steps: together / arithmetic.in_word(),
         };
         Ok(Right::Panels(stored, first_sums))
+    }
+}
+
+/// The places of the inner index that lie side by side in a panel. Where there are several, the
+/// depth is padded to whole blocks, so that the levels that multiply those share the panels too.
+pub fn together(element: ElementType) -> usize {
+    match element {
+        ElementType::I8 | ElementType::U8 | ElementType::BF16 => WORD_BYTES / element.width(),
+        _ => 1,
     }
 }
 

@@ -1,8 +1,9 @@
 //! A tied table, in the panels that its product reads.
 
-use super::packing::Matrices;
-use super::{LEAST_PANEL, PANEL, WORD_BYTES};
-use crate::graph::{Element, ElementType, Result, Size, Tensor, Value, interpret};
+use super::blocks::BLOCK_STEPS;
+use super::packing::{Matrices, together};
+use super::{LEAST_PANEL, PANEL};
+use crate::graph::{ElementType, Result, Size, Value, interpret};
 use crate::schedule::Packing;
 use bytes::Bytes;
 
@@ -15,10 +16,11 @@ pub struct TablePanels {
 }
 
 impl TablePanels {
-    /// `None` for rows of bytes that are not whole words.
+    /// `None` for rows that the product pads.
     pub fn new([rows, depth]: [usize; 2], element: ElementType) -> Option<Self> {
-        let together = if element.is_float() { 1 } else { WORD_BYTES };
-        depth.is_multiple_of(together).then_some(Self { rows, depth, together })
+        let together = together(element);
+        let is_whole = together == 1 || depth.is_multiple_of(together * BLOCK_STEPS);
+        is_whole.then_some(Self { rows, depth, together })
     }
 }
 
@@ -41,10 +43,10 @@ impl Packing for TablePanels {
     }
 
     fn pack(&self, table: &Value, element: ElementType) -> Result<Bytes> {
-        let data = interpret::constant(table)?.data().clone();
-        let shape = vec![1, self.rows, self.depth / self.together];
-        let word = if self.together > 1 { ElementType::U32 } else { table.element() };
-        let panels = Matrices::dense(word, shape, data).transposed(&[0, 2, 1]).panels(1);
-        Ok(Tensor::new(table.element(), vec![self.count()], panels).bytes_as(element))
+        let data = interpret::constant(table)?.bytes_as(element);
+        let shape = vec![1, self.rows, self.depth / self.together, self.together];
+        let order = if self.together > 1 { &[0, 2, 1, 3][..] } else { &[0, 2, 1] };
+        let words = Matrices::dense(element, shape, data).transposed(order);
+        Ok(words.panels(self.together).into())
     }
 }

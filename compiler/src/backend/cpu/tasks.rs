@@ -13,10 +13,11 @@ const LEAST_TASKS: usize = 6;
 const LEAST_BLOCK_TILES: usize = 2;
 
 template! {
+    pub struct Shapes for "cpu/split.h" { tile_rows: usize, panel: usize, least_panel: usize }
+}
+
+template! {
     pub struct InnerLoop for "cpu/tile.h" {
-        tile_rows: usize,
-        panel: usize,
-        least_panel: usize,
         /// Shorter tiles are computed as if they had this many rows, which saves compiling a loop.
         least_height: usize,
         /// Whether the right operand comes from afar.
@@ -29,13 +30,11 @@ template! {
 }
 
 template! {
-    struct TaskOrder for "cpu/tasks.h" {
-        rows: Size,
-        columns: Size,
-        groups: Size,
-        group_blocks: Size,
-        has_partial_panel: bool,
-    }
+    struct TaskOrder for "cpu/tasks.h" { groups: Size, group_blocks: Size }
+}
+
+template! {
+    struct Results for "cpu/results.h" { rows: Size, columns: Size, has_partial_panel: bool }
 }
 
 template! {
@@ -48,12 +47,22 @@ pub fn add_epilogue(kernel: &mut Kernel, contraction: &Contraction) {
     kernel.add(Finish { stores_codes });
 }
 
+/// The same, and `finish_row` for a product of this size.
+pub fn add_results(kernel: &mut Kernel, contraction: &Contraction, rows: &Size, columns: &Size) {
+    add_epilogue(kernel, contraction);
+    let has_partial_panel = !columns.is_multiple_of(PANEL);
+    kernel.add(Results { rows: rows.clone(), columns: columns.clone(), has_partial_panel });
+}
+
+impl Shapes {
+    pub fn with_rows(tile_rows: usize) -> Self {
+        Self { tile_rows, panel: PANEL, least_panel: LEAST_PANEL }
+    }
+}
+
 impl InnerLoop {
     /// The loop for any height and width, with its operands near.
     pub const GENERAL: Self = Self {
-        tile_rows: TILE_ROWS,
-        panel: PANEL,
-        least_panel: LEAST_PANEL,
         least_height: 1,
         fetches_ahead: false,
         fetches_to_first_level: false,
@@ -91,21 +100,15 @@ impl Tasks<'_> {
         let tasks = self.batches * panels * &groups * &group_blocks;
 
         let padded = self.columns.ceiling_divide(LEAST_PANEL) * LEAST_PANEL;
+        kernel.add(Shapes::with_rows(TILE_ROWS));
         kernel.add(InnerLoop {
             least_height: self.least_height,
             fetches_ahead: true,
             fetches_to_first_level: self.fetches_to_first_level,
             has_narrow_panels: !padded.is_multiple_of(PANEL),
-            ..InnerLoop::GENERAL
         });
-        add_epilogue(kernel, contraction);
-        kernel.add(TaskOrder {
-            rows: self.rows.clone(),
-            columns: self.columns.clone(),
-            groups,
-            group_blocks,
-            has_partial_panel: !self.columns.is_multiple_of(PANEL),
-        });
+        add_results(kernel, contraction, self.rows, self.columns);
+        kernel.add(TaskOrder { groups, group_blocks });
         tasks
     }
 }

@@ -82,10 +82,14 @@ impl Image {
     }
 
     /// For an operand that has a [`Self::common_run`].
-    pub fn in_parts(lowering: &mut Lowering, input: &Operand) -> Result<Self> {
+    pub fn in_parts(
+        lowering: &mut Lowering,
+        input: &Operand,
+        element: ElementType,
+    ) -> Result<Self> {
         let mut parts = Vec::new();
         for part in &input.parts {
-            parts.extend(Self::whole(lowering, part, ElementType::F32)?.0);
+            parts.extend(Self::whole(lowering, part, element)?.0);
         }
         Ok(Self(parts))
     }

@@ -222,7 +222,7 @@ impl Method for Winograd {
         let [z, y, x] = &cuts;
         let right = lowering.weight(F32, &self.transformed(&weights.value, &cuts)?)?;
         let image = match Image::common_run(input) {
-            Some(_) => Image::in_parts(lowering, input)?,
+            Some(_) => Image::in_parts(lowering, input, Arithmetic::FLOATS.left)?,
             None => Image::whole(lowering, input, F32)?,
         };
         let padding = Arithmetic::FLOATS.zeros(lowering, self.channels)?;

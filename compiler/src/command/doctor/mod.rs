@@ -6,7 +6,7 @@ mod writer;
 
 use super::flags::CacheFolderFlag;
 use super::text::{Page, byte_size, count, print_json};
-use crate::build::{COMPILER_IDENTITY, TargetChoice};
+use crate::build::{COMPILER_IDENTITY, Products, TargetChoice};
 use crate::failure::{Result, fail};
 use migx_finish::{Search, Toolchain};
 use migx_format::{CpuLevel, Target};
@@ -72,7 +72,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let reports = migx_loader::gpu_drivers(&migx_loader::Options::default());
     let targets = match &arguments.targets[..] {
         [] => usual_targets(&reports),
-        chosen => chosen.iter().map(|choice| choice.targets(false).remove(0)).collect(),
+        chosen => chosen.iter().map(|choice| choice.targets(Products::ALL).remove(0)).collect(),
     };
     let compilers: Vec<_> = targets.iter().map(compiler).collect();
     let tested =

@@ -9,7 +9,7 @@ mod usage;
 
 use super::inputs::Interface;
 use super::text::{Page, print, print_json};
-use crate::build::{TargetChoice, entries};
+use crate::build::{Products, TargetChoice, entries};
 use crate::failure::{Explain, Result, fail};
 use crate::files;
 use bytes::Bytes;
@@ -147,7 +147,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     bundle.choose_entry(&arguments.file, arguments.entry.as_deref())?;
     let all = &bundle.entry().programs;
-    let chosen = arguments.target.as_ref().map(|choice| choice.targets(true));
+    let chosen = arguments.target.as_ref().map(|choice| choice.targets(Products::ALL));
     let is_chosen = |program: &&Program| chosen.iter().all(|it| it.contains(&program.target));
     let programs: Vec<&Program> = all.iter().filter(is_chosen).collect();
     let Some(&last) = programs.last() else {
