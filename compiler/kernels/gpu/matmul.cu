@@ -64,7 +64,7 @@ INLINE Block own_block(PARAMETERS) {
 struct Sources {
     index first_row;
     int rows;
-    const Operand *left[LeftTransfer::SLOTS];
+    SlotRows<LeftTransfer::SLOTS> left;
 #if HAS_WINDOWS
     int window_start[LeftTransfer::SLOTS][3];
 #endif
@@ -75,16 +75,18 @@ struct Sources {
 INLINE void find_sources(PARAMETERS, Sources &sources, const Block &block) {
     sources.first_row = block.first_row;
     sources.rows = block.rows;
+    sources.left.find(LEFT, [&](int slot) {
+        return left_offset(ARGUMENTS, block.batch, block.first_row + LeftTransfer::row(slot));
+    });
+#if HAS_WINDOWS
 #pragma unroll
     for (int slot = 0; slot < LeftTransfer::SLOTS; slot++) {
         index row = block.first_row + LeftTransfer::row(slot);
-        sources.left[slot] = (const Operand *)LEFT + left_offset(ARGUMENTS, block.batch, row);
-#if HAS_WINDOWS
         sources.window_start[slot][0] = window_start_0(ARGUMENTS, row);
         sources.window_start[slot][1] = window_start_1(ARGUMENTS, row);
         sources.window_start[slot][2] = window_start_2(ARGUMENTS, row);
-#endif
     }
+#endif
     sources.right.find(ARGUMENTS, block.batch, block.first_column, block.columns);
 }
 
@@ -120,7 +122,7 @@ INLINE void start_left(PARAMETERS, Sources &sources, index slice, Chunk *stage) 
             is_inside &= sources.window_start[slot][axis] + reach[axis] < unsigned(image[axis]);
         }
 #endif
-        sources.left_transfer.start(stage, slot, sources.left[slot] + offset, is_inside);
+        sources.left_transfer.start(stage, slot, sources.left.at(slot, offset), is_inside);
     }
 }
 
@@ -166,9 +168,7 @@ struct Factors {
 INLINE Factors load_factors(Sources &sources, const Chunk *stage, int step) {
     Factors factors;
 #pragma unroll
-    for (int i = 0; i < ROW_TILES; i++) {
-        factors.left[i] = load_left<Layout>(stage + row_tile(i) * Layout::SIZE, step);
-    }
+    for (int i = 0; i < ROW_TILES; i++) factors.left[i] = load_row_tile<Layout>(stage, i, step);
 #pragma unroll
     for (int j = 0; j < COLUMN_TILES; j++) {
         factors.right[j] = sources.right.load(stage + LeftTransfer::SIZE, j, step);
@@ -246,6 +246,8 @@ INLINE void multiply_slice(PARAMETERS, WarpSums &sums, Sources &sources, Stages 
         ahead = load_factors(sources, shared_chunks + stages.current, (step + 1) % STEPS);
         if (step == 0) {
             if (COPIES) start_left(ARGUMENTS, sources, slice + STAGES - 1, vacant);
+        }
+        if (step == (STEPS - 1) / 2) {
             if (COPIES) start_right(ARGUMENTS, sources, slice + STAGES - 1, vacant);
             commit_copies();
         }

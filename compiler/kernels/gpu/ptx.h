@@ -10,6 +10,20 @@ PTX unsigned shared_address(const void *pointer) {
     return (unsigned)__cvta_generic_to_shared(pointer);
 }
 
+// No instruction. The compiler keeps such a value, where it might compute it again from its parts.
+PTX unsigned ptx_opaque(unsigned value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+PTX const void *ptx_opaque(const void *pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
+// Into the second-level cache.
+PTX void ptx_prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 // Copies `source_bytes`, which is 0 or 16, and fills the rest of 16 bytes with zeros.
 PTX void ptx_copy_async(unsigned to, const void *from, unsigned source_bytes) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"

@@ -121,6 +121,8 @@ INLINE void multiply_slice(Sums &sums, u64 left, u64 right, Ring ring, bool adds
     ptx_commit_products();
 }
 
+constexpr int MOST_SHALLOW_SLICES = 4;
+
 INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, int block_warp) {
     int turn = TURNS == 1 ? 0 : block_warp / TILE_WARPS, warp = block_warp % TILE_WARPS;
     int lane = thread_index() % LANES, slices = schedule.slices();
@@ -143,6 +145,12 @@ INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, i
             ptx_wait_for_phase(shared.turn_barrier(turn), turn_parity);
             turn_parity ^= 1;
         }
+        unsigned next = patch + TURNS * schedule.stride();
+#ifndef X_NOPF
+        if (SPLIT == 1 && SLICES <= MOST_SHALLOW_SLICES && next < schedule.end()) {
+            prefetch_residual(ARGUMENTS, schedule.tile(next), warp * LANES + lane);
+        }
+#endif
         Sums sums;
         multiply_slice(sums, left, right, ring, false);
         if (TURNS == 1) epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);

@@ -91,6 +91,22 @@ INLINE bool is_inside(PARAMETERS, int row, int column) {
     return (WHOLE_ROWS || row < ROWS) && (WHOLE_COLUMNS || column < COLUMNS);
 }
 
+// A shallow product is over before a tile's residual has come from memory. So the threads that will
+// compute the tile ask for it a turn earlier.
+INLINE void prefetch_residual(PARAMETERS, Tile tile, int thread) {
+#if HAS_RESIDUAL
+    constexpr int LINE = 128 / RESIDUAL_BYTES, ROW_LINES = (TILE_COLUMNS + LINE - 1) / LINE;
+#pragma unroll
+    for (int first = 0; first < TILE_ROWS * ROW_LINES; first += TILE_WARPS * LANES) {
+        unsigned line = first + thread;
+        int row = tile.row + line / ROW_LINES, column = tile.column + line % ROW_LINES * LINE;
+        if (line < TILE_ROWS * ROW_LINES && is_inside(ARGUMENTS, row, column)) {
+            ptx_prefetch(RESIDUAL + residual_offset(ARGUMENTS, row, column));
+        }
+    }
+#endif
+}
+
 // The epilogue of a thread that computed its sums over the whole depth.
 struct WholeEpilogue {
     int top, left, lane;

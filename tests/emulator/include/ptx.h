@@ -14,7 +14,7 @@ template <int BYTES> void ptx_copy_few_async(unsigned to, const void* from) {
     emulator::copy_async(emulator::shared_pointer(to), from, BYTES, BYTES);
 }
 
-// Only stored bundles use this one.
+template <class Value> Value ptx_opaque(Value value) { return value; }
 inline void ptx_prefetch(const void*) {}
 
 inline void ptx_commit_copies() { emulator::commit_copies(); }

@@ -11,17 +11,21 @@ struct RightOperand {
     static constexpr int SIZE = Copy::SIZE, BLOCK_DEPTH = DEPTH_CHUNKS * CHUNK_LENGTH;
 
     int columns;
-    const Operand *rows[Copy::SLOTS];
+    SlotRows<Copy::SLOTS> rows;
     Copy copy;
+
+    // `column_of_row` only moves bits, and a slot's differ from those of the first row.
+    static METHOD int column_of(int slot) {
+        static_assert((THREADS & (THREADS - 1)) == 0 && Copy::IS_REGULAR, "or else they overlap");
+        return column_of_row(Copy::row(0)) + column_of_row(slot * (THREADS / DEPTH_CHUNKS));
+    }
 
     // `count` columns from `first` on are inside the result.
     METHOD void find(PARAMETERS, index batch, index first, int count) {
         columns = count;
-#pragma unroll
-        for (int slot = 0; slot < Copy::SLOTS; slot++) {
-            index column = first + column_of_row(Copy::row(slot));
-            rows[slot] = (const Operand *)RIGHT + right_offset(ARGUMENTS, batch, column);
-        }
+        rows.find(RIGHT, [&](int slot) {
+            return right_offset(ARGUMENTS, batch, first + column_of(slot));
+        });
     }
 
     METHOD void start(PARAMETERS, index slice, Chunk *to) {
@@ -29,14 +33,14 @@ struct RightOperand {
         bool is_within_depth = DEPTH % BLOCK_DEPTH == 0 || depth < DEPTH;
 #pragma unroll
         for (int slot = 0; slot < Copy::SLOTS; slot++) {
-            bool has_column = columns == BLOCK_COLUMNS || column_of_row(Copy::row(slot)) < columns;
-            copy.start(to, slot, rows[slot] + depth, has_column & is_within_depth);
+            bool has_column = columns == BLOCK_COLUMNS || column_of(slot) < columns;
+            copy.start(to, slot, rows.at(slot, depth), has_column & is_within_depth);
         }
     }
 
     METHOD void finish(Chunk *to) { copy.finish(to); }
 
     METHOD Right load(const Chunk *from, int j, int step) {
-        return load_right<Layout>(from + column_tile(j) * Layout::SIZE, step);
+        return load_column_tile<Layout>(from, j, step);
     }
 };

@@ -52,20 +52,38 @@ INLINE Chunk rounded(Chunk words) {
     return words;
 }
 
-INLINE Chunk load_matrices(const Chunk *tile, int place) {
+INLINE Chunk load_matrices(unsigned address) {
     Chunk words;
-    ptx_load_matrices(words.at, address_of(tile, place));
+    ptx_load_matrices(words.at, address);
     return rounded(words);
 }
 
+INLINE int left_row() { return lane_index() % 16; }
+INLINE int left_chunk(int step) { return step * 2 + lane_index() / 16; }
+INLINE int right_row() { return lane_index() / 16 * 8 + lane_index() % 8; }
+INLINE int right_chunk(int step) { return step * 2 + lane_index() / 8 % 2; }
+
+// A place some tiles later. All of those share one register, and the instruction adds the rest.
+template <class Layout> INLINE unsigned later_address(const Chunk *tile, int place, int tiles) {
+    return ptx_opaque(address_of(tile, place)) + tiles * Layout::SIZE * sizeof(Chunk);
+}
+
 template <class Layout> INLINE Left load_left(const Chunk *tile, int step) {
-    int lane = lane_index();
-    return load_matrices(tile, Layout::place(lane % 16, step * 2 + lane / 16));
+    return load_matrices(address_of(tile, Layout::place(left_row(), left_chunk(step))));
+}
+
+template <class Layout> INLINE Left load_left(const Chunk *tile, int step, int tiles) {
+    int place = Layout::place(left_row(), left_chunk(step));
+    return load_matrices(later_address<Layout>(tile, place, tiles));
 }
 
 template <class Layout> INLINE Right load_right(const Chunk *tile, int step) {
-    int lane = lane_index();
-    return load_matrices(tile, Layout::place(lane / 16 * 8 + lane % 8, step * 2 + lane / 8 % 2));
+    return load_matrices(address_of(tile, Layout::place(right_row(), right_chunk(step))));
+}
+
+template <class Layout> INLINE Right load_right(const Chunk *tile, int step, int tiles) {
+    int place = Layout::place(right_row(), right_chunk(step));
+    return load_matrices(later_address<Layout>(tile, place, tiles));
 }
 
 INLINE void multiply(Sums &sums, const Left &left, const Right &right) {

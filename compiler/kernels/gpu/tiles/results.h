@@ -43,6 +43,23 @@ template <int DOWN, int ACROSS> INLINE void compute_here(Sums (&tiles)[DOWN][ACR
 INLINE int row_tile(int i) { return i * WARPS_DOWN + warp_index() / WARPS_ACROSS % WARPS_DOWN; }
 INLINE int column_tile(int j) { return warp_index() % WARPS_ACROSS * COLUMN_TILES + j; }
 
+// A warp's operands, from a stack that has the tiles of the whole block.
+template <class Layout> INLINE Left load_row_tile(const Chunk *stack, int i, int step) {
+#ifdef LOADS_AHEAD
+    return load_left<Layout>(stack + row_tile(0) * Layout::SIZE, step, i * WARPS_DOWN);
+#else
+    return load_left<Layout>(stack + row_tile(i) * Layout::SIZE, step);
+#endif
+}
+
+template <class Layout> INLINE Right load_column_tile(const Chunk *stack, int j, int step) {
+#ifdef LOADS_AHEAD
+    return load_right<Layout>(stack + column_tile(0) * Layout::SIZE, step, j);
+#else
+    return load_right<Layout>(stack + column_tile(j) * Layout::SIZE, step);
+#endif
+}
+
 // How many of `count` places from `first` on are below `extent`. The first test often folds.
 INLINE int part_inside(index extent, index first, int count) {
     return extent % count == 0 ? count : SMALLER(extent - first, count);

@@ -114,6 +114,26 @@ template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
 #endif
 };
 
+// Where the rows of a thread's slots start. Their distances mostly fold into constants, which
+// leaves registers that the products need.
+template <int SLOTS> struct SlotRows {
+    const Operand *first;
+    index distances[SLOTS];
+
+    template <class Offset> METHOD void find(const void *operand, Offset offset_of) {
+        first = (const Operand *)operand + offset_of(0);
+#ifdef __CUDA_ARCH__
+        first = (const Operand *)ptx_opaque(first);
+#endif
+#pragma unroll
+        for (int slot = 0; slot < SLOTS; slot++) distances[slot] = offset_of(slot) - offset_of(0);
+    }
+
+    METHOD const Operand *at(int slot, index offset) const {
+        return first + offset + distances[slot];
+    }
+};
+
 #if COPIES_BY_ITSELF
 INLINE void commit_copies() { ptx_commit_copies(); }
 template <int GROUPS_LEFT> INLINE void wait_for_copies() { ptx_wait_for_copies<GROUPS_LEFT>(); }

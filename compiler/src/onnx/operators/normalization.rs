@@ -157,25 +157,56 @@ fn standardized_channels(
         return call.reshape(&standardized(call, &grouped, &[2], epsilon)?.value, input.shape());
     }
     // Each channel of an image is summed apart, which suits the layout of convolutions.
-    let group_mean = |value: &Value| {
-        let means = call.mean(value, &Vec::from_iter(2..input.rank()))?;
-        if members.is(1) {
-            return Ok(means);
-        }
-        // A copy for each channel spares the image's kernels a division in every lane.
-        call.map(means.element(), means.shape(), &[&means], |at, operands| {
-            let member = call.index(members);
-            let channel = at[1].floor_divide(members) * members + &member;
-            let total = operands[0].at(replaced(at, 1, channel)).reduce(Reduction::Sum, &member);
-            total / Scalar::size(members).cast(means.element())
-        })
-    };
     let input = call.widened(input)?;
-    let mean = group_mean(&input)?;
+    let first_axis = if members.is(1) { 2 } else { input.rank() - 1 };
+    let axes = Vec::from_iter(first_axis..input.rank());
+    let means = call.mean(&input, &axes)?;
     // The two differences have opposite signs, since one value with two readers would be stored.
-    let squares = call.formula([&input, &mean], |[x, mean]| (mean - x).squared())?;
-    let factor = call.formula([&group_mean(&squares)?], |[x]| (x + epsilon).sqrt().reciprocal())?;
+    let squares = call.formula([&input, &means], |[x, mean]| (mean - x).squared())?;
+    let variances = call.mean(&squares, &axes)?;
+    let [mean, factor] = match members.is(1) {
+        true => [means, call.formula([&variances], |[x]| (x + epsilon).sqrt().reciprocal())?],
+        false => group_statistics(call, [&means, &variances], [groups, members], epsilon)?,
+    };
     call.formula([&input, &mean, &factor], |[x, mean, factor]| (x - mean) * factor)
+}
+
+/// The mean of each group, and one over its deviation, from the means and variances of its lines.
+/// Both are one tensor, and so one kernel. A copy for each channel spares the image's kernels a
+/// division in every lane.
+fn group_statistics(
+    call: &Call,
+    lines @ [means, _]: [&Value; 2],
+    [groups, members]: [&Size; 2],
+    epsilon: f64,
+) -> Result<[Value; 2]> {
+    let [batch, channels, space @ ..] = means.shape() else { unreachable!("it is an image") };
+    let count = members * Size::product(space);
+    let rows = sizes![2, batch, groups];
+    let both = call.map(means.element(), &sizes![Size::product(&rows), members], &lines, |at, lines| {
+        let at = at[0].unflatten(&rows);
+        let average = |term: &dyn Fn(Vec<Size>) -> Scalar| {
+            let index = call.index(&count);
+            let line = Size::from(&index);
+            let channel = &at[2] * members + line.remainder(members);
+            let place = [vec![at[1].clone(), channel], line.floor_divide(members).unflatten(space)];
+            let total = term(place.concat()).reduce(Reduction::Sum, &index);
+            total / Scalar::size(&count).cast(means.element())
+        };
+        let mean = average(&|line| lines[0].at(line));
+        let variance = average(&|line| {
+            let distance = lines[0].at(line.clone()) - mean.clone();
+            lines[1].at(line) + distance.clone() * distance
+        });
+        let number = |value| Scalar::float(means.element(), value);
+        let factor = number(1.0) / (variance + number(epsilon)).unary(Unary::Sqrt);
+        Scalar::test(at[0].clone()).select(&factor, &mean)
+    })?;
+    let both = call.reshape(&both, &sizes![2, batch, channels])?;
+    let mut shape = sizes![batch, channels].to_vec();
+    shape.resize(means.rank(), 1.into());
+    let part = |start: usize| call.reshape(&call.narrow(&both, 0, start.into(), 1.into())?, &shape);
+    Ok([part(0)?, part(1)?])
 }
 
 fn batch_normalization(call: &Call) -> Result<Vec<Value>> {
