@@ -8,6 +8,6 @@ INLINE void finish_row(PARAMETERS, index row, index column, index count, word *r
 
 // Asks early for what `finish_row` will read and write.
 INLINE void prepare_row(PARAMETERS, index row, index column, index width) {
-    for (index at = 0; at < width; at += LEAST_PANEL)
+    for (index at = 0; at < width; at += STORES_CODES ? PANEL : LEAST_PANEL)
         prefetch_epilogue(ARGUMENTS, row, column + at);
 }

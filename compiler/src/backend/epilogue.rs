@@ -4,7 +4,7 @@
 //! as the buffers might overlap.
 
 use crate::emit::{Kernel, Store, Vector, Writer, scalar_type, source};
-use crate::graph::ElementType::{I8, I32, U8};
+use crate::graph::ElementType::I32;
 use crate::graph::{
     Binary, Element, ElementType, Function, Index, Scalar, ScalarKind, Size, Unary,
 };
@@ -70,12 +70,18 @@ impl Epilogue {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct StoredCodes {
+    pub are_signed: bool,
+    pub has_zero: bool,
+}
+
 /// Generates `epilogue(row, column, values)`, which finishes and stores one sum. Also generates
 /// `prefetch_epilogue(row, column)`, which asks for that place and for what is added to it there.
 ///
-/// Returns whether integer sums become bytes. Then there are also `wide_code(row, column, values)`,
-/// which gives the byte as a word, and `codes_at(row, column)`, its address.
-pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> bool {
+/// If integer sums become codes of a byte, there are also `unrounded_code(row, column, values)`, the
+/// `code_zero(row)` that is added after rounding, and `codes_at(row, column)`, the address.
+pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Option<StoredCodes> {
     let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
     let offset = contraction.offset_at([&(&row).into(), &(&column).into()]);
     let store = kernel.store(contraction.epilogue.buffer(), offset, result);
@@ -95,22 +101,26 @@ pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> bool {
         }
     });
 
-    let ScalarKind::Apply(Function::Cast(U8 | I8), operands) = store.value.kind() else {
-        return false;
-    };
-    if sum.element() != I32 || operands[0].element() != I32 {
-        return false;
+    let (unrounded, zero) = store.value.code_operands()?.split_first()?;
+    if sum.element() != I32
+        || store.value.element().width() != 1
+        || zero.iter().any(|zero| zero.depends_on(&column))
+    {
+        return None;
     }
-    kernel.procedure("i32 wide_code", &[&row, &column], &[&values], |writer| {
+    kernel.parameters.fuses_products = true;
+    kernel.procedure("float unrounded_code", &[&row, &column], &[&values], |writer| {
         writer.bind(&sum, "values[0]");
-        let code = writer.scalar(&operands[0]);
-        writer.line(format!("return {code};"));
+        let unrounded = writer.scalar(unrounded);
+        writer.line(format!("return {unrounded};"));
     });
+    let none = Scalar::float(ElementType::F32, 0.0);
+    kernel.function("code_zero", &[&row], &[], zero.first().unwrap_or(&none));
     kernel.procedure("u8 *codes_at", &[&row, &column], &[], |writer| {
         let offset = writer.size(&store.offset);
         writer.line(format!("return (u8 *)buffer_{} + {offset};", store.slot));
     });
-    true
+    Some(StoredCodes { are_signed: store.value.element().is_signed(), has_zero: !zero.is_empty() })
 }
 
 /// What [`generate_vector`] has made.

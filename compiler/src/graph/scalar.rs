@@ -211,6 +211,15 @@ impl Scalar {
         self.dependencies().indices.contains(&index.id())
     }
 
+    /// The operands of `Code`, if this is its result in the type of its codes.
+    pub fn code_operands(&self) -> Option<&[Scalar]> {
+        let ScalarKind::Apply(Function::Cast(to), wide) = self.kind() else { return None };
+        match wide[0].kind() {
+            ScalarKind::Apply(Function::Code(of), operands) if of == to => Some(operands),
+            _ => None,
+        }
+    }
+
     pub fn as_constant(&self) -> Option<Number> {
         match self.kind() {
             ScalarKind::Constant(number) => Some(*number),

@@ -16,7 +16,7 @@ pub(super) fn application(
         (Function::Select, [condition, then, _]) if is(condition, 1.0) => then.clone(),
         (Function::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise.clone(),
         (Function::Cast(to), [x]) if to == x.element() => x.clone(),
-        (Function::Cast(ElementType::F32), [x]) if let Some(operands) = code_of(x) => {
+        (Function::Cast(ElementType::F32), [x]) if let Some(operands) = x.code_operands() => {
             code_as_float(x.element(), operands)
         }
         (Function::Binary(Binary::Multiply | Binary::Divide), [x, one]) if is(one, 1.0) => {
@@ -39,15 +39,6 @@ pub(super) fn application(
             Scalar::typed_size(element, size)
         }
     })
-}
-
-/// The operands of `Code`, if the scalar is its result in the type of its codes.
-fn code_of(scalar: &Scalar) -> Option<&[Scalar]> {
-    let ScalarKind::Apply(Function::Cast(to), wide) = scalar.kind() else { return None };
-    match wide[0].kind() {
-        ScalarKind::Apply(Function::Code(of), operands) if of == to => Some(operands),
-        _ => None,
-    }
 }
 
 /// A code that is only read as a float stays one: a GPU converts at an eighth of the rate it adds.

@@ -114,6 +114,22 @@ fn bytes_are_exact() {
     cases.check(BYTE_LEVELS, Tolerance::Exact);
 }
 
+/// Scales that are powers of two make every result exact, and many of them ties.
+#[test]
+fn sums_round_and_saturate_to_codes() {
+    let mut cases = Cases::new();
+    for (element, zero, columns, scale) in
+        [(U8, 0.0, 150, 64.0), (I8, -5.0, 24, 2.0), (U8, 131.0, 115, 64.0), (I8, 0.0, 40, 1e-7)]
+    {
+        let inputs = [cases.input(U8, "9|1|40,2"), cases.constant(I8, &[2, columns])];
+        let model = &cases.model;
+        let sums = model.node("Cast", [model.op("MatMulInteger", inputs)]).with("to", 1).output();
+        let zero = model.constant(Tensor::uniform(element, &[], zero..zero + 1e-3, 0));
+        model.output(model.op("QuantizeLinear", [sums, model.float(scale), zero]));
+    }
+    cases.check(BYTE_LEVELS, Tolerance::Exact);
+}
+
 #[test]
 fn depthwise_bytes_take_any_signs_and_channels() {
     let mut cases = Cases::new();

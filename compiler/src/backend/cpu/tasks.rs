@@ -38,13 +38,17 @@ template! {
 }
 
 template! {
-    struct Finish for "cpu/finish.h" { stores_codes: bool }
+    struct Finish for "cpu/finish.h" { stores_codes: bool, codes_are_signed: bool, has_code_zero: bool }
 }
 
 /// Gives the kernel `finish_columns`.
 pub fn add_epilogue(kernel: &mut Kernel, contraction: &Contraction) {
-    let stores_codes = epilogue::generate_scalar(kernel, contraction);
-    kernel.add(Finish { stores_codes });
+    let codes = epilogue::generate_scalar(kernel, contraction);
+    kernel.add(Finish {
+        stores_codes: codes.is_some(),
+        codes_are_signed: codes.is_some_and(|it| it.are_signed),
+        has_code_zero: codes.is_some_and(|it| it.has_zero),
+    });
 }
 
 /// The same, and `finish_row` for a product of this size.
