@@ -124,7 +124,7 @@ fn sums_round_and_saturate_to_codes() {
         let inputs = [cases.input(U8, "9|1|40,2"), cases.constant(I8, &[2, columns])];
         let model = &cases.model;
         let sums = model.node("Cast", [model.op("MatMulInteger", inputs)]).with("to", 1).output();
-        let zero = model.constant(Tensor::uniform(element, &[], zero..zero + 1e-3, 0));
+        let zero = model.constant(Tensor::filled(element, &[], zero));
         model.output(model.op("QuantizeLinear", [sums, model.float(scale), zero]));
     }
     cases.check(BYTE_LEVELS, Tolerance::Exact);
