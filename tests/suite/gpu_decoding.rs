@@ -86,6 +86,41 @@ fn quantised_products_take_every_width_block_and_zero_point() {
     }
 }
 
+/// `(norm(x) * gate) * (norm(x) * up)`, with the gate's weights in four bits.
+fn normed_products(element: ElementType, rows: &[usize], depth: usize) -> Case {
+    let model = Model::new(23);
+    let name = if let [only] = rows { only.to_string() } else { "rows".to_owned() };
+    let x = model.input("x", element, &format!("{name},{depth}"));
+    let constant =
+        |shape: &[usize], range| model.constant(Tensor::uniform(element, shape, range, 3));
+    let gain = constant(&[depth], 0.5..1.5);
+    let norm = match element {
+        F16 => model.op("RMSNormalization", [x, gain]),
+        _ => model.op("LayerNormalization", [x, gain, constant(&[depth], -1.0..1.0)]),
+    };
+    let blocks = depth.div_ceil(32);
+    let codes = model.constant(Tensor::uniform(U8, &[40, blocks, 16], 0.0..256.0, 1));
+    let scales = constant(&[40 * blocks], -0.01..0.01);
+    let gate = model.node("com.microsoft.MatMulNBits", [norm, codes, scales]).with("K", depth);
+    let gate = gate.with("N", 40).with("bits", 4).with("block_size", 32).output();
+    let up = model.op("MatMul", [norm, constant(&[depth, 40], -0.05..0.05)]);
+    model.output(model.op("Mul", [gate, up]));
+    let sets = rows.iter().map(|&rows| set(element, &[&[rows, depth]])).collect();
+    Case { model, sets, templates: &["quantized_rows", "few_rows"] }
+}
+
+#[test]
+fn products_of_one_row_compute_the_norm_before_them() {
+    let case = normed_products(F16, &[1, 0, 2, 40], 1096);
+    case.check_finished(&["gfx942", "gfx1100", "sm_90"], &[]);
+    for (element, depth) in [(F16, 4800), (BF16, 72)] {
+        let Some(built) = normed_products(element, &[1], depth).check(&["sm_80"], &[]) else {
+            return;
+        };
+        assert_eq!(built.kernels().len(), 2);
+    }
+}
+
 #[test]
 fn deep_quantised_products_go_round_their_rings() {
     let deep = Quantized { depth: 4200, columns: 40, ..FOUR_BITS };

@@ -56,7 +56,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     if (!RIGHT_IS_WEIGHT) wait_for_previous_kernel();
     release_next_kernel();
     if (count > 0) load_pieces(0);
-    if (RIGHT_IS_WEIGHT) wait_for_previous_kernel();
+    const Chunk *computed = wait_for_row(ARGUMENTS);
 
     Sum sums[MOST_ROWS] = {};
 #pragma unroll 1
@@ -70,7 +70,8 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
             for (int i = 0; i < PIECES_AT_ONCE; i++) {
                 index piece = first + i * COLUMN_THREADS + member;
                 index depth = SMALLER(piece, count - 1) * CHUNK_LENGTH;
-                Chunk left = load_chunk((const Operand *)LEFT + offset + depth);
+                Chunk left = COMPUTES_ROW ? computed[SMALLER(piece, count - 1)]
+                                          : load_chunk((const Operand *)LEFT + offset + depth);
                 Sum sum = add_products(sums[row], left, pieces[i]);
                 if (piece < count) sums[row] = sum;
             }

@@ -23,7 +23,7 @@ INLINE int place_of(int subgroup, unsigned row, unsigned chunk) {
 }
 
 // Copies a subgroup's part of the left operand, with zeros past its edges.
-INLINE void stage_left(PARAMETERS, int subgroup, int first_slice) {
+INLINE void stage_left(PARAMETERS, const Chunk *computed, int subgroup, int first_slice) {
     warp_barrier();
 #pragma unroll
     for (int n = 0; n < DIVIDE_UP(MOST_ROWS * TURN_CHUNKS, FRAGMENTS); n++) {
@@ -34,7 +34,9 @@ INLINE void stage_left(PARAMETERS, int subgroup, int first_slice) {
         bool is_inside = (row < int(ROWS)) & (DEPTH % (ROUND * CODE_SLICE) == 0 || depth < DEPTH);
         const Operand *from = (const Operand *)LEFT + left_offset(ARGUMENTS, 0, row) + depth;
         int to = place_of(subgroup, row, chunk);
-#if COPIES_BY_ITSELF
+#if COMPUTES_ROW
+        shared_chunks[to] = is_inside ? computed[depth / CHUNK_LENGTH] : Chunk{};
+#elif COPIES_BY_ITSELF
         ptx_copy_async(shared_address(shared_chunks) + to * 16, from, is_inside ? 16 : 0);
 #else
         shared_chunks[to] = is_inside ? load_chunk(from) : Chunk{};
@@ -148,13 +150,13 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     };
     release_next_kernel();
     load_fragments(subgroup * SLICES_AT_ONCE);
-    wait_for_previous_kernel();
+    const Chunk *computed = wait_for_row(ARGUMENTS);
 
     TileSums sums[COLUMN_TILES] = {};
 #pragma unroll 1
     for (int done = 0; done < CODE_SLICES; done += ROUND) {
         if (done > 0) load_fragments(done + subgroup * SLICES_AT_ONCE);
-        stage_left(ARGUMENTS, subgroup, done + subgroup * SLICES_AT_ONCE);
+        stage_left(ARGUMENTS, computed, subgroup, done + subgroup * SLICES_AT_ONCE);
 #pragma unroll
         for (int span = 0; span < SLICES_AT_ONCE * SLICE_SPANS; span++) {
             Chunk left[OWN_ROWS];

@@ -1,6 +1,6 @@
 //! Dense, zero-padded copies of operands, in the layouts that templates read.
 
-use super::{Lowering, Result, generic};
+use super::{Lowering, Result, Variant, generic};
 use crate::graph::{self, Element, ElementType, Scalar, Size, Value, interpret};
 use crate::schedule::{Buffer, Definition, Fill, Operand};
 use migx_dense::Layout;
@@ -15,6 +15,8 @@ pub struct Arrangement {
     pub element: ElementType,
     /// Whether 128 is added to each byte of a copy, which turns signed ones into unsigned and back.
     pub flips_sign: bool,
+    /// Zero at the sizes where nothing reads the copy.
+    pub guard: Size,
 }
 
 #[derive(Clone, Hash)]
@@ -67,7 +69,7 @@ impl Arrangement {
     /// For a source of this rank.
     pub fn new(rank: usize, dimensions: impl Into<Vec<Dimension>>, element: ElementType) -> Self {
         let origin = vec![0.into(); rank];
-        Self { dimensions: dimensions.into(), origin, element, flips_sign: false }
+        Self { dimensions: dimensions.into(), origin, element, flips_sign: false, guard: 1.into() }
     }
 
     pub fn transposed(shape: &[Size], order: &[usize], element: ElementType) -> Self {
@@ -131,10 +133,11 @@ impl Arrangement {
     pub fn copy(&self, lowering: &mut Lowering, operand: &Operand) -> Result<Buffer> {
         lowering.shared(&(self, &operand.value), |lowering| {
             let buffer = lowering.temporary(self.element, Size::product(&self.shape()))?;
-            if !buffer.count.is(0) {
+            if !buffer.count.is(0) && !self.guard.is(0) {
                 let fill = Fill::row_major(self.definition(operand), buffer.clone());
                 let variant = generic::fills(lowering.chip, "copy", &[fill]);
-                lowering.launch(vec![variant])?;
+                lowering
+                    .launch(vec![Variant { blocks: &variant.blocks * &self.guard, ..variant }])?;
             }
             Ok(buffer)
         })

@@ -32,6 +32,8 @@ pub struct Operand {
     pub float8_codes: Option<Box<Operand>>,
     /// The parts of a concatenation of channels, which a method may read where they are.
     pub parts: Vec<Operand>,
+    /// Whether the definition has reductions over its rows, of which there may be only one.
+    pub is_norm: bool,
 }
 
 /// The parts of weights that can be multiplied without expanding them first.

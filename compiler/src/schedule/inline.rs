@@ -89,8 +89,7 @@ impl Inliner<'_> {
             Scalar::load_result(0, value.element(), at.to_vec())
         } else if let Some(view) = self.places.views.get(value) {
             self.bindings.load(&view.buffer, view.offset_at(at))
-        } else if value.is_constant() && !matches!(value.operation(), Operation::Broadcast) {
-            // Folding a broadcast would only store the same numbers many times.
+        } else if value.is_constant() && is_worth_folding(value) {
             self.constant(value, at)
         } else {
             self.bindings.origins.insert(value.node().id, value.node().origin.clone());
@@ -124,6 +123,15 @@ impl Operands for NodeOperands<'_, '_> {
 
     fn index(&mut self, extent: Size) -> Index {
         self.0.bindings.index(extent)
+    }
+}
+
+/// Folding a broadcast would only store the same numbers many times, and positions need no table.
+fn is_worth_folding(constant: &Value) -> bool {
+    match constant.operation() {
+        Operation::Broadcast => false,
+        Operation::Map(map) => !constant.node().operands.is_empty() || map.body.as_size().is_none(),
+        _ => true,
     }
 }
 

@@ -191,6 +191,7 @@ impl Scheduler {
                 .map(|it| self.operand(it))
                 .transpose()?
                 .map(Box::new),
+            is_norm: self.placement.is_left_to_products(value),
             parts: parts.map(|part| self.operand(part)).collect::<Result<_>>()?,
         })
     }

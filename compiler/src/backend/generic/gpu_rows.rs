@@ -1,12 +1,13 @@
 //! Generic GPU kernels with reductions over rows, such as norms. Several threads share each row.
 
 use super::gpu::{BLOCK_THREADS, WAIT, entry, packet_width};
-use super::loops::{Loops, likely_extent};
+use super::loops::{Loops, likely_extent, row_reductions};
 use super::{count, set_indices};
 use crate::backend::Variant;
 use crate::backend::chip::Gpu;
-use crate::emit::{Kernel, Vector, Writer, literal, scalar_type, source};
+use crate::emit::{Kernel, Store, Vector, Writer, literal, scalar_type, source};
 use crate::graph::{Element, Index, Scalar, ScalarKind, Size, Substitution};
+use crate::schedule::Definition;
 use std::collections::HashSet;
 
 /// A row of up to this many elements for each thread, in this many packets, stays in registers
@@ -61,6 +62,37 @@ pub(super) fn rows(gpu: Gpu, mut kernel: Kernel, loops: &Loops) -> Variant {
     })
 }
 
+/// Generates `compute_row(keep)`, in which a block of so many threads computes a tensor's first row.
+/// It calls `keep(packet, values)` for each packet of `width` elements.
+pub fn first_row(gpu: Gpu, kernel: &mut Kernel, tensor: &Definition, count: usize, width: usize) {
+    let shape = tensor.shape();
+    let inner = kernel.index(&shape[shape.len() - 1]);
+    let mut at = vec![Size::from(0); shape.len() - 1];
+    at.push((&inner).into());
+    let value = tensor.at(kernel.bindings(), &at);
+    let row_reductions = row_reductions(&value);
+    // Only the value of this is used.
+    let store = Store { slot: 0, offset: 0.into(), value, follower: None };
+    let loops = Loops { outer: Vec::new(), inner, store, row_reductions };
+    let threads = RowThreads::of(gpu, kernel, &loops, count, width);
+    kernel.header(source!("gpu/exchange.h"));
+    kernel.write(|writer| writer.line("template <class Keep>"));
+    kernel.procedure("void compute_row", &[], &["Keep keep"], |writer| {
+        writer.set_index(&threads.thread, "thread_index()");
+        threads.load_weights(writer, false);
+        writer.line(WAIT);
+        loops.row_reductions.iter().for_each(|scalar| threads.reduce(writer, scalar, count));
+        threads.each_result(writer, |writer, packet, store| {
+            let values = writer.array(&threads.vector, "float", None);
+            writer.across(&threads.vector, &store.value, |writer, value| {
+                writer.line(format!("{} = {value};", threads.vector.of(&values)));
+            });
+            let packet = writer.size(packet);
+            writer.line(format!("keep({packet}, {values});"));
+        });
+    });
+}
+
 impl<'a> RowThreads<'a> {
     fn new(gpu: Gpu, kernel: &mut Kernel, loops: &'a Loops) -> Self {
         let reduced = loops.row_reductions.iter().map(|scalar| match scalar.kind() {
@@ -97,7 +129,10 @@ impl<'a> RowThreads<'a> {
             }
             _ => packets.div_ceil(most_held_packets(width)).max(packets.min(gpu.warp_size())),
         };
-        let count = wanted.next_power_of_two().min(1024);
+        Self::of(gpu, kernel, loops, wanted.next_power_of_two().min(1024), width)
+    }
+
+    fn of(gpu: Gpu, kernel: &mut Kernel, loops: &'a Loops, count: usize, width: usize) -> Self {
         Self {
             loops,
             count,
@@ -142,7 +177,7 @@ impl<'a> RowThreads<'a> {
                 _ => pending.extend(scalar.children().into_iter().filter(|it| seen.insert(*it))),
             }
         }
-        writer.parameters.loads_weights_early = !has_many_rows && !loads.is_empty();
+        writer.parameters.loads_weights_early |= !has_many_rows && !loads.is_empty();
         writer.prepare(&self.vector, &loads);
     }
 
@@ -206,23 +241,29 @@ impl<'a> RowThreads<'a> {
 
     fn store(&self, writer: &mut Writer) {
         let Loops { inner, store, .. } = self.loops;
-        let at = |packet: Size| self.loops.store_at(self.position(packet));
-        writer.hoist(&[&store.value], &[inner]);
         if inner.extent().is(1) {
+            writer.hoist(&[&store.value], &[inner]);
             let is_first = format!("if ({} == 0)", Writer::index_name(&self.thread));
             return writer.block(is_first, |writer| writer.store(store));
         }
+        self.each_result(writer, |writer, _, store| writer.store_across(&self.vector, store));
+    }
+
+    /// The last pass. It calls `sink` with each of this thread's packets, and the store there.
+    fn each_result(&self, writer: &mut Writer, sink: impl Fn(&mut Writer, &Size, &Store)) {
+        let Loops { inner, store, .. } = self.loops;
+        let at = |packet: &Size| self.loops.store_at(self.position(packet.clone()));
+        writer.hoist(&[&store.value], &[inner]);
         let Some(packets) = self.held_packets(inner.extent()) else {
             return self.each_packet(writer, inner.extent(), |writer, packet| {
-                writer.store_across(&self.vector, &at(packet))
+                sink(writer, &packet, &at(&packet))
             });
         };
-        let stores = Vec::from_iter(packets.into_iter().map(|(it, exists)| (at(it), exists)));
-        writer
-            .prepare(&self.vector, &Vec::from_iter(stores.iter().flat_map(|(it, _)| it.values())));
-        for (store, exists) in stores {
-            let opening = format!("if ({})", writer.size(&exists));
-            writer.block(opening, |writer| writer.store_across(&self.vector, &store));
+        let stores = Vec::from_iter(packets.iter().map(|(packet, _)| at(packet)));
+        writer.prepare(&self.vector, &Vec::from_iter(stores.iter().flat_map(Store::values)));
+        for ((packet, exists), store) in packets.iter().zip(&stores) {
+            let opening = format!("if ({})", writer.size(exists));
+            writer.block(opening, |writer| sink(writer, packet, store));
         }
     }
 }

@@ -6,6 +6,8 @@ mod gpu_columns;
 mod gpu_rows;
 mod loops;
 
+pub use gpu_rows::first_row;
+
 use super::Variant;
 use super::chip::Chip;
 use crate::emit::Writer;

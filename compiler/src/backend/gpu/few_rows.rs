@@ -7,7 +7,6 @@ use crate::emit::template;
 use crate::graph::Size;
 use crate::schedule::{Contraction, View};
 
-const MOST_ROWS: usize = 4;
 const MOST_PIECES_AT_ONCE: usize = 8;
 
 /// The threads that keep a processor's loads busy.
@@ -36,12 +35,13 @@ tiling! {
     }
 }
 
-pub struct FewRows {
+/// The form with a `LIMIT` of 1 is only for products that then compute a norm.
+pub struct FewRows<const LIMIT: usize> {
     product: Product,
     right: View,
 }
 
-impl FewRows {
+impl<const LIMIT: usize> FewRows<LIMIT> {
     /// The pieces of a column.
     fn pieces(&self) -> usize {
         (self.product.depth.as_usize().unwrap_or(LIKELY_SIZE) / self.product.multiplier.chunk())
@@ -49,7 +49,7 @@ impl FewRows {
     }
 }
 
-impl Method for FewRows {
+impl<const LIMIT: usize> Method for FewRows<LIMIT> {
     const NAME: &str = "few_rows";
     type Tiling = Tiling;
 
@@ -57,13 +57,14 @@ impl Method for FewRows {
         let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
         let Some(right) = product.right.view().cloned() else { return Ok(None) };
         // With a larger factor there are never so few rows, unless there are none to compute.
-        let suits =
-            product.scattered_rows().is_none() && product.rows.content() <= MOST_ROWS as i64;
+        let suits = product.scattered_rows().is_none()
+            && product.rows.content() <= LIMIT as i64
+            && (LIMIT > 1 || product.norm.is_some());
         Ok(suits.then_some(Self { product, right }))
     }
 
     fn guard(&self) -> Size {
-        self.product.rows.less_or_equal(MOST_ROWS)
+        self.product.rows.less_or_equal(LIMIT)
     }
 
     fn tilings(&self) -> Vec<Tiling> {
@@ -94,6 +95,8 @@ impl Method for FewRows {
         let mut kernel =
             self.product.kernel(lowering.chip.kernel("few_rows"), contraction, threads, 1);
         kernel.parameters.loads_weights_early = true;
+        let most_rows = rows.as_usize().unwrap_or(LIMIT);
+        self.product.add_norm(&mut kernel, threads, most_rows);
         kernel.add(MainLoop {
             left: self.product.left.clone(),
             right: self.right.clone(),
@@ -102,7 +105,7 @@ impl Method for FewRows {
             rows: rows.clone(),
             columns: columns.clone(),
             depth: self.product.depth.clone(),
-            most_rows: rows.as_usize().unwrap_or(MOST_ROWS),
+            most_rows,
             column_threads,
             pieces_at_once: own_pieces.div_ceil(own_pieces.div_ceil(MOST_PIECES_AT_ONCE)),
         });

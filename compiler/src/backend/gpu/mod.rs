@@ -3,6 +3,7 @@
 
 mod attention;
 mod codes;
+mod computed_row;
 mod decode_attention;
 mod depthwise;
 mod few_rows;

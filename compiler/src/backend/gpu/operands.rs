@@ -51,7 +51,10 @@ impl Multiplier {
         let is_grouped = is_constant && batch.extent.is(1);
         let row = row.padded(if is_grouped { weight_row_group(self.element(position)) } else { 1 });
         let rank = operand.shape().len();
-        let arrangement = Arrangement::new(rank, [batch, row, depth], self.element(position));
+        let mut arrangement = Arrangement::new(rank, [batch, row, depth], self.element(position));
+        if operand.is_norm {
+            arrangement.guard = Size::from(1).less(&counts[1]);
+        }
         Ok(View::new(arrangement.apply(lowering, operand)?, &counts, |at| {
             Size::flatten(&[at, &[0.into()]].concat(), &arrangement.shape())
         }))

@@ -7,7 +7,7 @@ use crate::backend::matrix::MatrixAxes;
 use crate::backend::{Lowering, Result, epilogue};
 use crate::emit::Kernel;
 use crate::graph::{Operation, Size};
-use crate::schedule::{Contraction, Role, View};
+use crate::schedule::{Contraction, Definition, Role, View};
 
 /// With this few multiplications for each sum, row or batch, tiles would be mostly padding.
 const TRIVIAL_DEPTH: usize = 4;
@@ -29,6 +29,8 @@ pub struct Product {
     pub windows: Option<Windows>,
     /// What `left` has yet to go through.
     pub prologue: Option<Prologue>,
+    /// If there is one, a single row must be computed from this, and is not in `left`.
+    pub norm: Option<Definition>,
 }
 
 #[derive(Clone)]
@@ -79,6 +81,7 @@ impl Product {
                     right: Right::Rows(windows.weights(lowering, contraction, groups)?),
                     windows: Some(windows),
                     prologue,
+                    norm: None,
                 }))
             }
             _ if matches!(contraction.node.operation, Operation::MatMul) => {
@@ -118,6 +121,7 @@ impl Product {
             },
             windows: None,
             prologue: None,
+            norm: operands[0].is_norm.then(|| operands[0].definition.clone()),
         })
     }
 

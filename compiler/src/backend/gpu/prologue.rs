@@ -40,6 +40,7 @@ impl Prologue {
                 quantized: None,
                 float8_codes: None,
                 parts: Vec::new(),
+                is_norm: false,
             };
             let has_strides = |view: View| {
                 (2..whole.axes.len()).all(|axis| view.stride(axis).is_some_and(|it| !it.is(0)))

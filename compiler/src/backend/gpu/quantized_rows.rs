@@ -128,6 +128,7 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         let shared_bytes = self.shared_bytes(band.tiling);
         let kernel = lowering.chip.kernel(Self::NAME);
         let mut kernel = self.product.kernel(kernel, contraction, subgroups * SUBGROUP, 1);
+        self.product.add_norm(&mut kernel, subgroups * SUBGROUP, self.most_rows);
         kernel.add(MainLoop {
             left: left.clone(),
             rows: rows.clone(),

@@ -183,25 +183,27 @@ fn group_statistics(
     let [batch, channels, space @ ..] = means.shape() else { unreachable!("it is an image") };
     let count = members * Size::product(space);
     let rows = sizes![2, batch, groups];
-    let both = call.map(means.element(), &sizes![Size::product(&rows), members], &lines, |at, lines| {
-        let at = at[0].unflatten(&rows);
-        let average = |term: &dyn Fn(Vec<Size>) -> Scalar| {
-            let index = call.index(&count);
-            let line = Size::from(&index);
-            let channel = &at[2] * members + line.remainder(members);
-            let place = [vec![at[1].clone(), channel], line.floor_divide(members).unflatten(space)];
-            let total = term(place.concat()).reduce(Reduction::Sum, &index);
-            total / Scalar::size(&count).cast(means.element())
-        };
-        let mean = average(&|line| lines[0].at(line));
-        let variance = average(&|line| {
-            let distance = lines[0].at(line.clone()) - mean.clone();
-            lines[1].at(line) + distance.clone() * distance
-        });
-        let number = |value| Scalar::float(means.element(), value);
-        let factor = number(1.0) / (variance + number(epsilon)).unary(Unary::Sqrt);
-        Scalar::test(at[0].clone()).select(&factor, &mean)
-    })?;
+    let both =
+        call.map(means.element(), &sizes![Size::product(&rows), members], &lines, |at, lines| {
+            let at = at[0].unflatten(&rows);
+            let average = |term: &dyn Fn(Vec<Size>) -> Scalar| {
+                let index = call.index(&count);
+                let line = Size::from(&index);
+                let channel = &at[2] * members + line.remainder(members);
+                let place =
+                    [vec![at[1].clone(), channel], line.floor_divide(members).unflatten(space)];
+                let total = term(place.concat()).reduce(Reduction::Sum, &index);
+                total / Scalar::size(&count).cast(means.element())
+            };
+            let mean = average(&|line| lines[0].at(line));
+            let variance = average(&|line| {
+                let distance = lines[0].at(line.clone()) - mean.clone();
+                lines[1].at(line) + distance.clone() * distance
+            });
+            let number = |value| Scalar::float(means.element(), value);
+            let factor = number(1.0) / (variance + number(epsilon)).unary(Unary::Sqrt);
+            Scalar::test(at[0].clone()).select(&factor, &mean)
+        })?;
     let both = call.reshape(&both, &sizes![2, batch, channels])?;
     let mut shape = sizes![batch, channels].to_vec();
     shape.resize(means.rank(), 1.into());

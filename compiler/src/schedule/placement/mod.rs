@@ -5,6 +5,7 @@ mod epilogue;
 mod fusion;
 mod layout;
 mod nesting;
+mod norms;
 
 pub use fusion::source;
 pub use nesting::shifted;
@@ -29,6 +30,8 @@ pub(super) struct Placement {
     epilogue_members: HashSet<Value>,
     /// Concatenations that would be roots, but whose one reader may take the parts as they are.
     in_parts: HashSet<Value>,
+    /// Those that the products which read them compute.
+    norms: HashSet<Value>,
     nests: HashMap<Value, nesting::Nest>,
     /// The roots that others are nested in, each with the parts that must still be copied there.
     hosts: HashMap<Value, Vec<(Value, usize)>>,
@@ -58,6 +61,7 @@ impl Placement {
         placement.choose_epilogues();
         placement.choose_roots(on_gpu);
         if on_gpu {
+            placement.leave_norms_to_products(storage);
             placement.choose_nests(storage);
         } else {
             placement.leave_concatenations_in_parts();
@@ -71,6 +75,10 @@ impl Placement {
 
     pub fn is_left_in_parts(&self, value: &Value) -> bool {
         self.in_parts.contains(value)
+    }
+
+    pub fn is_left_to_products(&self, value: &Value) -> bool {
+        self.norms.contains(value)
     }
 
     pub fn order(&self, root: &Value) -> Vec<usize> {
