@@ -22,7 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "target/compare"
-CPU_LEVELS = ["v2", "v3", "v3+vnni", "v4", "v4+vnni"]
+CPU_LEVELS = ["v2", "v3", "v3+vnni", "v4", "v4+vnni", "v4+bf16", "v4+amx"]
 AMD_CHIPS = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201"]
 TARGETS = [
     *(f"cpu:x86-64-{level}" for level in CPU_LEVELS),
