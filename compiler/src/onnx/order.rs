@@ -28,37 +28,47 @@ pub fn needed_nodes<'a>(nodes: &'a [NodeProto], outputs: &[&str]) -> Result<Vec<
         }
     }
 
-    #[derive(Clone, Copy)]
-    enum Visit {
-        Ahead,
-        Open,
-        Done,
-    }
-    let mut visits = vec![Visit::Ahead; nodes.len()];
-    let mut ordered = Vec::new();
-    let roots: Vec<usize> = (0..nodes.len()).filter(|&position| is_needed[position]).collect();
-    // A path of nodes, each with the sources that are left to visit.
-    let mut path = vec![(None, roots.iter())];
-    while let Some((position, remaining)) = path.last_mut() {
-        match remaining.next().map(|&source| (source, visits[source])) {
-            Some((source, Visit::Ahead)) => {
-                visits[source] = Visit::Open;
-                path.push((Some(source), sources[source].iter()));
-            }
-            Some((source, Visit::Open)) => {
-                malformed!("the graph has a cycle through the node {:?}", nodes[source].label())
-            }
-            Some((_, Visit::Done)) => {}
-            None => {
-                if let Some(position) = *position {
-                    visits[position] = Visit::Done;
-                    ordered.push(&nodes[position]);
-                }
-                path.pop();
-            }
+    let roots = Vec::from_iter((0..nodes.len()).filter(|&position| is_needed[position]));
+    match sources_first(nodes.len(), &roots, |position| sources[position].iter().copied()) {
+        Ok(order) => Ok(order.into_iter().map(|position| &nodes[position]).collect()),
+        Err(cycle) => {
+            malformed!("the graph has a cycle through the node {:?}", nodes[cycle].label())
         }
     }
-    Ok(ordered)
+}
+
+/// Of `count` nodes, those that `roots` lead to, each after its `sources`. Fails with a node that
+/// is on a cycle.
+pub fn sources_first<Sources: DoubleEndedIterator<Item = usize>>(
+    count: usize,
+    roots: &[usize],
+    sources: impl Fn(usize) -> Sources,
+) -> Result<Vec<usize>, usize> {
+    #[derive(Clone, Copy)]
+    enum Progress {
+        Unseen,
+        Entered,
+        Left,
+    }
+    let mut progress = vec![Progress::Unseen; count];
+    let mut order = Vec::new();
+    let mut pending = Vec::from_iter(roots.iter().rev().map(|&root| (root, false)));
+    while let Some((node, is_leaving)) = pending.pop() {
+        match progress[node] {
+            _ if is_leaving => {
+                progress[node] = Progress::Left;
+                order.push(node);
+            }
+            Progress::Unseen => {
+                progress[node] = Progress::Entered;
+                pending.push((node, true));
+                pending.extend(sources(node).rev().map(|source| (source, false)));
+            }
+            Progress::Entered => return Err(node),
+            Progress::Left => {}
+        }
+    }
+    Ok(order)
 }
 
 /// The node's inputs, and the values that its graphs take from around it.

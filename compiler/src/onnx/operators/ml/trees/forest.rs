@@ -2,6 +2,7 @@
 
 use crate::graph::fingerprint;
 use crate::onnx::operators::prelude::*;
+use crate::onnx::order::sources_first;
 
 /// A chain of tests for equality becomes sets of up to this many members.
 const MOST_MERGED_MEMBERS: usize = 256;
@@ -52,33 +53,12 @@ impl Test {
 impl Forest {
     /// The nodes that a root leads to, each after its children.
     pub fn children_first(&self) -> Result<Vec<usize>> {
-        #[derive(Clone, Copy)]
-        enum Progress {
-            Unseen,
-            Entered,
-            Left,
-        }
-        let mut progress = vec![Progress::Unseen; self.nodes.len()];
-        let mut order = Vec::new();
-        let mut pending = Vec::from_iter(self.roots.iter().rev().map(|&root| (root, false)));
-        while let Some((node, is_leaving)) = pending.pop() {
-            match progress[node] {
-                _ if is_leaving => {
-                    progress[node] = Progress::Left;
-                    order.push(node);
-                }
-                Progress::Unseen => {
-                    progress[node] = Progress::Entered;
-                    pending.push((node, true));
-                    if let Node::Branch(branch) = &self.nodes[node] {
-                        pending.extend([(branch.failed, false), (branch.passed, false)]);
-                    }
-                }
-                Progress::Entered => malformed!("a tree has a cycle"),
-                Progress::Left => {}
-            }
-        }
-        Ok(order)
+        let children = |node: usize| match &self.nodes[node] {
+            Node::Branch(branch) => vec![branch.passed, branch.failed].into_iter(),
+            Node::Leaf(_) => Vec::new().into_iter(),
+        };
+        sources_first(self.nodes.len(), &self.roots, children)
+            .or_else(|_| malformed!("a tree has a cycle"))
     }
 
     /// The older operators have no sets, so LightGBM's become chains of tests for equality, each
