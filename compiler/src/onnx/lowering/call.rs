@@ -221,13 +221,8 @@ impl<'a> Call<'a> {
         self.surroundings.import(graph, Vec::new(), true)
     }
 
-    pub fn place(&self) -> Place {
-        self.context.place.get()
-    }
-
-    /// Lowers one round of a loop, so that its nodes draw other random numbers than in the others.
-    pub fn in_round<T>(&self, counter: &Size, lower: impl FnOnce() -> T) -> T {
-        self.context.place.in_round(counter, lower)
+    pub fn place(&self) -> &Place {
+        &self.context.place
     }
 
     /// Whether `condition` holds, if the build can tell.

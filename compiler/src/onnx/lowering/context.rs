@@ -1,7 +1,7 @@
 //! What the nodes of one model share while they are lowered.
 
 use super::item_layout::ItemLayout;
-use super::place::CurrentPlace;
+use super::place::Place;
 use super::ranges::Ranges;
 use crate::graph::{Builder, GraphError, Port, Size, Value, Varying};
 use crate::onnx::proto::NodeProto;
@@ -13,7 +13,7 @@ pub struct Context<'a> {
     pub builder: &'a Builder,
     /// What the node being lowered could not decide.
     pub question: Cell<Option<Question>>,
-    pub place: CurrentPlace,
+    pub place: Place,
     pub(super) ranges: Ranges,
     pub(super) likely_ranges: Ranges,
     pub(super) loops: RefCell<HashMap<LoopKey, LoopFindings>>,
@@ -63,7 +63,7 @@ impl<'a> Context<'a> {
         Self {
             builder,
             question: Cell::default(),
-            place: CurrentPlace::default(),
+            place: Place::default(),
             likely_ranges: ranges.likely(inputs),
             ranges,
             loops: RefCell::default(),

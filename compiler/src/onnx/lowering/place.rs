@@ -2,39 +2,33 @@
 
 use crate::graph::Size;
 use crate::onnx::proto::NodeProto;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// It is the same however often the node is imported, and whatever else is.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Place {
     /// A hash of the names of the node's outputs, and of those of the nodes that it is within.
-    pub node: u64,
+    pub node: Cell<u64>,
     /// The counters of the loops around it.
-    pub rounds: Vec<Size>,
+    pub rounds: RefCell<Vec<Size>>,
 }
 
-#[derive(Default)]
-pub struct CurrentPlace(RefCell<Place>);
-
-impl CurrentPlace {
-    pub fn get(&self) -> Place {
-        self.0.borrow().clone()
-    }
-
+impl Place {
     pub fn in_node<T>(&self, node: &NodeProto, lower: impl FnOnce() -> T) -> T {
-        let outer = self.0.borrow().node;
+        let outer = self.node.get();
         let with_name = |hash, name: &String| xxh3_64_with_seed(name.as_bytes(), hash);
-        self.0.borrow_mut().node = node.output.iter().fold(outer, with_name);
+        self.node.set(node.output.iter().fold(outer, with_name));
         let outcome = lower();
-        self.0.borrow_mut().node = outer;
+        self.node.set(outer);
         outcome
     }
 
+    /// Lowers one round of a loop, so that its nodes draw other random numbers than in the others.
     pub fn in_round<T>(&self, counter: &Size, lower: impl FnOnce() -> T) -> T {
-        self.0.borrow_mut().rounds.push(counter.clone());
+        self.rounds.borrow_mut().push(counter.clone());
         let outcome = lower();
-        self.0.borrow_mut().rounds.pop();
+        self.rounds.borrow_mut().pop();
         outcome
     }
 }

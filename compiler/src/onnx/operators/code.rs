@@ -98,6 +98,17 @@ impl Call<'_> {
         })?;
         Ok(std::array::from_fn(|position| values[position].clone()))
     }
+
+    /// As [`Self::routine_results`], for a routine of one result.
+    pub(super) fn routine_result(
+        &self,
+        domain: &[Size],
+        operands: &[&Value],
+        result: (TensorType, Option<usize>),
+        body: impl FnOnce(&mut Code, &[Size], &[Operand]),
+    ) -> Result<Value> {
+        self.routine_results(domain, operands, [result], body).map(|[value]| value)
+    }
 }
 
 /// A result of a routine that starts undefined.
@@ -133,11 +144,12 @@ pub fn counted_loop(
 pub fn with_entry(call: &Call, buffer: &Value, position: &Size, value: &Value) -> Result<Value> {
     call.require_type(value, buffer.element(), "each step's output")?;
     let value = call.with_shape(value, &buffer.shape()[1..], "the shapes of all steps' outputs")?;
-    let operands = [buffer, &value];
-    let results = [updated(buffer, 0)];
-    let [filled] =
-        call.routine_results(value.shape(), &operands, results, |code, at, operands| {
+    call.routine_result(
+        value.shape(),
+        &[buffer, &value],
+        updated(buffer, 0),
+        |code, at, operands| {
             code.store(0, [std::slice::from_ref(position), at].concat(), operands[1].at(at))
-        })?;
-    Ok(filled)
+        },
+    )
 }

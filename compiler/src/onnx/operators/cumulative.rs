@@ -64,24 +64,22 @@ pub fn running(
     let totals = chunks.totals(call, reduction, value, axis)?;
     let is_split = !chunks.count.at_most(1);
     let operands = if is_split { vec![value, &totals] } else { vec![value] };
-    let results = [fresh(value.element(), value.shape())];
-    let [running] =
-        call.routine_results(totals.shape(), &operands, results, |code, at, operands| {
-            let total = code.variable(reduction.identity(totals.element()).into());
-            let including = |element: Scalar| total.get().binary(reduction.combiner(), &element);
-            if is_split {
-                code.for_each(&at[axis], |code, chunk| {
-                    code.set(total, including(operands[1].at(replaced(at, axis, chunk))));
-                });
-            }
-            code.for_each(chunks.length_of(&at[axis]), |code, step| {
-                let place = replaced(at, axis, &at[axis] * &chunks.length + step);
-                let next = code.variable(including(operands[0].at(&place[..])));
-                code.store(0, place, if exclusive { total.get() } else { next.get() });
-                code.set(total, next.get());
+    let result = fresh(value.element(), value.shape());
+    call.routine_result(totals.shape(), &operands, result, |code, at, operands| {
+        let total = code.variable(reduction.identity(totals.element()).into());
+        let including = |element: Scalar| total.get().binary(reduction.combiner(), &element);
+        if is_split {
+            code.for_each(&at[axis], |code, chunk| {
+                code.set(total, including(operands[1].at(replaced(at, axis, chunk))));
             });
-        })?;
-    Ok(running)
+        }
+        code.for_each(chunks.length_of(&at[axis]), |code, step| {
+            let place = replaced(at, axis, &at[axis] * &chunks.length + step);
+            let next = code.variable(including(operands[0].at(&place[..])));
+            code.store(0, place, if exclusive { total.get() } else { next.get() });
+            code.set(total, next.get());
+        });
+    })
 }
 
 /// The positions at which a Boolean vector is true, ascending.
@@ -90,22 +88,17 @@ pub fn true_positions(call: &Call, marks: &Value) -> Result<Value> {
     let totals = chunks.totals(call, Reduction::Sum, &call.cast(marks, I64)?, 0)?;
     let count = call.counts(&call.reduce(Reduction::Sum, &totals, &[0])?)?;
     let operands = [marks, &totals];
-    let results = [fresh(I64, count)];
-    let [positions] =
-        call.routine_results(totals.shape(), &operands, results, |code, at, operands| {
-            let next = code.counter(0);
-            code.for_each(&at[0], |code, chunk| {
-                code.set(next, next.get() + operands[1].at([chunk]))
+    call.routine_result(totals.shape(), &operands, fresh(I64, count), |code, at, operands| {
+        let next = code.counter(0);
+        code.for_each(&at[0], |code, chunk| code.set(next, next.get() + operands[1].at([chunk])));
+        code.for_each(chunks.length_of(&at[0]), |code, step| {
+            let position = &at[0] * &chunks.length + step;
+            code.when(operands[0].at(sizes![&position]), |code| {
+                code.store(0, [next.size()], Scalar::size(position));
+                code.increment(next);
             });
-            code.for_each(chunks.length_of(&at[0]), |code, step| {
-                let position = &at[0] * &chunks.length + step;
-                code.when(operands[0].at(sizes![&position]), |code| {
-                    code.store(0, [next.size()], Scalar::size(position));
-                    code.increment(next);
-                });
-            });
-        })?;
-    Ok(positions)
+        });
+    })
 }
 
 fn cumulative(call: &Call, reduction: Reduction) -> Result<Value> {

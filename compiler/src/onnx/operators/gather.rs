@@ -3,22 +3,19 @@
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
-    one("Gather", 1, |call| {
-        let data = call.input(0)?;
-        gather(call, &data, &call.integers(1)?, call.axis(0, data.rank())?)
-    }),
-    one("GatherElements", 11, |call| {
-        let data = call.input(0)?;
-        gather_elements(call, &data, &call.integers(1)?, call.axis(0, data.rank())?)
-    }),
+    one("Gather", 1, |call| along_axis(call, gather)),
+    one("GatherElements", 11, |call| along_axis(call, gather_elements)),
     one("GatherND", 11, gather_nd),
-    one("ReverseSequence", 10, |call| {
-        let value = call.input(0)?;
-        let time = normalize_axis(call.attribute_or("time_axis", 0)?, value.rank())?;
-        let batch = normalize_axis(call.attribute_or("batch_axis", 1)?, value.rank())?;
-        reverse_sequences(call, &value, &call.integers(1)?, time, batch)
-    }),
+    one("ReverseSequence", 10, reverse_sequences),
 ];
+
+fn along_axis(
+    call: &Call,
+    read: fn(&Call, &Value, &Value, usize) -> Result<Value>,
+) -> Result<Value> {
+    let data = call.input(0)?;
+    read(call, &data, &call.integers(1)?, call.axis(0, data.rank())?)
+}
 
 pub fn gather(call: &Call, data: &Value, indices: &Value, axis: usize) -> Result<Value> {
     let extent = &data.shape()[axis];
@@ -112,19 +109,17 @@ pub fn tuple_at(call: &Call, indices: Operand, place: &[Size], extents: &[Size])
 }
 
 /// Reverses the first `lengths[i]` steps of each sequence `i`.
-pub fn reverse_sequences(
-    call: &Call,
-    value: &Value,
-    lengths: &Value,
-    time: usize,
-    batch: usize,
-) -> Result<Value> {
+fn reverse_sequences(call: &Call) -> Result<Value> {
+    let value = call.input(0)?;
+    let time = normalize_axis(call.attribute_or("time_axis", 0)?, value.rank())?;
+    let batch = normalize_axis(call.attribute_or("batch_axis", 1)?, value.rank())?;
+    let lengths = call.integers(1)?;
     if time == batch {
         invalid!("the time axis and the batch axis are the same");
     }
     let shape = value.shape();
-    let lengths = call.with_shape(lengths, &shape[batch..=batch], "the lengths and the batch")?;
-    call.map(value.element(), shape, &[value, &lengths], |at, operands| {
+    let lengths = call.with_shape(&lengths, &shape[batch..=batch], "the lengths and the batch")?;
+    call.map(value.element(), shape, &[&value, &lengths], |at, operands| {
         let fault = call.fault("a sequence length");
         let length = operands[1].at([at[batch].clone()]).checked(&(&shape[time] + 1), fault);
         let step = at[time].less(&length).select(&length - 1 - &at[time], &at[time]);

@@ -12,12 +12,8 @@ pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |call| {
         let input = image(call, 0, [None, Some(2)])?;
         let weights = filters(call, 1, [None, Some(3)])?;
-        convolve(
-            call,
-            &ConvolutionWindows::of(call, &input.codes, &weights.codes)?,
-            &input,
-            &weights,
-        )
+        let geometry = ConvolutionWindows::of(call, &input.codes, &weights.codes)?;
+        convolve(call, &geometry, &input, &weights)
     }),
     one("MatMulInteger", 10, |call| {
         call.with_vectors(&call.input(0)?, &call.input(1)?, |left, right| {
@@ -166,12 +162,8 @@ fn linear_product(call: &Call) -> Result<Value> {
 fn linear_convolution(call: &Call) -> Result<Value> {
     let input = image(call, 0, [Some(1), Some(2)])?;
     let weights = filters(call, 3, [Some(4), Some(5)])?;
-    let sums = convolve(
-        call,
-        &ConvolutionWindows::of(call, &input.codes, &weights.codes)?,
-        &input,
-        &weights,
-    )?;
+    let geometry = ConvolutionWindows::of(call, &input.codes, &weights.codes)?;
+    let sums = convolve(call, &geometry, &input, &weights)?;
     let unit = call.along(&unit(call, &input.scale, &weights.scale)?, 1, &sums)?;
     requantized_sums(call, &call.with_channel_bias(&sums, 8)?, &unit, 6)
 }

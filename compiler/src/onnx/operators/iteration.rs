@@ -33,7 +33,7 @@ impl Repetition<'_> {
     }
 
     fn round(&self, counter: &Size, carried: Vec<Item>) -> Result<BodyResults> {
-        self.call.in_round(counter, || (self.body)(counter, carried))
+        self.call.place().in_round(counter, || (self.body)(counter, carried))
     }
 
     fn allows(&self, counter: Size) -> Size {

@@ -46,16 +46,14 @@ fn entries(call: &Call) -> Result<(Item, Item)> {
 /// For each of `width` columns, the entry that names it in `columns`, or else -1.
 fn entries_by_column(call: &Call, columns: &Value, width: usize) -> Result<Value> {
     let none = call.filled(I64, &sizes![width], -1.0)?;
-    let results = [updated(&none, 0)];
-    let [found] = call.routine_results(&[], &[&none, columns], results, |code, _, operands| {
+    call.routine_result(&[], &[&none, columns], updated(&none, 0), |code, _, operands| {
         code.for_each(columns.count(), |code, entry| {
             let column = operands[1].at(sizes![&entry]);
             code.when(column.greater_or_equal(0.0) & column.less(width as f64), |code| {
                 code.store(0, [Size::data(&column)], Scalar::size(entry))
             });
         })
-    })?;
-    Ok(found)
+    })
 }
 
 /// A row of the values of these entries. Where one is -1, it has zero or `missing`.
@@ -64,12 +62,8 @@ fn row(call: &Call, values: Item, entries: &Value, missing: &str) -> Result<Vec<
     let Some(found) = values.as_positions() else {
         let values = values.tensor()?;
         let zero = call.filled(values.element(), &sizes![1], 0.0)?;
-        return Ok(vec![Item::Tensor(gather(
-            call,
-            &call.concat(&[values, zero], 0)?,
-            &entries,
-            0,
-        )?)]);
+        let entries = gather(call, &call.concat(&[values, zero], 0)?, &entries, 0)?;
+        return Ok(vec![Item::Tensor(entries)]);
     };
     let missing = Strings::constant(call, &[missing])?;
     let both = vec![found, (missing.table, Item::Tensor(missing.positions))];

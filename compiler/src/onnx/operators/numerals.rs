@@ -25,24 +25,22 @@ pub fn read(call: &Call, strings: &Strings, element: ElementType) -> Result<Valu
     let fault = format!("a string is not a number in range at the node {:?}", call.origin());
     let operands = [&strings.table, &strings.positions, &powers_of_ten(call)?];
     let shape = strings.shape();
-    let [numbers] =
-        call.routine_results(shape, &operands, [fresh(wide, shape)], |code, at, operands| {
-            let reader = Reader { text: strings.text(code, operands, at), place: code.counter(0) };
-            let byte = reader.byte(0);
-            let is_blank = byte.equal(character(b' ')) | (byte - 9.0).less(5.0);
-            code.as_long_as(is_blank, |code| code.increment(reader.place));
-            let is_negative = reader.sign(code);
-            let (magnitude, is_valid) = match wide {
-                F64 => reader.float(code, operands[2]),
-                U64 => reader.integer(code, Scalar::integer(U64, -1)),
-                _ => reader.integer(code, Scalar::integer(U64, i64::MAX) + is_negative.cast(U64)),
-            };
-            // Only an index can fail a run, so the sign serves as one.
-            let sign = is_negative.cast(I64).when(&is_valid, 2.0).checked(&2.into(), fault);
-            let factor = Scalar::size(Size::from(1) - sign * 2).cast(wide);
-            code.store(0, at, magnitude.cast(wide) * factor);
-        })?;
-    Ok(numbers)
+    call.routine_result(shape, &operands, fresh(wide, shape), |code, at, operands| {
+        let reader = Reader { text: strings.text(code, operands, at), place: code.counter(0) };
+        let byte = reader.byte(0);
+        let is_blank = byte.equal(character(b' ')) | (byte - 9.0).less(5.0);
+        code.as_long_as(is_blank, |code| code.increment(reader.place));
+        let is_negative = reader.sign(code);
+        let (magnitude, is_valid) = match wide {
+            F64 => reader.float(code, operands[2]),
+            U64 => reader.integer(code, Scalar::integer(U64, -1)),
+            _ => reader.integer(code, Scalar::integer(U64, i64::MAX) + is_negative.cast(U64)),
+        };
+        // Only an index can fail a run, so the sign serves as one.
+        let sign = is_negative.cast(I64).when(&is_valid, 2.0).checked(&2.into(), fault);
+        let factor = Scalar::size(Size::from(1) - sign * 2).cast(wide);
+        code.store(0, at, magnitude.cast(wide) * factor);
+    })
 }
 
 struct Reader {
@@ -162,7 +160,7 @@ struct PowerOfTen {
 impl PowerOfTen {
     fn at(code: &mut Code, powers: Operand, exponent: &Scalar) -> Self {
         let limit = f64::from(LARGEST_EXPONENT);
-        let row = code.variable(ScalarFunctions::clamp(exponent, -limit, limit) + limit).size();
+        let row = code.variable(exponent.clamp(-limit, limit) + limit).size();
         let [high, low, twos] = [0, 1, 2].map(|column| powers.at(sizes![&row, column]));
         Self { fives: [high, low], twos }
     }
@@ -198,21 +196,20 @@ pub fn written(call: &Call, value: &Value) -> Result<Strings> {
     let is_float = value.element().is_float();
     // As in "-1.2345678e-100" and "-9223372036854775808".
     let width = Size::from(if is_float { 15 } else { 20 });
-    let results = [fresh(U8, [value.shape(), &sizes![&width]].concat())];
+    let result = fresh(U8, [value.shape(), &sizes![&width]].concat());
     let operands = [value, &powers_of_ten(call)?];
-    let [bytes] =
-        call.routine_results(value.shape(), &operands, results, |code, at, operands| {
-            let writer = TextWriter::new(code, at, &width);
-            let number = operands[0].at(at);
-            if is_float {
-                return write_float(code, &writer, &number.cast(F64), operands[1]);
-            }
-            let is_negative =
-                if value.element().is_signed() { number.less(0.0) } else { Scalar::test(0) };
-            code.when(is_negative.clone(), |code| writer.push_str(code, "-"));
-            let bits = number.cast(U64);
-            write_integer(code, &writer, (bits.constant(0.0) - &bits).when(&is_negative, &bits));
-        })?;
+    let bytes = call.routine_result(value.shape(), &operands, result, |code, at, operands| {
+        let writer = TextWriter::new(code, at, &width);
+        let number = operands[0].at(at);
+        if is_float {
+            return write_float(code, &writer, &number.cast(F64), operands[1]);
+        }
+        let is_negative =
+            if value.element().is_signed() { number.less(0.0) } else { Scalar::test(0) };
+        code.when(is_negative.clone(), |code| writer.push_str(code, "-"));
+        let bits = number.cast(U64);
+        write_integer(code, &writer, (bits.constant(0.0) - &bits).when(&is_negative, &bits));
+    })?;
     Strings::from_padded(call, &bytes)
 }
 

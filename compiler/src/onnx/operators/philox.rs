@@ -32,9 +32,10 @@ impl Call<'_> {
             // in every session.
             let (key, node) = match own_seed {
                 Some(own_seed) => (seed, own_seed as u64),
-                None => (seed.binary(Binary::Xor, &entropy), place.node),
+                None => (seed.binary(Binary::Xor, &entropy), place.node.get()),
             };
-            let rounds = place.rounds.iter().map(|round| Scalar::size(round).cast(U64));
+            let rounds = place.rounds.borrow();
+            let rounds = rounds.iter().map(|round| Scalar::size(round).cast(U64));
             let parts = [run].into_iter().chain(rounds);
             let stream = parts.fold(mixed(wide(node)), |stream, part| mixed(stream + part));
             let position = Scalar::size(Size::flatten(at, shape)).cast(U64);

@@ -2,7 +2,6 @@
 
 pub(super) use super::axes::{normalize_axes, normalize_axis, replaced, sizes, spliced};
 pub(super) use super::operator::{Operator, items, many, one};
-pub(super) use super::scalar::ScalarFunctions;
 pub(super) use crate::graph::ElementType::{self, *};
 pub(super) use crate::graph::{
     Binary, Element, Operand, Operation, Reduction, Result, Scalar, Size, TensorType, Unary, Value,

@@ -112,8 +112,7 @@ fn multinomial(call: &Call) -> Result<Value> {
     })?;
     let sums = running(call, Reduction::Sum, &weights, 1, false)?;
     let operands = [&sums, &fractions(call, &shape, own_seed(call)?)?];
-    let results = [fresh(element, shape.clone())];
-    let [samples] = call.routine_results(&shape, &operands, results, |code, at, operands| {
+    call.routine_result(&shape, &operands, fresh(element, shape.clone()), |code, at, operands| {
         let sum_at = |class: Size| operands[0].at(sizes![&at[0], class]);
         let share = code.variable(operands[1].at(at) * sum_at(&classes - 1));
         let first = code.counter(0);
@@ -127,8 +126,7 @@ fn multinomial(call: &Call) -> Result<Value> {
             );
         });
         code.store(0, at, first.get().cast(element));
-    })?;
-    Ok(samples)
+    })
 }
 
 fn dropout(call: &Call) -> Result<Vec<Value>> {

@@ -12,7 +12,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The next states, from the input's share of the gates and the last states.
-type Transition = fn(&Call, &Direction, &Value, &[Value]) -> Result<Vec<Value>>;
+type Transition = fn(&Direction, &Value, &[Value]) -> Result<Vec<Value>>;
 
 pub struct Network {
     gates: usize,
@@ -29,6 +29,7 @@ pub const LSTM: Network =
 
 /// The parameters of one direction.
 struct Direction<'a> {
+    call: &'a Call<'a>,
     hidden: Size,
     /// `[hidden, gates * hidden]`.
     weights: Value,
@@ -130,6 +131,7 @@ pub fn recurrent(call: &Call, network: &Network, weights: [Value; 2]) -> Result<
             inputs = call.add(&inputs, &bias)?;
         }
         let cell = Direction {
+            call,
             hidden: hidden.clone(),
             weights: call.transpose_matrices(&own(&state_weights)?)?,
             bias: state_bias,
@@ -138,10 +140,9 @@ pub fn recurrent(call: &Call, network: &Network, weights: [Value; 2]) -> Result<
             clip: call.attribute("clip")?,
         };
         let states = initial.iter().map(own).collect::<Result<Vec<_>>>()?;
-        let step = |inputs: &Value, states: &[Value]| (network.step)(call, &cell, inputs, states);
-        for (results, value) in
-            results.iter_mut().zip(run(call, &inputs, states, lengths.as_ref(), is_reversed, step)?)
-        {
+        let step = |inputs: &Value, states: &[Value]| (network.step)(&cell, inputs, states);
+        let values = run(call, &inputs, states, lengths.as_ref(), is_reversed, step)?;
+        for (results, value) in results.iter_mut().zip(values) {
             results.push(call.unsqueezed(&value, value.rank() - 2)?);
         }
     }
@@ -206,8 +207,8 @@ fn run(
 
 impl Direction<'_> {
     /// Some gates' part of the last axis.
-    fn part(&self, call: &Call, value: &Value, first: usize, count: usize) -> Result<Value> {
-        call.narrow(value, value.rank() - 1, &self.hidden * first, &self.hidden * count)
+    fn part(&self, value: &Value, first: usize, count: usize) -> Result<Value> {
+        self.call.narrow(value, value.rank() - 1, &self.hidden * first, &self.hidden * count)
     }
 
     fn activate(&self, function: usize, x: Scalar) -> Scalar {
@@ -215,39 +216,31 @@ impl Direction<'_> {
     }
 }
 
-fn plain_step(
-    call: &Call,
-    cell: &Direction,
-    inputs: &Value,
-    states: &[Value],
-) -> Result<Vec<Value>> {
+fn plain_step(cell: &Direction, inputs: &Value, states: &[Value]) -> Result<Vec<Value>> {
+    let call = cell.call;
     let sums = call.add(&call.matmul(&states[0], &cell.weights)?, inputs)?;
     Ok(vec![call.formula([&sums], |[sum]| cell.activate(0, sum))?])
 }
 
 /// The gates are update, reset and candidate.
-fn gated_step(
-    call: &Call,
-    cell: &Direction,
-    inputs: &Value,
-    states: &[Value],
-) -> Result<Vec<Value>> {
+fn gated_step(cell: &Direction, inputs: &Value, states: &[Value]) -> Result<Vec<Value>> {
+    let call = cell.call;
     let state = &states[0];
     let is_linear = call.flag("linear_before_reset")?;
-    let weights = cell.part(call, &cell.weights, 0, if is_linear { 3 } else { 2 })?;
+    let weights = cell.part(&cell.weights, 0, if is_linear { 3 } else { 2 })?;
     let shares = call.biased(&call.matmul(state, &weights)?, cell.bias.as_ref())?;
     let gate = |gate| {
-        let first = cell.part(call, inputs, gate, 1)?;
-        let second = cell.part(call, &shares, gate, 1)?;
+        let first = cell.part(inputs, gate, 1)?;
+        let second = cell.part(&shares, gate, 1)?;
         call.formula([&first, &second], |[first, second]| cell.activate(0, first + second))
     };
     let remembered = match is_linear {
-        true => call.multiply(&gate(1)?, &cell.part(call, &shares, 2, 1)?)?,
+        true => call.multiply(&gate(1)?, &cell.part(&shares, 2, 1)?)?,
         false => {
-            call.matmul(&call.multiply(&gate(1)?, state)?, &cell.part(call, &cell.weights, 2, 1)?)?
+            call.matmul(&call.multiply(&gate(1)?, state)?, &cell.part(&cell.weights, 2, 1)?)?
         }
     };
-    let operands = [&gate(0)?, &cell.part(call, inputs, 2, 1)?, &remembered, state];
+    let operands = [&gate(0)?, &cell.part(inputs, 2, 1)?, &remembered, state];
     let next = call.formula(operands, |[update, input, remembered, state]| {
         (update.constant(1.0) - &update) * cell.activate(1, input + remembered) + update * state
     });
@@ -255,21 +248,17 @@ fn gated_step(
 }
 
 /// The gates are input, output, forget and candidate.
-fn memory_step(
-    call: &Call,
-    cell: &Direction,
-    inputs: &Value,
-    states: &[Value],
-) -> Result<Vec<Value>> {
+fn memory_step(cell: &Direction, inputs: &Value, states: &[Value]) -> Result<Vec<Value>> {
+    let call = cell.call;
     let sums = call.add(&call.matmul(&states[0], &cell.weights)?, inputs)?;
     let sum = |gate: usize, memory: &Value| {
-        let peep = |all| call.multiply(&cell.part(call, all, gate, 1)?, memory);
+        let peep = |all| call.multiply(&cell.part(all, gate, 1)?, memory);
         let peeped = cell.peepholes.as_ref().map(peep);
-        call.biased(&cell.part(call, &sums, gate, 1)?, peeped.transpose()?.as_ref())
+        call.biased(&cell.part(&sums, gate, 1)?, peeped.transpose()?.as_ref())
     };
     let old = &states[1];
     let is_coupled = call.flag("input_forget")?;
-    let operands = [&sum(0, old)?, &sum(2, old)?, &cell.part(call, &sums, 3, 1)?, old];
+    let operands = [&sum(0, old)?, &sum(2, old)?, &cell.part(&sums, 3, 1)?, old];
     let memory = call.formula(operands, |[input, forget, candidate, old]| {
         let input = cell.activate(0, input);
         let forget =

@@ -123,20 +123,19 @@ fn nearest(
     }
     let domain = sizes![&axis.output];
     let parameters = axis.parameters(call)?;
-    let results = [fresh(I64, domain.clone())];
-    let [table] =
-        call.routine_results(&domain, &[&parameters], results, |code, at, operands| {
-            let place = axis.coordinate(transform, operands[0], &at[0]);
-            let (up, down) = axis.ratio(operands[0]);
-            let rounded = match rounding {
-                PreferFloor => (place - 0.5).unary(Unary::Ceiling),
-                PreferCeiling => (place + 0.5).floor(),
-                Floor => place.floor(),
-                Ceiling => place.unary(Unary::Ceiling),
-                Early => place.unary(Unary::Ceiling).when(&up.less(down), place.floor()),
-            };
-            code.store(0, at, axis.clamped(&rounded))
-        })?;
+    let result = fresh(I64, domain.clone());
+    let table = call.routine_result(&domain, &[&parameters], result, |code, at, operands| {
+        let place = axis.coordinate(transform, operands[0], &at[0]);
+        let (up, down) = axis.ratio(operands[0]);
+        let rounded = match rounding {
+            PreferFloor => (place - 0.5).unary(Unary::Ceiling),
+            PreferCeiling => (place + 0.5).floor(),
+            Floor => place.floor(),
+            Ceiling => place.unary(Unary::Ceiling),
+            Early => place.unary(Unary::Ceiling).when(&up.less(down), place.floor()),
+        };
+        code.store(0, at, axis.clamped(&rounded))
+    })?;
     call.map(value.element(), &shape, &[value, &table], |at, operands| {
         operands[0].at(replaced(at, axis.axis, Size::data(&operands[1].at(sizes![&at[axis.axis]]))))
     })

@@ -32,23 +32,21 @@ impl Beside for &Scalar {
 
 macro_rules! unary {
     ($($method:ident $unary:ident;)*) => {$(
-        fn $method(&self) -> Scalar {
-            self.scalar().unary(Unary::$unary)
+        pub(super) fn $method(&self) -> Scalar {
+            self.unary(Unary::$unary)
         }
     )*};
 }
 
 macro_rules! binary {
     ($($method:ident $binary:ident;)*) => {$(
-        fn $method(&self, other: impl Beside) -> Scalar {
-            self.scalar().binary(Binary::$binary, &other.beside(self.scalar()))
+        pub(super) fn $method(&self, other: impl Beside) -> Scalar {
+            self.binary(Binary::$binary, &other.beside(self))
         }
     )*};
 }
 
-pub trait ScalarFunctions {
-    fn scalar(&self) -> &Scalar;
-
+impl Scalar {
     unary! {
         abs Absolute;
         negated Negate;
@@ -76,47 +74,41 @@ pub trait ScalarFunctions {
     }
 
     /// A constant of this scalar's type.
-    fn constant(&self, value: f64) -> Scalar {
-        value.beside(self.scalar())
+    pub(super) fn constant(&self, value: f64) -> Scalar {
+        value.beside(self)
     }
 
-    fn greater(&self, other: impl Beside) -> Scalar {
-        other.beside(self.scalar()).less(self.scalar())
+    pub(super) fn greater(&self, other: impl Beside) -> Scalar {
+        other.beside(self).less(self)
     }
 
-    fn greater_or_equal(&self, other: impl Beside) -> Scalar {
-        other.beside(self.scalar()).less_or_equal(self.scalar())
+    pub(super) fn greater_or_equal(&self, other: impl Beside) -> Scalar {
+        other.beside(self).less_or_equal(self)
     }
 
-    fn clamp(&self, lowest: impl Beside, highest: impl Beside) -> Scalar {
+    pub(super) fn clamp(&self, lowest: impl Beside, highest: impl Beside) -> Scalar {
         self.maximum(lowest).minimum(highest)
     }
 
-    fn is_nan(&self) -> Scalar {
-        self.equal(self.scalar()).not()
+    pub(super) fn is_nan(&self) -> Scalar {
+        self.equal(self).not()
     }
 
-    fn reciprocal(&self) -> Scalar {
-        self.constant(1.0) / self.scalar()
+    pub(super) fn reciprocal(&self) -> Scalar {
+        self.constant(1.0) / self
     }
 
-    fn squared(&self) -> Scalar {
-        self.scalar() * self.scalar()
+    pub(super) fn squared(&self) -> Scalar {
+        self * self
     }
 
     /// This scalar where `condition` holds, else `otherwise`. Both are evaluated.
-    fn when(&self, condition: &Scalar, otherwise: impl Beside) -> Scalar {
-        condition.select(self.scalar(), &otherwise.beside(self.scalar()))
+    pub(super) fn when(&self, condition: &Scalar, otherwise: impl Beside) -> Scalar {
+        condition.select(self, &otherwise.beside(self))
     }
 
     /// As [`Self::when`], but this scalar is evaluated only where `condition` holds.
-    fn only_if(&self, condition: &Scalar, otherwise: impl Beside) -> Scalar {
-        condition.guard(self.scalar(), &otherwise.beside(self.scalar()))
-    }
-}
-
-impl ScalarFunctions for Scalar {
-    fn scalar(&self) -> &Scalar {
-        self
+    pub(super) fn only_if(&self, condition: &Scalar, otherwise: impl Beside) -> Scalar {
+        condition.guard(self, &otherwise.beside(self))
     }
 }

@@ -70,12 +70,10 @@ impl Scatter<'_> {
         let in_order = |code: &mut Code, at: &[Size], operands: &[Operand]| {
             code.for_each(&length, |code, entry| update(code, operands, place(at, entry)));
         };
-        let results = [updated(data, 0)];
+        let result = updated(data, 0);
         if length.at_most(SHORT) {
             let domain = merged(shape, &1.into());
-            let [data] =
-                call.routine_results(&domain, &[data, indices, updates], results, in_order)?;
-            return Ok(data);
+            return call.routine_result(&domain, &[data, indices, updates], result, in_order);
         }
 
         let pairs = merged(&shape[..self.deciding_axes], &(&length - 1).maximum(0));
@@ -88,7 +86,7 @@ impl Scatter<'_> {
         let ascends = call.reduce_all(Reduction::Minimum, &ascends)?;
         let domain = merged(shape, &length);
         let operands = [data, indices, updates, &ascends];
-        let [data] = call.routine_results(&domain, &operands, results, |code, at, operands| {
+        call.routine_result(&domain, &operands, result, |code, at, operands| {
             let entry = &at[list_axes.start];
             let is_first = Scalar::test(entry.equal(0));
             code.either(
@@ -96,8 +94,7 @@ impl Scatter<'_> {
                 |code| update(code, operands, place(at, entry.clone())),
                 |code| code.when(is_first, |code| in_order(code, at, operands)),
             );
-        })?;
-        Ok(data)
+        })
     }
 }
 
@@ -192,17 +189,12 @@ fn tensor_scatter(call: &Call) -> Result<Value> {
     let starts = call.broadcast(&starts, &cache.shape()[..1])?;
     let is_circular = call.choice("mode", &[("linear", false), ("circular", true)])?;
     let operands = [&cache, &update, &starts];
-    let results = [updated(&cache, 0)];
-    let [cache] =
-        call.routine_results(update.shape(), &operands, results, |code, at, operands| {
-            let start = operands[2].at(&at[..1]);
-            let position = match is_circular {
-                true => (Size::data(&start).remainder(extent) + &at[axis]).remainder(extent),
-                false => {
-                    start.checked(&(extent - length + 1), call.fault("a write index")) + &at[axis]
-                }
-            };
-            code.store(0, replaced(at, axis, position), operands[1].at(at))
-        })?;
-    Ok(cache)
+    call.routine_result(update.shape(), &operands, updated(&cache, 0), |code, at, operands| {
+        let start = operands[2].at(&at[..1]);
+        let position = match is_circular {
+            true => (Size::data(&start).remainder(extent) + &at[axis]).remainder(extent),
+            false => start.checked(&(extent - length + 1), call.fault("a write index")) + &at[axis],
+        };
+        code.store(0, replaced(at, axis, position), operands[1].at(at))
+    })
 }

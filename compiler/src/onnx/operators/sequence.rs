@@ -221,7 +221,7 @@ fn map(call: &Call) -> Result<Vec<Item>> {
             other => Ok(other.clone()),
         });
         let arguments = arguments.collect::<Result<_>>()?;
-        let results = call.in_round(step, || call.subgraph(body, arguments))?;
+        let results = call.place().in_round(step, || call.subgraph(body, arguments))?;
         results.into_iter().map(Item::tensor).collect()
     };
     if let Some(count @ 1..=LONGEST_LIST) = length.as_usize() {

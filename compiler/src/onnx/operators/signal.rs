@@ -58,8 +58,7 @@ fn mel_weight_matrix(call: &Call) -> Result<Value> {
 
 /// `[length, 2]`: the roots of unity, clockwise unless `inverse` is set.
 fn roots(call: &Call, element: ElementType, length: &Size, inverse: bool) -> Result<Value> {
-    let results = [fresh(element, sizes![length, 2])];
-    let [roots] = call.routine_results(&sizes![length], &[], results, |code, at, _| {
+    call.routine_result(&sizes![length], &[], fresh(element, sizes![length, 2]), |code, at, _| {
         let angle = real(&at[0]) / real(length) * if inverse { TAU } else { -TAU };
         for (part, function) in [Unary::Cos, Unary::Sin].into_iter().enumerate() {
             // On the axes, what is left of zero is the rounding of the angle.
@@ -67,8 +66,7 @@ fn roots(call: &Call, element: ElementType, length: &Size, inverse: bool) -> Res
             let value = value.when(&value.abs().greater(1e-15), 0.0);
             code.store(0, sizes![&at[0], part], value.cast(element));
         }
-    })?;
-    Ok(roots)
+    })
 }
 
 /// What part `from` of a number adds to part `to` of its product with the root at `turn`.

@@ -202,10 +202,7 @@ fn unique(call: &Call) -> Result<Vec<Value>> {
 
 fn inverted(call: &Call, permutation: &Value) -> Result<Value> {
     let shape = permutation.shape();
-    let results = [fresh(I64, shape)];
-    let [inverse] =
-        call.routine_results(shape, &[permutation], results, |code, at, operands| {
-            code.store(0, [Size::data(&operands[0].at(at))], Scalar::size(&at[0]))
-        })?;
-    Ok(inverse)
+    call.routine_result(shape, &[permutation], fresh(I64, shape), |code, at, operands| {
+        code.store(0, [Size::data(&operands[0].at(at))], Scalar::size(&at[0]))
+    })
 }

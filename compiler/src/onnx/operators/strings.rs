@@ -97,31 +97,27 @@ impl Strings {
         let known = Self::constant(call, &keys)?;
         let operands =
             [&self.table, &self.positions, &known.table, &integer_vector(call, &positions)];
-        let results = [fresh(I64, self.shape())];
-        let [found] =
-            call.routine_results(self.shape(), &operands, results, |code, at, operands| {
-                let sought = self.text(code, operands, at);
-                let found = code.counter(-1);
-                let low = code.counter(0);
-                let high = code.counter(keys.len());
-                code.as_long_as(low.get().less(high.get()), |code| {
-                    let middle = code.variable((low.get() + high.get()).shifted_right(1.0));
-                    let row = middle.size();
-                    let key = Text { table: operands[2], row, width: known.width().clone() };
-                    let place = common_length(code, &sought, &key);
-                    let ours = code.variable(sought.byte(&place)).get();
-                    let theirs = code.variable(key.byte(&place)).get();
-                    code.when(ours.equal(&theirs), |code| {
-                        code.set(found, operands[3].at([middle.size()]))
-                    });
-                    code.when(ours.less_or_equal(&theirs), |code| code.set(high, middle.get()));
-                    code.when(theirs.less_or_equal(&ours), |code| {
-                        code.set(low, middle.get() + 1.0)
-                    });
+        let result = fresh(I64, self.shape());
+        call.routine_result(self.shape(), &operands, result, |code, at, operands| {
+            let sought = self.text(code, operands, at);
+            let found = code.counter(-1);
+            let low = code.counter(0);
+            let high = code.counter(keys.len());
+            code.as_long_as(low.get().less(high.get()), |code| {
+                let middle = code.variable((low.get() + high.get()).shifted_right(1.0));
+                let row = middle.size();
+                let key = Text { table: operands[2], row, width: known.width().clone() };
+                let place = common_length(code, &sought, &key);
+                let ours = code.variable(sought.byte(&place)).get();
+                let theirs = code.variable(key.byte(&place)).get();
+                code.when(ours.equal(&theirs), |code| {
+                    code.set(found, operands[3].at([middle.size()]))
                 });
-                code.store(0, at, found.get());
-            })?;
-        Ok(found)
+                code.when(ours.less_or_equal(&theirs), |code| code.set(high, middle.get()));
+                code.when(theirs.less_or_equal(&ours), |code| code.set(low, middle.get() + 1.0));
+            });
+            code.store(0, at, found.get());
+        })
     }
 
     pub(super) fn equal(&self, call: &Call, other: &Self) -> Result<Value> {
@@ -145,13 +141,12 @@ fn for_each_pair(
     let left_positions = call.broadcast(&left.positions, &shape)?;
     let right_positions = call.broadcast(&right.positions, &shape)?;
     let operands = [&left.table, &left_positions, &right.table, &right_positions];
-    let results = [fresh(element, [&shape[..], inner].concat())];
-    let [result] = call.routine_results(&shape, &operands, results, |code, at, operands| {
+    let result = fresh(element, [&shape[..], inner].concat());
+    call.routine_result(&shape, &operands, result, |code, at, operands| {
         let left = left.text(code, operands, at);
         let right = right.text(code, &operands[2..], at);
         body(code, at, &left, &right);
-    })?;
-    Ok(result)
+    })
 }
 
 /// Writes one string of a routine's first result, whose rows must be wide enough.

@@ -92,24 +92,21 @@ fn candidates(call: &Call, scores: &Value, threshold: Option<Value>) -> Result<C
 /// `[rows, most, 4]`: the lower bounds of each candidate on both axes, then the upper ones.
 fn corners(call: &Call, boxes: &Value, candidates: &Value, classes: &Size) -> Result<Value> {
     let is_centered = call.flag("center_point_box")?;
-    let results = [fresh(F32, [candidates.shape(), &sizes![4]].concat())];
-    let operands = [boxes, candidates];
-    let [corners] =
-        call.routine_results(candidates.shape(), &operands, results, |code, at, operands| {
-            let image = at[0].floor_divide(classes);
-            let index = Size::data(&operands[1].at(at));
-            for axis in 0..2 {
-                let [first, second] =
-                    [axis, axis + 2].map(|entry| operands[0].at(sizes![&image, &index, entry]));
-                let (lower, upper) = match is_centered {
-                    true => (&first - &second * 0.5, &first + &second * 0.5),
-                    false => (first.minimum(&second), first.maximum(&second)),
-                };
-                code.store(0, sizes![&at[0], &at[1], axis], lower);
-                code.store(0, sizes![&at[0], &at[1], axis + 2], upper);
-            }
-        })?;
-    Ok(corners)
+    let result = fresh(F32, [candidates.shape(), &sizes![4]].concat());
+    call.routine_result(candidates.shape(), &[boxes, candidates], result, |code, at, operands| {
+        let image = at[0].floor_divide(classes);
+        let index = Size::data(&operands[1].at(at));
+        for axis in 0..2 {
+            let [first, second] =
+                [axis, axis + 2].map(|entry| operands[0].at(sizes![&image, &index, entry]));
+            let (lower, upper) = match is_centered {
+                true => (&first - &second * 0.5, &first + &second * 0.5),
+                false => (first.minimum(&second), first.maximum(&second)),
+            };
+            code.store(0, sizes![&at[0], &at[1], axis], lower);
+            code.store(0, sizes![&at[0], &at[1], axis + 2], upper);
+        }
+    })
 }
 
 fn overlaps(first: &[Scalar; 4], second: &[Scalar; 4], threshold: &Scalar) -> Scalar {

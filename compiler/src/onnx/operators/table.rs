@@ -1,12 +1,6 @@
 //! Which operators there are, by domain.
 
-use super::operator::Operator;
-use super::{
-    activation, arithmetic, attention, cast, constant, control, convolution, cumulative, einsum,
-    gather, integer_product, linear_attention, loss, matmul, microsoft, ml, ngram, normalization,
-    pool, quantize, random, recurrent, reduce, region, resize, rotary, sample, scatter, sequence,
-    shape, signal, slice, sort, strings, suppression,
-};
+use super::*;
 use crate::graph::Result;
 use crate::onnx::errors::{malformed, unsupported};
 use std::collections::HashMap;

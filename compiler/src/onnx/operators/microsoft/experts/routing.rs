@@ -63,8 +63,7 @@ impl Routing {
 /// in ONNX Runtime on a CPU.
 fn largest(call: &Call, scores: &Value, count: usize) -> Result<Value> {
     let [tokens, experts] = call.dimensions(scores, "the routing table")?;
-    let results = [fresh(Bool, scores.shape())];
-    let [marks] = call.routine_results(&[tokens], &[scores], results, |code, at, operands| {
+    call.routine_result(&[tokens], &[scores], fresh(Bool, scores.shape()), |code, at, operands| {
         let place = |expert: Size| sizes![&at[0], expert].to_vec();
         code.for_each(&experts, |code, expert| code.store(0, place(expert), Scalar::test(0)));
         code.for_each(count, |code, _| {
@@ -80,8 +79,7 @@ fn largest(call: &Call, scores: &Value, count: usize) -> Result<Value> {
             });
             code.store(0, place(best.size()), Scalar::test(1));
         });
-    })?;
-    Ok(marks)
+    })
 }
 
 /// The lists, and their lengths.
@@ -103,8 +101,7 @@ fn tokens_by_expert(call: &Call, chosen: &Value) -> Result<[Value; 2]> {
 /// A row of three for each of the `counts` that is not zero. They add up to `total`.
 fn visits(call: &Call, counts: &Value, total: Size) -> Result<Value> {
     let experts = &counts.shape()[0];
-    let results = [fresh(I64, sizes![experts, 3])];
-    let [visits] = call.routine_results(&[], &[counts], results, |code, _, operands| {
+    call.routine_result(&[], &[counts], fresh(I64, sizes![experts, 3]), |code, _, operands| {
         let round = code.counter(0);
         let left = code.counter(total);
         code.for_each(experts, |code, expert| {
@@ -118,6 +115,5 @@ fn visits(call: &Call, counts: &Value, total: Size) -> Result<Value> {
                 code.increment(round);
             });
         });
-    })?;
-    Ok(visits)
+    })
 }

@@ -80,22 +80,19 @@ impl<'a> Sweep<'a> {
         let shape = sizes![rows.floor_divide(BLOCK_ROWS), columns, BLOCK_ROWS];
         // Maps before and after the sweep would be fused with it, and its vectors would then not
         // run along adjacent rows. Routines are stored.
-        let results = [fresh(row_keys.element(), shape.clone())];
-        let [block_keys] =
-            call.routine_results(&shape, &[row_keys], results, |code, at, operands| {
+        let result = fresh(row_keys.element(), shape.clone());
+        let block_keys =
+            call.routine_result(&shape, &[row_keys], result, |code, at, operands| {
                 code.store(0, at, operands[0].at(sizes![&at[0] * BLOCK_ROWS + &at[2], &at[1]]))
             })?;
         let by_block = self.block_totals(call, &block_keys)?;
 
         let shape = sizes![&rows, self.targets.len()];
-        let results = [fresh(by_block.element(), shape.clone())];
-        let [totals] =
-            call.routine_results(&shape, &[&by_block], results, |code, at, operands| {
-                let place =
-                    sizes![at[0].floor_divide(BLOCK_ROWS), &at[1], at[0].remainder(BLOCK_ROWS)];
-                code.store(0, at, operands[0].at(place))
-            })?;
-        Ok(totals)
+        let result = fresh(by_block.element(), shape.clone());
+        call.routine_result(&shape, &[&by_block], result, |code, at, operands| {
+            let place = sizes![at[0].floor_divide(BLOCK_ROWS), &at[1], at[0].remainder(BLOCK_ROWS)];
+            code.store(0, at, operands[0].at(place))
+        })
     }
 
     /// `[blocks, targets, rows]`, from `[blocks, columns, rows]`.

@@ -7,8 +7,8 @@
 use super::forest::Vote;
 use super::keys::Keys;
 use super::layout::{CHILDREN, COLUMN, Layout, THRESHOLD, root_place};
-use crate::graph::{Number, Tensor};
 use crate::onnx::operators::code::{Code, Variable, counted_loop, fresh};
+use crate::onnx::operators::constant::vector;
 use crate::onnx::operators::ml::tables::{position_at, position_table, table};
 use crate::onnx::operators::prelude::*;
 
@@ -59,9 +59,9 @@ pub fn totals(
         let group_count = (Size::from(groups) - &first_group).minimum(&groups_in_pass);
         let mut operands = vec![&earlier[0], row_keys, &words, &blind_steps, &votes.weights];
         operands.extend(&votes.targets);
-        let results = [fresh(keys.float, shape.clone())];
+        let result = fresh(keys.float, shape.clone());
         let totals =
-            call.routine_results(&shape[..1], &operands, results, |code, at, operands| {
+            call.routine_result(&shape[..1], &operands, result, |code, at, operands| {
                 let walk = Walk {
                     keys,
                     reduction,
@@ -84,7 +84,7 @@ pub fn totals(
                     walk.count_votes(code, &leaves);
                 });
             })?;
-        Ok(totals.into())
+        Ok(vec![totals])
     })?;
     Ok(totals[0].clone())
 }
@@ -123,9 +123,8 @@ impl Votes {
                 }
             }
         }
-        let weights = weights.into_iter().map(|weight| Number::from_f64(element, weight));
         Ok(Self {
-            weights: call.constant(Tensor::from_numbers(element, vec![count], weights)),
+            weights: vector(call, element, &weights),
             targets: is_sparse.then(|| position_table(call, targets)),
             width,
         })
