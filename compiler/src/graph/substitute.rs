@@ -36,6 +36,7 @@ where
 }
 
 /// Replaces all bound indices at once, and sends loads to an [`Operands`].
+#[derive(Default)]
 pub struct Substitution<'a> {
     /// Without them, loads and loop variables stay as they are.
     operands: Option<&'a mut dyn Operands>,
@@ -53,13 +54,7 @@ impl<'a> Substitution<'a> {
     /// Changes only the parts that depend on `indices`, none of which a loop inside may bind.
     pub fn of_indices(indices: &[Index], values: &[Size]) -> Self {
         let indices = indices.iter().map(Index::id).zip(values.iter().cloned()).collect();
-        Self {
-            operands: None,
-            indices,
-            symbol: None,
-            scalars: HashMap::new(),
-            atoms: HashMap::new(),
-        }
+        Self { indices, ..Self::default() }
     }
 
     /// Replaces a symbol too. This takes a substitution with operands.

@@ -95,20 +95,17 @@ impl Data {
     /// The contents of a `.pb` file.
     pub fn encode(&self, name: &str, is_optional: bool) -> Vec<u8> {
         let name = name.to_owned();
-        let mut container = ContainerProto::default();
-        match self {
-            Self::Tensor(literal) if is_optional => {
-                container = sequence_proto(std::slice::from_ref(literal))
-            }
+        let mut container = match self {
+            Self::Tensor(literal) if is_optional => sequence_proto(std::slice::from_ref(literal)),
             Self::Tensor(literal) => {
                 return TensorProto { name, ..tensors::encode(literal) }.encode_to_vec();
             }
-            Self::Map(map) if is_optional => container = maps_proto(std::slice::from_ref(map)),
+            Self::Map(map) if is_optional => maps_proto(std::slice::from_ref(map)),
             Self::Map(map) => return MapProto { name, ..map_proto(map) }.encode_to_vec(),
-            Self::Sequence(items) => container = sequence_proto(items),
-            Self::Maps(maps) => container = maps_proto(maps),
-            Self::Absent => {}
-        }
+            Self::Sequence(items) => sequence_proto(items),
+            Self::Maps(maps) => maps_proto(maps),
+            Self::Absent => ContainerProto::default(),
+        };
         if is_optional && matches!(self, Self::Sequence(_) | Self::Maps(_)) {
             let sequences = vec![container];
             container = ContainerProto { kind: SEQUENCE, sequences, ..ContainerProto::default() };

@@ -7,7 +7,7 @@
 
 use super::namespace::Namespace;
 use crate::graph::{Builder, OpenBlock, Operation, Result, Symbol, Value};
-use crate::onnx::lowering::{Fallback, Item, ItemLayout, Question};
+use crate::onnx::lowering::{Fallback, Item, ItemLayout, Question, Surroundings};
 use crate::onnx::order;
 use crate::onnx::proto::NodeProto;
 use std::cell::OnceCell;

@@ -44,73 +44,17 @@ pub fn inputs<'a>(builder: &Builder, model: &'a Model, options: &'a ImportOption
     let declarations = model.input_declarations().zip(model.inputs());
     for (position, (declaration, input)) in declarations.enumerate() {
         builder.set_origin(input.name.as_str());
-        let item =
-            inputs.add(builder, declaration, &input, position, options).unwrap_or_else(|cause| {
-                inputs.refusals.push(Refusal::new(format!("input {:?}", input.name), cause));
-                Item::Refused
-            });
+        let mut parts = Parts { inputs: &mut inputs, builder, options, name: &input.name };
+        let item = parts.item(declaration, &input, position).unwrap_or_else(|cause| {
+            inputs.refusals.push(Refusal::new(format!("input {:?}", input.name), cause));
+            Item::Refused
+        });
         inputs.items.insert(&declaration.name, item);
     }
     for (name, tensor) in &options.frozen {
         inputs.items.entry(name).or_insert_with(|| Item::Tensor(builder.constant(tensor.clone())));
     }
     inputs
-}
-
-impl Inputs<'_> {
-    fn add(
-        &mut self,
-        builder: &Builder,
-        declaration: &ValueInfo,
-        input: &Input,
-        position: usize,
-        options: &ImportOptions,
-    ) -> Result<Item> {
-        let name = &input.name;
-        if self.items.contains_key(name.as_str()) {
-            invalid!("two inputs have this name");
-        }
-        let declared = DeclaredType::of(declaration)?;
-        let element = declared.element()?;
-        let dimensions = options.shapes.get(name).or(input.shape.as_ref());
-        if let Some(tensor) = options.frozen.get(name) {
-            let (Container::Tensor, Some(element)) = (declared.container, element) else {
-                unsupported!("only a tensor of numbers can be frozen");
-            };
-            check_frozen(tensor, element, dimensions)?;
-            self.frozen.push(FrozenInput { name: name.clone(), position: position as u32 });
-            return Ok(Item::Tensor(builder.constant(tensor.clone())));
-        }
-        let mut parts = Parts { inputs: self, builder, options, name };
-        let value = match declared.container {
-            Container::Tensor => parts.tensor(element, dimensions)?,
-            Container::Sequence => parts.sequence(element, dimensions)?,
-            Container::Map { has_text_keys } => parts.map(element, has_text_keys)?,
-        };
-        if !declared.is_optional {
-            return Ok(value);
-        }
-        let is_present =
-            parts.add(Part::Presence, Some(ElementType::Bool), Vec::new())?.tensor()?;
-        Ok(Item::Optional { is_present, value: value.into() })
-    }
-
-    fn size(&mut self, builder: &Builder, dimension: &Dimension, options: &ImportOptions) -> Size {
-        let signed = |size: u64| i64::try_from(size).unwrap_or(i64::MAX);
-        let name = match dimension {
-            Dimension::Fixed(size) => return signed(*size).into(),
-            Dimension::Named(name) => name,
-        };
-        let range = options.ranges.get(name).cloned().unwrap_or(0..=i64::MAX as u64);
-        let (minimum, maximum) = range.into_inner();
-        if minimum == maximum {
-            return signed(minimum).into();
-        }
-        let symbol = || builder.symbol(Symbol { name: name.clone(), minimum, maximum });
-        let size = self.symbols.entry(name.clone()).or_insert_with(symbol).clone();
-        self.ranges.0.insert(size.clone(), signed(minimum)..=signed(maximum));
-        size
-    }
 }
 
 /// Adds the tensors of one input. An element type of `None` stands for strings.
@@ -122,6 +66,51 @@ struct Parts<'a, 'b> {
 }
 
 impl Parts<'_, '_> {
+    fn item(&mut self, declaration: &ValueInfo, input: &Input, position: usize) -> Result<Item> {
+        let Self { builder, options, name, .. } = *self;
+        if self.inputs.items.contains_key(name) {
+            invalid!("two inputs have this name");
+        }
+        let declared = DeclaredType::of(declaration)?;
+        let element = declared.element()?;
+        let dimensions = options.shapes.get(name).or(input.shape.as_ref());
+        if let Some(tensor) = options.frozen.get(name) {
+            let (Container::Tensor, Some(element)) = (declared.container, element) else {
+                unsupported!("only a tensor of numbers can be frozen");
+            };
+            check_frozen(tensor, element, dimensions)?;
+            self.inputs.frozen.push(FrozenInput { name: name.into(), position: position as u32 });
+            return Ok(Item::Tensor(builder.constant(tensor.clone())));
+        }
+        let value = match declared.container {
+            Container::Tensor => self.tensor(element, dimensions)?,
+            Container::Sequence => self.sequence(element, dimensions)?,
+            Container::Map { has_text_keys } => self.map(element, has_text_keys)?,
+        };
+        if !declared.is_optional {
+            return Ok(value);
+        }
+        let is_present = self.add(Part::Presence, Some(ElementType::Bool), Vec::new())?.tensor()?;
+        Ok(Item::Optional { is_present, value: value.into() })
+    }
+
+    fn size(&mut self, dimension: &Dimension) -> Size {
+        let signed = |size: u64| i64::try_from(size).unwrap_or(i64::MAX);
+        let name = match dimension {
+            Dimension::Fixed(size) => return signed(*size).into(),
+            Dimension::Named(name) => name,
+        };
+        let range = self.options.ranges.get(name).cloned().unwrap_or(0..=i64::MAX as u64);
+        let (minimum, maximum) = range.into_inner();
+        if minimum == maximum {
+            return signed(minimum).into();
+        }
+        let symbol = || self.builder.symbol(Symbol { name: name.clone(), minimum, maximum });
+        let size = self.inputs.symbols.entry(name.clone()).or_insert_with(symbol).clone();
+        self.inputs.ranges.0.insert(size.clone(), signed(minimum)..=signed(maximum));
+        size
+    }
+
     fn tensor(
         &mut self,
         element: Option<ElementType>,
@@ -136,8 +125,7 @@ impl Parts<'_, '_> {
         if dimensions.len() > MOST_AXES {
             unsupported!("{} axes; the limit is {MOST_AXES}", dimensions.len());
         }
-        let shape = dimensions.iter().map(|one| self.inputs.size(self.builder, one, self.options));
-        let shape = shape.collect();
+        let shape = dimensions.iter().map(|dimension| self.size(dimension)).collect();
         self.add(Part::Elements, element, shape)
     }
 
@@ -220,7 +208,7 @@ impl Parts<'_, '_> {
 
     /// A dimension that the model does not declare.
     fn open_size(&mut self, name: String) -> Size {
-        self.inputs.size(self.builder, &Dimension::Named(name), self.options)
+        self.size(&Dimension::Named(name))
     }
 }
 

@@ -71,11 +71,6 @@ impl<'a> Namespace<'a> {
         self.importer.context.builder
     }
 
-    /// The rank that the graph declares for a value, if that is one of its outputs.
-    pub fn declared_rank(&self, name: &str) -> Option<usize> {
-        self.declared.iter().find(|output| output.name == name)?.rank()
-    }
-
     pub fn name(&self, node: &NodeProto) -> String {
         format!("{}{}", self.prefix, node.label())
     }

@@ -75,7 +75,7 @@ pub fn check_operator(node: &NodeProto, opsets: &[OperatorSetId]) -> Result<()> 
 
 impl Surroundings for Namespace<'_> {
     fn declared_rank(&self, name: &str) -> Option<usize> {
-        self.declared_rank(name)
+        self.declared.iter().find(|output| output.name == name)?.rank()
     }
 
     fn import(&self, graph: &GraphProto, inputs: Vec<Item>, is_inlined: bool) -> Result<Vec<Item>> {
