@@ -1,6 +1,6 @@
 //! The compiler's stages, in order, ending in a bundle.
 
-use super::compile::{Compiler, Piece};
+use super::compile::{Piece, compile_all};
 use super::dump::Dump;
 use super::file_names::{file_stem, folder_name};
 use super::notes::{Notes, ProgramNotes};
@@ -77,9 +77,9 @@ pub(super) fn assemble(
     let drafts = models.into_iter().zip(tables).map(|(it, tied)| assembly.draft_entry(it, &tied));
     let drafts = drafts.collect::<Result<Vec<_>>>()?;
 
-    let compiler = Compiler::new(environment);
     let pieces = drafts.iter().flat_map(|entry| &entry.programs).flat_map(Draft::pieces);
-    let mut codes = compiler.compile_all(&pieces.collect::<Vec<_>>())?.into_iter();
+    let (codes, compiled) = compile_all(&pieces.collect::<Vec<_>>(), environment)?;
+    let mut codes = codes.into_iter();
     progress.stage("writing");
     let mut writer = assembly.writer;
     writer.set_states(drafts.iter().map(|entry| entry.state.clone()).collect());
@@ -98,7 +98,7 @@ pub(super) fn assemble(
     }
     writer.set_notes(serde_json::json!(notes).to_string());
     let (_, digest) = writer.finish(&entries, &recipe.provenance).writing(path)?;
-    Ok((digest, compiler.compiled()))
+    Ok((digest, compiled))
 }
 
 fn optimize<'a>(

@@ -108,7 +108,7 @@ pub(super) fn record(
 ) -> Result<(Digest, Vec<(String, String)>)> {
     let digest_of = |model: &ConfiguredModel| {
         let digest = model.digest(threads)?;
-        model.check_calibration(digest).map(|()| digest)
+        model.quantization.check_model(&model.name, digest).map(|()| digest)
     };
     if let [only] = models {
         return Ok((digest_of(only)?, only.recorded_options()));

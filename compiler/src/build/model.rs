@@ -25,7 +25,7 @@ const PRECISIONS: [(Precision, &str); 3] =
 pub(crate) struct ConfiguredModel {
     pub(crate) onnx: Model,
     /// For messages.
-    name: String,
+    pub(super) name: String,
     pub(super) entry_name: String,
     pub(super) targets: Vec<TargetChoice>,
     pub(crate) settings: Settings,
@@ -33,7 +33,7 @@ pub(crate) struct ConfiguredModel {
     pub(super) recorded_shapes: BTreeSet<NamedShape>,
     import_options: ImportOptions,
     state: Vec<StateOption>,
-    quantization: Quantization,
+    pub(super) quantization: Quantization,
     /// Every option, as the key and the bundle hold it.
     recorded: BTreeMap<String, String>,
     files: Vec<(PathBuf, Stamp)>,
@@ -85,7 +85,7 @@ impl ConfiguredModel {
             allow_external_links: _,
             outputs,
         } = options;
-        let weight_files = model.external_files().iter().map(|file| &file.path);
+        let weight_files = model.external_files.iter().map(|file| &file.path);
         let mut stamps: Vec<_> = weight_files
             .chain(shapes_from)
             .chain(tuning)
@@ -188,8 +188,8 @@ impl ConfiguredModel {
 
     /// The model file's SHA-256 or, if it has external weights, a hash over those of all its files.
     pub(crate) fn digest(&self, threads: usize) -> Result<Digest> {
-        let external = self.onnx.external_files().iter().map(|file| &file.bytes);
-        let contents: Vec<_> = [self.onnx.bytes()].into_iter().chain(external).collect();
+        let external = self.onnx.external_files.iter().map(|file| &file.bytes);
+        let contents: Vec<_> = [&self.onnx.bytes].into_iter().chain(external).collect();
         Ok(match &parallel::map(&contents, threads, |bytes| Ok(Digest::of(bytes)))?[..] {
             [only] => *only,
             several => Digest(Key::of(several.iter().map(|digest| &digest.0[..])).0),
@@ -203,10 +203,6 @@ impl ConfiguredModel {
     /// What keeps the model from being imported, if anything does.
     pub(crate) fn refusals(&self) -> Option<ImportError> {
         onnx::import(&self.onnx, &self.import_options).err()
-    }
-
-    pub(super) fn check_calibration(&self, digest: Digest) -> Result<()> {
-        self.quantization.check_model(&self.name, digest)
     }
 
     pub(crate) fn quantize(&self, graph: Graph, progress: &dyn Progress) -> Result<Graph> {
@@ -272,7 +268,7 @@ fn decode_onnx(bytes: Bytes, path: Option<&Path>, name: &str, allow_links: bool)
         other => other.plainly()?,
     };
     // A few small tensors fit inside such a file, and would be read from it without a word.
-    for file in model.external_files() {
+    for file in &model.external_files {
         if let Some(found) = files::recognize_placeholder(&file.bytes) {
             fail!("{} is invalid as a model's weights: {found}", file.path.display());
         }

@@ -1,7 +1,7 @@
 //! `migx-aot build`
 
 use super::depfile;
-use super::flags::ModelFlags;
+use super::flags::{ModelFlags, parse_flags};
 use super::progress_bar::ProgressBar;
 use super::state;
 use super::text::{byte_size, count, print_error, print_json, print_note};
@@ -10,7 +10,7 @@ use crate::cache::{EntryKind, Origin};
 use crate::failure::{Explain, Failure, Result, fail};
 use crate::files;
 use crate::progress::Progress;
-use clap::{Args, FromArgMatches};
+use clap::Args;
 use migx_format::Contents;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -63,10 +63,8 @@ pub fn build_and_report(
     words: Vec<OsString>,
     on_warning: impl Fn(&str) + Clone + Send + Sync + 'static,
 ) -> Result<Value> {
-    let command = clap::Command::new("migx-aot build").no_binary_name(true).disable_help_flag(true);
-    let matches = Arguments::augment_args(command).try_get_matches_from(words);
-    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
-    let arguments = Arguments { json: true, ..arguments.map_err(Failure::usage)? };
+    let arguments = parse_flags("migx-aot build", words).map_err(Failure::usage)?;
+    let arguments = Arguments { json: true, ..arguments };
     let mut report = crate::on_deep_stack(|| build_all(&arguments, on_warning.clone()))?;
     check_each_model(&report)?;
     let cache = arguments.flags.environment.local_cache()?;

@@ -291,6 +291,15 @@ impl ModelFlags {
     }
 }
 
+/// Reads flags that come from somewhere else than the command line. `name` is for messages.
+pub(crate) fn parse_flags<Flags: Args>(
+    name: &'static str,
+    words: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+) -> std::result::Result<Flags, clap::Error> {
+    let command = clap::Command::new(name).no_binary_name(true).disable_help_flag(true);
+    Flags::from_arg_matches(&Flags::augment_args(command).try_get_matches_from(words)?)
+}
+
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }

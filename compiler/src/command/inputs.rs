@@ -1,6 +1,7 @@
 //! The tensors that go into a run: from folders, from single files, or generated.
 
 use super::flags::{MIGRAPHX, name_and_file};
+use super::session::BundleFile;
 use super::values::{ModelValue, shape_table};
 use crate::build::SizeOptions;
 use crate::build::generated_inputs::{Fill, filled, generate, input_position};
@@ -85,6 +86,10 @@ impl InputFlags {
             .map(move |number| self.set(self.data.get(number), interface, sizes))
     }
 
+    pub(super) fn first_set(&self, file: &BundleFile) -> Result<InputSet> {
+        self.set(self.data.first(), file.interface(), &file.sizes)
+    }
+
     fn set(
         &self,
         folder: Option<&PathBuf>,
@@ -142,11 +147,17 @@ impl InputFlags {
 
 impl<'a> Interface<'a> {
     pub(super) fn inputs(&self) -> Vec<ModelValue<'a>> {
-        ModelValue::inputs(self.signature, self.roles)
+        let inputs = self.signature.inputs.iter().enumerate();
+        ModelValue::grouped(
+            inputs.map(|(at, input)| (&*input.name, input.element, self.roles.input(at))),
+        )
     }
 
     pub(super) fn outputs(&self) -> Vec<ModelValue<'a>> {
-        ModelValue::outputs(self.signature, self.roles)
+        let outputs = self.signature.outputs.iter().enumerate();
+        ModelValue::grouped(
+            outputs.map(|(at, output)| (&*output.name, output.element, self.roles.output(at))),
+        )
     }
 
     pub(super) fn option(&self, name: &str) -> Option<&str> {

@@ -73,7 +73,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
             spans.extend(kernel.listed.iter().map(|listed| listed.code).chain([kernel.code]));
         }
     }
-    let code = |span: migx_format::Span| (span.offset, contents.code(bundle.bytes(), span));
+    let code = |span: migx_format::Span| (span.offset, bundle.code(span));
     let objects = Vec::from_iter(spans.into_iter().map(code));
     let image = linked::write(contents.digest, &objects, architecture.code_alignment() as usize);
     let file = object_file(&image, architecture, arguments.system.unwrap_or(THIS_SYSTEM), symbol)?;

@@ -12,10 +12,9 @@ use super::tolerance::Tolerance;
 use crate::build::Options;
 use crate::failure::Result;
 use crate::graph::interpret::Draw;
-use crate::onnx::NodeSummary;
+use crate::onnx::{self, proto::NodeProto};
 use migx_format::Part;
 use std::collections::HashSet;
-use std::fmt;
 
 #[derive(serde::Serialize)]
 pub(super) struct WrongNode {
@@ -25,13 +24,10 @@ pub(super) struct WrongNode {
     mismatch: String,
 }
 
-impl fmt::Display for WrongNode {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl WrongNode {
+    pub(super) fn description(&self) -> String {
         let Self { name, operator, value, mismatch } = self;
-        write!(
-            formatter,
-            "the first node that goes wrong is {name:?} ({operator}), in {value:?}: {mismatch}"
-        )
+        format!("the first node that goes wrong is {name:?} ({operator}), in {value:?}: {mismatch}")
     }
 }
 
@@ -61,8 +57,15 @@ impl Bisection<'_> {
             }
         }
         let (value, mismatch) = found;
-        let node = nodes.into_iter().find(|node| node.outputs.contains(&value));
-        Ok(node.map(|node| WrongNode { name: node.name, operator: node.operator, value, mismatch }))
+        let Some(node) = nodes.iter().find(|node| node.output.contains(&value)) else {
+            return Ok(None);
+        };
+        Ok(Some(WrongNode {
+            name: node.label().into(),
+            operator: node.op_type.clone(),
+            value,
+            mismatch,
+        }))
     }
 
     /// The first of these values that a build gets wrong, and how.
@@ -87,10 +90,10 @@ impl Bisection<'_> {
 }
 
 /// The values of the first `count` nodes that a later node reads or the model returns.
-fn crossing(nodes: &[NodeSummary], count: usize, outputs: &[String]) -> Vec<String> {
+fn crossing(nodes: &[&NodeProto], count: usize, outputs: &[String]) -> Vec<String> {
     let (before, after) = nodes.split_at(count);
-    let needed: HashSet<&String> =
-        after.iter().flat_map(|node| &node.inputs).chain(outputs).collect();
-    let made = before.iter().flat_map(|node| &node.outputs);
-    made.filter(|value| needed.contains(value)).cloned().collect()
+    let read = after.iter().flat_map(|node| onnx::reads(node));
+    let needed: HashSet<&str> = read.chain(outputs.iter().map(String::as_str)).collect();
+    let made = before.iter().flat_map(|node| &node.output);
+    made.filter(|value| needed.contains(value.as_str())).cloned().collect()
 }

@@ -41,8 +41,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     };
     let mut page = Page::default();
     for group in chosen.chunk_by(|first, second| first.domain == second.domain) {
-        let domain = if group[0].domain.is_empty() { "ai.onnx" } else { group[0].domain };
-        page.section(domain, group.iter().map(row));
+        page.section(group[0].domain, group.iter().map(row));
     }
     page.print()
 }

@@ -1,13 +1,14 @@
 //! `migx-aot perf`
 
 use super::generation_timing;
-use super::inputs::{InputFlags, InputSet};
-use super::session::{Loaded, Packed, Purpose, SessionFlags};
+use super::inputs::InputFlags;
+use super::resident::Resident;
+use super::session::{Purpose, SessionFlags};
 use super::text::{Page, milliseconds, print_json};
 use crate::failure::{Result, wrong_usage};
 use crate::files;
 use crate::tensor_file::type_and_shape;
-use migx_loader::{Tensor, Timing};
+use migx_loader::Timing;
 use serde_json::{Value, json};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -41,7 +42,6 @@ pub(super) struct Arguments {
 }
 
 struct Measurement {
-    first_run: Duration,
     /// Ascending, and not empty.
     samples: Vec<Duration>,
     profile: Vec<Timing>,
@@ -64,13 +64,15 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     let file = flags.bundle_file(false)?;
     let signature = file.interface().signature;
-    let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
+    let set = inputs.first_set(&file)?;
     let mut loaded = flags.load(&file, Purpose::RecordShapes)?;
     if let Some(count) = arguments.generate {
         let layout = file.inspected.state();
         return generation_timing::report(&mut loaded, signature, layout, &set, count.get(), flags);
     }
-    let measurement = set.blame(measure(&mut loaded, &set, arguments))?;
+    let mut resident = Resident::new(loaded, &set)?;
+    let measurement = set.blame(measure(&mut resident, arguments))?;
+    let Resident { loaded, first_run, .. } = &resident;
     let target = loaded.session.target();
     if let Some(path) = &arguments.trace {
         files::write_output(path, &trace(&target, &measurement.profile).to_string())?;
@@ -81,7 +83,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let median = (samples[samples.len() / 2] + samples[(samples.len() - 1) / 2]) / 2;
     let times = [
         ("load", loaded.load_time),
-        ("first_run", measurement.first_run),
+        ("first_run", *first_run),
         ("median", median),
         ("min", samples[0]),
         ("p90", samples[samples.len() * 9 / 10]),
@@ -116,40 +118,24 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
 }
 
 /// Inputs and outputs stay on the device, so a sample is one launch and one synchronisation.
-fn measure(
-    loaded: &mut Loaded,
-    set: &InputSet,
-    arguments: &Arguments,
-) -> migx_loader::Result<Measurement> {
-    let packed = Packed::new(&set.tensors);
-    let start = Instant::now();
-    let uploaded = packed.views().into_iter().map(|view| loaded.session.upload(view));
-    let uploaded = uploaded.collect::<migx_loader::Result<Vec<_>>>()?;
-    let inputs: Vec<_> = uploaded.iter().map(Tensor::view).collect();
-    let mut outputs = loaded.fresh_runner().run_on_device(&inputs)?;
-    let first_run = start.elapsed();
-
-    loaded.finish_shapes_so_far(arguments.session.finish);
-    let mut buffers: Vec<_> = outputs.iter_mut().map(Tensor::as_output).collect();
+fn measure(resident: &mut Resident, arguments: &Arguments) -> migx_loader::Result<Measurement> {
+    resident.loaded.finish_shapes_so_far(arguments.session.finish);
     let start = Instant::now();
     while start.elapsed() < WARM_UP {
-        loaded.fresh_runner().run_into(&inputs, &mut buffers)?;
+        resident.time(1)?;
     }
 
     let mut samples = Vec::new();
     for _ in 0..arguments.iterations.map_or(DEFAULT_ITERATIONS, NonZeroU32::get) {
-        let before = Instant::now();
-        loaded.fresh_runner().run_into(&inputs, &mut buffers)?;
-        samples.push(before.elapsed());
+        samples.extend(resident.time(1)?);
         if arguments.iterations.is_none() && start.elapsed() > LONGEST_TIMING {
             break;
         }
     }
     samples.sort_unstable();
-    let profiles =
-        (0..PROFILED_RUNS.min(samples.len())).map(|_| loaded.fresh_runner().profile(&inputs));
+    let profiles = (0..PROFILED_RUNS.min(samples.len())).map(|_| resident.profile());
     let profile = median_profile(profiles.collect::<migx_loader::Result<_>>()?);
-    Ok(Measurement { first_run, samples, profile })
+    Ok(Measurement { samples, profile })
 }
 
 /// Each launch's median time, laid end to end. Equal inputs give equal lists of launches.

@@ -67,7 +67,15 @@ impl RegistryFlags {
         Ok(Access { reference, plain_http, token_host, timeout, progress })
     }
 
-    fn report(&self, access: &Access, verb: &str, transfer: &Transfer) -> Result<()> {
+    /// Ends the progress, and tells the outcome. `verb` is `push` or `pull`, and `done` its past.
+    fn report(
+        &self,
+        access: &Access,
+        [verb, done]: [&str; 2],
+        outcome: Result<Transfer>,
+    ) -> Result<()> {
+        access.progress.clear();
+        let transfer = outcome.explain(|| format!("cannot {verb} {}", access.reference))?;
         let pinned = access.reference.pinned(transfer.manifest_digest);
         if self.json {
             return print_json(&json!({
@@ -81,7 +89,7 @@ impl RegistryFlags {
             }));
         }
         print(&format!(
-            "{verb} {pinned}\n{} and {}; moved {} of {}\n",
+            "{done} {pinned}\n{} and {}; moved {} of {}\n",
             count(transfer.layers, "layer", "layers"),
             count(transfer.signatures, "signature", "signatures"),
             byte_size(transfer.moved_bytes),
@@ -99,18 +107,12 @@ pub(super) fn push(arguments: &PushArguments) -> Result<()> {
     }
     let inspected = Inspected::open_whole(bundle)?;
     let push = Push {
-        bundle: inspected.bytes(),
+        bundle: &inspected.bytes,
         contents: &inspected.contents,
-        signatures: &signatures_beside(bundle, inspected.bytes())?,
+        signatures: &signatures_beside(bundle, &inspected.bytes)?,
         as_image: *image,
     };
-    let transfer = push.send(&access);
-    progress.clear();
-    registry.report(
-        &access,
-        "Pushed",
-        &transfer.explain(|| format!("cannot push {}", access.reference))?,
-    )
+    registry.report(&access, ["push", "Pushed"], push.send(&access))
 }
 
 /// Refuses any that is left from an earlier build, which every loader would refuse later.
@@ -139,11 +141,6 @@ pub(super) fn pull(arguments: &PullArguments) -> Result<()> {
         fail!("{} is a folder or a device; give --output the name of a file", output.display());
     }
     files::check_output(output, &trust.trust)?;
-    let transfer = Pull { output, reuse, trusted: &trusted }.fetch(&access);
-    progress.clear();
-    registry.report(
-        &access,
-        "Pulled",
-        &transfer.explain(|| format!("cannot pull {}", access.reference))?,
-    )
+    let pull = Pull { output, reuse, trusted: &trusted };
+    registry.report(&access, ["pull", "Pulled"], pull.fetch(&access))
 }

@@ -1,10 +1,9 @@
 //! Building from a Cargo build script.
 
-use super::flags::ModelFlags;
+use super::flags::{ModelFlags, parse_flags};
 use super::progress_bar::ProgressBar;
 use crate::build::{Recipe, TargetChoice};
 use crate::failure::{Failure, fail};
-use clap::Parser;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -20,13 +19,6 @@ const TOOL_VARIABLES: &[&str] = &[
     "ROCM_PATH",
     "HIP_PATH",
 ];
-
-#[derive(Parser)]
-#[command(name = "migx_aot::build", no_binary_name = true, disable_help_flag = true)]
-struct Arguments {
-    #[command(flatten)]
-    flags: ModelFlags,
-}
 
 /// Starts to describe the build of an ONNX model in a Cargo build script.
 ///
@@ -70,7 +62,8 @@ impl Build {
     /// `MIGX_REMOTE_CACHE` applies. Outside Cargo, there is a cache only if a flag names one.
     pub fn write(&self, bundle: impl AsRef<Path>) -> Result<String, Failure> {
         let out_dir = std::env::var_os("OUT_DIR").map(PathBuf::from);
-        let mut flags = Arguments::try_parse_from(&self.flags).map_err(Failure::usage)?.flags;
+        let mut flags: ModelFlags =
+            parse_flags("migx_aot::build", &self.flags).map_err(Failure::usage)?;
         flags.environment.confine_to(out_dir.as_ref().map(|folder| folder.join("migx-cache")));
         let mut options = flags.options()?;
         if let Ok(architecture) = std::env::var("CARGO_CFG_TARGET_ARCH") {

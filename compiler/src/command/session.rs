@@ -231,7 +231,7 @@ impl SessionFlags {
             }
             None if self.file.is_file() => Bundle::open(&self.file).plainly()?,
             // A pipe has been read to its end already.
-            None => Bundle::from_bytes(file.inspected.bytes()).plainly()?,
+            None => Bundle::from_bytes(&file.inspected.bytes).plainly()?,
         };
         if bundle.digest() != file.inspected.contents.digest.to_string() {
             fail!("{} was replaced while it was being opened; try again", self.file.display());

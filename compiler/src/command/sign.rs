@@ -56,7 +56,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     }
     let output = signature_path(bundle);
     files::check_output(&output, &[bundle.clone(), key.clone()])?;
-    let signature = sign(inspected.bytes(), key)?;
+    let signature = sign(&inspected.bytes, key)?;
     files::write_output(&output, &signature.text())?;
     if *json {
         let digest = inspected.contents.digest.to_string();

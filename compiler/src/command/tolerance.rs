@@ -70,17 +70,24 @@ impl Tolerance {
             widen(found, if are_widened { expected.element() } else { found.element() })
         };
         let found: Vec<Tensor> = found.iter().zip(expected).map(widened).collect();
+        let comparer = Comparer { tolerance: *self, narrowest };
         let mut comparisons = Vec::new();
         for output in interface.outputs() {
-            let comparison =
-                self.compare_data(&output.data(&found)?, &output.data(expected)?, narrowest);
+            let comparison = comparer.data(&output.data(&found)?, &output.data(expected)?);
             comparisons.push(Comparison { name: output.name.into(), ..comparison });
         }
         Ok(comparisons)
     }
+}
 
-    /// `narrowest` is the least precise type that the bundle computes in.
-    fn compare_data(&self, found: &Data, expected: &Data, narrowest: ElementType) -> Comparison {
+struct Comparer {
+    tolerance: Tolerance,
+    /// The least precise type that the bundle computes in.
+    narrowest: ElementType,
+}
+
+impl Comparer {
+    fn data(&self, found: &Data, expected: &Data) -> Comparison {
         if found.description() != expected.description() {
             let mismatch =
                 format!("found {}, expected {}", found.description(), expected.description());
@@ -88,16 +95,14 @@ impl Tolerance {
         }
         match (found, expected) {
             (Data::Tensor(Literal::Numbers(found)), Data::Tensor(Literal::Numbers(expected))) => {
-                self.compare_tensors(found, expected, narrowest)
+                self.tensors(found, expected)
             }
             (Data::Tensor(Literal::Strings(found)), Data::Tensor(Literal::Strings(expected))) => {
                 Comparison::of(differing_strings(found, expected))
             }
-            (Data::Sequence(found), Data::Sequence(expected)) => {
-                self.compare_items(found, expected, narrowest)
-            }
+            (Data::Sequence(found), Data::Sequence(expected)) => self.items(found, expected),
             (Data::Map(found), Data::Map(expected)) if found.keys == expected.keys => {
-                self.compare_items(&found.values, &expected.values, narrowest)
+                self.items(&found.values, &expected.values)
             }
             (Data::Map(_), _) => Comparison::of(Some("the keys differ".into())),
             _ => Comparison::of(None),
@@ -105,16 +110,11 @@ impl Tolerance {
     }
 
     /// The first mismatch, and the largest errors of any item.
-    fn compare_items(
-        &self,
-        found: &[Literal],
-        expected: &[Literal],
-        narrowest: ElementType,
-    ) -> Comparison {
+    fn items(&self, found: &[Literal], expected: &[Literal]) -> Comparison {
         let mut all = Comparison::of(None);
         for (position, pair) in found.iter().zip(expected).enumerate() {
             let [found, expected] = [pair.0, pair.1].map(|item| Data::Tensor(item.clone()));
-            let one = self.compare_data(&found, &expected, narrowest);
+            let one = self.data(&found, &expected);
             all.mismatch = all.mismatch.or(one.mismatch.map(|it| format!("item {position}: {it}")));
             all.max_error = all.max_error.max(one.max_error);
             all.rms_error = all.rms_error.max(one.rms_error);
@@ -123,12 +123,8 @@ impl Tolerance {
     }
 
     /// For tensors of the same type and shape.
-    fn compare_tensors(
-        &self,
-        found: &Tensor,
-        expected: &Tensor,
-        narrowest: ElementType,
-    ) -> Comparison {
+    fn tensors(&self, found: &Tensor, expected: &Tensor) -> Comparison {
+        let Tolerance { atol, rtol, rms_tol } = self.tolerance;
         let values =
             |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
         let wanted = values(expected);
@@ -145,19 +141,17 @@ impl Tolerance {
 
         let is_float = expected.element().is_float();
         let absolute =
-            self.atol.unwrap_or(scale * noise_of(narrowest).max(noise_of(expected.element())));
-        let only_rms = self.rms_tol.is_some() && self.atol.is_none() && self.rtol.is_none();
+            atol.unwrap_or(scale * noise_of(self.narrowest).max(noise_of(expected.element())));
+        let only_rms = rms_tol.is_some() && atol.is_none() && rtol.is_none();
         let is_wrong = |&position: &usize| match errors[position] {
             // A float64 cannot tell large integers apart.
             _ if !is_float => found.get(position) != expected.get(position),
             error if error.is_infinite() => true,
-            error => {
-                !only_rms && error > absolute + self.rtol.unwrap_or(1e-3) * wanted[position].abs()
-            }
+            error => !only_rms && error > absolute + rtol.unwrap_or(1e-3) * wanted[position].abs(),
         };
         let wrong: Vec<usize> = (0..errors.len()).filter(is_wrong).collect();
         let worst = wrong.iter().rev().max_by(|&&a, &&b| errors[a].total_cmp(&errors[b]));
-        let mismatch = match (worst, self.rms_tol) {
+        let mismatch = match (worst, rms_tol) {
             (Some(&worst), _) => Some(format!(
                 "{} of {} elements differ; the worst is at {:?}: found {}, expected {}",
                 wrong.len(),

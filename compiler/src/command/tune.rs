@@ -73,8 +73,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         );
     }
     let file = flags.built_file(bundle, options)?;
-    let bytes = file.inspected.bytes().len() as u64;
-    let set = inputs.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
+    let bytes = file.inspected.bytes.len() as u64;
+    let set = inputs.first_set(&file)?;
     let baseline = Resident::new(flags.load(&file, Purpose::Trial)?, &set)?;
     let trials_at_once = environment.jobs.min((MOST_TRIAL_BYTES / bytes) as usize).max(1);
     let mut tuner =

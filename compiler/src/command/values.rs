@@ -2,9 +2,9 @@
 
 use crate::failure::{Explain, Result, fail};
 use crate::graph::{ElementType, Tensor};
-use crate::onnx::{Data, DataKind, Literal, Map, StringTensor};
+use crate::onnx::{Data, DataKind, Literal, Map};
 use crate::tensor_file;
-use migx_format::{Labels, MOST_ITEM_AXES, Part, Role, Roles, Signature};
+use migx_format::{Labels, MOST_ITEM_AXES, Part, Role};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
@@ -20,17 +20,10 @@ pub(super) struct ModelValue<'a> {
 }
 
 impl<'a> ModelValue<'a> {
-    pub(super) fn inputs(signature: &'a Signature, roles: &'a Roles) -> Vec<Self> {
-        let inputs = signature.inputs.iter().enumerate();
-        Self::grouped(inputs.map(|(at, input)| (&*input.name, input.element, roles.input(at))))
-    }
-
-    pub(super) fn outputs(signature: &'a Signature, roles: &'a Roles) -> Vec<Self> {
-        let outputs = signature.outputs.iter().enumerate();
-        Self::grouped(outputs.map(|(at, output)| (&*output.name, output.element, roles.output(at))))
-    }
-
-    fn grouped(tensors: impl Iterator<Item = (&'a str, ElementType, &'a Role)>) -> Vec<Self> {
+    /// The values that the tensors of a signature stand for, given each one's name, type and role.
+    pub(super) fn grouped(
+        tensors: impl Iterator<Item = (&'a str, ElementType, &'a Role)>,
+    ) -> Vec<Self> {
         let mut values: Vec<Self> = Vec::new();
         for (at, (name, element, role)) in tensors.enumerate() {
             match values.last_mut().filter(|_| role.part != Part::Elements) {
@@ -115,7 +108,7 @@ impl<'a> ModelValue<'a> {
         };
         let keys = match labels {
             Labels::Integers(integers) => Literal::integers(integers),
-            other => Literal::Strings(StringTensor::vector(&other.to_strings())),
+            other => Literal::strings(&other.to_strings()),
         };
         let columns = keys.shape()[0];
         let map = |row: &Literal| {
@@ -193,27 +186,17 @@ impl<'a> ModelValue<'a> {
 
     /// The elements of all items in one tensor, whose shape must have room for exactly them.
     fn joined(&self, items: &[Literal], shape: Vec<usize>) -> Result<Literal> {
-        let mut element = None;
-        let mut bytes = Vec::new();
-        let mut strings = Vec::new();
-        for item in items {
-            match item {
-                Literal::Strings(item) if self.is_text() => {
-                    strings.extend_from_slice(&item.strings)
-                }
-                Literal::Numbers(item)
-                    if !self.is_text()
-                        && *element.get_or_insert(item.element()) == item.element() =>
-                {
-                    bytes.extend_from_slice(item.data())
-                }
-                other => fail!("{}", self.mismatch(other.type_name())),
-            }
+        let element = match items.first() {
+            Some(Literal::Numbers(first)) => first.element(),
+            _ => self.element,
+        };
+        let expected = if self.is_text() { "string" } else { element.name() };
+        if let Some(other) = items.iter().find(|item| item.type_name() != expected) {
+            fail!("{}", self.mismatch(other.type_name()));
+        } else if items.is_empty() && !self.is_text() {
+            return Ok(Literal::Numbers(Tensor::new(element, shape, Vec::new())));
         }
-        Ok(match self.is_text() {
-            true => Literal::Strings(StringTensor { shape, strings }),
-            false => Literal::Numbers(Tensor::new(element.unwrap_or(self.element), shape, bytes)),
-        })
+        Ok(Literal::joined(items, shape))
     }
 }
 

@@ -117,7 +117,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     if let Some(set) = first_wrong_set.filter(|_| arguments.locate) {
         let bisect = |reference| Bisection { flags, tolerance, reference, set }.first_wrong_node();
         ending = match Reference::find(flags, &file, &models).and_then(bisect) {
-            Ok(Some(node)) => wrong_node.insert(node).to_string(),
+            Ok(Some(node)) => wrong_node.insert(node).description(),
             Ok(None) => "the interpreter agrees with a new build, so no node can be blamed".into(),
             Err(failure) => format!("cannot find the first wrong node: {failure}"),
         };

@@ -35,6 +35,12 @@ impl Tensor {
         Self::new(element, shape, data)
     }
 
+    /// A vector of the numbers, converted to `element`.
+    pub fn of_floats(element: ElementType, numbers: &[f64]) -> Self {
+        let converted = numbers.iter().map(|&number| Number::from_f64(element, number));
+        Self::from_numbers(element, vec![numbers.len()], converted)
+    }
+
     pub fn element(&self) -> ElementType {
         self.element
     }

@@ -34,6 +34,28 @@ impl Literal {
         Self::Numbers(Tensor::new(ElementType::I64, vec![integers.len()], bytes))
     }
 
+    /// A vector.
+    pub fn strings(strings: &[impl AsRef<str>]) -> Self {
+        let strings: Vec<String> = strings.iter().map(|one| one.as_ref().to_owned()).collect();
+        Self::Strings(StringTensor { shape: vec![strings.len()], strings })
+    }
+
+    /// The elements of some items of one type, in a shape that has room for exactly them.
+    pub fn joined(items: &[Self], shape: Vec<usize>) -> Self {
+        let mut bytes = Vec::new();
+        let mut strings = Vec::new();
+        for item in items {
+            match item {
+                Self::Numbers(tensor) => bytes.extend_from_slice(tensor.data()),
+                Self::Strings(tensor) => strings.extend_from_slice(&tensor.strings),
+            }
+        }
+        match items.first() {
+            Some(Self::Numbers(first)) => Self::Numbers(Tensor::new(first.element(), shape, bytes)),
+            _ => Self::Strings(StringTensor { shape, strings }),
+        }
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Numbers(tensor) => tensor.count(),
@@ -88,11 +110,6 @@ impl Literal {
 }
 
 impl StringTensor {
-    pub fn vector(strings: &[impl AsRef<str>]) -> Self {
-        let strings: Vec<String> = strings.iter().map(|one| one.as_ref().to_owned()).collect();
-        Self { shape: vec![strings.len()], strings }
-    }
-
     pub fn from_utf8(shape: Vec<usize>, strings: &[impl AsRef<[u8]>]) -> Result<Self> {
         if strings.len() != shape.iter().product::<usize>() {
             invalid!("a tensor of the shape {shape:?} has {} strings", strings.len());

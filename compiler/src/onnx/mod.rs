@@ -25,6 +25,7 @@ pub use errors::ReadError;
 pub use import::{ImportError, ImportOptions, check_operator, import};
 pub use input::{Dimension, Input};
 pub use literal::{Literal, StringTensor};
-pub use model::{Model, NodeSummary};
+pub use model::Model;
 pub use operators::{OperatorSummary, operators, operators_markdown};
+pub use order::reads;
 pub use tensors::{element_type, encode, pack, unpack};

@@ -4,7 +4,7 @@ use super::census::{self, Finding, MOST_ENTRIES, MOST_NESTED_GRAPHS};
 use super::errors::ReadError;
 use super::external::{self, ExternalFile};
 use super::input::Input;
-use super::proto::{FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
+use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, ValueInfo};
 use super::{metadata, order, stand_ins};
 use bytes::Bytes;
 use migx_format::Metadata;
@@ -14,21 +14,13 @@ use std::path::Path;
 
 /// Weights are not copied: they stay in the mapped files.
 pub struct Model {
-    bytes: Bytes,
-    external_files: Vec<ExternalFile>,
+    pub bytes: Bytes,
+    /// Sorted by location.
+    pub external_files: Vec<ExternalFile>,
     pub metadata: Metadata,
     pub(super) graph: GraphProto,
     pub(super) opsets: Vec<OperatorSetId>,
     pub(super) functions: Vec<FunctionProto>,
-}
-
-#[derive(Clone, Debug)]
-pub struct NodeSummary {
-    pub name: String,
-    pub operator: String,
-    /// Those that its graphs take from around it too.
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
 }
 
 impl Model {
@@ -71,15 +63,6 @@ impl Model {
         Self { bytes, external_files, metadata: Metadata::default(), graph, opsets, functions }
     }
 
-    pub fn bytes(&self) -> &Bytes {
-        &self.bytes
-    }
-
-    /// Sorted by location.
-    pub fn external_files(&self) -> &[ExternalFile] {
-        &self.external_files
-    }
-
     /// The inputs that a run must be given: those that have no initializer.
     pub fn inputs(&self) -> Vec<Input> {
         let mut inputs: Vec<Input> = self.input_declarations().map(Input::declared_as).collect();
@@ -103,14 +86,7 @@ impl Model {
 
     /// The main graph's nodes that lead to an output, each after those that it reads. There are
     /// none if the graph has a cycle.
-    pub fn nodes(&self) -> Vec<NodeSummary> {
-        let nodes = order::needed_nodes(&self.graph.node, &self.output_names()).unwrap_or_default();
-        let summaries = nodes.into_iter().map(|node| NodeSummary {
-            name: node.label().to_owned(),
-            operator: node.op_type.clone(),
-            inputs: order::reads(node).into_iter().map(str::to_owned).collect(),
-            outputs: node.output.iter().filter(|name| !name.is_empty()).cloned().collect(),
-        });
-        summaries.collect()
+    pub fn nodes(&self) -> Vec<&NodeProto> {
+        order::needed_nodes(&self.graph.node, &self.output_names()).unwrap_or_default()
     }
 }

@@ -10,24 +10,28 @@ use crate::graph::{Number, Tensor};
 const E4M3: i64 = 17;
 
 #[derive(Clone, Copy)]
-pub(super) enum Precision {
-    Float32,
-    Float16,
-    BFloat16,
-    TensorFloat32,
+pub(super) struct Precision {
+    pub(super) name: &'static str,
+    /// The inputs are narrow too, so that a product needs no copy of them.
+    pub(super) flags: &'static [&'static str],
 }
+
+pub(super) const FLOAT32: Precision = Precision { name: "float32", flags: &[] };
+pub(super) const FLOAT16: Precision =
+    Precision { name: "float16", flags: &["--fp16", "--convert-io"] };
+const BFLOAT16: Precision = Precision { name: "bfloat16", flags: &["--bf16", "--convert-io"] };
+const TENSOR_FLOAT32: Precision = Precision { name: "tf32", flags: &["--tf32"] };
 
 pub(super) struct Case {
     pub(super) name: &'static str,
     pub(super) precisions: &'static [Precision],
-    outputs: fn(&mut ModelWriter) -> Vec<Name>,
+    pub(super) outputs: fn(&mut ModelWriter) -> Vec<Name>,
 }
 
-const EXACT: &[Precision] = &[Precision::Float32];
-const HALF: &[Precision] = &[Precision::Float16];
-const USUAL: &[Precision] = &[Precision::Float32, Precision::Float16];
-const ALL: &[Precision] =
-    &[Precision::Float32, Precision::Float16, Precision::BFloat16, Precision::TensorFloat32];
+const EXACT: &[Precision] = &[FLOAT32];
+const HALF: &[Precision] = &[FLOAT16];
+const USUAL: &[Precision] = &[FLOAT32, FLOAT16];
+const ALL: &[Precision] = &[FLOAT32, FLOAT16, BFLOAT16, TENSOR_FLOAT32];
 
 pub(super) const CASES: &[Case] = &[
     Case { name: "elementwise", precisions: EXACT, outputs: elementwise },
@@ -51,33 +55,6 @@ pub(super) const CASES: &[Case] = &[
     Case { name: "decoding", precisions: USUAL, outputs: |model| attention(model, 1, 600) },
 ];
 
-impl Precision {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Float32 => "float32",
-            Self::Float16 => "float16",
-            Self::BFloat16 => "bfloat16",
-            Self::TensorFloat32 => "tf32",
-        }
-    }
-
-    /// The inputs are narrow too, so that a product needs no copy of them.
-    pub(super) fn flags(self) -> &'static [&'static str] {
-        match self {
-            Self::Float32 => &[],
-            Self::Float16 => &["--fp16", "--convert-io"],
-            Self::BFloat16 => &["--bf16", "--convert-io"],
-            Self::TensorFloat32 => &["--tf32"],
-        }
-    }
-}
-
-impl Case {
-    pub(super) fn model(&self) -> Vec<u8> {
-        written(self.outputs)
-    }
-}
-
 /// A product of two square matrices.
 pub(super) fn square_product(side: usize) -> Vec<u8> {
     written(|model| {
@@ -94,7 +71,7 @@ pub(super) fn negation(count: usize) -> Vec<u8> {
     })
 }
 
-fn written(outputs: impl FnOnce(&mut ModelWriter) -> Vec<Name>) -> Vec<u8> {
+pub(super) fn written(outputs: impl FnOnce(&mut ModelWriter) -> Vec<Name>) -> Vec<u8> {
     let mut model = ModelWriter::default();
     let outputs = outputs(&mut model);
     model.finish(&outputs)

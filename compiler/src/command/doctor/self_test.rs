@@ -1,6 +1,7 @@
 //! `migx-aot doctor --test`: every family of kernel on a device, against the interpreter.
 
-use super::cases::{self, CASES, Precision};
+use super::cases::{self, CASES, FLOAT16, FLOAT32, Precision};
+use crate::command::flags::parse_flags;
 use crate::command::inputs::{InputFlags, InputSet};
 use crate::command::interpret::interpret_tensors;
 use crate::command::reference::Reference;
@@ -10,7 +11,6 @@ use crate::command::text::Page;
 use crate::command::tolerance::Tolerance;
 use crate::failure::{Explain, Result, fail};
 use crate::graph::interpret::Draw;
-use clap::{Args, FromArgMatches};
 use migx_loader::Device;
 use serde::Serialize;
 use std::ffi::OsStr;
@@ -28,7 +28,7 @@ pub(super) struct Report {
     speeds: Vec<Speed>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Check {
     name: &'static str,
     precision: &'static str,
@@ -62,8 +62,9 @@ impl Report {
         let mut checks = Vec::new();
         for case in CASES {
             for &precision in case.precisions {
-                let mut check = Check::new(case.name, precision);
-                let trial = Trial::new(&case.model(), device, precision);
+                let mut check =
+                    Check { name: case.name, precision: precision.name, ..Check::default() };
+                let trial = Trial::new(&cases::written(case.outputs), device, precision);
                 let outcome = trial.and_then(|trial| trial.check(&mut check));
                 check.error = outcome.err().map(|failure| failure.to_string());
                 checks.push(check);
@@ -97,18 +98,6 @@ impl Report {
     }
 }
 
-impl Check {
-    fn new(name: &'static str, precision: Precision) -> Self {
-        Self {
-            name,
-            precision: precision.name(),
-            kernels: Vec::new(),
-            rms_error: None,
-            error: None,
-        }
-    }
-}
-
 fn speeds(device: Device) -> Vec<Speed> {
     let measure = |name: String, unit, amount: usize, model: &[u8], precision| {
         let time = Trial::new(model, device, precision).and_then(Trial::shortest_time);
@@ -117,16 +106,16 @@ fn speeds(device: Device) -> Vec<Speed> {
     };
     // A CPU multiplies halves as float32.
     let (side, precisions): (usize, &[_]) = match device {
-        Device::Cpu => (1024, &[Precision::Float32]),
-        _ => (4096, &[Precision::Float32, Precision::Float16]),
+        Device::Cpu => (1024, &[FLOAT32]),
+        _ => (4096, &[FLOAT32, FLOAT16]),
     };
     let product = cases::square_product(side);
     let mut speeds = Vec::from_iter(precisions.iter().map(|&precision| {
-        let name = format!("{} product of {side}x{side}", precision.name());
+        let name = format!("{} product of {side}x{side}", precision.name);
         measure(name, "GFLOP/s", 2 * side.pow(3), &product, precision)
     }));
     let (model, bytes) = (cases::negation(STREAMED_FLOATS), 2 * STREAMED_FLOATS * size_of::<f32>());
-    speeds.push(measure("reading and writing".into(), "GB/s", bytes, &model, Precision::Float32));
+    speeds.push(measure("reading and writing".into(), "GB/s", bytes, &model, FLOAT32));
     speeds
 }
 
@@ -138,18 +127,13 @@ impl Trial {
 
         // The compiler is on trial too, so no cache may stand in for it.
         let device = format!("--device={device}");
-        let words =
-            ["run", &device, "--no-cache"].into_iter().chain(precision.flags().iter().copied());
+        let words = [&device, "--no-cache"].into_iter().chain(precision.flags.iter().copied());
         let words = words.map(OsStr::new).chain([path.as_os_str()]);
-        let matches =
-            SessionFlags::augment_args(clap::Command::new("run")).try_get_matches_from(words);
-        let flags = matches.and_then(|it| SessionFlags::from_arg_matches(&it)).plainly()?;
+        let flags: SessionFlags = parse_flags("run", words).plainly()?;
 
         let file = flags.bundle_file(false)?;
         let loaded = flags.load(&file, Purpose::Trial)?;
-        let generated = InputFlags::default();
-        let set =
-            generated.sets(file.interface(), &file.sizes).collect::<Result<Vec<_>>>()?.remove(0);
+        let set = InputFlags::default().first_set(&file)?;
         Ok(Self { flags, file, loaded, set, _folder: folder })
     }
 

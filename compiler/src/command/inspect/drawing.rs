@@ -87,7 +87,7 @@ impl Drawing<'_> {
     }
 }
 
-fn buffer_of(argument: &Argument) -> Option<BufferId> {
+pub(super) fn buffer_of(argument: &Argument) -> Option<BufferId> {
     match argument {
         Argument::Buffer(buffer) => Some(*buffer),
         Argument::TensorMap(map) => Some(map.buffer),

@@ -50,7 +50,7 @@ pub(super) struct Arguments {
 
 /// A bundle, opened to look at one of its entries.
 pub(super) struct Inspected {
-    bytes: Bytes,
+    pub(super) bytes: Bytes,
     pub(super) contents: Contents,
     pub(super) provenance: Provenance,
     /// Of the chosen entry, which the rest describes.
@@ -123,15 +123,11 @@ impl Inspected {
         &self.contents.states[self.position]
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
     fn program(&self, target: &Target) -> Option<&Program> {
         self.entry().programs.iter().find(|program| program.target == *target)
     }
 
-    fn code(&self, span: Span) -> &[u8] {
+    pub(super) fn code(&self, span: Span) -> &[u8] {
         self.contents.code(&self.bytes, span)
     }
 

@@ -1,9 +1,10 @@
 //! Where a bundle's bytes went, over all its entries and targets.
 
 use super::Inspected;
+use super::drawing::buffer_of;
 use super::summary::launch_steps;
 use crate::command::text::byte_size;
-use migx_format::{Argument, Buffer, Launch, Program, SectionKind, Span};
+use migx_format::{Buffer, Launch, Program, SectionKind, Span};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,12 +90,7 @@ impl Weight<'_> {
 }
 
 fn weights_of(launch: &Launch, program: &Program) -> impl Iterator<Item = Span> {
-    launch.arguments.iter().filter_map(|argument| {
-        let buffer = match argument {
-            Argument::Buffer(buffer) => *buffer,
-            Argument::TensorMap(map) => map.buffer,
-            Argument::Size(_) => return None,
-        };
+    launch.arguments.iter().filter_map(buffer_of).filter_map(|buffer| {
         let Buffer::Weight(span) = program.buffers[buffer as usize] else { return None };
         Some(span)
     })

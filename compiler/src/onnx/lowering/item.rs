@@ -44,7 +44,7 @@ impl Item {
     pub fn constant(builder: &Builder, literal: Literal) -> Result<Self> {
         match literal {
             Literal::Numbers(tensor) => Ok(Self::Tensor(builder.constant(tensor))),
-            Literal::Strings(tensor) => Strings::of(builder, &tensor).map(Self::Strings),
+            strings => Strings::of(builder, strings).map(Self::Strings),
         }
     }
 

@@ -5,7 +5,7 @@
 use super::item::Item;
 use super::sequence::{PackedSequence, Sequence};
 use crate::graph::{Builder, ElementType, Result, Scalar, Size, Value};
-use crate::onnx::literal::StringTensor;
+use crate::onnx::literal::Literal;
 
 #[derive(Clone)]
 pub struct Strings {
@@ -18,11 +18,12 @@ pub struct Strings {
 impl Strings {
     /// A vector.
     pub fn constant(builder: &Builder, strings: &[impl AsRef<str>]) -> Result<Self> {
-        Self::of(builder, &StringTensor::vector(strings))
+        Self::of(builder, Literal::strings(strings))
     }
 
-    pub fn of(builder: &Builder, tensor: &StringTensor) -> Result<Self> {
-        Self::from_padded(builder, &builder.constant(tensor.padded()?))
+    /// The literal must hold strings.
+    pub fn of(builder: &Builder, literal: Literal) -> Result<Self> {
+        Self::from_padded(builder, &builder.constant(literal.into_tensor()?))
     }
 
     /// The strings that lie along the last axis of `bytes`.
@@ -96,7 +97,15 @@ pub fn with_one_table(builder: &Builder, items: Vec<(Value, Item)>) -> Result<(V
         }
         moved.push(if start.is(0) { item } else { shifted(builder, item, start)? });
     }
-    let widened = tables.iter().map(|table| widened(builder, table, &width));
+    let zero = builder.integer(ElementType::U8, 0);
+    let widened = tables.iter().map(|table| {
+        builder.padded(
+            table,
+            &Size::list(&[0, 0]),
+            &[table.shape()[0].clone(), width.clone()],
+            &zero,
+        )
+    });
     Ok((builder.concat(&widened.collect::<Result<Vec<_>>>()?, 0)?, moved))
 }
 
@@ -115,17 +124,5 @@ fn shifted(builder: &Builder, item: Item, start: Size) -> Result<Item> {
             }))
         }
         other => Item::Tensor(shift(&other.tensor()?)?),
-    })
-}
-
-fn widened(builder: &Builder, table: &Value, width: &Size) -> Result<Value> {
-    let own_width = &table.shape()[1];
-    if own_width == width {
-        return Ok(table.clone());
-    }
-    let shape = [table.shape()[0].clone(), width.clone()];
-    builder.map(ElementType::U8, &shape, &[table], |at, operands| {
-        let zero = Scalar::integer(ElementType::U8, 0);
-        Scalar::test(at[1].less(own_width)).guard(&operands[0].at(at), &zero)
     })
 }

@@ -13,8 +13,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 pub fn vector(call: &Call, element: ElementType, numbers: &[f64]) -> Value {
-    let converted = numbers.iter().map(|&number| Number::from_f64(element, number));
-    call.constant(Tensor::from_numbers(element, vec![numbers.len()], converted))
+    call.constant(Tensor::of_floats(element, numbers))
 }
 
 pub fn integer_vector(call: &Call, integers: &[i64]) -> Value {

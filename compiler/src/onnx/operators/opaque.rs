@@ -1,8 +1,9 @@
 //! Floats of 8 bits or fewer, and integers of fewer. To the graph they are opaque bytes, so their
 //! conversions are tables and bit arithmetic.
 
+use super::constant::vector;
 use super::prelude::*;
-use crate::graph::{Builder, Function, Number, Tensor};
+use crate::graph::{Builder, Function};
 
 /// How a float becomes a power of two.
 #[derive(Clone, Copy)]
@@ -90,9 +91,8 @@ pub fn decoded(call: &Call, value: &Value) -> Result<Value> {
             })
         }
         _ => {
-            let numbers =
-                (0..=u8::MAX).map(|code| Number::from_f64(F32, float_value(element, code)));
-            let table = call.constant(Tensor::from_numbers(F32, vec![256], numbers));
+            let numbers = Vec::from_iter((0..=u8::MAX).map(|code| float_value(element, code)));
+            let table = vector(call, F32, &numbers);
             call.map(F32, value.shape(), &[value, &table], |at, operands| {
                 operands[1].at([Size::data(&operands[0].at(at))])
             })

@@ -8,8 +8,7 @@ use crate::onnx::operators::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
     items("CategoryMapper", 1, |call| {
-        let strings = List::strings(call.required("cats_strings")?);
-        both_ways(call, strings, List::integers(call.required("cats_int64s")?))
+        both_ways(call, strings(call, "cats_strings")?, integers(call, "cats_int64s")?)
     }),
     items("LabelEncoder", 1, encode_labels),
     one("OneHotEncoder", 1, encode_one_hot),
@@ -18,112 +17,74 @@ pub const OPERATORS: &[Operator] = &[
 const UNKNOWN_STRING: &str = "_Unused";
 const UNKNOWN_INTEGER: i64 = -1;
 
-/// The keys or the values of a mapping.
-enum List {
-    Numbers(ElementType, Vec<Number>),
-    Strings(Vec<String>),
+fn strings(call: &Call, name: &'static str) -> Result<Literal> {
+    Ok(Literal::strings(&call.required::<Vec<&str>>(name)?))
 }
 
-impl List {
-    fn integers(integers: Vec<i64>) -> Self {
-        Self::Numbers(I64, integers.into_iter().map(|it| Number::from_i64(I64, it)).collect())
-    }
+fn integers(call: &Call, name: &'static str) -> Result<Literal> {
+    Ok(Literal::integers(&call.required::<Vec<i64>>(name)?))
+}
 
-    fn floats(floats: Vec<f64>) -> Self {
-        Self::Numbers(F32, floats.into_iter().map(|it| Number::from_f64(F32, it)).collect())
-    }
-
-    fn strings(strings: Vec<&str>) -> Self {
-        Self::Strings(strings.into_iter().map(String::from).collect())
-    }
-
-    fn literal(literal: Literal) -> Self {
-        match literal {
-            Literal::Numbers(tensor) => Self::Numbers(tensor.element(), tensor.numbers().collect()),
-            Literal::Strings(tensor) => Self::Strings(tensor.strings),
-        }
-    }
-
-    /// The one list that the node has among the attributes with these names.
-    fn of(call: &Call, names: [&'static str; 4]) -> Result<Self> {
-        let [integers, floats, strings, tensor] = names;
-        let given = [
-            call.attribute(integers)?.map(Self::integers),
-            call.attribute(floats)?.map(Self::floats),
-            call.attribute(strings)?.map(Self::strings),
-            call.attribute(tensor)?.map(Self::literal),
-        ];
-        match <[Self; 1]>::try_from(Vec::from_iter(given.into_iter().flatten())) {
-            Ok([list]) => Ok(list),
-            Err(_) => malformed!("it needs exactly one of the attributes {}", names.join(", ")),
-        }
-    }
-
-    fn len(&self) -> usize {
-        match self {
-            Self::Numbers(_, numbers) => numbers.len(),
-            Self::Strings(strings) => strings.len(),
-        }
-    }
-
-    /// For each element of `input`, the position of the first equal entry, or -1.
-    fn positions_of(&self, call: &Call, input: Item) -> Result<Value> {
-        match (self, input) {
-            (Self::Strings(keys), Item::Strings(input)) => {
-                input.positions_among(call, &Vec::from_iter(keys.iter().map(String::as_str)))
-            }
-            (Self::Numbers(element, keys), Item::Tensor(input)) => {
-                call.require_type(&input, *element, "its input")?;
-                positions_among(call, &input, keys)
-            }
-            (_, input) => {
-                malformed!("its keys are of another type than its input, {}", input.kind())
-            }
-        }
-    }
-
-    /// Adds the node's value for unknown keys at the end, where the position -1 finds it.
-    fn with_default(mut self, call: &Call) -> Result<Self> {
-        match (&mut self, call.attribute("default_tensor")?.map(Self::literal)) {
-            (Self::Strings(values), None) => {
-                values.push(call.attribute_or("default_string", UNKNOWN_STRING)?.into())
-            }
-            (Self::Numbers(element, values), None) => values.push(match element.is_float() {
-                true => Number::from_f64(*element, call.attribute_or("default_float", -0.0)?),
-                false => {
-                    Number::from_i64(*element, call.attribute_or("default_int64", UNKNOWN_INTEGER)?)
-                }
-            }),
-            (Self::Strings(values), Some(Self::Strings(default))) if default.len() == 1 => {
-                values.extend(default)
-            }
-            (Self::Numbers(element, values), Some(Self::Numbers(given, default)))
-                if default.len() == 1 && given == *element =>
-            {
-                values.extend(default)
-            }
-            _ => {
-                malformed!("the attribute default_tensor must hold one element of the values' type")
-            }
-        }
-        Ok(self)
-    }
-
-    fn gathered(self, call: &Call, positions: &Value) -> Result<Item> {
-        match self {
-            Self::Numbers(element, numbers) => {
-                let values = Tensor::from_numbers(element, vec![numbers.len()], numbers);
-                gather(call, &call.constant(values), positions, 0).map(Item::Tensor)
-            }
-            Self::Strings(strings) => {
-                let values = Vec::from_iter(strings.iter().map(String::as_str));
-                Strings::constant(call, &values)?.gathered(call, positions).map(Item::Strings)
-            }
-        }
+/// The one list that the node has among the attributes with these names.
+fn only_list(call: &Call, names: [&'static str; 4]) -> Result<Literal> {
+    let [integers, floats, strings, tensor] = names;
+    let given = [
+        call.attribute::<Vec<i64>>(integers)?.map(|list| Literal::integers(&list)),
+        call.attribute::<Vec<f64>>(floats)?
+            .map(|list| Literal::Numbers(Tensor::of_floats(F32, &list))),
+        call.attribute::<Vec<&str>>(strings)?.map(|list| Literal::strings(&list)),
+        call.attribute(tensor)?,
+    ];
+    match <[Literal; 1]>::try_from(Vec::from_iter(given.into_iter().flatten())) {
+        Ok([list]) => Ok(list),
+        Err(_) => malformed!("it needs exactly one of the attributes {}", names.join(", ")),
     }
 }
 
-/// As [`List::positions_of`], by bisection. NaN is equal to NaN here.
+/// For each element of `input`, the position of the first equal key, or -1.
+fn positions_of(call: &Call, keys: &Literal, input: Item) -> Result<Value> {
+    match (keys, input) {
+        (Literal::Strings(keys), Item::Strings(input)) => {
+            input.positions_among(call, &keys.strings)
+        }
+        (Literal::Numbers(keys), Item::Tensor(input)) => {
+            call.require_type(&input, keys.element(), "its input")?;
+            positions_among(call, &input, &Vec::from_iter(keys.numbers()))
+        }
+        (_, input) => malformed!("its keys are of another type than its input, {}", input.kind()),
+    }
+}
+
+/// The node's value for unknown keys.
+fn default_among(call: &Call, values: &Literal) -> Result<Literal> {
+    let element = match (call.attribute::<Literal>("default_tensor")?, values) {
+        (Some(given), _) if given.count() == 1 && given.type_name() == values.type_name() => {
+            return Ok(given);
+        }
+        (Some(_), _) => {
+            malformed!("the attribute default_tensor must hold one element of the values' type")
+        }
+        (None, Literal::Strings(_)) => {
+            return Ok(Literal::strings(&[call.attribute_or("default_string", UNKNOWN_STRING)?]));
+        }
+        (None, Literal::Numbers(numbers)) => numbers.element(),
+    };
+    let number = match element.is_float() {
+        true => Number::from_f64(element, call.attribute_or("default_float", -0.0)?),
+        false => Number::from_i64(element, call.attribute_or("default_int64", UNKNOWN_INTEGER)?),
+    };
+    Ok(Literal::Numbers(Tensor::from_numbers(element, vec![1], [number])))
+}
+
+/// The entries of a vector at some positions.
+pub fn looked_up(call: &Call, list: Literal, positions: &Value) -> Result<Item> {
+    match Item::constant(call, list)? {
+        Item::Strings(strings) => strings.gathered(call, positions).map(Item::Strings),
+        numbers => gather(call, &numbers.tensor()?, positions, 0).map(Item::Tensor),
+    }
+}
+
+/// As [`positions_of`], by bisection. NaN is equal to NaN here.
 fn positions_among(call: &Call, input: &Value, keys: &[Number]) -> Result<Value> {
     let element = input.element();
     if !element.is_float() && !element.is_signed() {
@@ -163,16 +124,19 @@ fn positions_among(call: &Call, input: &Value, keys: &[Number]) -> Result<Value>
     })
 }
 
-fn translate(call: &Call, keys: List, values: List) -> Result<Vec<Item>> {
-    if keys.len() != values.len() {
-        malformed!("it has {} keys, but {} values", keys.len(), values.len());
+fn translate(call: &Call, keys: Literal, values: Literal) -> Result<Vec<Item>> {
+    if keys.count() != values.count() {
+        malformed!("it has {} keys, but {} values", keys.count(), values.count());
     }
-    let positions = keys.positions_of(call, call.item(0))?;
-    Ok(vec![values.with_default(call)?.gathered(call, &positions)?])
+    let positions = positions_of(call, &keys, call.item(0))?;
+    // The default goes at the end, where the position -1 finds it.
+    let shape = vec![values.count() + 1];
+    let default = default_among(call, &values)?;
+    Ok(vec![looked_up(call, Literal::joined(&[values, default], shape), &positions)?])
 }
 
 /// Maps strings to integers, or integers to strings, whichever the input holds.
-fn both_ways(call: &Call, strings: List, integers: List) -> Result<Vec<Item>> {
+fn both_ways(call: &Call, strings: Literal, integers: Literal) -> Result<Vec<Item>> {
     match call.item(0) {
         Item::Strings(_) => translate(call, strings, integers),
         _ => translate(call, integers, strings),
@@ -181,26 +145,26 @@ fn both_ways(call: &Call, strings: List, integers: List) -> Result<Vec<Item>> {
 
 fn encode_labels(call: &Call) -> Result<Vec<Item>> {
     if call.opset == 1 {
-        let classes = List::strings(call.required("classes_strings")?);
-        let positions = List::integers((0..classes.len() as i64).collect());
+        let classes = strings(call, "classes_strings")?;
+        let positions = Literal::integers(&Vec::from_iter(0..classes.count() as i64));
         return both_ways(call, classes, positions);
     }
-    let keys = List::of(call, ["keys_int64s", "keys_floats", "keys_strings", "keys_tensor"])?;
+    let keys = only_list(call, ["keys_int64s", "keys_floats", "keys_strings", "keys_tensor"])?;
     let values = ["values_int64s", "values_floats", "values_strings", "values_tensor"];
-    translate(call, keys, List::of(call, values)?)
+    translate(call, keys, only_list(call, values)?)
 }
 
 fn encode_one_hot(call: &Call) -> Result<Value> {
     let (categories, input) = match call.item(0) {
-        strings @ Item::Strings(_) => (List::strings(call.required("cats_strings")?), strings),
+        input @ Item::Strings(_) => (strings(call, "cats_strings")?, input),
         _ => {
-            let integers = call.cast(&call.numbers(0)?, I64)?;
-            (List::integers(call.required("cats_int64s")?), Item::Tensor(integers))
+            let input = Item::Tensor(call.cast(&call.numbers(0)?, I64)?);
+            (integers(call, "cats_int64s")?, input)
         }
     };
-    let count = Size::from(categories.len());
+    let count = Size::from(categories.count());
     let allows_unknown = call.attribute_or("zeros", true)?;
-    let positions = categories.positions_of(call, input)?;
+    let positions = positions_of(call, &categories, input)?;
     let shape = [positions.shape(), &sizes![&count]].concat();
     call.map(F32, &shape, &[&positions], |at, operands| {
         let (within, category) = at.split_at(positions.rank());

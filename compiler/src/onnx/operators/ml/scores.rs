@@ -1,7 +1,7 @@
 //! From a model's raw scores to its outputs: transforms and class labels.
 
-use crate::onnx::operators::constant::integer_vector;
-use crate::onnx::operators::gather::gather;
+use super::encoders::looked_up;
+use crate::onnx::Literal;
 use crate::onnx::operators::prelude::*;
 use crate::onnx::operators::reduce::position_of;
 use std::f64::consts::{PI, SQRT_2};
@@ -84,41 +84,27 @@ pub fn best_class(call: &Call, scores: &Value) -> Result<Value> {
 }
 
 /// The names of a classifier's classes.
-pub enum Labels<'a> {
-    Integers(Vec<i64>),
-    Strings(Vec<&'a str>),
-}
+pub struct Labels(Literal);
 
-impl<'a> Labels<'a> {
+impl Labels {
     /// Operators differ in the name of the attribute for `integers`.
-    pub fn of(call: &Call<'a>, integers: &'static str) -> Result<Self> {
+    pub fn of(call: &Call, integers: &'static str) -> Result<Self> {
         let strings: Vec<&str> = call.attribute_or("classlabels_strings", Vec::new())?;
         let numbers: Vec<i64> = call.attribute_or(integers, Vec::new())?;
         match (strings.is_empty(), numbers.is_empty()) {
-            (false, true) => Ok(Self::Strings(strings)),
-            (true, false) => Ok(Self::Integers(numbers)),
+            (false, true) => Ok(Self(Literal::strings(&strings))),
+            (true, false) => Ok(Self(Literal::integers(&numbers))),
             _ => malformed!("it needs either classlabels_strings or {integers}"),
         }
     }
 
     pub fn count(&self) -> usize {
-        match self {
-            Self::Integers(labels) => labels.len(),
-            Self::Strings(labels) => labels.len(),
-        }
+        self.0.count()
     }
 
     /// A classifier's outputs, from the positions `[rows, 1]` of its choices and its final scores.
-    pub fn outputs(&self, call: &Call, chosen: &Value, scores: &Value) -> Result<Vec<Item>> {
-        let chosen = call.flat(chosen)?;
-        let labels = match self {
-            Self::Integers(labels) => {
-                Item::Tensor(gather(call, &integer_vector(call, labels), &chosen, 0)?)
-            }
-            Self::Strings(labels) => {
-                Item::Strings(Strings::constant(call, labels)?.gathered(call, &chosen)?)
-            }
-        };
+    pub fn outputs(self, call: &Call, chosen: &Value, scores: &Value) -> Result<Vec<Item>> {
+        let labels = looked_up(call, self.0, &call.flat(chosen)?)?;
         Ok(vec![labels, Item::Tensor(call.cast(scores, F32)?)])
     }
 }

@@ -1,6 +1,6 @@
 //! Reading a model's rows of features, and the lists of numbers in its attributes.
 
-use crate::graph::Tensor;
+use crate::graph::{Number, Tensor};
 use crate::onnx::operators::constant::vector;
 use crate::onnx::operators::prelude::*;
 
@@ -47,11 +47,9 @@ pub fn float_matrix(call: &Call, name: &'static str, count: usize) -> Result<Val
 
 /// A constant vector of an integer type. Its entries are given by their bits.
 pub fn table(call: &Call, element: ElementType, entries: impl IntoIterator<Item = u64>) -> Value {
-    let mut bytes = Vec::new();
-    for entry in entries {
-        bytes.extend_from_slice(&entry.to_le_bytes()[..element.width()]);
-    }
-    call.constant(Tensor::new(element, vec![bytes.len() / element.width()], bytes))
+    let numbers =
+        Vec::from_iter(entries.into_iter().map(|it| Number::from_i64(element, it as i64)));
+    call.constant(Tensor::from_numbers(element, vec![numbers.len()], numbers))
 }
 
 /// A constant vector of positions in other tables.
