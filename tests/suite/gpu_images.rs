@@ -51,6 +51,17 @@ fn patches_take_any_image_and_any_channels() {
 }
 
 #[test]
+fn the_taps_of_a_photo_in_bytes_are_joined() {
+    let model = Model::new(20);
+    let filters = model.constant(Tensor::uniform(I8, &[24, 3, 7, 5], -128.0..128.0, 1));
+    let node = model.node("ConvInteger", [model.input("x", U8, "n,3,h,w"), filters]);
+    model.output(node.with("strides", [2, 2]).with("pads", [3, 2, 3, 1]).output());
+    let image = |shape: [usize; 4]| vec![Tensor::uniform(U8, &shape, 0.0..256.0, 2)];
+    let sets = [[2, 3, 37, 41], [1, 3, 1, 2]].map(image).into();
+    Case { model, sets, templates: &[] }.check(&["sm_90", "sm_80", "gfx942", "gfx1100"], &[]);
+}
+
+#[test]
 fn patches_take_groups_and_residuals() {
     let case = on_images(48, &["patch_convolution"], |model, x| {
         let image = convolve(model, x, &[48, 48, 1, 1], 1);

@@ -54,9 +54,8 @@ INLINE void release_next_kernel() {}
 #define HARDWARE_FLOAT_TO_BFLOAT(value) ptx_float_to_bfloat(value)
 #define HARDWARE_FLOATS_TO_HALVES(low, high) ptx_floats_to_halves(low, high)
 #define HARDWARE_FLOATS_TO_BFLOATS(low, high) ptx_floats_to_bfloats(low, high)
-// These round to even and saturate, and NaN gives zero.
+// It rounds to even and saturates, and NaN gives zero.
 #define HARDWARE_FLOAT_TO_U8(value) ptx_float_to_u8(value)
-#define HARDWARE_FLOAT_TO_I8(value) ptx_float_to_i8(value)
 // NaN if either operand is.
 #define HARDWARE_MINIMUM(x, y) ptx_minimum(x, y)
 #define HARDWARE_MAXIMUM(x, y) ptx_maximum(x, y)

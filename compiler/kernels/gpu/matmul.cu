@@ -258,7 +258,9 @@ INLINE void multiply_slice(PARAMETERS, WarpSums &sums, Sources &sources, Stages 
 INLINE void multiply_slices(PARAMETERS, WarpSums &sums, Sources &sources, index slice, index end) {
     Stages stages = {end};
     Factors ahead = load_factors(sources, shared_chunks, 0);
-#pragma unroll 1
+    // Windows and prologues have no registers to spare for a second slice.
+    constexpr int SLICES_AT_ONCE = HAS_WINDOWS || HAS_PROLOGUE ? 1 : 2;
+#pragma unroll SLICES_AT_ONCE
     for (; slice + STAGES - 1 < end; slice++) {
         multiply_slice<true>(ARGUMENTS, sums, sources, stages, ahead, slice);
     }

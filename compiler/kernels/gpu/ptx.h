@@ -134,12 +134,6 @@ PTX int ptx_float_to_u8(float value) {
     return code;
 }
 
-PTX int ptx_float_to_i8(float value) {
-    int code;
-    asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(value));
-    return code;
-}
-
 // From sm_89 on, as is ptx_mma_float8.
 PTX unsigned ptx_float_to_float8(float value) {
     unsigned short bits;

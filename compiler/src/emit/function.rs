@@ -123,6 +123,9 @@ fn unsigned(element: ElementType) -> &'static str {
 fn cast(from: ElementType, to: ElementType, x: &str) -> String {
     match to {
         ElementType::Bool => format!("{x} != 0"),
+        ElementType::F32 if matches!(from, ElementType::U8 | ElementType::I8) => {
+            format!("{}_to_f32({x})", stored_type(from))
+        }
         _ if to.is_half() => decoded(to, &encoded(to, &format!("(float){x}"))),
         _ if to.is_float() || !from.is_float() => format!("({}){x}", scalar_type(to)),
         ElementType::U64 => format!("f64_to_u64({x})"),

@@ -86,6 +86,7 @@ inline int saturated_whole(float value, float lowest, float highest) {
 }
 
 inline int ptx_float_to_u8(float value) { return saturated_whole(value, 0, 255); }
+// Only stored bundles use this one.
 inline int ptx_float_to_i8(float value) { return saturated_whole(value, -128, 127); }
 
 inline unsigned ptx_float_to_float8(float value) { return emulator::nearest_float8(value); }

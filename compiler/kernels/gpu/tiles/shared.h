@@ -61,6 +61,11 @@ template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
     // The compilers do not find by themselves that slots then differ by whole rows.
     static constexpr bool IS_REGULAR = COPIERS % ROW_CHUNKS == 0;
 
+    // A chip that copies by itself is fastest if it fills shared memory in order. A layout that only
+    // swaps the chunks of a row then swaps their sources instead, alike in every slot.
+    static constexpr bool IS_IN_ORDER = COPIES_BY_ITSELF && Layout::SIZE == TILE * ROW_CHUNKS &&
+                                        COPIERS % (ROW_CHUNKS * TILE) == 0;
+
     static METHOD unsigned member() {
         return COPIERS == THREADS ? thread_index() : unsigned(thread_index()) % COPIERS;
     }
@@ -72,6 +77,7 @@ template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
     }
 
     static METHOD int chunk(int slot) {
+        if (IS_IN_ORDER) return unsigned(Layout::place(row(0) % TILE, member() % ROW_CHUNKS)) % ROW_CHUNKS;
         return (member() + (IS_REGULAR ? 0 : slot * COPIERS)) % ROW_CHUNKS;
     }
 
@@ -84,6 +90,7 @@ template <class Layout, int HEIGHT, int COPIERS = THREADS> struct Transfer {
 
     static METHOD int place(int slot) {
         constexpr int TILES_APART = COPIERS / (ROW_CHUNKS * TILE);
+        if (IS_IN_ORDER) return member() + slot * COPIERS;
         if (COPIERS % (ROW_CHUNKS * TILE) != 0)
             return place_in_stack<Layout>(row(slot), chunk(slot));
         return place_in_stack<Layout>(row(0), chunk(0)) + slot * TILES_APART * Layout::SIZE;

@@ -71,5 +71,5 @@ impl Multiplier {
 /// The words from one packed row to the next. Rows then fall in different sets of the cache, and
 /// have room for what packing writes past their ends.
 pub fn packed_stride(steps: usize) -> usize {
-    (steps / BLOCK_STEPS + 1 | 1) * BLOCK_STEPS
+    ((steps / BLOCK_STEPS + 1) | 1) * BLOCK_STEPS
 }

@@ -162,7 +162,12 @@ pub(super) const CACHE_BYTES_PER_CYCLE: f64 = 40.0;
 pub(super) const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
 /// For the barrier and the loads that a stage begins with, if no other block hides them.
 const STAGE_OVERHEAD: f64 = 90.0;
+/// For a stage that takes only half of each cache line.
+const HALF_LINE_SLOWDOWN: f64 = 1.3;
 const JOIN_LATENCY: f64 = 2800.0;
+/// If a processor has more of the parts of split sums, they go to memory and come back.
+const CACHED_PART_BYTES: f64 = 96.0 * 1024.0;
+const MEMORY_BYTES_PER_CYCLE: f64 = 12.0;
 
 /// The cycles of a stage, from those of its three parts. They overlap, but not perfectly.
 pub(super) fn overlapped(arithmetic: f64, shared: f64, cache: f64) -> f64 {
@@ -235,7 +240,9 @@ impl Tiling {
         let shared_bytes =
             left_bytes + columns * warps_down * self.column_bytes + self.stage_bytes();
         let shared = shared_bytes as f64 / SHARED_BYTES_PER_CYCLE;
-        let cache = self.stage_bytes() as f64 / CACHE_BYTES_PER_CYCLE;
+        let takes_half_lines = problem.multiplier.unit() == Unit::Mma && self.depth_chunks < 8;
+        let slowdown = if takes_half_lines { HALF_LINE_SLOWDOWN } else { 1.0 };
+        let cache = slowdown * self.stage_bytes() as f64 / CACHE_BYTES_PER_CYCLE;
         let chunks = if problem.has_prologue { rows * self.depth_chunks } else { 0 };
         let slice = (chunks * prologue::INSTRUCTIONS) as f64
             / problem.multiplier.gpu.float_rate.max(128) as f64
@@ -245,7 +252,13 @@ impl Tiling {
 
         let stall = (MEMORY_LATENCY / (self.stages - 1) as f64 - busy / rounds / slices.max(1.0))
             .max(STAGE_OVERHEAD / (own_blocks / rounds));
-        let join = if self.splits > 1 { JOIN_LATENCY + self.splits as f64 * results } else { 0.0 };
+        let mut join =
+            if self.splits > 1 { JOIN_LATENCY + self.splits as f64 * results } else { 0.0 };
+        let own_parts = own_blocks * (rows * columns * size_of::<f32>()) as f64;
+        if self.splits > 1 && own_parts > CACHED_PART_BYTES && problem.multiplier.gpu.chiplets == 1
+        {
+            join += 2.0 * own_parts / MEMORY_BYTES_PER_CYCLE;
+        }
         // Chiplets share no cache, so every block that joins others writes its own back to memory.
         let joins = if problem.multiplier.gpu.chiplets > 1 { own_blocks } else { 1.0 };
         busy + rounds * (slices * stall + MEMORY_LATENCY) + joins * join

@@ -30,6 +30,8 @@ pub struct Windows {
     pub axes: Vec<WindowAxis>,
     /// On each axis, this many neighbours in the model's image became the channels of one place.
     folds: Vec<usize>,
+    /// This many taps of the last axis, whose places are adjacent, make up the channels of one.
+    joined_taps: usize,
 }
 
 impl Windows {
@@ -54,7 +56,7 @@ impl Windows {
         if channels.is_multiple_of(chunk)
             && let Some(image) = multiplier.chunked_view(input, 0, 1).filter(has_strides)
         {
-            return Ok(Self { image, images, channels, axes, folds });
+            return Ok(Self { image, images, channels, axes, folds, joined_taps: 1 });
         }
 
         let mut origin = vec![Size::from(0); rank];
@@ -83,14 +85,35 @@ impl Windows {
         let mut shape = vec![images.clone(), (groups * channels).into()];
         shape.extend(axes.iter().map(|axis| axis.input.clone()));
         let image = View::dense(buffer, &shape, &channels_last(rank));
-        Ok(Self { image, images, channels, axes, folds })
+        let mut this = Self { image, images, channels, axes, folds, joined_taps: 1 };
+        if channels == chunk && all_groups == 1 {
+            this.join_taps();
+        }
+        Ok(this)
+    }
+
+    /// A tap of one chunk would fill only half of a matrix instruction's depth.
+    fn join_taps(&mut self) {
+        let line = self.axes.last_mut().expect("there is an axis");
+        if line.dilation == 1 && !line.overhangs() {
+            self.joined_taps = std::mem::replace(&mut line.taps, 1);
+            self.channels *= self.joined_taps;
+            line.input = line.reach();
+        }
     }
 
     /// For one group, whose channels are whole chunks.
     pub(super) fn in_place(image: View, axes: Vec<WindowAxis>) -> Self {
         let shape = image.shape();
         let channels = shape[1].as_usize().expect("they are fixed");
-        Self { image, images: shape[0].clone(), channels, folds: vec![1; axes.len()], axes }
+        Self {
+            image,
+            images: shape[0].clone(),
+            channels,
+            folds: vec![1; axes.len()],
+            axes,
+            joined_taps: 1,
+        }
     }
 
     /// How a row of the product walks over the weights.
@@ -102,8 +125,11 @@ impl Windows {
         let axes = (2..).zip(&self.axes).zip(&self.folds);
         let taps = axes.map(|((at, axis), &fold)| Walk::new(at, axis.taps).by(fold));
         let folded = (2..).zip(&self.folds).map(|(at, &fold)| Walk::new(at, fold));
-        let channels = Walk::new(1, self.channels / self.folds.iter().product::<usize>());
-        [Dimension::new(taps), Dimension::new(folded.chain([channels]))]
+        let last = self.axes.len() - 1;
+        let joined = Walk::new(last + 2, self.joined_taps).by(self.folds[last]);
+        let places = self.joined_taps * self.folds.iter().product::<usize>();
+        let channels = Walk::new(1, self.channels / places);
+        [Dimension::new(taps), Dimension::new([joined].into_iter().chain(folded).chain([channels]))]
     }
 
     pub(super) fn weights(

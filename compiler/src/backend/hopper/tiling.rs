@@ -2,7 +2,7 @@
 //! kernels/hopper/product_tiles.h explains the terms.
 
 use super::finishing::Ending;
-use super::{BARRIER_BYTES, MULTIPROCESSORS, SLICE_BYTES};
+use super::{BARRIER_BYTES, MULTIPROCESSORS, SLICE_BYTES, STRIP};
 use std::fmt;
 
 /// The most dynamic shared memory that a block may have.
@@ -211,7 +211,9 @@ impl Tiling {
         let Ending { strip, residual_bytes, .. } = problem.ending;
         let spare = self.registers(problem).consumer - self.least_registers(problem);
         let for_strip = self.row_blocks * strip / 8 * residual_bytes.max(1);
-        (spare.saturating_sub(8) / for_strip).clamp(1, self.columns / strip)
+        // A long strip's results take the spare registers.
+        let most = if strip > STRIP { 1 } else { self.columns / strip };
+        (spare.saturating_sub(8) / for_strip).clamp(1, most)
     }
 
     pub fn stage_bytes(&self) -> usize {
