@@ -47,6 +47,14 @@ struct Run {
         for (int i = 0; i + 4 <= RUN_WORDS; i += 4) ptx_store_global((unsigned *)to + i, words + i);
     }
 
+    METHOD void store_if(bool condition, void *to) const {
+        if (RUN_WORDS == 2 && condition) store(to);
+#pragma unroll
+        for (int i = 0; i + 4 <= RUN_WORDS; i += 4) {
+            ptx_store_global_if(condition, (unsigned *)to + i, words + i);
+        }
+    }
+
     // Stores the elements in `first..end`, one by one. They are not bytes.
     METHOD void store_part(void *to, int first, int end) const {
 #pragma unroll

@@ -179,8 +179,12 @@ struct WholeEpilogue {
 #if RAGGED_ROWS
                 store_shifted(ARGUMENTS, shifters[i], run, row(i), strip);
 #else
-                if (!is_inside(ARGUMENTS, row(i), column(strip))) continue;
-                run.store(OUTPUT + output_offset(ARGUMENTS, row(i), column(strip)));
+                auto to = OUTPUT + output_offset(ARGUMENTS, row(i), column(strip));
+                if (WHOLE_ROWS) {
+                    if (is_inside(ARGUMENTS, row(i), column(strip))) run.store(to);
+                } else {
+                    run.store_if(is_inside(ARGUMENTS, row(i), column(strip)), to);
+                }
 #endif
             }
         }

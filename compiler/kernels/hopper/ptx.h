@@ -31,6 +31,15 @@ PTX void ptx_store_global(void *to, const unsigned *words) {
                  : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
+// The compiler would move the work for a store into its branch, where nothing overlaps it.
+PTX void ptx_store_global_if(bool condition, void *to, const unsigned *words) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %5, 0;\n"
+                 "@p st.global.v4.b32 [%0], {%1, %2, %3, %4};\n}"
+                 :
+                 : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+                   "r"(int(condition)));
+}
+
 // True in one lane of the warp. The compiler knows that, and uses scalar registers after it.
 PTX bool ptx_elect() {
     unsigned is_elected;

@@ -9,6 +9,8 @@ use crate::graph::Size;
 /// Each takes time to compile and room in the bundle.
 const MOST_BANDS: usize = 5;
 const MOST_ROWS: usize = 1 << 20;
+/// With this many times more rows, filling the last round no longer matters.
+const FAR_FACTOR: usize = 16;
 /// The rows that are tried from one power of two to the next.
 const STEPS: usize = 8;
 /// People like powers of two, so each counts as much as all the rows up to the next.
@@ -61,20 +63,25 @@ pub(super) fn bands<M: Method>(method: &M) -> Vec<Band<M::Tiling>> {
     bands
 }
 
-/// Up to where the best tiling suits any more rows too.
+/// Up to where the best tiling keeps the chip busy, and then one for far more rows.
 fn samples<M: Method>(method: &M, tilings: &[M::Tiling]) -> Vec<Sample> {
+    let sample = |rows: usize, is_power: bool| {
+        let cycles = Vec::from_iter(tilings.iter().map(|it| method.cycles(it, rows).max(1.0)));
+        let least = cycles.iter().copied().fold(f64::INFINITY, f64::min);
+        let ratios = cycles.iter().map(|it| it / least).collect();
+        Sample { rows, weight: if is_power { POWER_WEIGHT } else { 1.0 }, ratios }
+    };
+    let all = Vec::from_iter(0..tilings.len());
     let mut samples = Vec::new();
     let factor = method.rows().content() as usize;
     let least = factor * M::LEAST_BAND_ROWS.div_ceil(factor).next_power_of_two();
     let mut multiple: usize = 1;
     loop {
         let (rows, is_power) = (least * multiple, multiple.is_power_of_two());
-        let cycles = Vec::from_iter(tilings.iter().map(|it| method.cycles(it, rows).max(1.0)));
-        let best = (0..tilings.len()).min_by(|&a, &b| cycles[a].total_cmp(&cycles[b]));
-        let best = best.expect("a method has tilings");
-        let ratios = cycles.iter().map(|it| it / cycles[best]).collect();
-        samples.push(Sample { rows, weight: if is_power { POWER_WEIGHT } else { 1.0 }, ratios });
-        if rows >= MOST_ROWS || is_power && method.is_saturated(&tilings[best], rows) {
+        samples.push(sample(rows, is_power));
+        let best = &tilings[best_of(&all, &samples[samples.len() - 1])];
+        if rows >= MOST_ROWS || is_power && method.is_saturated(best, rows) {
+            samples.push(sample(rows.saturating_mul(FAR_FACTOR), true));
             return samples;
         }
         multiple += ((1 << multiple.ilog2()) / STEPS).max(1);

@@ -57,6 +57,10 @@ inline void ptx_store_global(void* to, const unsigned* words) {
     __builtin_memcpy(to, words, 16);
 }
 
+inline void ptx_store_global_if(bool condition, void* to, const unsigned* words) {
+    if (condition) ptx_store_global(to, words);
+}
+
 inline bool ptx_elect() {
     emulator::warp_barrier();
     return emulator::lane_index() == 0;
