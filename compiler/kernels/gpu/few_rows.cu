@@ -56,6 +56,14 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     if (!RIGHT_IS_WEIGHT) wait_for_previous_kernel();
     release_next_kernel();
     if (count > 0) load_pieces(0);
+#if PREFETCHED_PIECES
+    // Memory would stand idle during the small kernels before this one.
+    constexpr int LINE = 8, LOADED = COLUMN_THREADS * PIECES_AT_ONCE;
+    index end = SMALLER(count, LOADED + PREFETCHED_PIECES / LINE * LINE);
+    for (index piece = LOADED + member * LINE; piece < end; piece += COLUMN_THREADS * LINE) {
+        ptx_prefetch(right + piece * CHUNK_LENGTH);
+    }
+#endif
     const Chunk *computed = wait_for_row(ARGUMENTS);
 
     Sum sums[MOST_ROWS] = {};

@@ -3,8 +3,8 @@
 use super::storage::Storage;
 use super::{Bindings, Buffer, Definition, Packings, Role, View, positions};
 use crate::graph::{
-    Element, ElementType, GraphError, Index, Node, Number, Operands, Operation, Result, Routine,
-    Scalar, Size, Statement, Substitution, Value, interpret,
+    Element, ElementType, Function, GraphError, Index, Node, Number, Operands, Operation, Result,
+    Routine, Scalar, Size, Statement, Substitution, Value, interpret,
 };
 use std::collections::HashMap;
 
@@ -131,6 +131,10 @@ fn is_worth_folding(constant: &Value) -> bool {
     match constant.operation() {
         Operation::Broadcast => false,
         Operation::Map(map) => !constant.node().operands.is_empty() || map.body.as_size().is_none(),
+        Operation::Elementwise(Function::Cast(ElementType::I32)) => {
+            !matches!(constant.operand(0).operation(), Operation::Map(_))
+                || is_worth_folding(constant.operand(0))
+        }
         _ => true,
     }
 }

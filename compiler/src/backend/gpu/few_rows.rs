@@ -1,6 +1,6 @@
 //! Products with a handful of rows, as in decoding one token.
 
-use super::{Multiplier, Product};
+use super::{CHUNK_BYTES, Multiplier, Product};
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
 use crate::emit::template;
@@ -11,6 +11,8 @@ const MOST_PIECES_AT_ONCE: usize = 8;
 
 /// The threads that keep a processor's loads busy.
 const THREADS_PER_PROCESSOR: usize = 512;
+/// The weights that a kernel asks into the cache while it waits for the ones before it.
+const PREFETCHED_BYTES: usize = 16 << 20;
 const LIKELY_SIZE: usize = 1024;
 
 template! {
@@ -25,6 +27,8 @@ template! {
         most_rows: usize,
         column_threads: usize,
         pieces_at_once: usize,
+        /// Of each column, after those that go to registers.
+        prefetched_pieces: usize,
     }
 }
 
@@ -35,7 +39,7 @@ tiling! {
     }
 }
 
-/// The form with a `LIMIT` of 1 is only for products that then compute a norm.
+/// For up to `LIMIT` rows. A single row takes half the registers, and may compute a norm.
 pub struct FewRows<const LIMIT: usize> {
     product: Product,
     right: View,
@@ -57,9 +61,7 @@ impl<const LIMIT: usize> Method for FewRows<LIMIT> {
         let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
         let Some(right) = product.right.view().cloned() else { return Ok(None) };
         // With a larger factor there are never so few rows, unless there are none to compute.
-        let suits = product.scattered_rows().is_none()
-            && product.rows.content() <= LIMIT as i64
-            && (LIMIT > 1 || product.norm.is_some());
+        let suits = product.scattered_rows().is_none() && product.rows.content() <= LIMIT as i64;
         Ok(suits.then_some(Self { product, right }))
     }
 
@@ -97,7 +99,12 @@ impl<const LIMIT: usize> Method for FewRows<LIMIT> {
         kernel.parameters.loads_weights_early = true;
         let most_rows = rows.as_usize().unwrap_or(LIMIT);
         self.product.add_norm(&mut kernel, threads, most_rows);
+        let starts_early =
+            self.product.multiplier.gpu.has_dependent_launch && self.product.has_packed_weights();
+        let all_columns = (batches * columns).as_usize().filter(|_| starts_early);
+        let budget = PREFETCHED_BYTES;
         kernel.add(MainLoop {
+            prefetched_pieces: all_columns.map_or(0, |it| budget / CHUNK_BYTES / it.max(1)),
             left: self.product.left.clone(),
             right: self.right.clone(),
             right_is_weight: self.product.has_packed_weights(),

@@ -250,8 +250,10 @@ impl Tiling {
         let results = (rows * columns * size_of::<f32>()) as f64 / CACHE_BYTES_PER_CYCLE;
         let busy = own_blocks * (slices * slice + results * self.splits.min(3) as f64 / 2.0);
 
+        // A warp that loads ahead has the products of a long step to do meanwhile.
+        let hidden = if problem.multiplier.unit() == Unit::Mma { arithmetic / 8.0 } else { 0.0 };
         let stall = (MEMORY_LATENCY / (self.stages - 1) as f64 - busy / rounds / slices.max(1.0))
-            .max(STAGE_OVERHEAD / (own_blocks / rounds));
+            .max((STAGE_OVERHEAD - hidden).max(0.0) / (own_blocks / rounds));
         let mut join =
             if self.splits > 1 { JOIN_LATENCY + self.splits as f64 * results } else { 0.0 };
         let own_parts = own_blocks * (rows * columns * size_of::<f32>()) as f64;

@@ -33,6 +33,9 @@ const STORE_RATE: f64 = 21.6;
 const REMOTE_RATE: f64 = 15.0;
 const CACHE_RATE: f64 = 5740.0;
 const MEMORY_RATE: f64 = 1400.0;
+/// What one multiprocessor gets of weights too large to stay in the cache, and the least of those.
+const STREAMING_RATE: f64 = 12.0;
+const STREAMED_BYTES: f64 = 16e6;
 
 /// Factors on the traffic of weights with multicast, of a residual, and of weights from memory.
 const MULTICAST_SHARE: f64 = 0.736;
@@ -106,8 +109,10 @@ pub(super) fn cycles(problem: &Problem, tiling: &Tiling) -> f64 {
         if touched > CACHE_BYTES { touched } else { problem.weight_bytes() * WEIGHT_SHARE };
     let is_cold =
         shared_bytes as f64 * together > f64::from(113 << 10) || tiling.rounds(problem) > 1;
+    let streamed = Some(problem.weight_bytes()).filter(|&bytes| bytes > STREAMED_BYTES);
+    let streaming = streamed.unwrap_or(0.0) * load / (jobs.max(1) as f64 * STREAMING_RATE);
     START
-        + overlapped(&[all_tiles, from_memory / MEMORY_RATE])
+        + overlapped(&[all_tiles, from_memory / MEMORY_RATE, streaming])
         + if is_multicast { CLUSTER } else { 0.0 }
         + if is_cold { COLD_START * active / MULTIPROCESSORS as f64 } else { 0.0 }
 }

@@ -121,11 +121,18 @@ pub fn position_of(
     // Halves may be computed with excess precision, and must compare alike both times.
     let value = call.widened(value)?;
     let best = call.reduce(extreme, &value, &[axis])?;
-    let positions = call.positions(extent, axis, value.rank())?;
-    let candidates = call.formula_to(I64, [&value, &best, &positions], |[x, best, position]| {
-        let is_best =
-            if x.element().is_float() { x.equal(best) | x.is_nan() } else { x.equal(best) };
-        position.when(&is_best, Scalar::size(if last { 0.into() } else { extent - 1 }))
-    })?;
-    call.reduce(if last { Reduction::Maximum } else { Reduction::Minimum }, &candidates, &[axis])
+    // A GPU compares 32 bits twice as fast, which a language model's one long row notices.
+    let element = if extent.at_most(i32::MAX) { I32 } else { I64 };
+    let positions = call.cast(&call.positions(extent, axis, value.rank())?, element)?;
+    let candidates =
+        call.formula_to(element, [&value, &best, &positions], |[x, best, position]| {
+            let is_best =
+                if x.element().is_float() { x.equal(best) | x.is_nan() } else { x.equal(best) };
+            position.when(
+                &is_best,
+                Scalar::size(if last { 0.into() } else { extent - 1 }).cast(element),
+            )
+        })?;
+    let choice = if last { Reduction::Maximum } else { Reduction::Minimum };
+    call.cast(&call.reduce(choice, &candidates, &[axis])?, I64)
 }
