@@ -2,8 +2,8 @@
 
 use super::chip::Chip;
 use super::expressions::Expressions;
-use super::lifetime;
 use super::sharing::Kernels;
+use super::{lifetime, steps};
 use crate::emit::{Kernel, KernelSource, Parameters};
 use crate::graph::{Element, ElementType, Graph, GraphError, Size, fingerprint, interpret};
 use crate::schedule::{Buffer, Packings, Role, Schedule};
@@ -106,33 +106,33 @@ impl Variant {
     }
 }
 
-impl<'a> Lowering<'a> {
-    pub fn new(
-        graph: &Graph,
-        schedule: &'a Schedule,
-        target: &'a Target,
-        chip: Chip,
-        settings: &'a Settings,
-        weights: WeightSink<'a>,
-    ) -> Self {
-        Self {
-            target,
-            chip,
-            settings,
-            expressions: Expressions::new(graph.symbols.len()),
-            origin: "".into(),
-            weights,
-            packings: &schedule.packings,
-            buffer_count: schedule.buffer_count,
-            tables: Tables::default(),
-            body: OpenBody::default(),
-        }
-    }
+pub fn lower(
+    graph: &Graph,
+    schedule: &Schedule,
+    target: &Target,
+    settings: &Settings,
+    weights: WeightSink,
+) -> Result<Lowered> {
+    let mut lowering = Lowering {
+        target,
+        chip: Chip::of(target)?,
+        settings,
+        expressions: Expressions::new(graph.symbols.len()),
+        origin: "".into(),
+        weights,
+        packings: &schedule.packings,
+        buffer_count: schedule.buffer_count,
+        tables: Tables::default(),
+        body: OpenBody::default(),
+    };
+    let steps = steps::lower_body(&mut lowering, &schedule.body)?;
+    Ok(lowering.finish(graph, steps))
+}
 
-    pub fn finish(self, graph: &Graph, mut steps: Vec<Step>) -> Lowered {
+impl Lowering<'_> {
+    fn finish(self, graph: &Graph, mut steps: Vec<Step>) -> Lowered {
         let Self { mut expressions, tables, .. } = self;
-        let kernels = tables.kernels.resolve();
-        each_launch(&mut steps, &mut |launch| kernels.update(launch, &mut expressions));
+        let kernels = tables.kernels.resolve(launches(&mut steps), &mut expressions);
         let program = format::Program {
             target: self.target.clone(),
             least_driver: 0,
@@ -145,8 +145,7 @@ impl<'a> Lowering<'a> {
             steps,
             faults: tables.faults,
         };
-        let Tables { nodes, missed_fusions, .. } = tables;
-        Lowered { program, kernels: kernels.sources, nodes, missed_fusions }
+        Lowered { program, kernels, nodes: tables.nodes, missed_fusions: tables.missed_fusions }
     }
 
     /// The steps that `fill` adds, with releases for `owned` and for its own temporaries.
@@ -329,16 +328,17 @@ impl<'a> Lowering<'a> {
     }
 }
 
-fn each_launch(steps: &mut [Step], visit: &mut dyn FnMut(&mut Launch)) {
+fn launches(steps: &mut [Step]) -> Vec<&mut Launch> {
+    let mut found = Vec::new();
     for step in steps {
         match step {
-            Step::Launch { variants, .. } => variants.iter_mut().for_each(&mut *visit),
+            Step::Launch { variants, .. } => found.extend(variants),
             Step::If { then, otherwise, .. } => {
-                each_launch(then, visit);
-                each_launch(otherwise, visit);
+                found.extend(launches(then).into_iter().chain(launches(otherwise)))
             }
-            Step::Loop { body, .. } => each_launch(body, visit),
+            Step::Loop { body, .. } => found.extend(launches(body)),
             _ => {}
         }
     }
+    found
 }

@@ -1,7 +1,7 @@
 //! What a method is, and the driver that picks among the methods and their tilings.
 
 use super::bands::bands;
-use super::{Lowering, Result, Variant};
+use super::{Lowering, Result, Variant, methods};
 use crate::graph::Size;
 use crate::schedule::Contraction;
 use migx_format::Target;
@@ -94,13 +94,9 @@ pub(super) use tiling;
 pub type Entry = fn(&mut Lowering, &Contraction) -> Result<Vec<Variant>>;
 
 /// Launches the contraction with the first methods that serve it. Returns whether any do.
-pub fn launch(
-    lowering: &mut Lowering,
-    methods: &[Entry],
-    contraction: &Contraction,
-) -> Result<bool> {
+pub fn launch(lowering: &mut Lowering, contraction: &Contraction) -> Result<bool> {
     let mut variants = Vec::new();
-    for method in methods.iter().filter(|_| contraction.format.is_some()) {
+    for method in methods(lowering.chip).iter().filter(|_| contraction.format.is_some()) {
         variants.extend(method(lowering, contraction)?);
         if variants.last().is_some_and(|variant| variant.guard.is(1)) {
             return lowering.launch(variants).map(|()| true);

@@ -21,17 +21,13 @@ mod signature;
 mod steps;
 mod tied;
 
-pub use lowering::{LowerError, Lowered};
+pub use lowering::{LowerError, Lowered, lower};
 pub use signature::{roles, signature};
 pub use tied::TiedTables;
 
-use crate::graph::Graph;
-use crate::schedule::Schedule;
-use crate::settings::Settings;
 use chip::Chip;
-use lowering::{Lowering, Result, Variant, WeightSink};
+use lowering::{Lowering, Result, Variant};
 use method::{Entry, variants};
-use migx_format::Target;
 
 /// How the names of kernels start that round an operand to bytes.
 #[cfg(feature = "command")]
@@ -68,18 +64,4 @@ fn methods(chip: Chip) -> Vec<Entry> {
     ];
     let portable: [Entry; _] = [variants::<gpu::TiledAttention>, variants::<gpu::TiledProduct>];
     [&for_special_shapes[..], if gpu.is_hopper { &hopper } else { &[] }, &portable].concat()
-}
-
-pub fn lower(
-    graph: &Graph,
-    schedule: &Schedule,
-    target: &Target,
-    settings: &Settings,
-    weights: WeightSink,
-) -> Result<Lowered> {
-    let chip = Chip::of(target)?;
-    let mut weights = |bytes: &[u8]| weights(bytes);
-    let mut lowering = Lowering::new(graph, schedule, target, chip, settings, &mut weights);
-    let steps = steps::lower_body(&mut lowering, &methods(chip), &schedule.body)?;
-    Ok(lowering.finish(graph, steps))
 }

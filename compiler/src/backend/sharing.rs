@@ -25,14 +25,8 @@ struct Form {
     constants: Vec<i64>,
 }
 
-/// What the launches of each form become.
-pub struct Resolved {
-    pub sources: Vec<KernelSource>,
-    forms: Vec<(KernelId, Vec<i64>)>,
-}
-
 impl Kernels {
-    /// Returns a number that stands for the kernel until [`Resolved::update`].
+    /// Returns a number that stands for the kernel until [`Self::resolve`].
     pub fn add(&mut self, kernel: Kernel) -> KernelId {
         let mut constants = Vec::new();
         let without_constants = kernel.source(0, |mark| {
@@ -47,8 +41,15 @@ impl Kernels {
         }) as KernelId
     }
 
-    pub fn resolve(&self) -> Resolved {
-        let mut resolved = Resolved { sources: Vec::new(), forms: Vec::new() };
+    /// Gives each launch its real kernel and the constants that it passes. Returns the kernels.
+    pub fn resolve(
+        &self,
+        launches: Vec<&mut Launch>,
+        table: &mut Expressions,
+    ) -> Vec<KernelSource> {
+        let mut sources = Vec::new();
+        // What the launches of each form become.
+        let mut calls = Vec::new();
         let mut arguments_of = HashMap::new();
         let mut ids = HashMap::new();
         for Form { kernel, family, constants } in &self.forms {
@@ -62,12 +63,18 @@ impl Kernels {
                 _ => mark.literal.into(),
             });
             let id = *ids.entry(source.name.clone()).or_insert_with(|| {
-                resolved.sources.push(source);
-                resolved.sources.len() as KernelId - 1
+                sources.push(source);
+                sources.len() as KernelId - 1
             });
-            resolved.forms.push((id, passed.iter().map(|&mark| constants[mark]).collect()));
+            calls.push((id, Vec::from_iter(passed.iter().map(|&mark| constants[mark]))));
         }
-        resolved
+        for launch in launches {
+            let (id, constants) = &calls[launch.kernel as usize];
+            launch.kernel = *id;
+            let sizes = constants.iter().map(|&constant| table.size(&constant.into()));
+            launch.arguments.extend(sizes.map(Argument::Size));
+        }
+        sources
     }
 
     /// For each mark that becomes an argument, the first mark that always has the same value.
@@ -81,14 +88,5 @@ impl Kernels {
         }));
         let pays = forms.len() >= LEAST_SHARERS && firsts.len() <= MOST_CONSTANT_ARGUMENTS;
         if pays { arguments } else { Vec::new() }
-    }
-}
-
-impl Resolved {
-    pub fn update(&self, launch: &mut Launch, expressions: &mut Expressions) {
-        let (id, constants) = &self.forms[launch.kernel as usize];
-        launch.kernel = *id;
-        let sizes = constants.iter().map(|&constant| expressions.size(&constant.into()));
-        launch.arguments.extend(sizes.map(Argument::Size));
     }
 }

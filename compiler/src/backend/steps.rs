@@ -1,28 +1,23 @@
 //! The steps of a schedule as those of a program.
 
 use super::chip::{Chip, MatrixFormat};
-use super::method::{self, Entry};
-use super::{Lowering, Result, generic, hopper};
+use super::{Lowering, Result, generic, hopper, method};
 use crate::graph::{Size, Symbol};
 use crate::schedule::{Body, Dispatch, Recurrence, Step, Work};
 use migx_format as format;
 
-pub fn lower_body(
-    lowering: &mut Lowering,
-    methods: &[Entry],
-    body: &Body,
-) -> Result<Vec<format::Step>> {
+pub fn lower_body(lowering: &mut Lowering, body: &Body) -> Result<Vec<format::Step>> {
     let lower_all = |steps: &[Step], lowering: &mut Lowering| {
-        steps.iter().try_for_each(|step| lower_step(lowering, methods, step))
+        steps.iter().try_for_each(|step| lower_step(lowering, step))
     };
     let steps = lowering.body(&body.owned, |lowering| lower_all(&body.steps, lowering))?;
     let ending = lowering.body(&[].into(), |lowering| lower_all(&body.ending, lowering))?;
     Ok([steps, ending].concat())
 }
 
-fn lower_step(lowering: &mut Lowering, methods: &[Entry], step: &Step) -> Result<()> {
+fn lower_step(lowering: &mut Lowering, step: &Step) -> Result<()> {
     let step = match step {
-        Step::Dispatch(dispatch) => return lower_dispatch(lowering, methods, dispatch),
+        Step::Dispatch(dispatch) => return lower_dispatch(lowering, dispatch),
         Step::Allocate(buffer) => return lowering.allocate(buffer),
         Step::Move { from, to } => {
             format::Step::Move { from: lowering.id_of(from)?, to: lowering.id_of(to)? }
@@ -40,16 +35,16 @@ fn lower_step(lowering: &mut Lowering, methods: &[Entry], step: &Step) -> Result
             format::Step::Assign(sizes.iter().map(entry).collect())
         }
         Step::If { condition, then, otherwise } => format::Step::If {
-            then: lower_body(lowering, methods, then)?,
-            otherwise: lower_body(lowering, methods, otherwise)?,
+            then: lower_body(lowering, then)?,
+            otherwise: lower_body(lowering, otherwise)?,
             condition: lowering.expressions.size(condition),
         },
         Step::Loop { recurrence: Some(recurrence), .. } if launches(lowering, recurrence)? => {
             let steps = recurrence.step.extent().maximum(0);
-            return lower_step(lowering, methods, &Step::Assign(vec![(recurrence.counter, steps)]));
+            return lower_step(lowering, &Step::Assign(vec![(recurrence.counter, steps)]));
         }
         Step::Loop { condition, body, .. } => format::Step::Loop {
-            body: lower_body(lowering, methods, body)?,
+            body: lower_body(lowering, body)?,
             condition: lowering.expressions.size(condition),
         },
     };
@@ -67,7 +62,7 @@ fn launches(lowering: &mut Lowering, recurrence: &Recurrence) -> Result<bool> {
     lowering.launch(vec![variant]).map(|()| true)
 }
 
-fn lower_dispatch(lowering: &mut Lowering, methods: &[Entry], dispatch: &Dispatch) -> Result<()> {
+fn lower_dispatch(lowering: &mut Lowering, dispatch: &Dispatch) -> Result<()> {
     lowering.origin = dispatch.origin.clone();
     let variant = match &dispatch.work {
         Work::Fills(fills) => generic::fills(lowering.chip, "map", fills),
@@ -75,7 +70,7 @@ fn lower_dispatch(lowering: &mut Lowering, methods: &[Entry], dispatch: &Dispatc
         Work::Contraction(contraction) => {
             let has_float8 = matches!(lowering.chip, Chip::Gpu(gpu) if gpu.matrix_formats.contains(&MatrixFormat::Float8));
             let on_codes = contraction.on_float8_codes().filter(|_| has_float8);
-            if method::launch(lowering, methods, on_codes.as_ref().unwrap_or(contraction))? {
+            if method::launch(lowering, on_codes.as_ref().unwrap_or(contraction))? {
                 return Ok(());
             }
             lowering.missed("no tuned kernel takes this product, so it runs as plain loops");
