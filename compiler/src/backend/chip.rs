@@ -1,8 +1,12 @@
 //! What is known about a chip from its name.
 
 use crate::emit::{Kernel, source};
-use crate::graph::GraphError;
+use crate::graph::{ElementType, GraphError};
+use crate::schedule::Format;
 use migx_format::{CpuLevel, HipFamily, Target};
+
+/// Stands for integers of any signs.
+const BYTES: Format = Format::Integer([ElementType::I8; 2]);
 
 #[derive(Clone, Copy)]
 pub enum Chip {
@@ -20,7 +24,7 @@ pub struct Gpu {
     /// Whether it copies from global to shared memory without passing through registers.
     pub copies_by_itself: bool,
     /// What its matrix instructions multiply.
-    pub matrix_formats: &'static [MatrixFormat],
+    matrix_formats: &'static [Format],
     /// Whether half of its registers can hold only sums.
     pub has_split_registers: bool,
     /// The dies that take a grid's blocks in turn, each with a cache of its own.
@@ -40,16 +44,6 @@ pub enum Family {
     Nvidia,
     Cdna,
     Rdna,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum MatrixFormat {
-    F32,
-    Tf32,
-    F16,
-    BF16,
-    Bytes,
-    Float8,
 }
 
 impl Chip {
@@ -82,7 +76,7 @@ impl Chip {
 
 impl Gpu {
     fn nvidia(capability: u32) -> Self {
-        use MatrixFormat::*;
+        use Format::*;
         let (processors, processor_kibibytes, half_rate, float_rate) = match capability {
             ..80 => (40, 64, 512, 64),
             80 => (108, 163, 1024, 64),
@@ -98,8 +92,8 @@ impl Gpu {
             copies_by_itself: !is_turing,
             matrix_formats: match capability {
                 ..80 => &[F16],
-                80..89 => &[Tf32, F16, BF16, Bytes],
-                _ => &[Tf32, F16, BF16, Bytes, Float8],
+                80..89 => &[Tf32, F16, BF16, BYTES],
+                _ => &[Tf32, F16, BF16, BYTES, Float8],
             },
             has_split_registers: false,
             chiplets: 1,
@@ -112,7 +106,7 @@ impl Gpu {
     }
 
     fn amd(generation: HipFamily) -> Self {
-        use {Family::*, HipFamily::*, MatrixFormat::*};
+        use {Family::*, Format::*, HipFamily::*};
         let (family, processors, processor_kibibytes, half_rate, float_rate) = match generation {
             Cdna1 => (Cdna, 120, 64, 512, 64),
             Cdna2 => (Cdna, 104, 64, 512, 64),
@@ -128,13 +122,13 @@ impl Gpu {
             has_dependent_launch: false,
             copies_by_itself: false,
             matrix_formats: match generation {
-                Cdna1 => &[F32, F16, Bytes],
-                Cdna2 => &[F32, F16, BF16, Bytes],
-                Cdna3 => &[F32, Tf32, F16, BF16, Bytes, Float8],
-                Cdna4 => &[F32, F16, BF16, Bytes, Float8],
+                Cdna1 => &[F32, F16, BYTES],
+                Cdna2 => &[F32, F16, BF16, BYTES],
+                Cdna3 => &[F32, Tf32, F16, BF16, BYTES, Float8],
+                Cdna4 => &[F32, F16, BF16, BYTES, Float8],
                 Rdna2 => &[],
-                Rdna3 => &[F16, BF16, Bytes],
-                Rdna4 => &[F16, BF16, Bytes, Float8],
+                Rdna3 => &[F16, BF16, BYTES],
+                Rdna4 => &[F16, BF16, BYTES, Float8],
             },
             has_split_registers: generation == Cdna1,
             chiplets: if matches!(generation, Cdna3 | Cdna4) { 8 } else { 1 },
@@ -144,6 +138,11 @@ impl Gpu {
             half_rate,
             float_rate,
         }
+    }
+
+    /// Whether it has matrix instructions for the format.
+    pub fn multiplies(self, format: Format) -> bool {
+        self.matrix_formats.contains(if let Format::Integer(_) = format { &BYTES } else { &format })
     }
 
     pub fn is_nvidia(self) -> bool {

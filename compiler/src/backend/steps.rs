@@ -1,9 +1,9 @@
 //! The steps of a schedule as those of a program.
 
-use super::chip::{Chip, MatrixFormat};
+use super::chip::Chip;
 use super::{Lowering, Result, generic, hopper, method};
 use crate::graph::{Size, Symbol};
-use crate::schedule::{Body, Dispatch, Recurrence, Step, Work};
+use crate::schedule::{Body, Dispatch, Format, Recurrence, Step, Work};
 use migx_format as format;
 
 pub fn lower_body(lowering: &mut Lowering, body: &Body) -> Result<Vec<format::Step>> {
@@ -68,7 +68,8 @@ fn lower_dispatch(lowering: &mut Lowering, dispatch: &Dispatch) -> Result<()> {
         Work::Fills(fills) => generic::fills(lowering.chip, "map", fills),
         Work::Statements(statements) => generic::statements(lowering.chip, statements),
         Work::Contraction(contraction) => {
-            let has_float8 = matches!(lowering.chip, Chip::Gpu(gpu) if gpu.matrix_formats.contains(&MatrixFormat::Float8));
+            let has_float8 =
+                matches!(lowering.chip, Chip::Gpu(gpu) if gpu.multiplies(Format::Float8));
             let on_codes = contraction.on_float8_codes().filter(|_| has_float8);
             if method::launch(lowering, on_codes.as_ref().unwrap_or(contraction))? {
                 return Ok(());

@@ -1,6 +1,6 @@
 //! How a chip multiplies operands of one format.
 
-use crate::backend::chip::{Chip, Family, Gpu, MatrixFormat};
+use crate::backend::chip::{Chip, Family, Gpu};
 use crate::backend::epilogue::VectorEpilogue;
 use crate::emit::{source, template};
 use crate::graph::{Element, ElementType};
@@ -47,9 +47,7 @@ pub enum Unit {
 impl Multiplier {
     pub fn of(chip: Chip, contraction: &Contraction) -> Self {
         match (chip, contraction.format) {
-            (Chip::Gpu(gpu), Some(Format::Tf32))
-                if !gpu.matrix_formats.contains(&MatrixFormat::Tf32) =>
-            {
+            (Chip::Gpu(gpu), Some(Format::Tf32)) if !gpu.multiplies(Format::Tf32) => {
                 Self { gpu, format: Format::F32 }
             }
             (Chip::Gpu(gpu), Some(format)) => Self { gpu, format },
@@ -72,21 +70,13 @@ impl Multiplier {
     }
 
     pub fn unit(self) -> Unit {
-        let format = match self.format {
-            Format::F32 => MatrixFormat::F32,
-            Format::Tf32 => MatrixFormat::Tf32,
-            Format::F16 => MatrixFormat::F16,
-            Format::BF16 => MatrixFormat::BF16,
-            Format::Float8 => MatrixFormat::Float8,
-            // CDNA's instructions take signed bytes, and tiles make up only for an unsigned left operand.
-            Format::Integer([_, ElementType::U8]) if self.gpu.family == Family::Cdna => {
-                return Unit::Fma;
-            }
-            Format::Integer(_) => MatrixFormat::Bytes,
-        };
         match self.gpu.family {
-            _ if !self.gpu.matrix_formats.contains(&format) => Unit::Fma,
+            _ if !self.gpu.multiplies(self.format) => Unit::Fma,
             Family::Nvidia => Unit::Mma,
+            // CDNA's instructions take signed bytes, and tiles make up only for an unsigned left operand.
+            Family::Cdna if matches!(self.format, Format::Integer([_, ElementType::U8])) => {
+                Unit::Fma
+            }
             Family::Cdna => Unit::Mfma,
             Family::Rdna => Unit::Wmma,
         }
