@@ -109,10 +109,8 @@ impl Arrangement {
         }
         let source = Layout::row_major(&reach);
         if reach != tensor.shape() {
-            let mut padded = vec![0; reach.iter().product::<usize>() * width];
             let from = Layout::row_major(tensor.shape());
-            migx_dense::copy(tensor.shape(), width, (&bytes, &from), (&mut padded, &source));
-            bytes = padded.into();
+            bytes = zero_padded((&bytes, &from), width, tensor.shape(), &reach).into();
         }
 
         let shape: Vec<usize> = self.shape().iter().map(fixed).collect();
@@ -164,4 +162,11 @@ impl Arrangement {
             if self.flips_sign { element + Scalar::integer(self.element, 128) } else { element }
         })
     }
+}
+
+/// A row-major copy of an array of `shape`, with zeros up to the shape `to`.
+pub fn zero_padded(from: (&[u8], &Layout), width: usize, shape: &[usize], to: &[usize]) -> Vec<u8> {
+    let mut bytes = vec![0; to.iter().product::<usize>() * width];
+    migx_dense::copy(shape, width, from, (&mut bytes, &Layout::row_major(to)));
+    bytes
 }

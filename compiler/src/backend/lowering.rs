@@ -305,9 +305,10 @@ impl Lowering<'_> {
             Role::Counters(count) => format::Buffer::Counters(4 * *count as u64),
             Role::Packed(span) => format::Buffer::Weight(*span),
             Role::Constant(value) => {
+                let constant = interpret::constant(value)?;
                 let bytes = match self.packings.get(value) {
-                    Some(packing) => packing.pack(value, buffer.element)?,
-                    None => interpret::constant(value)?.bytes_as(buffer.element),
+                    Some(packing) => packing.pack(&constant, buffer.element).into(),
+                    None => constant.bytes_as(buffer.element),
                 };
                 format::Buffer::Weight((self.weights)(&bytes)?)
             }

@@ -45,7 +45,7 @@ impl TiedTables {
 
     pub fn packings(&self, target: &Target, precision: Precision) -> Packings {
         let packing = |table: &Value, code_bits: Option<usize>| -> Option<Box<dyn Packing>> {
-            let shape = table.static_shape()?.try_into().ok()?;
+            let shape: [usize; 2] = table.static_shape()?.try_into().ok()?;
             let element = table.element();
             let narrow = precision.narrow().filter(|_| element == ElementType::F32);
             Some(match code_bits {
@@ -53,7 +53,7 @@ impl TiedTables {
                     Box::new(TablePanels::new(shape, narrow.unwrap_or(element))?)
                 }
                 None => Box::new(TableRows::new(shape, narrow.unwrap_or(element))),
-                Some(8) => Box::new(TableFragments::new(shape)),
+                Some(8) => Box::new(TableFragments { rows: shape[0], depth: shape[1] }),
                 // Fragments part the codes that share a byte of the table.
                 Some(_) => return None,
             })

@@ -1,6 +1,6 @@
 //! Buffers, and where a tensor's elements lie in them.
 
-use crate::graph::{ElementType, Index, Result, Size, Substitution, Value};
+use crate::graph::{ElementType, Index, Size, Substitution, Tensor, Value};
 use std::collections::HashMap;
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ pub trait Packing {
 
     fn offset(&self, at: &[Size]) -> Size;
 
-    fn pack(&self, constant: &Value, element: ElementType) -> Result<bytes::Bytes>;
+    fn pack(&self, constant: &Tensor, element: ElementType) -> Vec<u8>;
 }
 
 pub type Packings = HashMap<Value, Box<dyn Packing>>;

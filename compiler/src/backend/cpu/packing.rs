@@ -3,6 +3,7 @@
 use super::blocks::BLOCK_STEPS;
 use super::operands::Arithmetic;
 use super::{LEAST_PANEL, PANEL, WORD_BYTES};
+use crate::backend::arrangement::zero_padded;
 use crate::backend::{Lowering, Result};
 use crate::emit::{Kernel, template};
 use crate::graph::{Element, ElementType, Tensor, Value, interpret};
@@ -176,11 +177,7 @@ impl Matrices {
 
     /// A row-major copy, padded with zeros up to `shape`.
     pub fn padded(&self, shape: &[usize]) -> Vec<u8> {
-        let width = self.element.width();
-        let mut bytes = vec![0; shape.iter().product::<usize>() * width];
-        let to = (&mut bytes[..], &Layout::row_major(shape));
-        migx_dense::copy(&self.shape, width, (&self.data, &self.layout), to);
-        bytes
+        zero_padded((&self.data, &self.layout), self.element.width(), &self.shape, shape)
     }
 
     /// The panels of each batch, with `together` elements of the last axis in each column.

@@ -3,9 +3,8 @@
 use super::blocks::BLOCK_STEPS;
 use super::packing::{Matrices, together};
 use super::{LEAST_PANEL, PANEL};
-use crate::graph::{ElementType, Result, Size, Value, interpret};
+use crate::graph::{ElementType, Size, Tensor};
 use crate::schedule::Packing;
-use bytes::Bytes;
 
 /// Each row of the table is a column of a panel.
 pub struct TablePanels {
@@ -42,11 +41,11 @@ impl Packing for TablePanels {
             + step.remainder(self.together)
     }
 
-    fn pack(&self, table: &Value, element: ElementType) -> Result<Bytes> {
-        let data = interpret::constant(table)?.bytes_as(element);
+    fn pack(&self, table: &Tensor, element: ElementType) -> Vec<u8> {
         let shape = vec![1, self.rows, self.depth / self.together, self.together];
         let order = if self.together > 1 { &[0, 2, 1, 3][..] } else { &[0, 2, 1] };
-        let words = Matrices::dense(element, shape, data).transposed(order);
-        Ok(words.panels(self.together).into())
+        Matrices::dense(element, shape, table.bytes_as(element))
+            .transposed(order)
+            .panels(self.together)
     }
 }

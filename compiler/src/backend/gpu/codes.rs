@@ -1,6 +1,7 @@
 //! Quantised weights, packed as `kernels/gpu/codes.h` reads them.
 
 use super::Multiplier;
+use crate::backend::arrangement::zero_padded;
 use crate::backend::{Lowering, Result};
 use crate::emit::template;
 use crate::graph::{Element, ElementType, Tensor, interpret};
@@ -121,10 +122,9 @@ fn interleaved(tables: &[Bytes], scales: &Tensor, group_length: usize, slices: u
     }
     let mut packed = vec![0; count * width];
     for table in tables {
-        let mut padded = vec![0; packed.len() / tables.len()];
-        let whole = Layout::row_major(&[tiles * CODE_TILE, lines * line_groups]);
+        let whole = [tiles * CODE_TILE, lines * line_groups];
         let given = Layout::row_major(scales.shape());
-        migx_dense::copy(scales.shape(), width, (table, &given), (&mut padded, &whole));
+        let padded = zero_padded((table, &given), width, scales.shape(), &whole);
         migx_dense::copy(&shape, width, (&padded, &Layout::row_major(&shape)), (&mut packed, &to));
         to.offset += 1;
     }

@@ -7,7 +7,7 @@ use super::tiling::{
 };
 use super::windows::Windows;
 use super::{CHUNK_BYTES, Multiplier, product};
-use crate::backend::arrangement::{Arrangement, Dimension, Walk};
+use crate::backend::arrangement::{Arrangement, Dimension, Walk, zero_padded};
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::template;
@@ -158,9 +158,7 @@ impl PatchConvolution {
             let strides = Layout::row_major(&shape).strides;
             let from = Layout { offset: 0, strides: order.map(|axis| strides[axis]).into() };
             let shape = order.map(|axis| shape[axis]);
-            let mut turned = vec![0; bytes.len()];
-            migx_dense::copy(&shape, 1, (&bytes, &from), (&mut turned, &Layout::row_major(&shape)));
-            lowering.weight(multiplier.element(1), &turned)
+            lowering.weight(multiplier.element(1), &zero_padded((&bytes, &from), 1, &shape, &shape))
         })
     }
 }

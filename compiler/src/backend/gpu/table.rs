@@ -2,9 +2,9 @@
 
 use super::CHUNK_BYTES;
 use super::operands::{LINE_BYTES, weight_row_group};
-use crate::graph::{Element, ElementType, Result, Size, Value, interpret};
+use crate::backend::arrangement::zero_padded;
+use crate::graph::{Element, ElementType, Size, Tensor};
 use crate::schedule::Packing;
-use bytes::Bytes;
 use migx_dense::{CODE_SLICE, CODE_TILE, Layout};
 
 /// Rows with the padding that weights have.
@@ -14,8 +14,8 @@ pub struct TableRows {
 
 /// Codes of 8 bits, as `migx_dense::code_fragments` deals them out.
 pub struct TableFragments {
-    rows: usize,
-    depth: usize,
+    pub rows: usize,
+    pub depth: usize,
 }
 
 impl TableRows {
@@ -37,21 +37,13 @@ impl Packing for TableRows {
         &at[0] * self.padded[1] + &at[1]
     }
 
-    fn pack(&self, table: &Value, element: ElementType) -> Result<Bytes> {
-        let table = interpret::constant(table)?;
+    fn pack(&self, table: &Tensor, element: ElementType) -> Vec<u8> {
         let from = (&table.bytes_as(element)[..], &Layout::row_major(table.shape()));
-        let mut bytes = vec![0; self.count() * element.width()];
-        let to = (&mut bytes[..], &Layout::row_major(&self.padded));
-        migx_dense::copy(table.shape(), element.width(), from, to);
-        Ok(bytes.into())
+        zero_padded(from, element.width(), table.shape(), &self.padded)
     }
 }
 
 impl TableFragments {
-    pub fn new([rows, depth]: [usize; 2]) -> Self {
-        Self { rows, depth }
-    }
-
     fn slices(&self) -> usize {
         self.depth.div_ceil(CODE_SLICE)
     }
@@ -77,8 +69,7 @@ impl Packing for TableFragments {
         offset
     }
 
-    fn pack(&self, table: &Value, _: ElementType) -> Result<Bytes> {
-        let codes = interpret::constant(table)?;
-        Ok(migx_dense::code_fragments(codes.data(), 8, self.depth, self.slices()).into())
+    fn pack(&self, table: &Tensor, _: ElementType) -> Vec<u8> {
+        migx_dense::code_fragments(table.data(), 8, self.depth, self.slices())
     }
 }
