@@ -3,7 +3,7 @@
 //! Each wants its loads in flight long before it has the sums. A compiler would not move them,
 //! as the buffers might overlap.
 
-use crate::emit::{Kernel, Store, Vector, Writer, scalar_type, source};
+use crate::emit::{Kernel, Store, Vector, Writer, scalar_type, source, template};
 use crate::graph::ElementType::I32;
 use crate::graph::{
     Binary, Element, ElementType, Function, Index, Scalar, ScalarKind, Size, Unary,
@@ -70,10 +70,10 @@ impl Epilogue {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct StoredCodes {
-    pub are_signed: bool,
-    pub has_zero: bool,
+template! {
+    /// Gives a CPU's kernel `finish_columns`, which calls what [`generate_scalar`] has made.
+    #[derive(Default)]
+    pub struct Finish for "cpu/finish.h" { stores_codes: bool, codes_are_signed: bool, has_code_zero: bool }
 }
 
 /// Generates `epilogue(row, column, values)`, which finishes and stores one sum. Also generates
@@ -81,7 +81,7 @@ pub struct StoredCodes {
 ///
 /// If integer sums become codes of a byte, there are also `unrounded_code(row, column, values)`, the
 /// `code_zero(row)` that is added after rounding, and `codes_at(row, column)`, the address.
-pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Option<StoredCodes> {
+pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Finish {
     let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
     let offset = contraction.offset_at([&(&row).into(), &(&column).into()]);
     let store = kernel.store(contraction.epilogue.buffer(), offset, result);
@@ -101,12 +101,14 @@ pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Option
         }
     });
 
-    let (unrounded, zero) = store.value.code_operands()?.split_first()?;
+    let Some([unrounded, zero @ ..]) = store.value.code_operands() else {
+        return Finish::default();
+    };
     if sum.element() != I32
         || store.value.element().width() != 1
         || zero.iter().any(|zero| zero.depends_on(&column))
     {
-        return None;
+        return Finish::default();
     }
     kernel.parameters.fuses_products = true;
     kernel.procedure("float unrounded_code", &[&row, &column], &[&values], |writer| {
@@ -120,7 +122,8 @@ pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Option
         let offset = writer.size(&store.offset);
         writer.line(format!("return (u8 *)buffer_{} + {offset};", store.slot));
     });
-    Some(StoredCodes { are_signed: store.value.element().is_signed(), has_zero: !zero.is_empty() })
+    let codes_are_signed = store.value.element().is_signed();
+    Finish { stores_codes: true, codes_are_signed, has_code_zero: !zero.is_empty() }
 }
 
 /// What [`generate_vector`] has made.

@@ -2,12 +2,11 @@
 
 use super::convolution::Geometry;
 use super::operands::{Arithmetic, Vectors};
-use super::tasks::add_epilogue;
 use super::window::{Image, Window};
 use super::{LEAST_PANEL, POINTER_BYTES, Scratch, WORD_BYTES};
 use crate::backend::arrangement::Arrangement;
 use crate::backend::method::{Band, Method, tiling};
-use crate::backend::{Lowering, Result, Variant};
+use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::template;
 use crate::graph::{Element, Size};
 use crate::schedule::{Buffer, Contraction, Format};
@@ -80,13 +79,12 @@ impl Method for Depthwise {
         let task_rows =
             TASK_COST.div_ceil(taps * group_channels * channels).next_multiple_of(pixels);
         let mut kernel = lowering.chip.kernel("depthwise");
-        let integers = if element.is_integer() {
-            Arithmetic::widened_bytes(lowering.chip).in_word()
-        } else {
-            0
-        };
-        kernel.add(Vectors { integers, left_is_signed: element.is_signed() });
-        add_epilogue(&mut kernel, contraction);
+        let is_integer = element.is_integer();
+        let arithmetic =
+            if is_integer { Arithmetic::widened_bytes(lowering.chip) } else { Arithmetic::FLOATS };
+        kernel.add(Vectors { left_is_signed: element.is_signed(), ..arithmetic.vectors() });
+        let finish = epilogue::generate_scalar(&mut kernel, contraction);
+        kernel.add(finish);
         kernel.add(Window::new(&image, axes, padding));
         let mut scratch = Scratch::new();
         kernel.add(MainLoop {
@@ -98,7 +96,7 @@ impl Method for Depthwise {
             right,
             sums_at: scratch.take(pixels * channels * WORD_BYTES),
             pointers_at: scratch.take(pixels * taps * POINTER_BYTES),
-            weights_at: scratch.take(if integers > 0 { taps * channels * WORD_BYTES } else { 0 }),
+            weights_at: scratch.take(if is_integer { taps * channels * WORD_BYTES } else { 0 }),
         });
         let tasks = contraction.rows.ceiling_divide(task_rows);
         Ok(Variant::new(kernel, tasks, 1).with_scratch(scratch.bytes))

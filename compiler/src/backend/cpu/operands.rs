@@ -58,10 +58,6 @@ impl Arithmetic {
         })
     }
 
-    pub fn is_integer(self) -> bool {
-        self.left.is_integer()
-    }
-
     /// Whether the left operand needs no more than a cast to floats of the right width.
     pub fn reads(self, left: &Operand) -> bool {
         left.value.element().computed() == self.left.computed()
@@ -75,11 +71,11 @@ impl Arithmetic {
     /// What a run of the inner index is padded to a multiple of. For bytes that is a whole word on
     /// every level, so that all share their weights.
     pub fn run_multiple(self) -> usize {
-        if self.is_integer() { WORD_BYTES } else { 1 }
+        if self.left.is_integer() { WORD_BYTES } else { 1 }
     }
 
     pub fn vectors(self) -> Vectors {
-        let integers = if self.is_integer() { self.in_word() } else { 0 };
+        let integers = if self.left.is_integer() { self.in_word() } else { 0 };
         Vectors { integers, left_is_signed: self.left.is_signed() }
     }
 

@@ -37,23 +37,10 @@ template! {
     struct Results for "cpu/results.h" { rows: Size, columns: Size, has_partial_panel: bool }
 }
 
-template! {
-    struct Finish for "cpu/finish.h" { stores_codes: bool, codes_are_signed: bool, has_code_zero: bool }
-}
-
-/// Gives the kernel `finish_columns`.
-pub fn add_epilogue(kernel: &mut Kernel, contraction: &Contraction) {
-    let codes = epilogue::generate_scalar(kernel, contraction);
-    kernel.add(Finish {
-        stores_codes: codes.is_some(),
-        codes_are_signed: codes.is_some_and(|it| it.are_signed),
-        has_code_zero: codes.is_some_and(|it| it.has_zero),
-    });
-}
-
-/// The same, and `finish_row` for a product of this size.
+/// Gives the kernel `finish_columns`, and `finish_row` for a product of this size.
 pub fn add_results(kernel: &mut Kernel, contraction: &Contraction, rows: &Size, columns: &Size) {
-    add_epilogue(kernel, contraction);
+    let finish = epilogue::generate_scalar(kernel, contraction);
+    kernel.add(finish);
     let has_partial_panel = !columns.is_multiple_of(PANEL);
     kernel.add(Results { rows: rows.clone(), columns: columns.clone(), has_partial_panel });
 }
