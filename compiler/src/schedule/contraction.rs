@@ -189,6 +189,11 @@ impl WindowAxis {
         ((&self.output - 1) * self.stride + (self.taps - 1) * self.dilation + 1).maximum(0)
     }
 
+    /// Whether each output reads just the input at its own place.
+    pub fn is_pointwise(&self) -> bool {
+        self.taps == 1 && self.stride == 1 && self.padding.is(0) && self.input == self.output
+    }
+
     /// Whether a window may reach outside the input.
     pub fn overhangs(&self) -> bool {
         !(self.padding.is(0) && self.reach().at_most(&self.input))

@@ -72,13 +72,9 @@ pub fn prepare(
         false => image.run().min(padded),
     };
     let segments = taps * padded / run;
-    let is_pointwise = |axis: &WindowAxis| {
-        (axis.taps, axis.stride) == (1, 1) && axis.padding.is(0) && axis.input == axis.output
-    };
+    let is_pointwise = groups == 1 && axes.iter().all(WindowAxis::is_pointwise);
     // Rows are found without the divisions that windows take, which a shallow product notices.
-    let rows =
-        image.rows(&contraction.rows).filter(|_| groups == 1 && axes.iter().all(is_pointwise));
-    let left = match rows {
+    let left = match image.rows(&contraction.rows).filter(|_| is_pointwise) {
         Some(left) => Left::Rows(Rows { left }),
         None => Left::Windows(Box::new(Window {
             group_stride: if groups > 1 { padded } else { 0 },

@@ -17,17 +17,21 @@ pub(super) fn weight_row_group(element: ElementType) -> usize {
 }
 
 impl Multiplier {
-    /// Where a computed operand is, if it has the type of the operand at `position`, and `axis`
-    /// runs through whole, aligned chunks.
-    pub fn chunked_view(self, operand: &Operand, position: usize, axis: usize) -> Option<View> {
-        let view = operand.definition.view().filter(|_| !operand.value.is_constant())?;
+    /// Whether the view has the type of the operand at `position`, and `axis` runs through whole,
+    /// aligned chunks.
+    pub fn has_chunks(self, view: &View, position: usize, axis: usize) -> bool {
         let mut start = positions(&view.axes);
         start[axis] = 0.into();
-        let suits = view.buffer.element == self.element(position)
-            && operand.shape()[axis].is_multiple_of(self.chunk())
+        view.buffer.element == self.element(position)
+            && view.axes[axis].extent().is_multiple_of(self.chunk())
             && view.stride(axis).is_some_and(|stride| stride.is(1))
-            && view.offset_at(&start).is_multiple_of(self.chunk());
-        suits.then_some(view)
+            && view.offset_at(&start).is_multiple_of(self.chunk())
+    }
+
+    /// Where a computed operand is, if it has such chunks there.
+    pub fn chunked_view(self, operand: &Operand, position: usize, axis: usize) -> Option<View> {
+        let view = operand.definition.view().filter(|_| !operand.value.is_constant());
+        view.filter(|view| self.has_chunks(view, position, axis))
     }
 
     /// The operand's rows where they are, if they can be read there.

@@ -4,7 +4,7 @@ use super::Multiplier;
 use crate::backend::epilogue::find_unguarded;
 use crate::emit::{Kernel, Vector, Writer};
 use crate::graph::{Element, Scalar, Size};
-use crate::schedule::{Contraction, Definition, Operand, View, positions};
+use crate::schedule::{Contraction, Definition, Operand, View, WindowAxis, positions};
 
 /// About what a chunk takes, for each block of columns.
 pub const INSTRUCTIONS: usize = 40;
@@ -22,10 +22,8 @@ impl Prologue {
     pub fn of(multiplier: Multiplier, contraction: &Contraction) -> Option<Self> {
         let Operand { value, definition: whole, .. } = &contraction.operands[0];
         let (1, axes) = contraction.window()? else { return None };
-        let is_pointwise = axes
-            .iter()
-            .all(|it| it.taps == 1 && it.padding.is(0) && it.stride == 1 && it.input == it.output);
-        if !is_pointwise
+        if !axes.iter().all(WindowAxis::is_pointwise)
+            || value.is_constant()
             || !multiplier.element(0).is_half()
             || whole.view().is_some()
             || whole.body.has_reduction()
@@ -33,20 +31,11 @@ impl Prologue {
             return None;
         }
         let with_body = |body: &Scalar| Definition { body: body.clone(), ..whole.clone() };
-        let is_source = |part: &Scalar| {
-            let operand = Operand {
-                value: value.clone(),
-                definition: with_body(part),
-                quantized: None,
-                float8_codes: None,
-                parts: Vec::new(),
-                is_norm: false,
-            };
-            let has_strides = |view: View| {
-                (2..whole.axes.len()).all(|axis| view.stride(axis).is_some_and(|it| !it.is(0)))
-            };
-            multiplier.chunked_view(&operand, 0, 1).is_some_and(has_strides)
+        let is_readable = |view: View| {
+            multiplier.has_chunks(&view, 0, 1)
+                && (2..whole.axes.len()).all(|axis| view.stride(axis).is_some_and(|it| !it.is(0)))
         };
+        let is_source = |part: &Scalar| with_body(part).view().is_some_and(is_readable);
         let source = find_unguarded(&whole.body, is_source)?;
         Some(Self { whole: whole.clone(), source: with_body(&source) })
     }
@@ -67,10 +56,8 @@ impl Prologue {
         at.insert(1, Size::from(&group) * chunk + &vector.index);
         let [whole, source] = [&self.whole, &self.source].map(|it| it.at(kernel.bindings(), &at));
         kernel.procedure("void prologue", &indices.each_ref(), &["float *values"], |writer| {
-            writer.set_index(
-                &group,
-                format!("divide_sizes({}, {chunk})", Writer::index_name(&indices[1])),
-            );
+            let channel = Writer::index_name(&indices[1]);
+            writer.set_index(&group, format!("divide_sizes({channel}, {chunk})"));
             writer.bind(&source, vector.of("values"));
             writer.across(&vector, &whole, |writer, value| {
                 writer.line(format!("{} = {value};", vector.of("values")));
