@@ -222,7 +222,8 @@ impl Method for TiledAttention {
         let mut kernel = lowering.chip.kernel("attention");
         generate_masked_score(lowering, &mut kernel, &contraction.scores())?;
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 8);
-        let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.shared_bytes(band.tiling));
+        let shared_bytes =
+            tile.add_to(&mut kernel, multiplier.unit(), self.shared_bytes(band.tiling));
         let keys = band.tiling.keys;
         kernel.add(KeyRanges::find(lowering, contraction)?);
         kernel.add(Steps {

@@ -120,7 +120,8 @@ impl Method for DecodeAttention {
         let mut kernel = lowering.chip.kernel(Self::NAME);
         epilogue::generate_score(&mut kernel, &contraction.scores(), None);
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 4);
-        let shared_bytes = tile.add_to(&mut kernel, *multiplier, self.shared_bytes(band.tiling));
+        let shared_bytes =
+            tile.add_to(&mut kernel, multiplier.unit(), self.shared_bytes(band.tiling));
         kernel.add(KeyRanges::find(lowering, contraction)?);
         // Copies into padded rows are slower, which matters when there is little else to do.
         kernel.add(Steps {

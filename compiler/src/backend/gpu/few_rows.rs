@@ -102,9 +102,9 @@ impl<const LIMIT: usize> Method for FewRows<LIMIT> {
         let starts_early =
             self.product.multiplier.gpu.has_dependent_launch && self.product.has_packed_weights();
         let all_columns = (batches * columns).as_usize().filter(|_| starts_early);
-        let budget = PREFETCHED_BYTES;
         kernel.add(MainLoop {
-            prefetched_pieces: all_columns.map_or(0, |it| budget / CHUNK_BYTES / it.max(1)),
+            prefetched_pieces: all_columns
+                .map_or(0, |it| PREFETCHED_BYTES / CHUNK_BYTES / it.max(1)),
             left: self.product.left.clone(),
             right: self.right.clone(),
             right_is_weight: self.product.has_packed_weights(),

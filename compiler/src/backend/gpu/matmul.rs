@@ -132,8 +132,8 @@ impl Method for TiledProduct {
             epilogue::vector_width(contraction, columns, if may_permute { tile.run() } else { 8 });
         let mut kernel = self.0.kernel(kernel, contraction, threads, run);
         let shared_bytes = match may_permute {
-            true => tile.add_permuting(&mut kernel, *multiplier, operand_bytes, run),
-            false => tile.add_to(&mut kernel, *multiplier, operand_bytes),
+            true => tile.add_permuting(&mut kernel, multiplier.unit(), operand_bytes, run),
+            false => tile.add_to(&mut kernel, multiplier.unit(), operand_bytes),
         };
         self.0.prologue.iter().for_each(|it| it.add_to(&mut kernel, multiplier.chunk()));
         self.0.scattered_rows().iter().for_each(|windows| windows.add_to(&mut kernel, rows));

@@ -302,7 +302,7 @@ impl Method for PatchConvolution {
             epilogue::generate_vector(&mut kernel, contraction, shape, tile.run(), place);
         let (run, operand_bytes) = (epilogue.width, self.operand_bytes(&band.tiling));
         kernel.add(multiplier.common(threads, epilogue));
-        let shared_bytes = tile.add_permuting(&mut kernel, *multiplier, operand_bytes, run);
+        let shared_bytes = tile.add_permuting(&mut kernel, multiplier.unit(), operand_bytes, run);
         windows.add_to(&mut kernel, rows);
         let [height, width] = [0, 1].map(|axis| &windows.axes[axis].output);
         kernel.add(MainLoop {

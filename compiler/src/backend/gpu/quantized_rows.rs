@@ -44,7 +44,6 @@ pub struct QuantizedRows<const STEP: usize> {
     product: Product,
     codes: Codes,
     most_rows: usize,
-    on_tensor_cores: bool,
 }
 
 impl<const STEP: usize> QuantizedRows<STEP> {
@@ -92,7 +91,7 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         let limit = limits.get(STEP).filter(|&&limit| product.rows.content() <= limit as i64);
         Ok(limit.map(|&limit| {
             let most_rows = product.rows.as_usize().unwrap_or(limit);
-            Self { product, codes, most_rows, on_tensor_cores }
+            Self { product, codes, most_rows }
         }))
     }
 
@@ -137,7 +136,7 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
             most_rows: self.most_rows,
             column_tiles: tiles,
             slices_at_once: slices,
-            on_tensor_cores: self.on_tensor_cores,
+            on_tensor_cores: self.product.multiplier.takes_fragments(),
             shared_bytes,
         });
         let blocks = rows.minimum(1) * self.blocks(tiles);

@@ -73,40 +73,35 @@ impl BlockTile {
     pub fn add_permuting(
         &self,
         kernel: &mut Kernel,
-        multiplier: Multiplier,
+        unit: Unit,
         operand_bytes: usize,
         run: usize,
     ) -> usize {
-        if multiplier.unit() != Unit::Mma || run < 4 || run > self.run() {
-            return self.add_to(kernel, multiplier, operand_bytes);
+        if unit != Unit::Mma || run < 4 || run > self.run() {
+            return self.add_to(kernel, unit, operand_bytes);
         }
-        self.add_tiles(kernel, multiplier, operand_bytes);
+        self.add_tiles(kernel, unit, operand_bytes);
         kernel.include(source!("gpu/tiles/direct.h"));
         operand_bytes
     }
 
     /// The same for any template. Results reuse the shared memory of its operands.
-    pub fn add_to(
-        &self,
-        kernel: &mut Kernel,
-        multiplier: Multiplier,
-        operand_bytes: usize,
-    ) -> usize {
+    pub fn add_to(&self, kernel: &mut Kernel, unit: Unit, operand_bytes: usize) -> usize {
         let result_bytes = |rows: usize| rows * (self.columns + 8) * size_of::<f32>();
         let row_tiles = self.rows / TILE / self.warps_down;
         let mut passes = (1..row_tiles).filter(|passes| row_tiles.is_multiple_of(*passes));
         let passes = passes.find(|passes| result_bytes(self.rows / passes) <= operand_bytes);
         let pass_rows = self.rows / passes.unwrap_or(row_tiles);
         let shared_bytes = operand_bytes.max(result_bytes(pass_rows));
-        self.add_tiles(kernel, multiplier, shared_bytes);
+        self.add_tiles(kernel, unit, shared_bytes);
         kernel.add(Staged { pass_rows });
         shared_bytes
     }
 
-    fn add_tiles(&self, kernel: &mut Kernel, multiplier: Multiplier, shared_bytes: usize) {
+    fn add_tiles(&self, kernel: &mut Kernel, unit: Unit, shared_bytes: usize) {
         let Self { rows: block_rows, columns: block_columns, warps_down, warps_across } = *self;
         kernel.include(source!("gpu/tiles/shared.h"));
-        kernel.include(multiplier.unit().source());
+        kernel.include(unit.source());
         kernel.add(Results { block_rows, block_columns, warps_down, warps_across, shared_bytes });
     }
 }

@@ -82,19 +82,11 @@ impl Attention {
         let batch = &view.axes[0];
         let start = view.offset_at(&[batch.into(), 0.into()]).floor_divide(chunk);
         kernel.size_function(&format!("{name}_start"), &[batch], &start);
-        let axes = [
-            MapAxis {
-                size: view.axes[1].extent().clone(),
-                stride: self.pitches[position].clone(),
-                tile,
-            },
-            MapAxis {
-                size: view.buffer.count.ceiling_divide(chunk),
-                stride: chunk.into(),
-                tile: 1,
-            },
-        ];
-        tiled_map(&view.buffer, &0.into(), (*depth).into(), &axes)
+        let size = view.axes[1].extent().clone();
+        let rows = MapAxis { size, stride: self.pitches[position].clone(), tile };
+        let size = view.buffer.count.ceiling_divide(chunk);
+        let chunks = MapAxis { size, stride: chunk.into(), tile: 1 };
+        tiled_map(&view.buffer, &0.into(), (*depth).into(), &[rows, chunks])
     }
 }
 
