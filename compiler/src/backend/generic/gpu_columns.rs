@@ -2,12 +2,12 @@
 //! image. Their results are too few to fill a chip, so several threads share each packet of them.
 
 use super::gpu::{WAIT, entry, in_packets, packet_width};
-use super::loops::{Loops, likely_extent, row_reductions};
+use super::loops::{Loops, index_of, likely_extent, row_reductions};
 use super::{count, set_indices};
 use crate::backend::Variant;
 use crate::backend::chip::Gpu;
 use crate::emit::{Kernel, Vector, Writer, literal, scalar_type, source};
-use crate::graph::{Index, Scalar, ScalarKind};
+use crate::graph::{Scalar, ScalarKind};
 
 const BLOCK_THREADS: usize = 256;
 /// The threads that keep a processor busy.
@@ -28,11 +28,6 @@ pub(super) fn sharers(gpu: Gpu, kernel: &Kernel, loops: &Loops) -> usize {
     let packets = elements.map_or(LIKELY_PACKETS, |elements| elements.div_ceil(width).max(1));
     let most = (gpu.processors * PROCESSOR_THREADS / packets).min(steps / LEAST_STEPS);
     if most < 4 { 1 } else { 1 << most.min(BLOCK_THREADS / LEAST_ACROSS).ilog2() }
-}
-
-fn index_of(reduction: &Scalar) -> &Index {
-    let ScalarKind::Reduce { index, .. } = reduction.kind() else { unreachable!() };
-    index
 }
 
 pub(super) fn columns(gpu: Gpu, mut kernel: Kernel, loops: &Loops, sharers: usize) -> Variant {
@@ -73,17 +68,11 @@ impl ColumnThreads {
         let totals = writer.array(vector, kind, Some(&identity));
         let total = vector.of(&totals);
         let add = |writer: &mut Writer, it: &str| writer.accumulate(*reduction, body, &total, it);
-        let (first, end) = (format!("thread_index() / {across}"), writer.size(index.extent()));
+        let first = format!("thread_index() / {across}");
+        let end = writer.size(index.extent());
+        let step = (BLOCK_THREADS / across).to_string();
         writer.line("#pragma unroll 4");
-        writer.repeat_between(
-            index,
-            &first,
-            &end,
-            &(BLOCK_THREADS / across).to_string(),
-            |writer| {
-                writer.across(vector, body, add);
-            },
-        );
+        writer.repeat_between(index, &first, &end, &step, |it| it.across(vector, body, add));
 
         let shared = writer.fresh_name();
         writer.line(format!("SHARED {kind} {shared}[{}][{BLOCK_THREADS}];", vector.width()));

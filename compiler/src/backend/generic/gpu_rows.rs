@@ -1,7 +1,7 @@
 //! Generic GPU kernels with reductions over rows, such as norms. Several threads share each row.
 
 use super::gpu::{BLOCK_THREADS, WAIT, entry, packet_width};
-use super::loops::{Loops, likely_extent, row_reductions};
+use super::loops::{Loops, index_of, likely_extent, row_reductions};
 use super::{count, set_indices};
 use crate::backend::Variant;
 use crate::backend::chip::Gpu;
@@ -95,10 +95,7 @@ pub fn first_row(gpu: Gpu, kernel: &mut Kernel, tensor: &Definition, count: usiz
 
 impl<'a> RowThreads<'a> {
     fn new(gpu: Gpu, kernel: &mut Kernel, loops: &'a Loops) -> Self {
-        let reduced = loops.row_reductions.iter().map(|scalar| match scalar.kind() {
-            ScalarKind::Reduce { index, .. } => index,
-            _ => unreachable!(),
-        });
+        let reduced = loops.row_reductions.iter().map(index_of);
         let passes: Vec<&Index> =
             reduced.chain([&loops.inner]).filter(|index| !index.extent().is(1)).collect();
         let extents: Vec<&Size> = passes.iter().map(|index| index.extent()).collect();

@@ -103,6 +103,11 @@ pub(super) fn row_reductions(value: &Scalar) -> Vec<Scalar> {
     found
 }
 
+pub(super) fn index_of(reduction: &Scalar) -> &Index {
+    let ScalarKind::Reduce { index, .. } = reduction.kind() else { unreachable!() };
+    index
+}
+
 /// Whether neighbours should share the reduction, rather than each do that of its own result.
 fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
     let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
