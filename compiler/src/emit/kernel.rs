@@ -88,9 +88,7 @@ impl Kernel {
 
     /// Adds generated code, such as a function.
     pub fn write(&mut self, code: impl FnOnce(&mut Writer)) {
-        let mut writer = Writer::new(&mut self.parameters);
-        code(&mut writer);
-        self.functions += &writer.finish();
+        self.functions += &Writer::text_of(&mut self.parameters, code);
     }
 
     /// Generates `INLINE RESULT name(PARAMETERS, index .., EXTRA ..)` with any body. `head` is

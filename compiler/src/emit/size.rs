@@ -68,7 +68,7 @@ impl Writer<'_> {
     }
 
     fn atom(&mut self, atom: &Atom) -> String {
-        if let Some(known) = self.known_atom(atom) {
+        if let Some(known) = self.scopes.iter().rev().find_map(|scope| scope.atoms.get(atom)) {
             return known.clone();
         }
         let operands: Vec<String> =
@@ -92,7 +92,7 @@ impl Writer<'_> {
             _ => unreachable!("symbols are uniform"),
         };
         let name = self.declare("const index", value);
-        self.bind_atom(atom, name.clone());
+        self.innermost().atoms.insert(atom.clone(), name.clone());
         name
     }
 }

@@ -29,12 +29,7 @@ impl Store {
     /// One for each slot.
     fn separated(&self) -> impl Iterator<Item = Self> {
         let stores = [(self.slot, self.value.clone())].into_iter().chain(self.follower.clone());
-        stores.map(|(slot, value)| Self {
-            slot,
-            value,
-            offset: self.offset.clone(),
-            follower: None,
-        })
+        stores.map(|(slot, value)| Self { slot, value, follower: None, ..self.clone() })
     }
 
     /// The value, and that of the follower.
@@ -205,12 +200,9 @@ impl Writer<'_> {
         let name = self.fresh_name();
         let element = self.parameters.element(store.slot);
         self.line(format!("{packet} {name};"));
+        let place = vector.of(&format!("{name}.at"));
         self.across(vector, value, |this, value| {
-            this.line(format!(
-                "{} = {};",
-                vector.of(&format!("{name}.at")),
-                encoded(element, value)
-            ));
+            this.line(format!("{place} = {};", encoded(element, value)));
         });
         self.line(format!("*({packet} *){address} = {name};"));
     }

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 pub struct Writer<'a> {
     pub parameters: &'a mut Parameters,
     text: String,
-    scopes: Vec<Scope>,
+    pub(super) scopes: Vec<Scope>,
     names: u32,
     pub(super) locals: HashMap<Local, String>,
     /// For a routine: the buffer parameter and the shape of each result.
@@ -20,14 +20,15 @@ pub struct Writer<'a> {
 }
 
 #[derive(Default)]
-struct Scope {
+pub(super) struct Scope {
     scalars: HashMap<Scalar, String>,
-    atoms: HashMap<Atom, String>,
+    pub atoms: HashMap<Atom, String>,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(parameters: &'a mut Parameters) -> Self {
-        Self {
+impl Writer<'_> {
+    /// The text that `code` writes.
+    pub(super) fn text_of(parameters: &mut Parameters, code: impl FnOnce(&mut Writer)) -> String {
+        let mut writer = Writer {
             parameters,
             text: String::new(),
             scopes: vec![Scope::default()],
@@ -35,11 +36,9 @@ impl<'a> Writer<'a> {
             locals: HashMap::new(),
             results: Vec::new(),
             vector_index: None,
-        }
-    }
-
-    pub fn finish(self) -> String {
-        self.text
+        };
+        code(&mut writer);
+        writer.text
     }
 
     pub fn line(&mut self, line: impl AsRef<str>) {
@@ -118,15 +117,7 @@ impl<'a> Writer<'a> {
         self.scopes.iter().rev().find_map(|scope| scope.scalars.get(scalar))
     }
 
-    pub(super) fn bind_atom(&mut self, atom: &Atom, text: String) {
-        self.innermost().atoms.insert(atom.clone(), text);
-    }
-
-    pub(super) fn known_atom(&self, atom: &Atom) -> Option<&String> {
-        self.scopes.iter().rev().find_map(|scope| scope.atoms.get(atom))
-    }
-
-    fn innermost(&mut self) -> &mut Scope {
+    pub(super) fn innermost(&mut self) -> &mut Scope {
         self.scopes.last_mut().expect("the outermost scope stays")
     }
 
