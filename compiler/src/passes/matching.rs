@@ -1,13 +1,13 @@
-//! Small patterns that several passes look for.
+//! Small patterns that several passes, and the schedule, look for.
 
 use crate::graph::{Binary, Element, Function, Operation, Reduction, Unary, Value, interpret};
 
-pub(super) fn unary(value: &Value, unary: Unary) -> Option<&Value> {
+pub fn unary(value: &Value, unary: Unary) -> Option<&Value> {
     matches!(value.operation(), Operation::Elementwise(Function::Unary(found)) if *found == unary)
         .then(|| value.operand(0))
 }
 
-pub(super) fn binary(value: &Value, binary: Binary) -> Option<(&Value, &Value)> {
+pub fn binary(value: &Value, binary: Binary) -> Option<(&Value, &Value)> {
     matches!(value.operation(), Operation::Elementwise(Function::Binary(found)) if *found == binary)
         .then(|| (value.operand(0), value.operand(1)))
 }
@@ -32,15 +32,21 @@ pub(super) fn scaled(value: &Value) -> Option<(&Value, f64)> {
     found.filter(|(_, factor)| (*factor as f32).is_normal())
 }
 
-/// The value before any casts between float types.
-pub(super) fn uncast(mut value: &Value) -> &Value {
-    while matches!(value.operation(), Operation::Elementwise(Function::Cast(_)))
-        && value.element().is_float()
-        && value.operand(0).element().is_float()
-    {
+/// Goes back through first operands for as long as a value `is_skipped`.
+pub fn before(mut value: &Value, is_skipped: impl Fn(&Value) -> bool) -> &Value {
+    while is_skipped(value) {
         value = value.operand(0);
     }
     value
+}
+
+/// The value before any casts between float types.
+pub(super) fn uncast(value: &Value) -> &Value {
+    before(value, |cast| {
+        matches!(cast.operation(), Operation::Elementwise(Function::Cast(_)))
+            && cast.element().is_float()
+            && cast.operand(0).element().is_float()
+    })
 }
 
 /// The axes, if `repeated` is this reduction of `source`, broadcast back.

@@ -7,7 +7,7 @@ mod convolution_scales;
 mod early_codes;
 mod identities;
 mod image_reductions;
-mod matching;
+pub mod matching;
 mod merge_products;
 mod quantization;
 pub mod quantize;

@@ -1,6 +1,6 @@
 //! Spells out the quantisations that are left, so that they fuse as any other arithmetic does.
 
-use super::matching::{binary, broadcast, number};
+use super::matching::{before, binary, broadcast, number};
 use super::rewrite::rewrite;
 use crate::graph::{
     Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value,
@@ -89,11 +89,9 @@ fn follows_integer_product(value: &Value, depth: usize) -> bool {
 }
 
 /// Codes that only change their scale do meet exact ties: every other one, if it doubles.
-fn is_dequantized(mut value: &Value) -> bool {
-    while value.operation().is_remap()
-        || [Binary::Maximum, Binary::Minimum].iter().any(|&bound| binary(value, bound).is_some())
-    {
-        value = value.operand(0);
-    }
-    matches!(value.operation(), Operation::DequantizeLinear)
+fn is_dequantized(value: &Value) -> bool {
+    let is_bound =
+        |it: &Value| binary(it, Binary::Maximum).or(binary(it, Binary::Minimum)).is_some();
+    let source = before(value, |it| it.operation().is_remap() || is_bound(it));
+    matches!(source.operation(), Operation::DequantizeLinear)
 }

@@ -70,24 +70,16 @@ impl Quantizer for Int8<'_> {
         } else {
             builder.integer_matmul(&codes, &builder.transpose_matrices(&rows)?)?
         };
-        let sums = without_zero_point(
-            builder,
-            sums,
-            &rows,
-            zero_point,
-            &by_channel(product, scales.len()),
-        )?;
+        let sums = without_zero_point(builder, product, sums, &rows, zero_point)?;
         scaled_by_channel(builder, product, &sums, &scales, scale).map(Some)
     }
 
     fn stored(&self, builder: &Builder, old: &Value, new: &Value) -> Result<Option<Value>> {
         let Some(coding) = self.images.get(old) else { return Ok(None) };
         let (scale, zero_point) = coding.scale_and_zero_point();
-        let operands = [
-            &codes(builder, new, (scale, zero_point))?,
-            &builder.float(F32, scale.into()),
-            &builder.integer(U8, zero_point.into()),
-        ];
+        let codes = codes(builder, new, (scale, zero_point))?;
+        let operands =
+            [&codes, &builder.float(F32, scale.into()), &builder.integer(U8, zero_point.into())];
         builder.linear(Operation::DequantizeLinear, operands, new.element()).map(Some)
     }
 }
@@ -127,15 +119,16 @@ fn convolve(
 /// `sum((code - zero) * weight)` is `sum(code * weight) - zero * sum(weight)`.
 fn without_zero_point(
     builder: &Builder,
+    product: &Value,
     sums: Value,
     rows: &Value,
     zero_point: u8,
-    by_channel: &[usize],
 ) -> Result<Value> {
     if zero_point == 0 {
         return Ok(sums);
     }
     let ones = builder.broadcast(&builder.integer(I8, 1), &[rows.shape()[1].clone(), 1.into()])?;
-    let totals = builder.reshape(&builder.integer_matmul(rows, &ones)?, &Size::list(by_channel))?;
+    let shape = by_channel(product, rows.shape()[0].as_usize().expect("weights are fixed"));
+    let totals = builder.reshape(&builder.integer_matmul(rows, &ones)?, &Size::list(&shape))?;
     builder.subtract(&sums, &builder.multiply(&totals, &builder.integer(I32, zero_point.into()))?)
 }

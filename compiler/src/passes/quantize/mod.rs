@@ -6,7 +6,7 @@ mod int4;
 mod int8;
 mod probes;
 
-pub use probes::{Probe, observed};
+pub use probes::{Probe, observed, with_observed_outputs};
 
 use crate::calibration::Coding;
 use crate::failure::{self, Explain, alternatives, fail};
@@ -79,11 +79,6 @@ pub fn run(
         }),
     };
     quantized.plainly()
-}
-
-/// The graph with the inputs of its products as its outputs.
-pub fn with_observed_outputs(graph: &Graph) -> failure::Result<Graph> {
-    probes::activations(graph).plainly()
 }
 
 trait Quantizer {

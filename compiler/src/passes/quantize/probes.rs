@@ -2,6 +2,7 @@
 
 use super::{Product, Quantizer, products, weight_rows};
 use crate::calibration::Observed;
+use crate::failure::{self, Explain};
 use crate::graph::{Builder, ElementType, Graph, Port, Reduction, Result, Value};
 use crate::passes::rewrite::Rewriter;
 use std::collections::HashMap;
@@ -47,14 +48,16 @@ pub fn observed(graph: &Graph) -> Result<Vec<Observed>> {
     readers(graph).into_iter().map(observe).collect()
 }
 
-pub(super) fn activations(graph: &Graph) -> Result<Graph> {
-    with_outputs(graph, |rewriter| {
+/// The graph with the inputs of its products as its outputs.
+pub fn with_observed_outputs(graph: &Graph) -> failure::Result<Graph> {
+    let outputs = |rewriter: &Rewriter| {
         let output = |group: &Vec<Product>| {
             let input = rewriter.current(&group[0].node.operands[0]);
             Ok(port(&group[0], rewriter.builder.cast(&input, ElementType::F32)?))
         };
         readers(graph).iter().map(output).collect()
-    })
+    };
+    with_outputs(graph, outputs).plainly()
 }
 
 pub(super) fn losses(

@@ -5,9 +5,10 @@
 //! the routine's result starts as the input.
 
 use crate::graph::{
-    AtomKind, Builder, ElementType, Graph, Index, Node, Operands, Operation, Port, Result, Scalar,
+    AtomKind, Builder, ElementType, Graph, Index, Node, Operation, Port, Result, Scalar,
     ScalarKind, Size, Statement, Substitution, TensorType, Value,
 };
+use crate::passes::matching;
 use crate::passes::rewrite::Rewriter;
 
 /// A node whose result is its first operand up to some start, and after that does not read it.
@@ -58,34 +59,20 @@ impl Append {
 
     /// The node's operands are numbered from `first`.
     fn parts(&self, builder: &Builder, at: &[Size], first: usize) -> Option<Parts> {
-        let mut loads = Loads { builder, operands: &self.node.operands, first };
-        let element = self.node.element(at, &mut loads);
+        let operands = &self.node.operands;
+        let load =
+            |operand: usize, at| Scalar::load(first + operand, operands[operand].element(), at);
+        let element = builder.element(&self.node, at, load);
         let ScalarKind::Guard { condition, then, otherwise } = element.kind() else { return None };
         let condition = condition.as_size()?;
         let AtomKind::Less(place, start) = condition.as_atom()? else { return None };
         let parts = Parts { start: start - place + &at[self.axis], later: otherwise.clone() };
-        (*then == loads.load(0, at.to_vec())).then_some(parts)
+        (*then == load(0, at.to_vec())).then_some(parts)
     }
 
     /// The shape of what a run appends.
     fn domain(&self) -> Vec<Size> {
         replaced(&self.node.types[0].shape, self.axis, &self.steps)
-    }
-}
-
-struct Loads<'a> {
-    builder: &'a Builder,
-    operands: &'a [Value],
-    first: usize,
-}
-
-impl Operands for Loads<'_> {
-    fn load(&mut self, operand: usize, indices: Vec<Size>) -> Scalar {
-        Scalar::load(self.first + operand, self.operands[operand].element(), indices)
-    }
-
-    fn index(&mut self, extent: Size) -> Index {
-        self.builder.index(extent)
     }
 }
 
@@ -250,11 +237,8 @@ fn filled_part(builder: &Builder, buffer: &Value, axis: usize, like: &Value) -> 
     builder.cast(&part, like.element())
 }
 
-fn without_renames(mut value: &Value) -> &Value {
-    while matches!(value.operation(), Operation::Rename) {
-        value = value.operand(0);
-    }
-    value
+fn without_renames(value: &Value) -> &Value {
+    matching::before(value, |it| matches!(it.operation(), Operation::Rename))
 }
 
 fn replaced(sizes: &[Size], axis: usize, size: &Size) -> Vec<Size> {
