@@ -1,6 +1,6 @@
 //! A matrix product, convolution or attention, with the work that is fused into it.
 
-use super::{Bindings, Definition, Fill, Format, permuted, unpermuted};
+use super::{Bindings, Definition, Fill, Format, dense_offset, permuted, unpermuted};
 use crate::graph::{
     Attention, DequantizeBlocks, Element, ElementType, Index, Node, Operands, Operation, Scalar,
     Size, Value,
@@ -101,7 +101,7 @@ impl Contraction {
         let outer = &self.order[..self.order.len() - 1];
         let mut at = batch.unflatten(&self.shape()[..outer.len() - 1]);
         at.push(query.clone());
-        Size::flatten(&permuted(&at, outer), &permuted(self.shape(), outer))
+        dense_offset(self.shape(), outer, &at)
     }
 
     /// What is stored for the `sum` at one place.

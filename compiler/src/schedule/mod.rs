@@ -23,6 +23,6 @@ pub use recurrence::Recurrence;
 pub use scheduler::{input_requirement, schedule};
 pub use storage::Format;
 pub use view::{
-    Buffer, Packing, Packings, Role, View, channels_last, has_runs, permuted, positions, row_major,
-    unpermuted,
+    Buffer, Packing, Packings, Role, View, channels_last, dense_offset, has_runs, permuted,
+    positions, row_major, unpermuted,
 };

@@ -8,7 +8,8 @@ use super::{
     Schedule, Statements, Step, View, Work, follower, group, permuted, recurrence, row_major,
 };
 use crate::graph::{
-    Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol, Uses, Value,
+    ElementType, Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol,
+    Uses, Value,
 };
 use crate::settings::Precision;
 use migx_format::Target;
@@ -109,7 +110,7 @@ impl Scheduler {
         let buffer = self.buffer_of(value);
         let view = View::new(buffer, value.shape(), |at| self.placement.offset(value, at));
         let order = self.placement.order(value);
-        if let Some(parts) = self.placement.missing_parts(value).map(<[_]>::to_vec) {
+        if let Some(parts) = self.placement.hosts.get(value).cloned() {
             for (part, start) in parts {
                 let Operation::Concat { axis } = *value.operation() else { unreachable!() };
                 let offset = |at: &[Size]| view.offset_at(&shifted(at, axis, start));
@@ -117,7 +118,7 @@ impl Scheduler {
                 self.fill(&part, None, destination, order.clone())?;
             }
         } else {
-            let product = self.placement.contraction_of(value).cloned();
+            let product = self.placement.contractions.get(value).cloned();
             self.fill(value, product, view.clone(), order)?;
         }
         self.places.views.insert(value.clone(), view);
@@ -180,7 +181,7 @@ impl Scheduler {
             })),
             _ => None,
         };
-        let is_joined = self.placement.is_left_in_parts(value);
+        let is_joined = self.placement.in_parts.contains(value);
         let parts = value.node().operands.iter().filter(|_| is_joined);
         Ok(Operand {
             value: value.clone(),
@@ -191,7 +192,7 @@ impl Scheduler {
                 .map(|it| self.operand(it))
                 .transpose()?
                 .map(Box::new),
-            is_norm: self.placement.is_left_to_products(value),
+            is_norm: self.placement.norms.contains(value),
             parts: parts.map(|part| self.operand(part)).collect::<Result<_>>()?,
         })
     }
@@ -208,11 +209,11 @@ impl Scheduler {
     fn routine(&mut self, node: &Node, routine: &Routine) -> Result<()> {
         let mut results = Vec::new();
         for (result, initial) in node.results().iter().zip(&routine.initial) {
-            let role = self.placement.output_of(result).map_or(Role::Temporary, |it| it.role());
-            let buffer = match initial.map(|operand| &node.operands[operand]) {
-                Some(initial) if role == Role::Temporary => self.take_or_copy(initial)?,
-                Some(initial) => self.copy(initial, role)?,
-                None => self.allocate_root(result),
+            let initial = initial.map(|operand| &node.operands[operand]);
+            let buffer = match (initial, self.placement.outputs.get(result)) {
+                (Some(initial), None) => self.take_or_copy(initial)?,
+                (Some(initial), Some((role, _))) => self.copy(initial, role.clone())?,
+                (None, _) => self.allocate_root(result),
             };
             results.push((buffer, result.shape().to_vec()));
         }
@@ -321,8 +322,7 @@ impl Scheduler {
 
     /// A new row-major buffer with the value's elements.
     fn copy(&mut self, value: &Value, role: Role) -> Result<Buffer> {
-        let buffer = self.places.buffer(role, value.element(), value.count());
-        self.allocate(&buffer);
+        let buffer = self.allocate(role, value.element(), value.count());
         if !value.count().is(0) {
             let fill = Fill::row_major(self.places.define(value, None)?, buffer.clone());
             self.dispatch(Work::Fills(vec![fill]));
@@ -331,18 +331,16 @@ impl Scheduler {
     }
 
     fn allocate_root(&mut self, value: &Value) -> Buffer {
-        let (role, element) = match self.placement.output_of(value) {
-            Some(output) => (output.role(), output.element),
-            None => (Role::Temporary, self.places.storage.element(value)),
-        };
-        let buffer = self.places.buffer(role, element, value.count());
-        self.allocate(&buffer);
-        buffer
+        let temporary = (Role::Temporary, self.places.storage.element(value));
+        let (role, element) = self.placement.outputs.get(value).cloned().unwrap_or(temporary);
+        self.allocate(role, element, value.count())
     }
 
-    fn allocate(&mut self, buffer: &Buffer) {
+    fn allocate(&mut self, role: Role, element: ElementType, count: Size) -> Buffer {
+        let buffer = self.places.buffer(role, element, count);
         self.body.owned.extend((buffer.role == Role::Temporary).then_some(buffer.id));
         self.push(Step::Allocate(buffer.clone()));
+        buffer
     }
 
     /// Temporaries that get their memory from a `Move`.

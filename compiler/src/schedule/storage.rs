@@ -11,6 +11,7 @@ use crate::graph::{
     Binary, Element, ElementType, Function, Node, Operation, Reduction, Unary, Uses, Value,
     interpret,
 };
+use crate::passes::matching::{before, binary, unary};
 use crate::settings::Precision;
 use migx_dense::Magnitudes;
 use migx_format::{CpuLevel, Target};
@@ -141,10 +142,8 @@ impl Storage {
     fn narrow_constants(&mut self, uses: &Uses) {
         let mut spared = HashSet::new();
         for node in &uses.nodes {
-            for mut value in &node.operands {
-                while matches!(value.operation(), Operation::Broadcast) {
-                    value = value.operand(0);
-                }
+            for operand in &node.operands {
+                let value = before(operand, |it| matches!(it.operation(), Operation::Broadcast));
                 if !value.is_constant()
                     || value.element() != ElementType::F32
                     || value.float8_codes().is_some()
@@ -309,8 +308,6 @@ fn is_sum_of_codes(value: &Value) -> bool {
 
 /// Whether the value is one over a square root, repeated.
 fn ends_norm(value: &Value) -> bool {
-    let is = |value: &Value, wanted: Function| matches!(value.operation(), Operation::Elementwise(function) if *function == wanted);
-    let quotient = source(value);
-    is(quotient, Function::Binary(Binary::Divide))
-        && is(quotient.operand(1), Function::Unary(Unary::Sqrt))
+    let quotient = binary(source(value), Binary::Divide);
+    quotient.is_some_and(|(_, divisor)| unary(divisor, Unary::Sqrt).is_some())
 }

@@ -56,14 +56,13 @@ impl Buffer {
 
 impl View {
     pub fn new(buffer: Buffer, shape: &[Size], offset: impl FnOnce(&[Size]) -> Size) -> Self {
-        let axes: Vec<Index> =
-            (0..).zip(shape).map(|(id, size)| Index::new(id, size.clone())).collect();
+        let axes = axes_of(shape);
         Self { buffer, offset: offset(&positions(&axes)), axes }
     }
 
     /// A tensor that fills the buffer, with its axes in `order`, outermost first.
     pub fn dense(buffer: Buffer, shape: &[Size], order: &[usize]) -> Self {
-        Self::new(buffer, shape, |at| Size::flatten(&permuted(at, order), &permuted(shape, order)))
+        Self::new(buffer, shape, |at| dense_offset(shape, order, at))
     }
 
     pub fn row_major(buffer: Buffer, shape: &[Size]) -> Self {
@@ -102,12 +101,21 @@ pub fn has_runs(
 ) -> bool {
     let mut extents = [shape, &[run.into()]].concat();
     extents[axis] = shape[axis].floor_divide(run);
-    let mut indices = Vec::from_iter((0..).zip(extents).map(|(id, extent)| Index::new(id, extent)));
+    let mut indices = axes_of(&extents);
     let within = indices.pop().expect("the run has an index");
     let mut at = positions(&indices);
     at[axis] = &at[axis] * run + &within;
     let is_run = |(start, step): (Size, Size)| step.is(1) && start.is_multiple_of(run);
     shape[axis].is_multiple_of(run) && offset(&at).linear_in(&within).is_some_and(is_run)
+}
+
+pub(super) fn axes_of(shape: &[Size]) -> Vec<Index> {
+    (0..).zip(shape).map(|(id, size)| Index::new(id, size.clone())).collect()
+}
+
+/// Where an element lies in a tensor that has its axes in `order`, outermost first, and no gaps.
+pub fn dense_offset(shape: &[Size], order: &[usize], at: &[Size]) -> Size {
+    Size::flatten(&permuted(at, order), &permuted(shape, order))
 }
 
 /// The indices as sizes.

@@ -5,7 +5,7 @@ use crate::backend::matrix::dense;
 use crate::backend::{Lowering, Result};
 use crate::emit::template;
 use crate::graph::{ElementType, Size};
-use crate::schedule::{Buffer, Operand, View, WindowAxis, channels_last, permuted, positions};
+use crate::schedule::{Buffer, Operand, View, WindowAxis, channels_last, dense_offset, positions};
 
 template! {
     pub struct Window for "cpu/window.h" {
@@ -123,7 +123,7 @@ impl Part {
         let stride = innermost.map_or(Some(channels), |&axis| view.stride(axis)?.as_usize())?;
         let offset = view.offset_at(&vec![0.into(); shape.len()]).as_usize()?;
         let at = positions(&view.axes);
-        let pixel = Size::flatten(&permuted(&at, &pixel_axes), &permuted(&shape, &pixel_axes));
+        let pixel = dense_offset(&shape, &pixel_axes, &at);
         let is_regular = view.offset == pixel * stride + &at[1] + offset;
         is_regular.then_some(Self { buffer: view.buffer, offset, stride, channels })
     }

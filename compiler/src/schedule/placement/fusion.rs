@@ -11,6 +11,7 @@ use crate::graph::{
     Binary, Element, ElementType, Function, Index, Node, Operation, ScalarKind, Size, Statement,
     Unary, Value, reshape_groups,
 };
+use crate::passes::matching::before;
 use std::collections::HashMap;
 
 /// Bounds a kernel's code and its number of parameters.
@@ -100,10 +101,7 @@ impl Placement {
 
     /// Templates read their operands from buffers.
     fn store_for_template(&mut self, operand: &Value) {
-        let mut source = operand;
-        while only_rearranges(source) && !self.roots.contains(source) {
-            source = source.operand(0);
-        }
+        let source = before(operand, |it| only_rearranges(it) && !self.is_root(it));
         if source.operation().has_definition()
             && !matches!(source.operation(), Operation::DequantizeBlocks(_))
         {
@@ -282,11 +280,8 @@ fn takes_prologue(node: &Node) -> bool {
 }
 
 /// The value that `value` only rearranges or widens.
-pub fn source(mut value: &Value) -> &Value {
-    while only_rearranges(value) {
-        value = value.operand(0);
-    }
-    value
+pub fn source(value: &Value) -> &Value {
+    before(value, only_rearranges)
 }
 
 fn only_rearranges(value: &Value) -> bool {

@@ -13,6 +13,7 @@ pub use nesting::shifted;
 use super::storage::Storage;
 use super::{Role, row_major};
 use crate::graph::{ElementType, Function, Graph, Operation, Uses, Value};
+use crate::passes::matching::before;
 use std::collections::{HashMap, HashSet};
 
 /// A kernel goes through the parts of a concatenation for each run of channels that it reads.
@@ -25,32 +26,21 @@ pub(super) struct Placement {
     /// Axes in memory, outermost first, where that is not row-major.
     orders: HashMap<Value, Vec<usize>>,
     /// The contraction whose dispatch computes a root.
-    contractions: HashMap<Value, Value>,
+    pub contractions: HashMap<Value, Value>,
     /// The values from each contraction up to its root.
     epilogue_members: HashSet<Value>,
     /// Concatenations that would be roots, but whose one reader may take the parts as they are.
-    in_parts: HashSet<Value>,
+    pub in_parts: HashSet<Value>,
     /// Those that the products which read them compute.
-    norms: HashSet<Value>,
+    pub norms: HashSet<Value>,
     nests: HashMap<Value, nesting::Nest>,
-    /// The roots that others are nested in, each with the parts that must still be copied there.
-    hosts: HashMap<Value, Vec<(Value, usize)>>,
-    /// Roots that are computed straight into an output.
-    outputs: HashMap<Value, Output>,
+    /// The roots that others are nested in, each with the parts that must still be copied there,
+    /// and where each of those starts.
+    pub hosts: HashMap<Value, Vec<(Value, usize)>>,
+    /// Roots that are computed straight into an output, with its role and type.
+    pub outputs: HashMap<Value, (Role, ElementType)>,
     /// The other outputs, with their positions. A dispatch of its own fills each at the end.
     pub copied_outputs: Vec<(u32, Value)>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Output {
-    position: u32,
-    pub element: ElementType,
-}
-
-impl Output {
-    pub fn role(self) -> Role {
-        Role::Output(self.position)
-    }
 }
 
 impl Placement {
@@ -73,14 +63,6 @@ impl Placement {
         self.roots.contains(value)
     }
 
-    pub fn is_left_in_parts(&self, value: &Value) -> bool {
-        self.in_parts.contains(value)
-    }
-
-    pub fn is_left_to_products(&self, value: &Value) -> bool {
-        self.norms.contains(value)
-    }
-
     pub fn order(&self, root: &Value) -> Vec<usize> {
         match self.outputs.contains_key(root) {
             true => row_major(root.rank()),
@@ -91,14 +73,6 @@ impl Placement {
     /// The order in which a contraction produces its sums.
     pub fn product_order(&self, product: &Value) -> Vec<usize> {
         self.orders.get(product).cloned().unwrap_or_else(|| row_major(product.rank()))
-    }
-
-    pub fn contraction_of(&self, root: &Value) -> Option<&Value> {
-        self.contractions.get(root)
-    }
-
-    pub fn output_of(&self, root: &Value) -> Option<Output> {
-        self.outputs.get(root).copied()
     }
 
     pub fn has_one_reader(&self, value: &Value) -> bool {
@@ -140,8 +114,7 @@ impl Placement {
                 && !is_misplaced
                 && !self.outputs.contains_key(value)
             {
-                let output = Output { position, element: port.value.element() };
-                self.outputs.insert(value.clone(), output);
+                self.outputs.insert(value.clone(), (Role::Output(position), port.value.element()));
                 self.roots.insert(value.clone());
                 self.order_like_output(value);
             } else {
@@ -151,9 +124,6 @@ impl Placement {
     }
 }
 
-fn before_reshapes(mut value: &Value) -> &Value {
-    while matches!(value.operation(), Operation::Reshape) {
-        value = value.operand(0);
-    }
-    value
+fn before_reshapes(value: &Value) -> &Value {
+    before(value, |it| matches!(it.operation(), Operation::Reshape))
 }

@@ -3,9 +3,10 @@
 
 use super::Placement;
 use super::layout::significant;
-use crate::graph::{Element, Index, Node, Operation, Size, Value, reshape_groups};
+use crate::graph::{Element, Node, Operation, Size, Value, reshape_groups};
 use crate::schedule::storage::Storage;
-use crate::schedule::{channels_last, has_runs, permuted, positions, row_major};
+use crate::schedule::view::axes_of;
+use crate::schedule::{channels_last, dense_offset, has_runs, permuted, positions, row_major};
 
 /// Kernels move this many adjacent bytes at a time, and at least this many elements.
 const RUN_BYTES: usize = 16;
@@ -40,16 +41,8 @@ impl Placement {
     pub fn offset(&self, value: &Value, at: &[Size]) -> Size {
         match self.nests.get(value) {
             Some(nest) => self.offset(&nest.host, &nest.place_of(value, at)),
-            None => {
-                let order = self.order(value);
-                Size::flatten(&permuted(at, &order), &permuted(value.shape(), &order))
-            }
+            None => dense_offset(value.shape(), &self.order(value), at),
         }
-    }
-
-    /// If the root is a host: those of its parts that are elsewhere, with where each starts.
-    pub fn missing_parts(&self, root: &Value) -> Option<&[(Value, usize)]> {
-        self.hosts.get(root).map(Vec::as_slice)
     }
 
     fn nest_parts(&mut self, whole: &Value, axis: usize, storage: &Storage) {
@@ -177,17 +170,15 @@ impl Placement {
         let is_attention = |it: &Value| matches!(it.operation(), Operation::Attention(_));
         let run = (RUN_BYTES / storage.element(root).width()).max(LEAST_RUN);
         let innermost = significant(root.shape(), &self.order(root)).pop();
-        !self.contraction_of(root).is_some_and(is_attention)
+        !self.contractions.get(root).is_some_and(is_attention)
             && innermost
                 .is_some_and(|axis| has_runs(root.shape(), axis, run, |at| self.offset(root, at)))
     }
 
     /// Whether a nested root lies just as it would in a buffer of its own.
     fn is_dense(&self, root: &Value) -> bool {
-        let axes = (0..).zip(root.shape()).map(|(id, extent)| Index::new(id, extent.clone()));
-        let (at, order) = (positions(&Vec::from_iter(axes)), self.order(root));
-        self.offset(root, &at)
-            == Size::flatten(&permuted(&at, &order), &permuted(root.shape(), &order))
+        let at = positions(&axes_of(root.shape()));
+        self.offset(root, &at) == dense_offset(root.shape(), &self.order(root), &at)
     }
 }
 
