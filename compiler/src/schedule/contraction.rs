@@ -27,22 +27,12 @@ pub struct Operand {
     pub value: Value,
     /// A plain load if the value lies in a buffer. Anything more is a prologue.
     pub definition: Definition,
-    pub quantized: Option<Box<Quantized>>,
     /// The codes, if the value is made from 8-bit floats.
     pub float8_codes: Option<Box<Operand>>,
     /// The parts of a concatenation of channels, which a method may read where they are.
     pub parts: Vec<Operand>,
     /// Whether the definition has reductions over its rows, of which there may be only one.
     pub is_norm: bool,
-}
-
-/// The parts of weights that can be multiplied without expanding them first.
-#[derive(Clone)]
-pub struct Quantized {
-    pub format: DequantizeBlocks,
-    pub codes: Operand,
-    pub scales: Operand,
-    pub zero_points: Operand,
 }
 
 /// One spatial axis of a convolution.
@@ -163,17 +153,22 @@ impl Contraction {
     }
 }
 
-impl Quantized {
-    /// Whether the weights can be packed when they are built.
-    pub fn is_constant(&self) -> bool {
-        let parts = [&self.codes, &self.scales, &self.zero_points];
-        parts.iter().all(|part| part.value.is_constant() && !part.value.count().is(0))
-    }
-}
-
 impl Operand {
     pub fn shape(&self) -> &[Size] {
         self.value.shape()
+    }
+
+    /// For weights that can be multiplied without expanding them first. The value's operands are
+    /// then the codes, the scales and the zero points.
+    pub fn quantized(&self) -> Option<&DequantizeBlocks> {
+        let Operation::DequantizeBlocks(format) = self.value.operation() else { return None };
+        Some(format)
+    }
+
+    /// The same, if the weights can be packed when they are built.
+    pub fn constant_quantized(&self) -> Option<&DequantizeBlocks> {
+        let mut parts = self.value.node().operands.iter();
+        self.quantized().filter(|_| parts.all(|part| part.is_constant() && !part.count().is(0)))
     }
 }
 

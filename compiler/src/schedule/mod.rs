@@ -16,7 +16,7 @@ mod storage;
 mod text;
 mod view;
 
-pub use contraction::{Contraction, Operand, Quantized, WindowAxis};
+pub use contraction::{Contraction, Operand, WindowAxis};
 pub use definition::{Bindings, Definition};
 pub use dispatch::{Body, Dispatch, Fill, Schedule, Statements, Step, Work};
 pub use recurrence::Recurrence;

@@ -4,8 +4,8 @@ use super::inline::Places;
 use super::placement::{Placement, shifted};
 use super::storage::Storage;
 use super::{
-    Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Packings, Quantized, Role,
-    Schedule, Statements, Step, View, Work, follower, group, permuted, recurrence, row_major,
+    Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Packings, Role, Schedule,
+    Statements, Step, View, Work, follower, group, permuted, recurrence, row_major,
 };
 use crate::graph::{
     ElementType, Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol,
@@ -172,21 +172,11 @@ impl Scheduler {
     }
 
     fn operand(&mut self, value: &Value) -> Result<Operand> {
-        let quantized = match value.operation() {
-            Operation::DequantizeBlocks(format) => Some(Box::new(Quantized {
-                format: format.clone(),
-                codes: self.operand(value.operand(0))?,
-                scales: self.operand(value.operand(1))?,
-                zero_points: self.operand(value.operand(2))?,
-            })),
-            _ => None,
-        };
         let is_joined = self.placement.in_parts.contains(value);
         let parts = value.node().operands.iter().filter(|_| is_joined);
         Ok(Operand {
             value: value.clone(),
             definition: self.places.define(value, None)?,
-            quantized,
             float8_codes: value
                 .float8_codes()
                 .map(|it| self.operand(it))

@@ -71,7 +71,7 @@ impl Method for BlockProduct {
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let weights = &contraction.operands[1];
         let suits = weights.value.is_constant()
-            && weights.quantized.is_none()
+            && weights.quantized().is_none()
             && !weights.value.count().is(0);
         let multiplier = Multiplier::of(lowering.chip, contraction.format).filter(|_| suits);
         let Some(multiplier) = multiplier else { return Ok(None) };

@@ -62,9 +62,9 @@ impl Method for ByteProduct {
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        let weights = contraction.operands[1].quantized.as_deref();
+        let format = contraction.operands[1].constant_quantized();
         // The template is written in x86's instructions for bytes.
-        if !weights.is_some_and(|it| it.format.allows_rounding && it.is_constant())
+        if !format.is_some_and(|it| it.allows_rounding)
             || !matches!(lowering.chip, Chip::Cpu(level) if level.architecture() == Architecture::X86)
         {
             return Ok(None);

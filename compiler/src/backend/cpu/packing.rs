@@ -7,7 +7,7 @@ use crate::backend::arrangement::zero_padded;
 use crate::backend::{Lowering, Result};
 use crate::emit::{Kernel, template};
 use crate::graph::{Element, ElementType, Tensor, Value, interpret};
-use crate::schedule::{Buffer, Contraction, Operand, Quantized, View};
+use crate::schedule::{Buffer, Contraction, Operand, View};
 use bytes::Bytes;
 use migx_dense::{Layout, Numbers};
 
@@ -63,11 +63,8 @@ impl Right {
     /// Packs weights that are codes of a few bits, if the operand is that.
     pub fn of_codes(lowering: &mut Lowering, operand: &Operand) -> Result<Option<Self>> {
         use ElementType::{BF16, F32, U32};
-        let Some(Quantized { format, codes, scales, zero_points }) = operand.quantized.as_deref()
-        else {
-            return Ok(None);
-        };
-        let parts = [codes, scales, zero_points].map(|part| &part.value);
+        let Some(format) = operand.quantized() else { return Ok(None) };
+        let parts = [0, 1, 2].map(|position| operand.value.operand(position));
         if !parts.iter().all(|part| part.is_constant())
             || !(format.block_size * format.bits).is_multiple_of(32)
         {

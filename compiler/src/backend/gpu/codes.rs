@@ -4,8 +4,8 @@ use super::Multiplier;
 use crate::backend::arrangement::zero_padded;
 use crate::backend::{Lowering, Result};
 use crate::emit::template;
-use crate::graph::{Element, ElementType, Tensor, interpret};
-use crate::schedule::{Buffer, Format, Operand, Quantized};
+use crate::graph::{DequantizeBlocks, Element, ElementType, Tensor, Value, interpret};
+use crate::schedule::{Buffer, Format, Operand};
 use bytes::Bytes;
 use migx_dense::{CODE_SLICE, CODE_TILE, Layout, Magnitudes};
 
@@ -36,25 +36,24 @@ impl Codes {
         multiplier: Multiplier,
         operand: &Operand,
     ) -> Result<Option<Self>> {
-        let weights = operand.quantized.as_deref().filter(|weights| weights.is_constant());
-        let Some((weights, depth)) = weights.zip(operand.shape()[0].as_usize()) else {
-            return Ok(None);
-        };
+        let Some(format) = operand.constant_quantized() else { return Ok(None) };
+        let Some(depth) = operand.shape()[0].as_usize() else { return Ok(None) };
         let is_half = multiplier.format == Format::F16;
-        let pack = |lowering: &mut Lowering| Self::pack(lowering, weights, depth, is_half);
+        let pack =
+            |lowering: &mut Lowering| Self::pack(lowering, &operand.value, format, depth, is_half);
         lowering.packed_once(&(&operand.value, is_half), pack).map(Some)
     }
 
     fn pack(
         lowering: &mut Lowering,
-        weights: &Quantized,
+        weights: &Value,
+        format: &DequantizeBlocks,
         depth: usize,
         is_half: bool,
     ) -> Result<Self> {
-        let Quantized { format, codes, scales, zero_points } = weights;
-        let codes = interpret::constant(&codes.value)?;
-        let scales = interpret::constant(&scales.value)?;
-        let zero_points = interpret::constant(&zero_points.value)?;
+        let codes = interpret::constant(weights.operand(0))?;
+        let scales = interpret::constant(weights.operand(1))?;
+        let zero_points = interpret::constant(weights.operand(2))?;
         let (first, rest) = zero_points.data().split_at(zero_points.element().width());
         let is_uniform = zero_points.data().starts_with(rest);
         let distinct = if is_uniform { first } else { zero_points.data() };

@@ -80,7 +80,7 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
     type Tiling = Tiling;
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
-        if contraction.operands[1].quantized.is_none() {
+        if contraction.operands[1].quantized().is_none() {
             return Ok(None);
         }
         let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
