@@ -1,9 +1,9 @@
 //! Products with quantised weights, which go from registers to the tensor cores.
 
 use super::cost::overlapped;
+use super::left::Left;
 use super::tiling::WHOLE_SHARED_BYTES;
-use super::{BARRIER_BYTES, CACHED_BYTES, MULTIPROCESSORS, MapAxis, SLICE_BYTES};
-use super::{operand_type, pitch_of, tiled_map};
+use super::{BARRIER_BYTES, CACHED_BYTES, MULTIPROCESSORS, SLICE_BYTES, operand_type};
 use crate::backend::gpu::{Joining, Product, Right};
 use crate::backend::method::{Band, Method};
 use crate::backend::{Lowering, Result, Variant};
@@ -87,7 +87,7 @@ impl fmt::Display for Tiling {
 
 pub struct QuantizedProduct {
     portable: Product,
-    left_pitch: Size,
+    left: Left,
     columns: usize,
     slices: usize,
     fragment_bytes: usize,
@@ -96,12 +96,9 @@ pub struct QuantizedProduct {
 impl QuantizedProduct {
     fn new(portable: Product, contraction: &Contraction) -> Option<Self> {
         let Right::Codes(codes) = &portable.right else { return None };
+        let takes_halves = operand_type(contraction)?.is_half();
         Some(Self {
-            left_pitch: pitch_of(
-                operand_type(contraction).filter(|element| element.is_half())?,
-                portable.left.stride(1),
-                &portable.rows,
-            )?,
+            left: Left::of(&portable).filter(|_| takes_halves)?,
             columns: portable.columns.as_usize()?,
             slices: codes.code_slices,
             fragment_bytes: codes.fragment_bytes(),
@@ -200,7 +197,7 @@ impl Method for QuantizedProduct {
         contraction: &Contraction,
         band: &Band<Tiling>,
     ) -> Result<Variant> {
-        let Product { left, rows, depth, .. } = &self.portable;
+        let rows = &self.portable.rows;
         // Each warp of each tile has a counter, and their number is fixed.
         let most_rows = band.most_rows.filter(|_| band.tiling.splits > 1);
         let tiling = Tiling { splits: most_rows.map_or(1, |_| band.tiling.splits), ..band.tiling };
@@ -217,12 +214,9 @@ impl Method for QuantizedProduct {
             let counters = self.tiles(tiling, most_rows) * tiling.warps();
             kernel.add(Joining::new(lowering, ElementType::F32, sums, counters)?);
         }
-        let start = left.offset_at(&[0.into(), 0.into()]);
-        let axis =
-            MapAxis { size: rows.clone(), stride: self.left_pitch.clone(), tile: tiling.rows };
         let [consumer_registers, producer_registers] = tiling.registers().unwrap_or([0, 0]);
         kernel.add(MainLoop {
-            left: tiled_map(&left.buffer, &start, depth.clone(), &[axis]),
+            left: self.left.map(tiling.rows),
             rows: rows.clone(),
             columns: self.columns,
             tile_rows: tiling.rows,
