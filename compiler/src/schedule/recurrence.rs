@@ -163,15 +163,9 @@ fn outline(
             return None;
         }
     }
-    let is_state = |value: &Value| {
-        parameters
-            .iter()
-            .zip(&body.results)
-            .any(|(it, next)| it == value && !matches!(next.operation(), Operation::Routine(_)))
-    };
     Some(Recurrence {
         origin: product.node().origin.clone(),
-        format: places.storage.format(product).filter(|_| is_state(state))?,
+        format: places.storage.format(product)?,
         weights: weights.clone(),
         gates,
         counter: *counter,
