@@ -125,8 +125,9 @@ fn a_group_norm_keeps_the_layout_of_its_image() {
     let next = model.op("Conv", [model.op("Relu", [restored]), model.weight(&[8, 16, 1, 1])]);
     model.output(model.op("GlobalMaxPool", [next]));
     let inputs = [Tensor::random(F32, &[2, 16, 9, 7], 1)];
-    // Three fills for each statistic and one for the norm, and two for the pool. None transposes.
-    let expected = [&["convolution"][..], &["fill"; 2 * 3 + 1], &["convolution"], &["fill"; 2]];
+    // Two fills for the lines, one for the groups, one for the norm, and two for the pool. None
+    // transposes.
+    let expected = [&["convolution"][..], &["fill"; 4], &["convolution"], &["fill"; 2]];
     assert_eq!(dispatches(&model, &inputs), expected.concat());
     let Some(gpu) = Device::gpu("gfx942") else { return };
     model.build_for(&gpu, &[]).verify(&[inputs]);
