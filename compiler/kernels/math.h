@@ -63,13 +63,15 @@ INLINE int code_i8(float x) { return offset_code_i8(x, 0.0f); }
 INLINE float round_and_add(float x, float zero) { return (x + ROUNDER_F32) + (zero - ROUNDER_F32); }
 INLINE int code_u8(float x) { return HARDWARE_FLOAT_TO_U8(x); }
 INLINE int offset_code_u8(float x, float zero) { return code_u8(round_and_add(x, zero)); }
-INLINE float u8_to_f32(u8 x) { return f32_from_bits(x | 0x4b000000u) - 0x1p23f; }
-INLINE float i8_to_f32(i8 x) { return f32_from_bits((u8)x ^ 0x4b000080u) - (0x1p23f + 128.0f); }
+INLINE float u8_to_f32(unsigned char x) { return f32_from_bits(x | 0x4b000000u) - 0x1p23f; }
+INLINE float i8_to_f32(signed char x) {
+    return f32_from_bits((x & 255) ^ 0x4b000080u) - (0x1p23f + 128.0f);
+}
 #else
 INLINE int offset_code_u8(float x, float zero) { return code_within(x, zero, 0.0f, 255); }
 INLINE int code_u8(float x) { return offset_code_u8(x, 0.0f); }
-INLINE float u8_to_f32(u8 x) { return x; }
-INLINE float i8_to_f32(i8 x) { return x; }
+INLINE float u8_to_f32(unsigned char x) { return x; }
+INLINE float i8_to_f32(signed char x) { return x; }
 #endif
 
 // NaN if either operand is. With a constant on the right, each is one comparison. Otherwise a CPU

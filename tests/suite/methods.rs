@@ -119,6 +119,8 @@ fn no_template_tests_an_undefined_parameter() {
     let (model, _) = contractions();
     let bytes = model.input("bytes", I8, "40,64");
     model.output(model.op("MatMulInteger", [bytes, model.input("other_bytes", I8, "64,40")]));
+    let weights = model.constant(Tensor::uniform(I8, &[64, 40], -128.0..128.0, 0));
+    model.output(model.op("MatMulInteger", [bytes, weights]));
     let codes = model.constant(Tensor::uniform(U8, &[40, 2, 16], 0.0..256.0, 0));
     let operands = [model.input("tokens", F32, "rows,64"), codes, model.weight(&[40, 2])];
     let quantized = model.node("com.microsoft.MatMulNBits", operands).with("block_size", 32);
@@ -131,14 +133,26 @@ fn no_template_tests_an_undefined_parameter() {
     model.output(layer.with("hidden_size", 40).output());
 
     let mut all_sources = String::new();
-    for chip in ["cpu", "sm_80", "sm_90", "gfx942", "gfx1100", "gfx1201"] {
-        let device = if chip == "cpu" { Some(Device::cpu()) } else { Device::double(chip) };
+    let builds: [(&str, &[&str]); _] = [
+        ("cpu", &[]),
+        ("cpu:x86-64-v4+bf16", &["--bf16"]),
+        ("cpu:x86-64-v4+amx", &["--bf16"]),
+        ("cpu:aarch64+i8mm", &[]),
+        ("sm_80", &["--fp16"]),
+        ("sm_90", &["--fp16"]),
+        ("gfx942", &["--fp16"]),
+        ("gfx1100", &["--fp16"]),
+        ("gfx1201", &[]),
+    ];
+    for (chip, flags) in builds {
+        let is_cpu = chip.starts_with("cpu");
+        let device = if is_cpu { Some(Device::Real(chip.into())) } else { Device::double(chip) };
         let Some(device) = device else { return };
-        let is_float32 = matches!(chip, "cpu" | "gfx1201");
-        let dump = model.dump_for(&device, if is_float32 { &[] } else { &["--fp16"] });
+        let dump = model.dump_for(&device, flags);
         for file in dump.files() {
             let language: &[&str] = match file.extension().unwrap().to_str().unwrap() {
-                "c" => &["-fsyntax-only", "-ffreestanding"],
+                "c" if chip == "cpu" => &["-fsyntax-only", "-ffreestanding"],
+                "c" => &["-E"],
                 "cu" => &["-E", "-xc++", "-D__CUDA_ARCH__=900"],
                 "hip" => &["-E", "-xc++"],
                 _ => continue,
@@ -174,7 +188,7 @@ fn bands_beyond_the_most_rows_get_no_kernel() {
     let first = model.op("Slice", [x, model.ints(&[0]), model.ints(&[30])]);
     model.output(model.op("MatMul", [first, model.weight(&[512, 512])]));
     let built = model.build_for(&device, &[]);
-    // One for up to four rows, and one for up to 32.
-    assert_eq!(built.kernels().len(), 2);
+    // For one row, for up to four, and for up to 32.
+    assert_eq!(built.kernels().len(), 3);
     built.verify(&[[Tensor::random(F32, &[33, 512], 1)]]);
 }
