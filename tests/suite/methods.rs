@@ -125,6 +125,9 @@ fn no_template_tests_an_undefined_parameter() {
     let operands = [model.input("tokens", F32, "rows,64"), codes, model.weight(&[40, 2])];
     let quantized = model.node("com.microsoft.MatMulNBits", operands).with("block_size", 32);
     model.output(quantized.with("accuracy_level", 4).with("K", 64).with("N", 40).output());
+    let [query, key, value] = ["q", "k", "v"].map(|name| model.input(name, BF16, "2,32,32"));
+    let scores = model.op("Softmax", [model.op("MatMul", [query, key])]);
+    model.output(model.op("MatMul", [scores, value]));
     model.output(model.op("Softmax", [model.op("Sin", [model.input("row", F32, "4,64")])]));
     let operands = [model.input("large_image", F32, "4,32,96,96"), model.weight(&[32, 32, 3, 3])];
     model.output(model.op("Conv", operands));
