@@ -122,7 +122,7 @@ impl ConfiguredModel {
             record("tuning", Digest::of(choices.as_bytes()).to_string());
         }
 
-        let quantization = Quantization::read(quantize)?;
+        let quantization = Quantization::read(quantize, &warn)?;
         for (name, value) in quantization.recorded() {
             record(name, value);
         }

@@ -30,7 +30,15 @@ pub(super) struct Quantization {
 }
 
 impl Quantization {
-    pub(super) fn read(options: &QuantizeOptions) -> Result<Self> {
+    /// It warns here, since a build that comes from the cache goes no further.
+    pub(super) fn read(options: &QuantizeOptions, warn: &dyn Fn(String)) -> Result<Self> {
+        if (options.int8 || options.fp8) && options.calibration.is_none() {
+            let flag = if options.fp8 { "--fp8" } else { "--int8" };
+            warn(format!(
+                "without --calibration, {flag} takes its ranges from random inputs, which is good \
+                 for timing only; run `calibrate` on real samples",
+            ));
+        }
         let read =
             |path: &PathBuf| Calibration::parse(&files::read(path)?).explain(|| path.display());
         let calibration = options.calibration.as_ref().map(read).transpose()?;
@@ -80,11 +88,6 @@ impl Quantization {
             _ if *int4_weights => run(Scheme::Int4Weights),
             Some(file) => calibrated(&file.activations),
             None if *int8 || *fp8 => {
-                let flag = if *fp8 { "--fp8" } else { "--int8" };
-                warn(&format!(
-                    "without --calibration, {flag} takes its ranges from random inputs, which is good \
-                     for timing only; run `calibrate` on real samples",
-                ));
                 let codings = calibrate_on_random_inputs(&graph)
                     .explain(|| "cannot calibrate on random inputs; give --calibration")?;
                 calibrated(&codings)

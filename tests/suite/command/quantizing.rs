@@ -203,8 +203,11 @@ fn mistakes_are_named() {
 #[test]
 fn without_a_calibration_int8_warns_and_takes_random_inputs() {
     let desk = calibrated();
-    let outcome = desk.run("perf model.onnx --int8 -n 1").succeeds();
-    assert!(outcome.stderr.contains("good for timing only"), "{outcome}");
+    // The second takes its bundle from the cache.
+    for _ in 0..2 {
+        let outcome = desk.run("perf model.onnx --int8 -n 1").succeeds();
+        assert!(outcome.stderr.contains("good for timing only"), "{outcome}");
+    }
     assert!((0.001..0.5).contains(&error_with(&desk, "--int8 --dim rows=50")));
 }
 
