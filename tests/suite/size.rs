@@ -85,6 +85,7 @@ fn a_tied_table_is_stored_once() {
     let device = Device::chosen();
     is_stored_once(&tied_floats(), &device, &[], 4);
     is_stored_once(&tied_floats(), &device, &["--fp16"], 2);
+    is_stored_once(&tied_floats(), &device, &["--bf16"], 2);
     is_stored_once(&tied_codes(), &device, &[], 1);
     is_stored_once(&tied_rows_of_codes(), &device, &[], 1);
 }

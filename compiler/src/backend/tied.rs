@@ -50,7 +50,7 @@ impl TiedTables {
             let narrow = precision.narrow().filter(|_| element == ElementType::F32);
             Some(match code_bits {
                 _ if target.is_cpu() => {
-                    Box::new(TablePanels::new(shape, narrow.unwrap_or(element))?)
+                    Box::new(TablePanels::new(shape, narrow.unwrap_or(element)))
                 }
                 None => Box::new(TableRows::new(shape, narrow.unwrap_or(element))),
                 Some(8) => Box::new(TableFragments { rows: shape[0], depth: shape[1] }),

@@ -9,17 +9,17 @@ use crate::schedule::Packing;
 /// Each row of the table is a column of a panel.
 pub struct TablePanels {
     rows: usize,
+    /// With the padding that the product gives it.
     depth: usize,
     /// The elements of a row that lie side by side.
     together: usize,
 }
 
 impl TablePanels {
-    /// `None` for rows that the product pads.
-    pub fn new([rows, depth]: [usize; 2], element: ElementType) -> Option<Self> {
+    pub fn new([rows, depth]: [usize; 2], element: ElementType) -> Self {
         let together = together(element);
-        let is_whole = together == 1 || depth.is_multiple_of(together * BLOCK_STEPS);
-        is_whole.then_some(Self { rows, depth, together })
+        let multiple = if together > 1 { together * BLOCK_STEPS } else { 1 };
+        Self { rows, depth: depth.next_multiple_of(multiple), together }
     }
 }
 
@@ -41,11 +41,16 @@ impl Packing for TablePanels {
             + step.remainder(self.together)
     }
 
-    fn pack(&self, table: &Tensor, element: ElementType) -> Vec<u8> {
+    fn pack(&self, table: &Value, element: ElementType) -> Result<Bytes> {
+        let table = interpret::constant(table)?;
+        let mut data = table.bytes_as(element);
+        if table.shape()[1] != self.depth {
+            let rows = Matrices::dense(element, table.shape().to_vec(), data);
+            data = rows.padded(&[self.rows, self.depth]).into();
+        }
         let shape = vec![1, self.rows, self.depth / self.together, self.together];
         let order = if self.together > 1 { &[0, 2, 1, 3][..] } else { &[0, 2, 1] };
-        Matrices::dense(element, shape, table.bytes_as(element))
-            .transposed(order)
-            .panels(self.together)
+        let words = Matrices::dense(element, shape, data).transposed(order);
+        Ok(words.panels(self.together).into())
     }
 }
