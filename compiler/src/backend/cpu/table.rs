@@ -41,8 +41,7 @@ impl Packing for TablePanels {
             + step.remainder(self.together)
     }
 
-    fn pack(&self, table: &Value, element: ElementType) -> Result<Bytes> {
-        let table = interpret::constant(table)?;
+    fn pack(&self, table: &Tensor, element: ElementType) -> Vec<u8> {
         let mut data = table.bytes_as(element);
         if table.shape()[1] != self.depth {
             let rows = Matrices::dense(element, table.shape().to_vec(), data);
@@ -51,6 +50,6 @@ impl Packing for TablePanels {
         let shape = vec![1, self.rows, self.depth / self.together, self.together];
         let order = if self.together > 1 { &[0, 2, 1, 3][..] } else { &[0, 2, 1] };
         let words = Matrices::dense(element, shape, data).transposed(order);
-        Ok(words.panels(self.together).into())
+        words.panels(self.together)
     }
 }
