@@ -49,9 +49,11 @@ impl TiedTables {
             let element = table.element();
             let narrow = precision.narrow().filter(|_| element == ElementType::F32);
             Some(match code_bits {
-                _ if target.is_cpu() => {
-                    Box::new(TablePanels::new(shape, narrow.unwrap_or(element)))
-                }
+                _ if target.is_cpu() => Box::new(TablePanels::new(
+                    shape,
+                    narrow.unwrap_or(element),
+                    code_bits.is_some(),
+                )),
                 None => Box::new(TableRows::new(shape, narrow.unwrap_or(element))),
                 Some(8) => Box::new(TableFragments { rows: shape[0], depth: shape[1] }),
                 // Fragments part the codes that share a byte of the table.

@@ -16,9 +16,10 @@ pub struct TablePanels {
 }
 
 impl TablePanels {
-    pub fn new([rows, depth]: [usize; 2], element: ElementType) -> Self {
+    /// A product that unpacks the table as codes needs no whole blocks.
+    pub fn new([rows, depth]: [usize; 2], element: ElementType, is_unpacked: bool) -> Self {
         let together = together(element);
-        let multiple = if together > 1 { together * BLOCK_STEPS } else { 1 };
+        let multiple = if together > 1 && !is_unpacked { together * BLOCK_STEPS } else { together };
         Self { rows, depth: depth.next_multiple_of(multiple), together }
     }
 }
