@@ -1,9 +1,11 @@
 //! Reading the files that users name, and writing ours safely.
 
 pub(crate) mod json;
+mod mapping;
 mod mistaken;
 pub(crate) mod staged;
 
+pub(crate) use mapping::map;
 pub(crate) use mistaken::{recognize, recognize_placeholder};
 pub(crate) use staged::{StagedFile, folder_of, write_whole};
 
@@ -16,12 +18,6 @@ use std::path::{Path, PathBuf};
 
 /// A pipe is read into memory, and a device such as /dev/zero never ends.
 const MOST_PIPED_BYTES: u64 = 2 << 30;
-
-pub(crate) fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: as for any tool that maps its inputs, nothing may rewrite the file in place while
-    // it is read. This program replaces files by rename only.
-    unsafe { memmap2::Mmap::map(file) }.map(Bytes::from_owner)
-}
 
 /// Maps a file, or reads a pipe.
 pub(crate) fn read(path: &Path) -> Result<Bytes> {

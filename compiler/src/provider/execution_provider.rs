@@ -110,9 +110,12 @@ impl ExecutionProvider {
         let members = Vec::from_iter(0..network.nodes.len());
         let file = self.build(network.model(&members, &inputs, &outputs)?)?;
         let bundle = command::open_temporary(&file)?;
+        let port_names = |ports: &[migx_loader::TensorInfo]| {
+            Vec::from_iter(ports.iter().map(|port| port.name.clone()))
+        };
         let positions = Positions {
-            inputs: positions(bundle.inputs().iter().map(|port| &*port.name), &inputs)?,
-            outputs: positions(bundle.outputs().iter().map(|port| &*port.name), &outputs)?,
+            inputs: positions(&port_names(bundle.inputs()), &inputs)?,
+            outputs: positions(&port_names(bundle.outputs()), &outputs)?,
         };
         let kernel =
             Kernel::new(bundle.clone(), positions, self.options.session.clone(), self.gpu.clone())?;
@@ -135,8 +138,8 @@ impl ExecutionProvider {
         let model = graph.model_path()?.or_else(|| self.options.context_path.clone());
         let bundle = context_node::open(node, model.as_deref())?;
         let positions = Positions {
-            inputs: positions(names(node.inputs()?)?, &names(fused.inputs()?)?)?,
-            outputs: positions(names(node.outputs()?)?, &names(fused.outputs()?)?)?,
+            inputs: positions(&names(node.inputs()?)?, &names(fused.inputs()?)?)?,
+            outputs: positions(&names(node.outputs()?)?, &names(fused.outputs()?)?)?,
         };
         let kernel =
             Kernel::new(bundle, positions, self.options.session.clone(), self.gpu.clone())?;
@@ -145,12 +148,12 @@ impl ExecutionProvider {
     }
 }
 
-fn positions<'a>(wanted: impl IntoIterator<Item = &'a str>, among: &[&str]) -> Result<Vec<usize>> {
+fn positions(wanted: &[impl AsRef<str>], among: &[&str]) -> Result<Vec<usize>> {
     let position = |name: &str| match among.iter().position(|other| *other == name) {
         Some(position) => Ok(position),
         None => fail!("ONNX Runtime does not pass the value {name:?}"),
     };
-    wanted.into_iter().map(position).collect()
+    wanted.iter().map(|name| position(name.as_ref())).collect()
 }
 
 impl OrtEpGraphSupportInfo {

@@ -13,7 +13,7 @@ type Getter<Owner, T> = unsafe fn(&OrtApi, *const Owner, *mut T) -> Status;
 type Filler<Owner, Item> = unsafe fn(&OrtApi, *const Owner, *mut *const Item, usize) -> Status;
 
 /// `getter` is one of the table's functions, which take any valid owner.
-pub fn read<Owner, T: Copy>(owner: &Owner, getter: Getter<Owner, T>) -> Result<T> {
+fn read<Owner, T: Copy>(owner: &Owner, getter: Getter<Owner, T>) -> Result<T> {
     // SAFETY: the contract. Those functions give numbers, bools and pointers.
     unsafe { get(|result| getter(api(), owner, result)) }
 }

@@ -1,7 +1,6 @@
 //! ONNX Runtime's tensors: their types, and where their data lies.
 
 use super::abi::*;
-use super::graph::read;
 use super::runtime::{Owned, api, check, get, is_at_least, provider_api, text};
 use crate::failure::{Explain, Result, fail};
 use migx_loader::Device;
@@ -14,7 +13,8 @@ pub const AMD: u32 = 0x1002;
 impl OrtTensorTypeAndShapeInfo {
     /// ONNX's number for the element type.
     pub fn element(&self) -> Result<i32> {
-        Ok(match read(self, OrtApi::GetTensorElementType)? {
+        // SAFETY: the contract.
+        Ok(match unsafe { get(|result| api().GetTensorElementType(self, result)) }? {
             // ONNX Runtime numbers uint2, int2 and float8e8m0 in an order of its own.
             24 => 25,
             25 => 26,
@@ -25,10 +25,12 @@ impl OrtTensorTypeAndShapeInfo {
 
     /// Negative where a size is unknown.
     pub fn sizes(&self) -> Result<Vec<i64>> {
-        let mut sizes = vec![0; read(self, OrtApi::GetDimensionsCount)?];
         // SAFETY: the contract. The array has room for every axis.
-        unsafe { check(api().GetDimensions(self, sizes.as_mut_ptr(), sizes.len())) }?;
-        Ok(sizes)
+        unsafe {
+            let mut sizes = vec![0; get(|rank| api().GetDimensionsCount(self, rank))?];
+            check(api().GetDimensions(self, sizes.as_mut_ptr(), sizes.len()))?;
+            Ok(sizes)
+        }
     }
 
     /// Each axis's size and name, or `None` if not even the rank is known.
@@ -68,14 +70,15 @@ impl OrtValue {
 
     /// The data of a tensor of numbers. Only that of an output may be written.
     pub fn region(&self) -> Result<Region> {
-        let data = read(self, OrtApi::GetTensorData)?.cast_mut();
-        let bytes = read(self, OrtApi::GetTensorSizeInBytes)?;
         // SAFETY: the contract.
-        let memory = unsafe { &*provider_api().Value_GetMemoryDevice(self) };
-        let Some(device) = memory.device() else {
-            fail!("a tensor is neither on the host nor on a GPU of NVIDIA or AMD");
-        };
-        Ok(Region { device, data, bytes })
+        unsafe {
+            let data = get(|result| api().GetTensorData(self, result))?.cast_mut();
+            let bytes = get(|result| api().GetTensorSizeInBytes(self, result))?;
+            let Some(device) = (*provider_api().Value_GetMemoryDevice(self)).device() else {
+                fail!("a tensor is neither on the host nor on a GPU of NVIDIA or AMD");
+            };
+            Ok(Region { device, data, bytes })
+        }
     }
 }
 
@@ -122,6 +125,7 @@ impl OrtKernelContext {
 
     /// The stream on which other providers queue this run's work for the GPU, or null.
     pub fn stream(&self) -> Result<*mut c_void> {
-        read(self, OrtApi::KernelContext_GetGPUComputeStream)
+        // SAFETY: the contract.
+        unsafe { get(|stream| api().KernelContext_GetGPUComputeStream(self, stream)) }
     }
 }

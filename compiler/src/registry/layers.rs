@@ -3,7 +3,7 @@
 //! A large weight has layers to itself, cut from its own start. So they stay the same when another
 //! weight changes, even if that moves it in the file.
 
-use migx_format::{Contents, Program, SectionKind};
+use migx_format::{Buffer, Contents, SectionKind};
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -19,7 +19,10 @@ pub(super) fn cut(contents: &Contents, file_bytes: usize) -> Vec<Range<usize>> {
     let weights = contents.sections.iter().find(|section| section.kind == SectionKind::WEIGHTS);
     let weights_start = weights.map_or(0, |section| section.range().start);
     let programs = contents.entries.iter().flat_map(|entry| &entry.programs);
-    let starts = programs.flat_map(Program::weights).map(|span| weights_start + span.range().start);
+    let starts = programs.flat_map(|program| &program.buffers).filter_map(|buffer| match buffer {
+        Buffer::Weight(span) => Some(weights_start + span.range().start),
+        _ => None,
+    });
     let sections = contents.sections.iter().map(|section| section.range().start);
     cut_at(sections.collect(), starts.collect(), file_bytes)
 }

@@ -43,10 +43,11 @@ pub(crate) fn read(path: &Path, wanted: Option<ElementType>) -> Result<(String, 
 }
 
 fn read_npy(file: &[u8], wanted: Option<ElementType>) -> std::result::Result<Literal, String> {
-    match npy_strings::read(file)? {
-        Some(strings) => Ok(Literal::Strings(strings)),
-        None => npy::read(file, wanted).map(Literal::Numbers),
+    if let Some(strings) = npy_strings::read(file)? {
+        return Ok(Literal::Strings(strings));
     }
+    let array = npy::read(file, wanted)?;
+    Ok(Literal::Numbers(Tensor::new(array.element, array.shape, array.bytes)))
 }
 
 pub(crate) fn write_npy(path: &Path, literal: &Literal) -> Result<()> {
@@ -60,9 +61,12 @@ pub(crate) fn write_npy(path: &Path, literal: &Literal) -> Result<()> {
 
 /// An output may replace the file that an input is mapped from, so it arrives by rename.
 pub(crate) fn write(path: &Path, pieces: &[&[u8]]) -> Result<()> {
-    let staged = StagedFile::create(path).writing(path)?;
-    pieces.iter().try_for_each(|piece| staged.file().write_all(piece)).writing(path)?;
-    staged.publish().writing(path)
+    let write = || {
+        let staged = StagedFile::create(path)?;
+        pieces.iter().try_for_each(|piece| staged.file().write_all(piece))?;
+        staged.publish()
+    };
+    write().writing(path)
 }
 
 /// Text that is equal for equal tensors, whichever kind of file they came from.

@@ -1,6 +1,5 @@
 //! NumPy's `.npy` files, versions 1 to 3, in either byte order and either axis order.
 
-use crate::graph::{Element, Tensor};
 use migx_dense::Layout;
 use migx_format::ElementType::{self, *};
 
@@ -24,6 +23,14 @@ const TYPE_CODES: [(&str, ElementType); 12] = [
     ("f4", F32),
     ("f8", F64),
 ];
+
+/// Little-endian and row-major. As in `ml_dtypes`, types under 8 bits take a byte each.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Array {
+    pub(crate) element: ElementType,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) bytes: Vec<u8>,
+}
 
 pub(super) struct Header<'a> {
     pub(super) type_code: &'a str,
@@ -60,11 +67,10 @@ pub(super) fn row_major_bytes(
 }
 
 /// NumPy saves the types of `ml_dtypes` as bare bytes, which are taken to be of the `wanted` type.
-/// As in `ml_dtypes`, types under 8 bits take a byte each.
-pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Tensor, String> {
+pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, String> {
     let (Header { type_code, fortran_order, shape }, data) = parse(file)?;
     let element = element_type(type_code, wanted)?;
-    let width = element.width();
+    let width = element.bits().div_ceil(8);
     let mut bytes = row_major_bytes(data, &shape, width, fortran_order, element.name())?;
     if type_code.starts_with('>') {
         bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse);
@@ -76,12 +82,12 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Tensor, S
         // A signed value may come with its sign in the spare bits.
         bytes.iter_mut().for_each(|byte| *byte &= (1 << element.bits()) - 1);
     }
-    Ok(Tensor::new(element, shape, bytes))
+    Ok(Array { element, shape, bytes })
 }
 
-/// What precedes the bytes of a [`Tensor`] in a file.
+/// What precedes the bytes of an [`Array`] in a file.
 pub(crate) fn header(element: ElementType, shape: &[usize]) -> Vec<u8> {
-    let width = element.width();
+    let width = element.bits().div_ceil(8);
     let type_code = match code_of(element) {
         Some(code) => format!("{}{code}", if width == 1 { '|' } else { '<' }),
         None => format!("|V{width}"),
@@ -149,7 +155,7 @@ fn element_type(type_code: &str, wanted: Option<ElementType>) -> Result<ElementT
     if let Some((_, element)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
         return Ok(*element);
     }
-    let bare_bytes = |element: ElementType| format!("V{}", element.width());
+    let bare_bytes = |element: ElementType| format!("V{}", element.bits().div_ceil(8));
     match wanted {
         // The one type of `ml_dtypes` that is not saved as bare bytes.
         _ if code == "f1" => Ok(F8E5M2),
@@ -188,13 +194,13 @@ mod tests {
         let header = r#"{"shape": (2L, 1, 3L), "fortran_order": True, "descr": ">i2"}"#;
         let array = read(&file(header, &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6]), None).unwrap();
         let bytes = vec![1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0];
-        assert_eq!(array, Tensor::new(I16, vec![2, 1, 3], bytes));
+        assert_eq!(array, Array { element: I16, shape: vec![2, 1, 3], bytes });
     }
 
     #[test]
     fn the_spare_bits_of_narrow_types_do_not_count() {
         let whole = [header(I4, &[2]), vec![0xff, 0x0f]].concat();
-        assert_eq!(read(&whole, Some(I4)).unwrap().data()[..], [0x0f, 0x0f]);
+        assert_eq!(read(&whole, Some(I4)).unwrap().bytes, [0x0f, 0x0f]);
     }
 
     #[test]
@@ -206,7 +212,7 @@ mod tests {
             assert_eq!(header.len() % 64, 0);
             let bytes = vec![1; length];
             let array = read(&[header, bytes.clone()].concat(), Some(element)).unwrap();
-            assert_eq!(array, Tensor::new(element, shape, bytes));
+            assert_eq!(array, Array { element, shape, bytes });
         }
     }
 
@@ -236,7 +242,7 @@ mod tests {
                 let mut changed = whole.clone();
                 changed[position] = byte;
                 if let Ok(array) = read(&changed, None) {
-                    assert_eq!(array.data().len(), 12);
+                    assert_eq!(array.bytes.len(), 12);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Where a remote cache is, and how a request proves who sends it.
 
 use crate::failure::{Failure, Result};
-use crate::http::{Method, Variables};
+use crate::http::Variables;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
@@ -27,6 +27,12 @@ impl S3Store {
     pub(super) fn path_of(&self, object: &str) -> String {
         format!("{}/{object}", self.prefix).trim_start_matches('/').to_owned()
     }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Method {
+    Get,
+    Put,
 }
 
 impl Address {
@@ -95,7 +101,7 @@ impl Address {
         Ok(Self::S3(Box::new(S3Store { bucket, prefix, credentials })))
     }
 
-    /// The URL of a GET or a PUT of an object. It may hold a signature, so it is never printed.
+    /// The URL of a request for an object. It may hold a signature, so it is never printed.
     pub(super) fn url(&self, method: Method, object: &str) -> Url {
         match self {
             Self::Http { base, .. } => {
@@ -107,8 +113,8 @@ impl Address {
                 let path = store.path_of(object);
                 let keys = store.credentials.as_ref();
                 match method {
-                    Method::PUT => store.bucket.put_object(keys, &path).sign(SIGNATURE_LIFETIME),
-                    _ => store.bucket.get_object(keys, &path).sign(SIGNATURE_LIFETIME),
+                    Method::Get => store.bucket.get_object(keys, &path).sign(SIGNATURE_LIFETIME),
+                    Method::Put => store.bucket.put_object(keys, &path).sign(SIGNATURE_LIFETIME),
                 }
             }
         }
@@ -151,18 +157,18 @@ mod tests {
         let address = parse("http://user:p%40ss@127.0.0.1:8080/cache/?token=hunter2").unwrap();
         assert_eq!(address.authorization(), Some("Basic dXNlcjpwQHNz"));
         assert_eq!(address.public_name(), "http://127.0.0.1:8080/cache/");
-        let url = address.url(Method::GET, "object");
+        let url = address.url(Method::Get, "object");
         assert_eq!(url.as_str(), "http://127.0.0.1:8080/cache/object?token=hunter2");
     }
 
     #[test]
     fn s3_requests_are_signed_for_the_endpoint() {
         let address = parse("s3://bucket/a/b?endpoint=http://127.0.0.1:9000&region=r").unwrap();
-        let url = address.url(Method::PUT, "object").to_string();
+        let url = address.url(Method::Put, "object").to_string();
         assert!(url.starts_with("http://127.0.0.1:9000/bucket/a/b/object?"), "{url}");
         assert!(url.contains("X-Amz-Signature=") && !url.contains("hunter2"));
         let address = parse("s3://bucket?endpoint=http://127.0.0.1:9000/storage/s3").unwrap();
-        assert_eq!(address.url(Method::GET, "object").path(), "/storage/s3/bucket/object");
+        assert_eq!(address.url(Method::Get, "object").path(), "/storage/s3/bucket/object");
     }
 
     #[test]

@@ -6,8 +6,7 @@ mod client;
 use super::entry::{self, Sealed};
 use super::{Attempt, CacheError, EntryKind, Sink, Storage};
 use crate::failure::Result;
-use crate::http::Method;
-use address::{Address, S3Store, SIGNATURE_LIFETIME};
+use address::{Address, Method, S3Store, SIGNATURE_LIFETIME};
 use client::Client;
 use migx_finish::Key;
 use rusty_s3::S3Action;
@@ -37,7 +36,7 @@ impl Storage for RemoteCache {
     }
 
     fn get(&self, kind: EntryKind, key: Key, payload: &mut dyn Sink) -> Attempt<bool> {
-        let url = self.address.url(Method::GET, &object_name(kind, key));
+        let url = self.address.url(Method::Get, &object_name(kind, key));
         self.with_retries(&self.readable, || {
             payload.restart().map_err(CacheError::Sink)?;
             let Some(mut body) = self.client.get(&url)? else { return Ok(false) };
@@ -48,7 +47,7 @@ impl Storage for RemoteCache {
     fn put(&self, kind: EntryKind, key: Key, payload: &[u8], is_missing: bool) -> Attempt<()> {
         let name = object_name(kind, key);
         // A GET whose body is left unread, since a server need not know HEAD.
-        let ask = || Ok(self.client.get(&self.address.url(Method::GET, &name))?.is_none());
+        let ask = || Ok(self.client.get(&self.address.url(Method::Get, &name))?.is_none());
         if !self.writable.load(Relaxed)
             || !(is_missing || self.with_retries(&self.readable, ask)?)
         {
@@ -61,7 +60,7 @@ impl Storage for RemoteCache {
                 self.put_in_parts(store, &store.path_of(&name), &entry, length)
             }
             address => {
-                let url = address.url(Method::PUT, &name);
+                let url = address.url(Method::Put, &name);
                 self.write(|| self.client.put(&url, entry.bytes(0..length), length)).map(drop)
             }
         }
