@@ -146,11 +146,9 @@ INLINE void consume(PARAMETERS, SharedMemory shared, const Schedule &schedule, i
             turn_parity ^= 1;
         }
         unsigned next = patch + TURNS * schedule.stride();
-#ifndef X_NOPF
         if (SPLIT == 1 && SLICES <= MOST_SHALLOW_SLICES && next < schedule.end()) {
             prefetch_residual(ARGUMENTS, schedule.tile(next), warp * LANES + lane);
         }
-#endif
         Sums sums;
         multiply_slice(sums, left, right, ring, false);
         if (TURNS == 1) epilogue.begin(ARGUMENTS, schedule.tile(patch), warp, lane, schedule.rank);
