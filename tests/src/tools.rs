@@ -26,10 +26,15 @@ pub fn cache_folder(name: &str) -> PathBuf {
 pub fn skip(tool: &str) {
     let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     assert!(!in_ci, "{tool} is missing; tests/run installs it");
+    say_skipped(&format!("{tool} is missing; tests/run installs it"));
+}
+
+/// Unlike [`skip`], it passes in CI, which may lack the hardware that a test needs.
+pub fn say_skipped(reason: &str) {
     let thread = std::thread::current();
     let test = thread.name().unwrap_or("a test");
     // `eprintln!` would be captured, and hidden for a test that passes.
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {tool} is missing; tests/run installs it");
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
 }
 
 fn or_skip(tool: &str, found: Option<PathBuf>) -> Option<PathBuf> {

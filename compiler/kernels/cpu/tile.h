@@ -38,12 +38,9 @@ typedef struct {
 } Tile;
 
 INLINE void multiply_step(vector sums[][STRIP_VECTORS], const word *const *rows, index step,
-                          const word *right, const char **ahead, index ahead_step,
-                          const int height, const int vectors) {
+                          const word *right, const int height, const int vectors) {
     vector factors[STRIP_VECTORS];
     UNROLLED for (int at = 0; at < vectors; at++) factors[at] = load(right + at * LANES);
-    UNROLLED for (int at = 0; at < PREFETCHES; at++, *ahead += ahead_step)
-        __builtin_prefetch(*ahead, 0, FETCHES_TO_FIRST_LEVEL ? 3 : 2);
     UNROLLED for (int row = 0; row < height; row++) {
         vector left = broadcast(rows[row][step]);
         UNROLLED for (int at = 0; at < vectors; at++)
@@ -71,13 +68,15 @@ INLINE void multiply_strip(Tile *tile, index column, const int first, const int 
         UNROLLED for (int row = 0; row < height; row++)
             rows[row] = tile->rows[segment * TILE_ROWS + first + row] + steps;
         ROLLED for (index step = -steps; step < 0; step++, right += width) {
-            multiply_step(sums, rows, step, right, &ahead, ahead_step, height, vectors);
+            UNROLLED for (int at = 0; at < PREFETCHES; at++, ahead += ahead_step)
+                __builtin_prefetch(ahead, 0, FETCHES_TO_FIRST_LEVEL ? 3 : 2);
+            multiply_step(sums, rows, step, right, height, vectors);
 #ifdef __wasm__
             // An engine's quick compiler, which serves the first run, spills every sum at each turn
             // of a loop. The branch keeps its other compiler from loading both steps' operands first.
             right += width;
             if (++step == 0) break;
-            multiply_step(sums, rows, step, right, &ahead, ahead_step, height, vectors);
+            multiply_step(sums, rows, step, right, height, vectors);
 #endif
         }
     }

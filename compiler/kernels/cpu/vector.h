@@ -52,6 +52,12 @@ INLINE vector load_bytes(const void *from, const int is_signed) {
     return words;
 }
 
+// On AVX-512, fills a vector of bytes with the first `count` at `from`, and reads no further.
+#define MASKED_LOAD(bytes, from, count)       \
+    __asm__("vmovdqu8 %1, %0%{%2%}%{z%}"      \
+            : "=v"(bytes)                     \
+            : "m"(*(const u8(*)[sizeof(bytes)])(from)), "Yk"((1ULL << (count)) - 1))
+
 // Unlike an addition, a subtraction of zero changes no float and so costs nothing.
 INLINE vector broadcast(word value) { return value - (vector){0}; }
 

@@ -64,6 +64,11 @@ impl Chip {
         }
     }
 
+    /// Whether this is a CPU with all the instructions of that level.
+    pub fn has_level(self, wanted: CpuLevel) -> bool {
+        matches!(self, Self::Cpu(level) if level.includes(wanted))
+    }
+
     pub fn kernel(self, kind: &'static str) -> Kernel {
         let preludes: &[&str] = match self {
             Self::Cpu(_) => &[],

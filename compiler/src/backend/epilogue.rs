@@ -73,16 +73,25 @@ impl Epilogue {
 template! {
     /// Gives a CPU's kernel `finish_columns`, which calls what [`generate_scalar`] has made.
     #[derive(Default)]
-    pub struct Finish for "cpu/finish.h" { stores_codes: bool, codes_are_signed: bool, has_code_zero: bool }
+    pub struct Finish for "cpu/finish.h" {
+        stores_codes: bool,
+        codes_are_signed: bool,
+        has_code_zero: bool,
+        has_residual: bool,
+        residual_is_signed: bool,
+    }
 }
 
 /// Generates `epilogue(row, column, values)`, which finishes and stores one sum. Also generates
 /// `prefetch_epilogue(row, column)`, which asks for that place and for what is added to it there.
 ///
-/// If integer sums become codes of a byte, there are also `unrounded_code(row, column, values)`, the
-/// `code_zero(row)` that is added after rounding, and `codes_at(row, column)`, the address.
+/// If integer sums become codes of a byte, there are also `unrounded_code(row, column, values,
+/// residual)`, the `code_zero(row)` that is added after rounding, and the addresses
+/// `codes_at(row, column)` and `residual_at(row, column)`.
 pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Finish {
-    let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
+    let epilogue = Epilogue::new(kernel.bindings(), contraction);
+    let residual = epilogue.residual(kernel.bindings(), &[ElementType::U8, ElementType::I8], 1);
+    let Epilogue { row, column, sum, result } = epilogue;
     let offset = contraction.offset_at([&(&row).into(), &(&column).into()]);
     let store = kernel.store(contraction.epilogue.buffer(), offset, result);
     let values = format!("const {} *values", scalar_type(sum.element()));
@@ -111,19 +120,34 @@ pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Finish
         return Finish::default();
     }
     kernel.parameters.fuses_products = true;
-    kernel.procedure("float unrounded_code", &[&row, &column], &[&values], |writer| {
+    let arguments = [&values, "i32 residual"];
+    kernel.procedure("float unrounded_code", &[&row, &column], &arguments, |writer| {
         writer.bind(&sum, "values[0]");
+        if let Some(residual) = &residual {
+            writer.bind(&residual.cast(ElementType::F32), "(float)residual");
+        }
         let unrounded = writer.scalar(unrounded);
         writer.line(format!("return {unrounded};"));
     });
     let none = Scalar::float(ElementType::F32, 0.0);
     kernel.function("code_zero", &[&row], &[], zero.first().unwrap_or(&none));
-    kernel.procedure("u8 *codes_at", &[&row, &column], &[], |writer| {
-        let offset = writer.size(&store.offset);
-        writer.line(format!("return (u8 *)buffer_{} + {offset};", store.slot));
-    });
-    let codes_are_signed = store.value.element().is_signed();
-    Finish { stores_codes: true, codes_are_signed, has_code_zero: !zero.is_empty() }
+    let mut address = |declaration: &str, slot: usize, offset: &Size| {
+        kernel.procedure(declaration, &[&row, &column], &[], |writer| {
+            let offset = writer.size(offset);
+            writer.line(format!("return (u8 *)buffer_{slot} + {offset};"));
+        });
+    };
+    address("u8 *codes_at", store.slot, &store.offset);
+    if let Some(ScalarKind::Load { operand, indices }) = residual.as_ref().map(Scalar::kind) {
+        address("const u8 *residual_at", *operand, &indices[0]);
+    }
+    Finish {
+        stores_codes: true,
+        codes_are_signed: store.value.element().is_signed(),
+        has_code_zero: !zero.is_empty(),
+        has_residual: residual.is_some(),
+        residual_is_signed: residual.is_some_and(|it| it.element().is_signed()),
+    }
 }
 
 /// What [`generate_vector`] has made.

@@ -38,10 +38,12 @@ fn methods(chip: Chip) -> Vec<Entry> {
     let Chip::Gpu(gpu) = chip else {
         return vec![
             variants::<cpu::Attention>,
+            variants::<cpu::ByteDepthwise>,
             variants::<cpu::Depthwise>,
             variants::<cpu::Winograd>,
             variants::<cpu::ByteProduct>,
             variants::<cpu::BlockProduct>,
+            variants::<cpu::SmallGemm>,
             variants::<cpu::Gemm>,
         ];
     };

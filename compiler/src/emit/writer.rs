@@ -2,9 +2,7 @@
 
 use super::function::{self, decoded, literal, scalar_type};
 use super::{Parameters, constant};
-use crate::graph::{
-    Atom, Binary, ElementType, Function, Index, Local, Reduction, Scalar, ScalarKind, Size,
-};
+use crate::graph::{Atom, Binary, ElementType, Index, Local, Reduction, Scalar, ScalarKind, Size};
 use std::collections::{HashMap, HashSet};
 
 pub struct Writer<'a> {
@@ -239,16 +237,10 @@ impl Writer<'_> {
 
 /// The scalar as `x * y + z`.
 fn multiply_add(sum: &Scalar) -> Option<[&Scalar; 3]> {
-    fn operands_of(scalar: &Scalar, binary: Binary) -> Option<[&Scalar; 2]> {
-        let ScalarKind::Apply(Function::Binary(found), operands) = scalar.kind() else {
-            return None;
-        };
-        (*found == binary && scalar.element() == ElementType::F32)
-            .then(|| [&operands[0], &operands[1]])
-    }
-    let [first, second] = operands_of(sum, Binary::Add)?;
+    let [first, second] =
+        sum.operands_of(Binary::Add).filter(|_| sum.element() == ElementType::F32)?;
     [(second, first), (first, second)].into_iter().find_map(|(product, addend)| {
-        let [x, y] = operands_of(product, Binary::Multiply)?;
+        let [x, y] = product.operands_of(Binary::Multiply)?;
         Some([x, y, addend])
     })
 }

@@ -220,6 +220,12 @@ impl Scalar {
         }
     }
 
+    /// The two operands, if this applies `binary`.
+    pub fn operands_of(&self, binary: Binary) -> Option<[&Scalar; 2]> {
+        let ScalarKind::Apply(function, operands) = self.kind() else { return None };
+        (*function == Function::Binary(binary)).then(|| [&operands[0], &operands[1]])
+    }
+
     pub fn as_constant(&self) -> Option<Number> {
         match self.kind() {
             ScalarKind::Constant(number) => Some(*number),

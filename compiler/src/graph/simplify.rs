@@ -64,12 +64,10 @@ fn shown_by(mask: &Scalar) -> Option<&Scalar> {
 
 /// One mask for two that are added in turn, so that a kernel can pack it into one bit.
 fn both_masks(masked: &Scalar, second: &Scalar) -> Option<Scalar> {
-    let ScalarKind::Apply(Function::Binary(Binary::Add), parts) = masked.kind() else {
-        return None;
-    };
-    let is_shown = shown_by(&parts[1])?.binary(Binary::And, shown_by(second)?);
+    let [score, first] = masked.operands_of(Binary::Add)?;
+    let is_shown = shown_by(first)?.binary(Binary::And, shown_by(second)?);
     let [zero, hidden] = [0.0, f64::NEG_INFINITY].map(|it| Scalar::float(second.element(), it));
-    Some(parts[0].binary(Binary::Add, &is_shown.select(&zero, &hidden)))
+    Some(score.binary(Binary::Add, &is_shown.select(&zero, &hidden)))
 }
 
 /// Whether the exact result may be outside the range of its type, though the operands are inside.

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod byte_products;
+mod bytes;
 mod cases;
 mod convolutions;
 
@@ -89,59 +90,6 @@ fn levels_share_their_weights() {
     let flags = if is_present("x86-64-v2") { &flags[..] } else { &[] };
     let built = cases.model.build_for(&Device::cpu(), flags);
     assert!(built.bundle.metadata().unwrap().len() < 3 << 19);
-}
-
-#[test]
-fn bytes_are_exact() {
-    let mut cases = Cases::new();
-    for (left, right, shape) in
-        [(U8, I8, "27,1602"), (I8, I8, "2,1602"), (U8, U8, "7,1602"), (I8, U8, "1,1602")]
-    {
-        let x = cases.input(left, shape);
-        cases.output("MatMulInteger", [x, cases.constant(right, &[1602, 70])]);
-    }
-    let inputs = [cases.input(U8, "2,5,21|8|0"), cases.input(I8, "2,21|8|0,66")];
-    cases.output("MatMulInteger", inputs);
-    let table: [(ElementType, &str, &[usize], usize); 3] = [
-        (I8, "1,3,9,8", &[20, 3, 3, 3], 1),
-        (I8, "1,36,6,7", &[10, 18, 3, 2], 2),
-        (U8, "1,19,6,7", &[19, 1, 3, 3], 19),
-    ];
-    for (left, image, weights, groups) in table {
-        let inputs = [cases.input(left, image), cases.constant(I8, weights)];
-        cases.convolve("ConvInteger", inputs, 2, groups, [1, 1, 1, 1]);
-    }
-    cases.check(BYTE_LEVELS, Tolerance::Exact);
-}
-
-/// Scales that are powers of two make every result exact, and many of them ties.
-#[test]
-fn sums_round_and_saturate_to_codes() {
-    let mut cases = Cases::new();
-    for (element, zero, columns, scale) in
-        [(U8, 0.0, 150, 64.0), (I8, -5.0, 24, 2.0), (U8, 131.0, 115, 64.0), (I8, 0.0, 40, 1e-7)]
-    {
-        let inputs = [cases.input(U8, "9|1|40,2"), cases.constant(I8, &[2, columns])];
-        let model = &cases.model;
-        let sums = model.node("Cast", [model.op("MatMulInteger", inputs)]).with("to", 1).output();
-        let zero = model.constant(Tensor::filled(element, &[], zero));
-        model.output(model.op("QuantizeLinear", [sums, model.float(scale), zero]));
-    }
-    cases.check(BYTE_LEVELS, Tolerance::Exact);
-}
-
-#[test]
-fn depthwise_bytes_take_any_signs_and_channels() {
-    let mut cases = Cases::new();
-    for (left, right, channels) in [(I8, I8, 56), (I8, U8, 3), (U8, U8, 24), (U8, I8, 91)] {
-        let image = cases.input(left, &format!("1,{channels},7|1|40,5"));
-        let weights = match right {
-            I8 => cases.constant(right, &[channels, 1, 3, 3]),
-            _ => cases.input(right, &format!("{channels},1,3,3")),
-        };
-        cases.convolve("ConvInteger", [image, weights], 2, channels, [1, 1, 1, 1]);
-    }
-    cases.check(BYTE_LEVELS, Tolerance::Exact);
 }
 
 #[test]

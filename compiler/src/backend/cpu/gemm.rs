@@ -14,13 +14,13 @@ use crate::schedule::{Buffer, Contraction, View};
 use migx_format::CpuLevel;
 
 /// With no more rows than this, the right operand takes longer to read than to multiply.
-const FEW_ROWS: usize = 3 * TILE_ROWS;
+pub const FEW_ROWS: usize = 3 * TILE_ROWS;
 /// The most words of the inner index in a chunk, for few rows and for many. Short chunks stay in
 /// the first-level cache; long ones save storing the sums and loading them again.
 const SHORT_CHUNK: usize = 96;
 const LONG_CHUNK: usize = 384;
 /// A right operand of up to this many words stays in the second-level cache as a whole.
-const CACHED_WORDS: usize = 1 << 16;
+pub const CACHED_WORDS: usize = 1 << 16;
 /// Room for the `Origin` of either kind of left operand.
 const ORIGIN_BYTES: usize = 40;
 
@@ -118,8 +118,7 @@ impl Method for Gemm {
 
     fn tilings(&self) -> Vec<Tiling> {
         // A chunk and the next must fit the second-level cache, which is larger under AVX-512.
-        let has_large_cache =
-            matches!(self.chip, Chip::Cpu(level) if level.includes(CpuLevel::X86V4));
+        let has_large_cache = self.chip.has_level(CpuLevel::X86V4);
         let likeliest = match self.rows.at_most(FEW_ROWS) {
             true => SHORT_CHUNK,
             false if has_large_cache && !self.right.is_staged() => 2 * LONG_CHUNK,

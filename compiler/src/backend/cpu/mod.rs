@@ -3,6 +3,7 @@
 mod attention;
 mod block_product;
 mod blocks;
+mod byte_depthwise;
 mod byte_product;
 mod convolution;
 mod depthwise;
@@ -10,6 +11,7 @@ mod gemm;
 mod matmul;
 mod operands;
 mod packing;
+mod small_gemm;
 mod table;
 mod tasks;
 mod window;
@@ -17,9 +19,11 @@ mod winograd;
 
 pub use attention::Attention;
 pub use block_product::BlockProduct;
+pub use byte_depthwise::ByteDepthwise;
 pub use byte_product::ByteProduct;
 pub use depthwise::Depthwise;
 pub use gemm::Gemm;
+pub use small_gemm::SmallGemm;
 pub use table::TablePanels;
 pub use winograd::Winograd;
 

@@ -38,7 +38,7 @@ impl Arithmetic {
     pub fn of(chip: Chip, contraction: &Contraction) -> Self {
         use ElementType::{I8, U8};
         let Some(Format::Integer([left, right])) = contraction.format else { return Self::FLOATS };
-        let has = |wanted| matches!(chip, Chip::Cpu(level) if level.includes(wanted));
+        let has = |level| chip.has_level(level);
         let may_flip = contraction.operands[1].value.is_constant();
         if (has(CpuLevel::X86V3Vnni) || has(CpuLevel::X86V4Vnni)) && (left != right || may_flip) {
             Self { left: if right == I8 { U8 } else { I8 }, flips_sign: left == right }
@@ -51,11 +51,9 @@ impl Arithmetic {
 
     /// For bytes of any signs, which no chip's instruction for four of them takes.
     pub fn widened_bytes(chip: Chip) -> Self {
-        Self::reading(match chip {
-            Chip::Cpu(level) if level.includes(CpuLevel::Aarch64) => ElementType::I32,
-            // The instruction for pairs of bytes saturates; the one for 16 bits is exact.
-            _ => ElementType::I16,
-        })
+        // On x86 the instruction for pairs of bytes saturates; the one for 16 bits is exact.
+        let is_arm = chip.has_level(CpuLevel::Aarch64);
+        Self::reading(if is_arm { ElementType::I32 } else { ElementType::I16 })
     }
 
     /// Whether the left operand needs no more than a cast to floats of the right width.

@@ -161,12 +161,16 @@ impl Matrices {
         self
     }
 
+    /// The same elements, in row-major order.
+    pub fn reshaped(&self, shape: Vec<usize>) -> Self {
+        Self::dense(self.element, shape, self.padded(&self.shape))
+    }
+
     pub fn with_one_batch_axis(self) -> Self {
         match self.shape[..] {
             [_, _] => self.split_first(1),
             [ref batch @ .., depth, columns] if batch.len() > 1 => {
-                let shape = vec![batch.iter().product(), depth, columns];
-                Self::dense(self.element, shape, self.padded(&self.shape))
+                self.reshaped(vec![batch.iter().product(), depth, columns])
             }
             _ => self,
         }

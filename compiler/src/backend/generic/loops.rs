@@ -16,6 +16,9 @@ pub(super) struct Loops {
 
 /// Shorter reductions run serially for each result.
 const LEAST_SHARED_REDUCTION: usize = 16;
+/// Results that fill a vector are not too few for a CPU, while one running total stays accurate.
+const CPU_LANES: usize = 16;
+const LONGEST_SERIAL_REDUCTION: usize = 1024;
 
 impl Loops {
     pub fn new(kernel: &mut Kernel, fill: &Fill) -> Self {
@@ -40,7 +43,9 @@ impl Loops {
         let row_start = domain.iter().rposition(used).map_or(0, |axis| axis + 1);
         let has_rows = !reductions.is_empty()
             && (row_start < domain.len()
-                || reductions.iter().all(|reduction| runs_along_memory(reduction, &domain)));
+                || reductions
+                    .iter()
+                    .all(|reduction| runs_along_memory(kernel, reduction, &domain)));
         if has_rows {
             let row = domain.split_off(row_start);
             let inner = kernel.index(super::count(&row));
@@ -109,7 +114,7 @@ pub(super) fn index_of(reduction: &Scalar) -> &Index {
 }
 
 /// Whether neighbours should share the reduction, rather than each do that of its own result.
-fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
+fn runs_along_memory(kernel: &Kernel, reduction: &Scalar, domain: &[Index]) -> bool {
     let ScalarKind::Reduce { index, body, .. } = reduction.kind() else { return false };
     let offsets = offsets(body);
     let is_adjacent = |index: &Index| {
@@ -126,7 +131,10 @@ fn runs_along_memory(reduction: &Scalar, domain: &[Index]) -> bool {
     let suits_results =
         |last: &Index| shares_lookups(last) || is_adjacent(last) && !is_adjacent(index);
     let results = super::count(domain).as_usize().unwrap_or(usize::MAX);
-    let has_few_results = results.saturating_mul(4) <= likely_extent(index);
+    let is_cpu_vector = !kernel.parameters.on_gpu
+        && results >= CPU_LANES
+        && index.extent().at_most(LONGEST_SERIAL_REDUCTION);
+    let has_few_results = results.saturating_mul(4) <= likely_extent(index) && !is_cpu_vector;
     likely_extent(index) >= LEAST_SHARED_REDUCTION
         && (has_few_results || !domain.last().is_some_and(suits_results))
 }
