@@ -17,6 +17,22 @@ macro_rules! identified_by {
     };
 }
 
+/// Orders a type by a key, which must be equal just where the values are.
+macro_rules! ordered_by {
+    ($name:ident, $key:expr) => {
+        impl PartialOrd for $name {
+            fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+                Some(self.cmp(other))
+            }
+        }
+        impl Ord for $name {
+            fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+                $key(self).cmp(&$key(other))
+            }
+        }
+    };
+}
+
 mod builder;
 mod cost;
 mod definition;

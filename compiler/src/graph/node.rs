@@ -158,15 +158,4 @@ impl std::ops::Deref for Node {
 }
 
 identified_by!(Node, id);
-
-impl PartialOrd for Node {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Node {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.id.cmp(&other.id)
-    }
-}
+ordered_by!(Node, |node: &Node| node.id);

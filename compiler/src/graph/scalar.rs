@@ -79,12 +79,8 @@ impl Scalar {
         }
         kind.sizes().iter().for_each(|size| dependencies.add(size.dependencies()));
         let element = element.computed();
-        Self(Arc::new(ScalarData {
-            hash: fingerprint(&(element, &kind)),
-            kind,
-            element,
-            dependencies,
-        }))
+        let hash = fingerprint(&(element, &kind));
+        Self(Arc::new(ScalarData { kind, element, hash, dependencies }))
     }
 
     /// A constant of the type that `element` is computed in.

@@ -82,11 +82,8 @@ impl Printer<'_, '_> {
             };
             let operands = self.names(&node.operands);
             let results = self.names(&node.results());
-            writeln!(
-                self.formatter,
-                "{indent}{results} = {operation} ({operands}): {:?}",
-                node.types
-            )?;
+            let types = &node.types;
+            writeln!(self.formatter, "{indent}{results} = {operation} ({operands}): {types:?}")?;
             for block in node.operation.blocks() {
                 self.nodes(&block.nodes, &format!("{indent}  "))?;
                 let results = self.names(&block.results);

@@ -42,10 +42,8 @@ impl<'a> Verifier<'a> {
     }
 
     fn values(&self, values: &[Value]) -> Result<(), String> {
-        match values
-            .iter()
-            .find(|value| !value.is_constant() && !self.nodes.contains(&value.node().id))
-        {
+        let is_defined = |it: &Value| it.is_constant() || self.nodes.contains(&it.node().id);
+        match values.iter().find(|value| !is_defined(value)) {
             Some(value) => Err(format!("uses {value:?}, which is not defined there")),
             None => Ok(()),
         }

@@ -57,11 +57,8 @@ impl Builder {
         // The loader notices by itself if a size overflows 64 bits.
         for (_, size) in parts.iter().filter(|(part, _)| part.element() == ElementType::I32) {
             let fits = size.less_or_equal(i32::MAX) * Size::from(i32::MIN).less_or_equal(size);
-            self.require(
-                fits,
-                "the model computes the size {} as an int32, which overflows",
-                &[size],
-            )?;
+            let message = "the model computes the size {} as an int32, which overflows";
+            self.require(fits, message, &[size])?;
         }
         Ok(Some(sizes))
     }

@@ -86,7 +86,7 @@ impl Builder {
         let BuilderState { counters, symbols, seed, scope, .. } = self.state.into_inner();
         let results: Vec<Value> = outputs.iter().map(|port| port.value.clone()).collect();
         let nodes = needed(scope.nodes, &results);
-        let seed = seed::if_read(seed, &nodes);
+        let seed = seed.filter(|seed| nodes.iter().any(|node| node.reads().contains(seed)));
         Graph { symbols, inputs, outputs, frozen, seed, nodes, counters }
     }
 

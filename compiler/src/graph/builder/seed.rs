@@ -1,7 +1,7 @@
 //! What random numbers follow from.
 
 use super::Builder;
-use crate::graph::{ElementType, Node, Operation, Size, TensorType, Value};
+use crate::graph::{ElementType, Operation, Size, TensorType, Value};
 
 impl Builder {
     /// The `U64` words of the format's `Buffer::Seed`, which differ in each run. Since it is no
@@ -14,9 +14,4 @@ impl Builder {
         let seed = self.create(Operation::Parameter, Vec::new(), types, false).result(0);
         self.state.borrow_mut().seed.insert(seed).clone()
     }
-}
-
-/// The seed, if one of the nodes reads it.
-pub(super) fn if_read(seed: Option<Value>, nodes: &[Node]) -> Option<Value> {
-    seed.filter(|seed| nodes.iter().any(|node| node.reads().contains(seed)))
 }

@@ -21,15 +21,10 @@ pub fn apply(function: Function, operands: &[Array], result: Destination) -> Res
     let width = result.element.width();
     for (number, target) in result.bytes.chunks_mut(CHUNK * width).enumerate() {
         let chunk = |source: &Array| {
-            let mut bytes = vec![0; target.len() / width * source.element.width()];
+            let source_width = source.element.width();
+            let mut bytes = vec![0; target.len() / width * source_width];
             let from = (&source.data[..], &source.layout);
-            migx_dense::copy_range(
-                &source.shape,
-                source.element.width(),
-                from,
-                number * CHUNK,
-                &mut bytes,
-            );
+            migx_dense::copy_range(&source.shape, source_width, from, number * CHUNK, &mut bytes);
             (source.element, bytes)
         };
         let chunks: Vec<_> = sources.iter().map(chunk).collect();

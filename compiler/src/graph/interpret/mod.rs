@@ -76,15 +76,12 @@ pub fn run(graph: &Graph, inputs: &[PortTensor], draw: Draw) -> Result<Vec<PortT
                 port.name
             ));
         }
-        interpreter
-            .values
-            .insert(port.value.clone(), Array::dense(element, shape, input.data.clone()));
+        let array = Array::dense(element, shape, input.data.clone());
+        interpreter.values.insert(port.value.clone(), array);
     }
     if let Some(seed) = &graph.seed {
         let words = [draw.seed, 0, draw.run].map(u64::to_le_bytes).concat();
-        interpreter
-            .values
-            .insert(seed.clone(), Array::dense(seed.element(), vec![3], Bytes::from(words)));
+        interpreter.values.insert(seed.clone(), Array::dense(seed.element(), vec![3], words));
     }
     let results: Vec<Value> = graph.outputs.iter().map(|port| port.value.clone()).collect();
     let results = interpreter.run_block(&graph.nodes, &results)?;

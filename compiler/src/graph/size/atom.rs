@@ -120,14 +120,8 @@ impl Atom {
         };
         let nesting = inside.iter().map(|size| size.nesting() + 1).max().unwrap_or(0);
         let magnitude = kind.magnitude();
-        Self(Arc::new(AtomData {
-            hash: fingerprint(&kind),
-            kind,
-            dependencies,
-            nonnegative,
-            nesting,
-            magnitude,
-        }))
+        let hash = fingerprint(&kind);
+        Self(Arc::new(AtomData { kind, hash, dependencies, nonnegative, nesting, magnitude }))
     }
 
     pub fn kind(&self) -> &AtomKind {
@@ -195,15 +189,4 @@ impl Atom {
 }
 
 identified_by!(Atom, hash);
-
-impl PartialOrd for Atom {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Atom {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.sort_key().cmp(&other.sort_key())
-    }
-}
+ordered_by!(Atom, Atom::sort_key);

@@ -73,10 +73,9 @@ impl Size {
         });
         terms.retain(|term| term.coefficient != 0);
         let mut dependencies = Dependencies::default();
-        terms
-            .iter()
-            .flat_map(|term| &term.factors)
-            .for_each(|atom| dependencies.add(atom.dependencies()));
+        for atom in terms.iter().flat_map(|term| &term.factors) {
+            dependencies.add(atom.dependencies());
+        }
         Self(Arc::new(Polynomial { hash: fingerprint(&terms), terms, dependencies }))
     }
 
