@@ -5,6 +5,8 @@ use std::path::Path;
 
 /// The cause of a failed build, worded for the user: what was found, what was expected and what
 /// to do.
+#[derive(thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     message: String,
     wrong_usage: bool,
@@ -27,20 +29,12 @@ impl Failure {
     }
 }
 
-impl Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
 /// A build script's `?` and `unwrap` print this form, so it is the message too.
 impl fmt::Debug for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         Display::fmt(self, formatter)
     }
 }
-
-impl std::error::Error for Failure {}
 
 /// Returns a [`Failure`] with a formatted message.
 macro_rules! fail {

@@ -20,11 +20,11 @@ pub struct Tuning {
 }
 
 #[derive(Serialize)]
-struct File {
+struct File<'a> {
     version: u64,
     /// For people only.
-    measured_on: String,
-    choices: BTreeMap<String, String>,
+    measured_on: &'a str,
+    choices: &'a BTreeMap<String, String>,
 }
 
 impl Tuning {
@@ -58,9 +58,7 @@ impl Tuning {
     }
 
     pub fn text(&self, measured_on: &str) -> String {
-        let measured_on = measured_on.to_owned();
-        let choices = self.choices.clone();
-        let file = File { version: VERSION, measured_on, choices };
+        let file = File { version: VERSION, measured_on, choices: &self.choices };
         serde_json::to_string_pretty(&file).expect("strings are JSON") + "\n"
     }
 

@@ -99,15 +99,10 @@ impl Quantization {
 
 /// As MIGraphX's driver does. The interpreter gives the same ranges on every machine.
 fn calibrate_on_random_inputs(graph: &Graph) -> Result<Vec<Coding>> {
-    let count = graph.inputs.len();
-    let signature = backend::signature(graph);
-    let inputs = generate(
-        &signature,
-        &backend::roles(graph),
-        vec![None; count],
-        &vec![None; count],
-        &SizeOptions::default(),
-    )?;
+    let (signature, roles) = (backend::signature(graph), backend::roles(graph));
+    let fills = vec![None; graph.inputs.len()];
+    let given = vec![None; graph.inputs.len()];
+    let inputs = generate(&signature, &roles, given, &fills, &SizeOptions::default())?;
     let activations =
         interpret_tensors(&quantize::with_observed_outputs(graph)?, &inputs, Draw::default())
             .plainly()?;

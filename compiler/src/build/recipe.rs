@@ -77,11 +77,8 @@ impl Recipe {
             Key::of(pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]))
         };
         let key = Digest(Key::of([&digest.0[..], &list(&options).0, &list(&tools).0]).0);
-        Ok(Self {
-            models,
-            toolchains,
-            provenance: Provenance { model: digest, key, options, tools },
-        })
+        let provenance = Provenance { model: digest, key, options, tools };
+        Ok(Self { models, toolchains, provenance })
     }
 
     /// All that the build reads.

@@ -113,10 +113,8 @@ fn trim(cache: &LocalCache, size: u64, as_json: bool) -> Result<()> {
     }
     let amount = |entries, bytes| format!("{} ({})", count_entries(entries), byte_size(bytes));
     let removed = amount(trimmed.removed_entries, trimmed.removed_bytes);
-    print(&format!(
-        "removed {removed}, kept {}\n",
-        amount(trimmed.kept_entries, trimmed.kept_bytes)
-    ))
+    let kept = amount(trimmed.kept_entries, trimmed.kept_bytes);
+    print(&format!("removed {removed}, kept {kept}\n"))
 }
 
 fn count_entries(number: usize) -> String {

@@ -62,13 +62,8 @@ impl SizeFlags {
         shapes.extend(migraphx::shapes(&self.dyn_input_dim).map_err(wrong("--dyn-input-dim"))?);
         let default = self.default_dyn_dim.clone();
         let batch = self.batch.map(u64::from);
-        Ok(SizeOptions {
-            dimensions,
-            shapes,
-            default,
-            batch,
-            names_are_optional: self.allow_unknown_names,
-        })
+        let names_are_optional = self.allow_unknown_names;
+        Ok(SizeOptions { dimensions, shapes, default, batch, names_are_optional })
     }
 }
 

@@ -82,10 +82,8 @@ pub(super) fn report(
         format!("{count} steps after a prompt of {}x{}, {target} on {device}", shape[0], shape[1]);
     let times = times
         .map(|(name, time)| [name.replace('_', " "), format!("{:9.3} ms", milliseconds(time))]);
-    page.section(
-        &title,
-        times.into_iter().chain([["tokens a second".into(), format!("{rate:9.1}")]]),
-    );
+    let rate = ["tokens a second".into(), format!("{rate:9.1}")];
+    page.section(&title, times.into_iter().chain([rate]));
     page.print()
 }
 
@@ -135,11 +133,8 @@ impl<'a> Decoder<'a> {
             Role::Tokens => tokens.clone(),
             Role::Mask => {
                 let one = integers(given.element(), vec![1], |_| 1);
-                Tensor::new(
-                    given.element(),
-                    vec![batch, seen + steps],
-                    one.data().repeat(batch * (seen + steps)),
-                )
+                let length = seen + steps;
+                Tensor::new(given.element(), vec![batch, length], one.data().repeat(batch * length))
             }
             Role::Positions => {
                 let shape = [batch, steps][2 - given.shape().len()..].to_vec();
@@ -177,10 +172,6 @@ impl<'a> Decoder<'a> {
 }
 
 fn integers(element: ElementType, shape: Vec<usize>, at: impl Fn(usize) -> usize) -> Tensor {
-    let places = 0..shape.iter().product();
-    Tensor::from_numbers(
-        element,
-        shape,
-        places.map(|place| Number::from_i64(element, at(place) as i64)),
-    )
+    let numbers = (0..shape.iter().product()).map(|it| Number::from_i64(element, at(it) as i64));
+    Tensor::from_numbers(element, shape, numbers)
 }

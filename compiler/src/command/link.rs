@@ -88,10 +88,8 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         }));
     }
     let targets = Vec::from_iter(targets).join(", ");
-    print(&format!(
-        "{output}: {} of code for {targets}, as {symbol}\n",
-        byte_size(file.len() as u64)
-    ))
+    let size = byte_size(file.len() as u64);
+    print(&format!("{output}: {size} of code for {targets}, as {symbol}\n"))
 }
 
 fn choose_architecture<'a>(

@@ -60,12 +60,8 @@ impl Bisection<'_> {
         let Some(node) = nodes.iter().find(|node| node.output.contains(&value)) else {
             return Ok(None);
         };
-        Ok(Some(WrongNode {
-            name: node.label().into(),
-            operator: node.op_type.clone(),
-            value,
-            mismatch,
-        }))
+        let (name, operator) = (node.label().into(), node.op_type.clone());
+        Ok(Some(WrongNode { name, operator, value, mismatch }))
     }
 
     /// The first of these values that a build gets wrong, and how.

@@ -31,10 +31,10 @@ pub(super) fn execute(arguments: &Arguments) -> Result<()> {
         fail!("the operator {text:?} is unsupported. {}", alternatives(text, "operators", names));
     }
     if arguments.json {
-        let describe = |OperatorSummary { domain, name, since, note, .. }: &OperatorSummary| json!({"domain": domain, "name": name, "since": since, "note": note});
-        return print_json(
-            &json!({"operators": Value::from_iter(chosen.into_iter().map(describe))}),
-        );
+        let operators = chosen.iter().map(|OperatorSummary { domain, name, since, note, .. }| {
+            json!({"domain": domain, "name": name, "since": since, "note": note})
+        });
+        return print_json(&json!({"operators": Value::from_iter(operators)}));
     }
     let row = |OperatorSummary { name, since, note, .. }: &&OperatorSummary| {
         [name.to_string(), format!("from opset {since}"), note.to_string()]

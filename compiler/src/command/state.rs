@@ -1,7 +1,7 @@
 //! A bundle's state, as the commands show it and as the reference interpreter carries it.
 
 use super::inspect::Inspected;
-use crate::graph::{Element, Graph, Tensor};
+use crate::graph::{Element, Graph, Port, Tensor};
 use migx_format::{Contents, Dimension, Input, Output, StateTensor};
 use serde_json::{Value, json};
 
@@ -85,12 +85,8 @@ impl InterpretedState {
             });
         }
         let mut given = given.map(|(_, tensor)| tensor);
-        graph
-            .inputs
-            .iter()
-            .filter_map(|port| self.0.get(&port.name).or_else(|| given.next()))
-            .cloned()
-            .collect()
+        let input = |port: &Port| self.0.get(&port.name).or_else(|| given.next()).cloned();
+        graph.inputs.iter().filter_map(input).collect()
     }
 
     /// Keeps the state's outputs, as a loader does, and returns the others.

@@ -4,7 +4,7 @@ use super::inputs::widen;
 use super::session::BundleFile;
 use super::text::element_at;
 use crate::failure::Result;
-use crate::graph::{Element, ElementType, Tensor};
+use crate::graph::{Element, ElementType, Number, Tensor};
 use crate::onnx::{Data, Literal, StringTensor};
 
 /// Values this large are masks, and say nothing about the scale of the rest.
@@ -125,16 +125,11 @@ impl Comparer {
     /// For tensors of the same type and shape.
     fn tensors(&self, found: &Tensor, expected: &Tensor) -> Comparison {
         let Tolerance { atol, rtol, rms_tol } = self.tolerance;
-        let values =
-            |tensor: &Tensor| tensor.numbers().map(|number| number.to_f64()).collect::<Vec<_>>();
-        let wanted = values(expected);
+        let wanted = Vec::from_iter(expected.numbers().map(Number::to_f64));
         let ordinary = wanted.iter().map(|value| value.abs()).filter(|&size| size < MASK_MAGNITUDE);
         let scale = ordinary.fold(0.0, f64::max);
-        let errors: Vec<f64> = values(found)
-            .into_iter()
-            .zip(&wanted)
-            .map(|(found, &wanted)| error(found, wanted))
-            .collect();
+        let pairs = found.numbers().zip(&wanted);
+        let errors = Vec::from_iter(pairs.map(|(found, &wanted)| error(found.to_f64(), wanted)));
         let mean_square =
             errors.iter().map(|error| error * error).sum::<f64>() / errors.len().max(1) as f64;
         let rms_error = mean_square.sqrt() / if scale > 0.0 { scale } else { 1.0 };

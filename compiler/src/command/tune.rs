@@ -9,7 +9,7 @@ use super::resident::Resident;
 use super::session::{Purpose, SessionFlags, open_temporary};
 use super::text::{count, milliseconds, print_json, print_note, print_warning};
 use crate::build::{BuildEnvironment, Recipe};
-use crate::failure::{Explain, Failure, Result, fail};
+use crate::failure::{Explain, Result, fail, wrong_usage};
 use crate::files;
 use crate::progress::Progress;
 use crate::tuning::{Survey, Tuning};
@@ -53,7 +53,7 @@ struct Tuner<'a> {
 pub(super) fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { output, candidates, session: flags, inputs } = arguments;
     if inputs.data.len() > 1 {
-        return Err(Failure::usage("tune times one set of inputs; give --data once"));
+        wrong_usage!("tune times one set of inputs; give --data once");
     }
     let output = output.clone().unwrap_or_else(|| flags.file.with_extension("tuning.json"));
     let options = flags.build_options()?;

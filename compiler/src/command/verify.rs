@@ -157,10 +157,8 @@ fn print_runs(runs: &[CheckedRun]) -> Result<()> {
     };
     let mut page = Page::default();
     for run in runs {
-        page.section(
-            &format!("{}, against {}", run.title(), run.against),
-            run.outputs.iter().map(row),
-        );
+        let title = format!("{}, against {}", run.title(), run.against);
+        page.section(&title, run.outputs.iter().map(row));
     }
     page.print()
 }

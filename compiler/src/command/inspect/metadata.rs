@@ -18,13 +18,10 @@ pub(super) fn rows(metadata: &Metadata) -> Vec<[String; 2]> {
         ("graph description", &metadata.graph_description),
     ];
     let fields = fields.into_iter().filter(|(_, text)| !text.is_empty());
+    let fields = fields.map(|(name, text)| (name.to_owned(), text));
     let properties = metadata.properties.iter();
-    fields
-        .map(|(name, text)| [name.into(), one_line(text)])
-        .chain(
-            properties.map(|(key, value)| [format!("property {}", one_line(key)), one_line(value)]),
-        )
-        .collect()
+    let properties = properties.map(|(key, text)| (format!("property {}", one_line(key)), &**text));
+    fields.chain(properties).map(|(name, text)| [name, one_line(text)]).collect()
 }
 
 fn one_line(text: &str) -> String {
