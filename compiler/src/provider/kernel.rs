@@ -37,15 +37,12 @@ impl Kernel {
         options: Options,
         gpu: Option<Arc<Gpu>>,
     ) -> Result<Self> {
-        let found = [bundle.inputs().len(), bundle.outputs().len()];
-        let expected = [positions.inputs.len(), positions.outputs.len()];
-        if found != expected {
+        let (inputs, outputs) = (bundle.inputs().len(), bundle.outputs().len());
+        let (reads, gives) = (positions.inputs.len(), positions.outputs.len());
+        if (inputs, outputs) != (reads, gives) {
             fail!(
-                "the bundle has {} inputs and {} outputs, but its node has {} and {}",
-                found[0],
-                found[1],
-                expected[0],
-                expected[1]
+                "the bundle has {inputs} inputs and {outputs} outputs, but its node has {reads} \
+                 and {gives}"
             );
         }
         let callbacks = OrtNodeComputeInfo {

@@ -21,10 +21,9 @@ pub struct Network<'graph> {
 
 pub struct Node<'graph> {
     pub handle: &'graph OrtNode,
-    /// Its inputs, and then its implicit inputs.
+    pub inputs: Vec<&'graph str>,
+    /// Its inputs, and then the values that its graphs take from around it.
     pub reads: Vec<&'graph str>,
-    /// The values that its graphs take from around it.
-    pub implicit_inputs: Vec<&'graph str>,
     pub outputs: Vec<&'graph str>,
     /// Or why it cannot be compiled, whatever surrounds it.
     pub message: Result<NodeProto>,
@@ -62,7 +61,7 @@ impl<'graph> Network<'graph> {
             nodes.push(Node {
                 handle,
                 reads: [&inputs[..], &implicit_inputs].concat(),
-                implicit_inputs,
+                inputs,
                 outputs: note(handle.outputs()?.into_iter().flatten().collect())?,
                 message: reader.node(handle),
             });

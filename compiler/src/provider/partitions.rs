@@ -158,9 +158,7 @@ impl<'a> Links<'a> {
     /// The members that read or give a value which cannot pass between ONNX Runtime and a bundle.
     fn unfit_for_boundary(&self, members: &[usize]) -> Vec<(usize, String)> {
         let nodes = || members.iter().map(|&member| (member, &self.network.nodes[member]));
-        let explicit_inputs: HashSet<_> = nodes()
-            .flat_map(|(_, node)| &node.reads[..node.reads.len() - node.implicit_inputs.len()])
-            .collect();
+        let explicit_inputs: HashSet<_> = nodes().flat_map(|(_, node)| &node.inputs).collect();
         let mut unfit = Vec::new();
         // What an unfit node gives comes in from outside too, so one pass follows a whole chain.
         let mut outside = HashSet::new();
