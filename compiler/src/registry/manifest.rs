@@ -27,7 +27,7 @@ pub(super) const EMPTY_CONFIG: &[u8] = b"{}";
 pub(super) const MOST_MANIFEST_BYTES: u64 = 4 << 20;
 const MOST_BUNDLE_BYTES: u64 = 1 << 44;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
     pub(super) media_type: String,
@@ -42,13 +42,8 @@ pub(super) struct Descriptor {
 
 impl Descriptor {
     pub(super) fn of(media_type: &str, bytes: &[u8]) -> Self {
-        Self {
-            media_type: media_type.into(),
-            digest: Digest::of(bytes),
-            size: bytes.len() as u64,
-            artifact_type: None,
-            annotations: BTreeMap::new(),
-        }
+        let digest = Digest::of(bytes);
+        Self { media_type: media_type.into(), digest, size: bytes.len() as u64, ..Self::default() }
     }
 
     /// Gives the name under which `oras pull` saves it.
@@ -58,7 +53,7 @@ impl Descriptor {
     }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Manifest {
     schema_version: u32,
@@ -84,15 +79,8 @@ pub(super) enum Form {
 
 impl Manifest {
     pub(super) fn image(config: Descriptor, layers: Vec<Descriptor>) -> Self {
-        Self {
-            schema_version: 2,
-            media_type: MANIFEST_TYPE.into(),
-            artifact_type: None,
-            config,
-            layers,
-            subject: None,
-            annotations: BTreeMap::new(),
-        }
+        let media_type = MANIFEST_TYPE.into();
+        Self { schema_version: 2, media_type, config, layers, ..Self::default() }
     }
 
     pub(super) fn artifact(artifact_type: &str, layers: Vec<Descriptor>) -> Self {
