@@ -32,26 +32,21 @@ pub(crate) struct Array {
     pub(crate) bytes: Vec<u8>,
 }
 
-pub(super) struct Header<'a> {
+/// An array as its file has it.
+pub(super) struct Stored<'a> {
     pub(super) type_code: &'a str,
-    pub(super) fortran_order: bool,
+    fortran_order: bool,
     pub(super) shape: Vec<usize>,
-}
-
-/// The header, and the data.
-pub(super) fn parse(file: &[u8]) -> Result<(Header<'_>, &[u8]), String> {
-    let (text, data) = split(file)?;
-    Ok((parse_header(text)?, data))
+    data: &'a [u8],
 }
 
 /// Checks the length of the data, whose elements have `width` bytes and the type `name`.
 pub(super) fn row_major_bytes(
-    data: &[u8],
-    shape: &[usize],
+    stored: &Stored,
     width: usize,
-    fortran_order: bool,
     name: &str,
 ) -> Result<Vec<u8>, String> {
+    let Stored { shape, data, .. } = stored;
     // Zeros are left out of the product, so that no stride can overflow later.
     let extent = shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size.max(1)));
     let extent = extent.filter(|&bytes| isize::try_from(bytes).is_ok());
@@ -63,16 +58,16 @@ pub(super) fn row_major_bytes(
         let found = data.len();
         return Err(format!("{cause}: {name}{shape:?} needs {length} bytes, and {found} follow"));
     }
-    Ok(if fortran_order { to_row_major(data, shape, width) } else { data.to_vec() })
+    Ok(if stored.fortran_order { to_row_major(data, shape, width) } else { data.to_vec() })
 }
 
 /// NumPy saves the types of `ml_dtypes` as bare bytes, which are taken to be of the `wanted` type.
 pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, String> {
-    let (Header { type_code, fortran_order, shape }, data) = parse(file)?;
-    let element = element_type(type_code, wanted)?;
+    let stored = parse(file)?;
+    let element = element_type(stored.type_code, wanted)?;
     let width = element.bits().div_ceil(8);
-    let mut bytes = row_major_bytes(data, &shape, width, fortran_order, element.name())?;
-    if type_code.starts_with('>') {
+    let mut bytes = row_major_bytes(&stored, width, element.name())?;
+    if stored.type_code.starts_with('>') {
         bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse);
     }
     if element == Bool {
@@ -82,7 +77,7 @@ pub(crate) fn read(file: &[u8], wanted: Option<ElementType>) -> Result<Array, St
         // A signed value may come with its sign in the spare bits.
         bytes.iter_mut().for_each(|byte| *byte &= (1 << element.bits()) - 1);
     }
-    Ok(Array { element, shape, bytes })
+    Ok(Array { element, shape: stored.shape, bytes })
 }
 
 /// What precedes the bytes of an [`Array`] in a file.
@@ -118,7 +113,8 @@ fn split(file: &[u8]) -> Result<(&str, &[u8]), String> {
 }
 
 /// The header is a Python dictionary with three keys, in any order and with either kind of quotes.
-fn parse_header(text: &str) -> Result<Header<'_>, String> {
+pub(super) fn parse(file: &[u8]) -> Result<Stored<'_>, String> {
+    let (text, data) = split(file)?;
     let value = |key: &str| {
         let after_key =
             ['\'', '"'].iter().find_map(|quote| text.split_once(&format!("{quote}{key}{quote}")));
@@ -143,7 +139,7 @@ fn parse_header(text: &str) -> Result<Header<'_>, String> {
     if shape.len() > MOST_AXES {
         return Err(format!("it has more than {MOST_AXES} axes"));
     }
-    Ok(Header { type_code, fortran_order, shape })
+    Ok(Stored { type_code, fortran_order, shape, data })
 }
 
 fn code_of(element: ElementType) -> Option<&'static str> {

@@ -1,12 +1,12 @@
 //! NumPy's `.npy` files of strings: `U` in UTF-32, and `S` in bytes.
 
-use super::npy::{self, Header};
+use super::npy;
 use crate::onnx::StringTensor;
 
 /// `None` if the file holds something else.
 pub(super) fn read(file: &[u8]) -> Result<Option<StringTensor>, String> {
-    let (header, data) = npy::parse(file)?;
-    let code = header.type_code.trim_start_matches(['<', '>', '|', '=']);
+    let stored = npy::parse(file)?;
+    let code = stored.type_code.trim_start_matches(['<', '>', '|', '=']);
     let (unit, length) = match code.split_at_checked(1) {
         Some(("U", length)) => (4, length),
         Some(("S", length)) => (1, length),
@@ -15,26 +15,22 @@ pub(super) fn read(file: &[u8]) -> Result<Option<StringTensor>, String> {
     let Ok(length @ 1..) = length.parse::<usize>() else {
         return Err(format!("its strings have the length {length:.16?}"));
     };
-    let Header { type_code, fortran_order, shape } = header;
     let width = length.saturating_mul(unit);
-    let bytes = npy::row_major_bytes(data, &shape, width, fortran_order, "string")?;
-    let is_big_endian = type_code.starts_with('>');
+    let bytes = npy::row_major_bytes(&stored, width, "string")?;
+    let is_big_endian = stored.type_code.starts_with('>');
     let string = |padded: &[u8]| -> Option<String> {
         let string = if unit == 1 {
             String::from_utf8(padded.to_vec()).ok()?
         } else {
             let number = if is_big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-            padded
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&it| char::from_u32(number(it)))
-                .collect::<Option<_>>()?
+            let units = padded.as_chunks().0.iter();
+            units.map(|&it| char::from_u32(number(it))).collect::<Option<_>>()?
         };
         Some(string.trim_end_matches('\0').to_owned())
     };
     let strings = bytes.chunks_exact(width).map(string).collect::<Option<_>>();
-    Ok(Some(StringTensor { shape, strings: strings.ok_or("a string is not valid Unicode")? }))
+    let strings = strings.ok_or("a string is not valid Unicode")?;
+    Ok(Some(StringTensor { shape: stored.shape, strings }))
 }
 
 /// The contents of a file.
