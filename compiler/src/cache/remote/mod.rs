@@ -104,11 +104,14 @@ impl RemoteCache {
             self.write(|| self.client.post(&url, &list)).map(drop)
         };
         let parts = (1..).zip((0..length).step_by(part_bytes as usize));
-        parts.map(put_part).collect::<Attempt<_>>().and_then(complete).inspect_err(|_| {
+        let outcome = parts.map(put_part).collect::<Attempt<_>>().and_then(complete);
+        // Another thread's failure ends the writing too, without an error here.
+        if outcome.is_err() || !self.writable.load(Relaxed) {
             // The parts would be kept, and billed, unseen.
             let abort = bucket.abort_multipart_upload(keys, path, id);
             let _ = self.client.delete(&abort.sign(SIGNATURE_LIFETIME));
-        })
+        }
+        outcome
     }
 
     fn write(&self, attempt: impl FnMut() -> Attempt<String>) -> Attempt<String> {
