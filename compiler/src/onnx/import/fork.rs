@@ -16,14 +16,10 @@ use std::collections::{BTreeMap, HashMap};
 /// Each fork that stays open within another doubles the nodes.
 const MOST_OPEN_FORKS: usize = 4;
 
-/// Imports a node or refuses it, unless it has a question.
-type ImportNode<'a> = fn(&mut Namespace<'a>, &'a NodeProto) -> Option<Question>;
-
 /// The nodes of a graph or a function, in order.
 pub struct NodeList<'a, 'b> {
     nodes: &'b [&'a NodeProto],
     outputs: &'b [&'b str],
-    import_node: ImportNode<'a>,
     /// The variables from this one on are made by these nodes.
     first_variable: Symbol,
     /// For each name, the position of its last reader. Outputs are read at the end.
@@ -31,14 +27,9 @@ pub struct NodeList<'a, 'b> {
 }
 
 impl<'a, 'b> NodeList<'a, 'b> {
-    pub fn new(
-        builder: &Builder,
-        nodes: &'b [&'a NodeProto],
-        outputs: &'b [&'b str],
-        import_node: ImportNode<'a>,
-    ) -> Self {
+    pub fn new(builder: &Builder, nodes: &'b [&'a NodeProto], outputs: &'b [&'b str]) -> Self {
         let first_variable = builder.next_variable();
-        Self { nodes, outputs, import_node, first_variable, last_reads: OnceCell::new() }
+        Self { nodes, outputs, first_variable, last_reads: OnceCell::new() }
     }
 
     fn is_read_from(&self, position: usize, name: &str) -> bool {
@@ -87,7 +78,7 @@ impl<'a> Namespace<'a> {
         position: usize,
         nesting: Nesting,
     ) -> Result<usize, Question> {
-        match (body.import_node)(self, body.nodes[position]) {
+        match self.import_node(body.nodes[position]) {
             Some(question) => self.fork(body, position, question, nesting),
             None => Ok(position + 1),
         }
@@ -132,7 +123,7 @@ impl<'a> Namespace<'a> {
                 }
                 let reads = order::reads(body.nodes[next]);
                 let is_unaffected = !reads.iter().any(|name| cases[0].items.contains_key(name));
-                if is_unaffected && (body.import_node)(self, body.nodes[next]).is_none() {
+                if is_unaffected && self.import_node(body.nodes[next]).is_none() {
                     cases.iter_mut().for_each(|case| case.next += 1);
                     continue;
                 }

@@ -46,12 +46,6 @@ impl ImportError {
     }
 }
 
-impl From<Refusal> for ImportError {
-    fn from(refusal: Refusal) -> Self {
-        Self { refusals: vec![refusal] }
-    }
-}
-
 impl std::error::Error for ImportError {}
 
 impl Display for ImportError {

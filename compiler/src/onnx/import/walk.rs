@@ -28,7 +28,9 @@ enum Callee<'a> {
 /// Fails with every node that cannot be compiled, not only the first.
 pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportError> {
     let builder = Builder::default();
-    let functions = Functions::new(model).map_err(|cause| Refusal::new("the model", cause))?;
+    let of_model = |cause| Refusal::new("the model", cause);
+    let functions =
+        Functions::new(model).map_err(|cause| ImportError { refusals: vec![of_model(cause)] })?;
     let inputs = inputs(&builder, model, options);
     let importer = Importer {
         context: Context::new(&builder, &inputs.ports, inputs.ranges),
@@ -46,8 +48,7 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
     let mut outputs = Vec::new();
     match items {
         Ok(items) if items.is_empty() => {
-            let cause = GraphError::Invalid("it has no outputs".into());
-            refusals.push(Refusal::new("the model", cause));
+            refusals.push(of_model(GraphError::Invalid("it has no outputs".into())));
         }
         Ok(items) => {
             for (name, item) in names.into_iter().zip(items) {
@@ -59,7 +60,7 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Graph, ImportErr
                 }
             }
         }
-        Err(cause) => refusals.push(Refusal::new("the model", cause)),
+        Err(cause) => refusals.push(of_model(cause)),
     }
     if !refusals.is_empty() {
         return Err(ImportError { refusals });
@@ -137,13 +138,13 @@ impl<'a> Namespace<'a> {
         } else if self.importer.budget.get() < nodes.len() {
             unsupported!("loops, functions and open ranks expand the model to too many nodes");
         }
-        let body = NodeList::new(self.builder(), nodes, outputs, Self::import_node);
+        let body = NodeList::new(self.builder(), nodes, outputs);
         self.import_body(&body).map_err(|question| self.importer.context.ask(question))?;
         outputs.iter().map(|name| self.find(name)).collect()
     }
 
     /// Imports a node or refuses it, unless it has a question.
-    fn import_node(&mut self, node: &'a NodeProto) -> Option<Question> {
+    pub(super) fn import_node(&mut self, node: &'a NodeProto) -> Option<Question> {
         let Importer { context, refusals, budget, .. } = self.importer;
         budget.set(budget.get().saturating_sub(1));
         let earlier = refusals.borrow().len();

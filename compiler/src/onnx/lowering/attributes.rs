@@ -1,6 +1,6 @@
 //! The attributes of a node, by name and type.
 
-use crate::graph::{ElementType, Result, Tensor};
+use crate::graph::{ElementType, Result, Size, Tensor};
 use crate::onnx::errors::malformed;
 use crate::onnx::literal::Literal;
 use crate::onnx::proto::{AttributeProto, GraphProto};
@@ -69,6 +69,9 @@ attribute_types! {
         Some(attribute.floats.iter().map(|&float| float.into()).collect())
     };
     Vec<i64>: 7, "a list of integers", |attribute| Some(attribute.integers.clone());
+    Vec<Size>: 7, "a list of integers", |attribute| {
+        Some(attribute.integers.iter().map(|&integer| integer.into()).collect())
+    };
     Vec<&'a str>: 8, "a list of strings", |attribute| {
         Some(attribute.texts.iter().map(text).collect::<Result<_>>()?)
     };
@@ -81,8 +84,5 @@ attribute_types! {
 pub struct Sparse(pub Tensor);
 
 fn text(bytes: &Bytes) -> Result<&str> {
-    match std::str::from_utf8(bytes) {
-        Ok(text) => Ok(text),
-        Err(_) => malformed!("a string attribute is not UTF-8"),
-    }
+    std::str::from_utf8(bytes).or_else(|_| malformed!("a string attribute is not UTF-8"))
 }

@@ -6,8 +6,9 @@ use super::item::Item;
 use super::place::Place;
 use crate::graph::{Builder, Element, ElementType, GraphError, Result, Size, Value};
 use crate::onnx::errors::{invalid, malformed, unsupported};
-use crate::onnx::proto::{GraphProto, NodeProto, plain_domain};
-use std::cell::{Cell, RefCell, RefMut};
+use crate::onnx::proto::{AttributeProto, GraphProto, NodeProto, plain_domain};
+use std::cell::{Cell, RefMut};
+use std::collections::BTreeMap;
 
 /// The graph or function that a node is in.
 pub trait Surroundings {
@@ -28,9 +29,9 @@ pub struct Call<'a> {
     pub(super) context: &'a Context<'a>,
     surroundings: &'a dyn Surroundings,
     node: &'a NodeProto,
+    /// Each input and attribute comes with whether it has been read.
     inputs: Vec<(Item, Cell<bool>)>,
-    attributes: Attributes<'a>,
-    attributes_read: RefCell<Vec<&'static str>>,
+    attributes: BTreeMap<&'a str, (&'a AttributeProto, Cell<bool>)>,
 }
 
 impl std::ops::Deref for Call<'_> {
@@ -51,8 +52,8 @@ impl<'a> Call<'a> {
         attributes: Attributes<'a>,
     ) -> Self {
         let inputs = inputs.into_iter().map(|item| (item, Cell::new(false))).collect();
-        let attributes_read = RefCell::default();
-        Self { opset, context, surroundings, node, inputs, attributes, attributes_read }
+        let attributes = attributes.0.into_iter().map(|(name, it)| (name, (it, Cell::new(false))));
+        Self { opset, context, surroundings, node, inputs, attributes: attributes.collect() }
     }
 
     pub fn check_all_was_read(&self) -> Result<()> {
@@ -62,9 +63,8 @@ impl<'a> Call<'a> {
             unsupported!("input {position}, {:?}", self.node.input[position]);
         }
         // A standard operator gains attributes only with a new opset, which is checked.
-        let read = self.attributes_read.borrow();
-        match self.attributes.0.keys().find(|name| !read.contains(name)) {
-            Some(name) if plain_domain(&self.node.domain) == "com.microsoft" => {
+        match self.attributes.iter().find(|(_, (_, read))| !read.get()) {
+            Some((name, _)) if plain_domain(&self.node.domain) == "com.microsoft" => {
                 unsupported!("the attribute {name:?}")
             }
             _ => Ok(()),
@@ -156,9 +156,9 @@ impl<'a> Call<'a> {
         self.optional(position)?.map(|_| read(self, position)).transpose()
     }
 
-    pub fn attribute<T: Attribute<'a>>(&self, name: &'static str) -> Result<Option<T>> {
-        self.attributes_read.borrow_mut().push(name);
-        let Some(attribute) = self.attributes.0.get(name) else { return Ok(None) };
+    pub fn attribute<T: Attribute<'a>>(&self, name: &str) -> Result<Option<T>> {
+        let Some((attribute, read)) = self.attributes.get(name) else { return Ok(None) };
+        read.set(true);
         let (kind, expected) = T::KIND;
         match T::read(attribute)? {
             Some(value) if attribute.kind == kind || attribute.kind == 0 => Ok(Some(value)),
@@ -166,22 +166,22 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn attribute_or<T: Attribute<'a>>(&self, name: &'static str, default: T) -> Result<T> {
+    pub fn attribute_or<T: Attribute<'a>>(&self, name: &str, default: T) -> Result<T> {
         Ok(self.attribute(name)?.unwrap_or(default))
     }
 
-    pub fn required<T: Attribute<'a>>(&self, name: &'static str) -> Result<T> {
+    pub fn required<T: Attribute<'a>>(&self, name: &str) -> Result<T> {
         let missing = || GraphError::Malformed(format!("the attribute {name} is missing"));
         self.attribute(name)?.ok_or_else(missing)
     }
 
     /// An integer attribute that is false unless it is given.
-    pub fn flag(&self, name: &'static str) -> Result<bool> {
+    pub fn flag(&self, name: &str) -> Result<bool> {
         self.attribute_or(name, false)
     }
 
     /// An integer attribute that counts something, and so must be positive.
-    pub fn count(&self, name: &'static str, default: Option<i64>) -> Result<usize> {
+    pub fn count(&self, name: &str, default: Option<i64>) -> Result<usize> {
         let count =
             default.map_or_else(|| self.required(name), |one| self.attribute_or(name, one))?;
         match i32::try_from(count) {
@@ -191,7 +191,7 @@ impl<'a> Call<'a> {
     }
 
     /// What a string attribute stands for. The first choice is the default.
-    pub fn choice<T: Copy>(&self, name: &'static str, choices: &[(&'a str, T)]) -> Result<T> {
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&'a str, T)]) -> Result<T> {
         let text = self.attribute_or(name, choices[0].0)?;
         match choices.iter().find(|(known, _)| *known == text) {
             Some(&(_, choice)) => Ok(choice),

@@ -1,6 +1,6 @@
 //! What a name in an ONNX graph can stand for.
 
-use super::sequence::{PackedSequence, Sequence};
+use super::sequence::Sequence;
 use super::strings::Strings;
 use crate::graph::{Builder, ElementType, Result, Size, Value};
 use crate::onnx::errors::{malformed, unsupported};
@@ -81,12 +81,7 @@ impl Item {
                 let shape: Vec<Size> = value.shape().iter().map(fixed).collect();
                 Self::Tensor(super::zeros(builder, value.element(), &shape)?)
             }
-            Self::Sequence(Sequence::List(element, _)) => {
-                Self::Sequence(Sequence::List(*element, Vec::new()))
-            }
-            Self::Sequence(Sequence::Packed(PackedSequence { data, .. })) => {
-                Self::Sequence(Sequence::List(data.element(), Vec::new()))
-            }
+            Self::Sequence(items) => Self::Sequence(Sequence::List(items.element(), Vec::new())),
             Self::Optional { value, .. } => value.placeholder(builder)?,
             other => unsupported!("an optional of {}", other.kind()),
         })

@@ -11,6 +11,13 @@ pub enum Sequence {
 }
 
 impl Sequence {
+    pub fn element(&self) -> ElementType {
+        match self {
+            Self::List(element, _) => *element,
+            Self::Packed(packed) => packed.data.element(),
+        }
+    }
+
     pub fn packed(&self, builder: &Builder) -> Result<PackedSequence> {
         match self {
             Self::List(element, values) => PackedSequence::of(builder, *element, values),

@@ -52,15 +52,6 @@ impl Strings {
     pub fn width(&self) -> &Size {
         &self.table.shape()[1]
     }
-
-    /// Other strings of the same table.
-    pub fn at(&self, positions: Value) -> Self {
-        Self { table: self.table.clone(), positions }
-    }
-
-    pub fn reshaped(&self, builder: &Builder, shape: &[Size]) -> Result<Self> {
-        Ok(self.at(builder.reshape(&self.positions, shape)?))
-    }
 }
 
 impl Item {
@@ -99,12 +90,8 @@ pub fn with_one_table(builder: &Builder, items: Vec<(Value, Item)>) -> Result<(V
     }
     let zero = builder.integer(ElementType::U8, 0);
     let widened = tables.iter().map(|table| {
-        builder.padded(
-            table,
-            &Size::list(&[0, 0]),
-            &[table.shape()[0].clone(), width.clone()],
-            &zero,
-        )
+        let shape = [table.shape()[0].clone(), width.clone()];
+        builder.padded(table, &Size::list(&[0, 0]), &shape, &zero)
     });
     Ok((builder.concat(&widened.collect::<Result<Vec<_>>>()?, 0)?, moved))
 }

@@ -25,7 +25,8 @@ fn constant(call: &Call) -> Result<Item> {
     if let Some(literal) = call.attribute("value")? {
         Item::constant(call, literal)
     } else if let Some(string) = call.attribute::<&str>("value_string")? {
-        Strings::constant(call, &[string])?.reshaped(call, &[]).map(Item::Strings)
+        let Strings { table, positions } = Strings::constant(call, &[string])?;
+        Ok(Item::Strings(Strings { table, positions: call.reshape(&positions, &[])? }))
     } else if let Some(strings) = call.attribute::<Vec<&str>>("value_strings")? {
         Strings::constant(call, &strings).map(Item::Strings)
     } else {

@@ -96,7 +96,7 @@ fn scan_over(
     call: &Call,
     inputs: &[Value],
     scanned: usize,
-    directions: &'static str,
+    directions: &str,
 ) -> Result<Vec<Value>> {
     let graph = call.required::<&GraphProto>("body")?;
     let states = inputs.len().checked_sub(scanned);

@@ -10,7 +10,7 @@ use crate::graph::{Function, MOST_EXACT_TERMS};
 
 pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |call| {
-        let input = image(call, 0, [None, Some(2)])?;
+        let input = Quantized::per_tensor(call, 0, [None, Some(2)])?;
         let weights = filters(call, 1, [None, Some(3)])?;
         let geometry = ConvolutionWindows::of(call, &input.codes, &weights.codes)?;
         convolve(call, &geometry, &input, &weights)
@@ -45,10 +45,6 @@ pub fn columns(call: &Call, codes: &Value, parameters: [Option<usize>; 2]) -> Re
         1 => Ok(given.clone()),
         rank => across(call, given, rank - 2),
     })
-}
-
-fn image(call: &Call, position: usize, parameters: [Option<usize>; 2]) -> Result<Quantized> {
-    Quantized::read(call, call.integers(position)?, parameters, |given, _| call.single(given))
 }
 
 fn filters(call: &Call, position: usize, parameters: [Option<usize>; 2]) -> Result<Quantized> {
@@ -160,7 +156,7 @@ fn linear_product(call: &Call) -> Result<Value> {
 }
 
 fn linear_convolution(call: &Call) -> Result<Value> {
-    let input = image(call, 0, [Some(1), Some(2)])?;
+    let input = Quantized::per_tensor(call, 0, [Some(1), Some(2)])?;
     let weights = filters(call, 3, [Some(4), Some(5)])?;
     let geometry = ConvolutionWindows::of(call, &input.codes, &weights.codes)?;
     let sums = convolve(call, &geometry, &input, &weights)?;

@@ -15,7 +15,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The keys that one of two attributes lists.
-fn labels(call: &Call, integers: &'static str, strings: &'static str) -> Result<Labels> {
+fn labels(call: &Call, integers: &str, strings: &str) -> Result<Labels> {
     let listed_integers = call.attribute_or::<Vec<i64>>(integers, Vec::new())?;
     let listed_strings = call.attribute_or::<Vec<&str>>(strings, Vec::new())?;
     match (listed_integers.is_empty(), listed_strings.is_empty()) {

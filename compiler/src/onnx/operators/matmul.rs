@@ -12,7 +12,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Swaps the last two axes if the attribute is set.
-pub fn transposed_if(call: &Call, value: Value, attribute: &'static str) -> Result<Value> {
+pub fn transposed_if(call: &Call, value: Value, attribute: &str) -> Result<Value> {
     if call.flag(attribute)? { call.transpose_matrices(&value) } else { Ok(value) }
 }
 

@@ -120,7 +120,7 @@ fn group_normalization(call: &Call) -> Result<Value> {
     let (input, scale, bias) = (call.floats(0)?, call.floats(1)?, call.floats(2)?);
     call.require_rank(&input, 2, "its input")?;
     let groups = call.count("num_groups", None)?;
-    let value = standardized_groups(call, &input, groups, epsilon(call)?)?;
+    let value = standardized_groups(call, &input, groups)?;
     // Before opset 21 there is a scale for each group, not for each channel.
     let per_channel = |vector: &Value| match call.opset < 21 && vector.count().is(groups as i64) {
         true => {
@@ -133,12 +133,8 @@ fn group_normalization(call: &Call) -> Result<Value> {
 }
 
 /// Standardizes each group of channels of an input `[N, C, ..]`.
-pub fn standardized_groups(
-    call: &Call,
-    input: &Value,
-    groups: usize,
-    epsilon: f64,
-) -> Result<Value> {
+pub fn standardized_groups(call: &Call, input: &Value, groups: usize) -> Result<Value> {
+    let epsilon = epsilon(call)?;
     let members = call.divide_evenly(&input.shape()[1], groups, "the number of channels")?;
     standardized_channels(call, input, [&groups.into(), &members], epsilon)
 }
@@ -196,13 +192,9 @@ fn group_statistics(
                 total / Scalar::size(&count).cast(means.element())
             };
             let mean = average(&|line| lines[0].at(line));
-            let variance = average(&|line| {
-                let distance = lines[0].at(line.clone()) - mean.clone();
-                lines[1].at(line) + distance.clone() * distance
-            });
-            let number = |value| Scalar::float(means.element(), value);
-            let factor = number(1.0) / (variance + number(epsilon)).unary(Unary::Sqrt);
-            Scalar::test(at[0].clone()).select(&factor, &mean)
+            let variance =
+                average(&|line| lines[1].at(&line[..]) + (lines[0].at(line) - &mean).squared());
+            (variance + epsilon).sqrt().reciprocal().when(&Scalar::test(&at[0]), mean)
         })?;
     let both = call.reshape(&both, &sizes![2, batch, channels])?;
     let mut shape = sizes![batch, channels].to_vec();

@@ -1,33 +1,27 @@
 //! Pools over windows and over whole images.
 
 use super::prelude::*;
+use super::reduce::{norm, norm_root, norm_term};
 use super::window::{self, Overhang, Window, over_taps};
 
 pub const OPERATORS: &[Operator] = &[
     one("AveragePool", 1, |call| average_pool(call, &call.floats(0)?)),
-    one("GlobalAveragePool", 1, |call| {
-        let (input, axes) = global(call)?;
-        call.cast(&call.mean(&input, &axes)?, input.element())
-    }),
+    one("GlobalAveragePool", 1, |call| global(call, |input, axes| call.mean(input, axes))),
     one("GlobalLpPool", 2, |call| {
-        let (input, axes) = global(call)?;
-        let norm = super::reduce::norm(call, &input, &axes, call.count("p", Some(2))?)?;
-        call.cast(&norm, input.element())
+        global(call, |input, axes| norm(call, input, axes, call.count("p", Some(2))?))
     }),
     one("GlobalMaxPool", 1, |call| {
-        let (input, axes) = global(call)?;
-        call.reduce(Reduction::Maximum, &input, &axes)
+        global(call, |input, axes| call.reduce(Reduction::Maximum, input, axes))
     }),
     one("LpPool", 2, lp_pool),
     many("MaxPool", 1, max_pool),
 ];
 
-/// The input and its spatial axes.
-fn global(call: &Call) -> Result<(Value, Vec<usize>)> {
+/// `reduce` takes the input and its spatial axes, and may give a wider type.
+fn global(call: &Call, reduce: impl FnOnce(&Value, &[usize]) -> Result<Value>) -> Result<Value> {
     let input = call.floats(0)?;
     call.require_rank(&input, 2, "its input")?;
-    let axes = (2..input.rank()).collect();
-    Ok((input, axes))
+    call.cast(&reduce(&input, &Vec::from_iter(2..input.rank()))?, input.element())
 }
 
 /// The windows, the shape of the result, and the spatial shape of the input.
@@ -70,9 +64,9 @@ fn lp_pool(call: &Call) -> Result<Value> {
     let (windows, shape, space) = geometry(call, &input)?;
     call.map(input.element(), &shape, &[&input], |at, operands| {
         let total = over_taps(call, &windows, &at[2..], space, Reduction::Sum, |positions| {
-            super::reduce::norm_term(operands[0].at([&at[..2], positions].concat()), order)
+            norm_term(operands[0].at([&at[..2], positions].concat()), order)
         });
-        super::reduce::norm_root(total, order)
+        norm_root(total, order)
     })
 }
 

@@ -43,11 +43,9 @@ impl Quantized {
         Ok(Self { codes, scale, zero })
     }
 
-    /// The codes at an input, and one scale and one zero point at the next two.
-    pub fn per_tensor(call: &Call, first: usize) -> Result<Self> {
-        Self::read(call, call.integers(first)?, [Some(first + 1), Some(first + 2)], |given, _| {
-            call.single(given)
-        })
+    /// The codes at an input, with one scale and one zero point for all of them.
+    pub fn per_tensor(call: &Call, codes: usize, inputs: [Option<usize>; 2]) -> Result<Self> {
+        Self::read(call, call.integers(codes)?, inputs, |given, _| call.single(given))
     }
 
     /// `U8` codes that span the value's range and zero.
@@ -139,7 +137,7 @@ pub fn per_block(
 }
 
 /// An attribute that names a type, where zero means none.
-fn optional_type(call: &Call, name: &'static str) -> Result<Option<ElementType>> {
+fn optional_type(call: &Call, name: &str) -> Result<Option<ElementType>> {
     if call.flag(name)? { call.attribute(name) } else { Ok(None) }
 }
 

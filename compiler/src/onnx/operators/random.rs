@@ -16,8 +16,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn given_type(call: &Call) -> Result<TensorType> {
-    let shape: Vec<Size> =
-        call.required::<Vec<i64>>("shape")?.into_iter().map(Size::from).collect();
+    let shape: Vec<Size> = call.required("shape")?;
     Ok(TensorType::new(call.attribute_or("dtype", F32)?, shape))
 }
 

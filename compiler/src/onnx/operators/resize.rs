@@ -72,13 +72,13 @@ fn resize(call: &Call, is_early: bool) -> Result<Value> {
         let is_possible = Size::from(0).less(&axis.input).or(axis.output.equal(0));
         call.require(is_possible, "an empty axis cannot be resized", &[])?;
         value = match mode {
-            Mode::Nearest => nearest(call, &value, axis, transform, is_early)?,
-            _ => interpolated(call, &value, axis, transform, mode)?,
+            Mode::Nearest => nearest(call, &value, axis, is_early)?,
+            _ => interpolated(call, &value, axis, mode)?,
         };
         if transform == CropAndResize {
             let shape = replaced(&vec![Size::from(1); input.rank()], axis.axis, &axis.output);
             beyond.push(call.map(Bool, &shape, &[&axis.parameters(call)?], |at, operands| {
-                let place = axis.coordinate(transform, operands[0], &at[axis.axis]);
+                let place = axis.coordinate(operands[0], &at[axis.axis]);
                 place.less(0.0) | place.greater(real(&axis.input - 1))
             })?);
         }
@@ -93,13 +93,7 @@ fn resize(call: &Call, is_early: bool) -> Result<Value> {
     call.formula_to(element, [&value], |[x]| x.round().clamp(lowest, highest))
 }
 
-fn nearest(
-    call: &Call,
-    value: &Value,
-    axis: &ResizedAxis,
-    transform: Transform,
-    is_early: bool,
-) -> Result<Value> {
+fn nearest(call: &Call, value: &Value, axis: &ResizedAxis, is_early: bool) -> Result<Value> {
     use Rounding::*;
     let roundings = [
         ("round_prefer_floor", PreferFloor),
@@ -109,7 +103,7 @@ fn nearest(
     ];
     let rounding = if is_early { Early } else { call.choice("nearest_mode", &roundings)? };
     let repeats = matches!(
-        (transform, rounding),
+        (axis.transform, rounding),
         (Transform::Asymmetric, Floor | Early)
             | (Transform::HalfPixel | Transform::PytorchHalfPixel, PreferFloor | PreferCeiling)
     );
@@ -125,7 +119,7 @@ fn nearest(
     let parameters = axis.parameters(call)?;
     let result = fresh(I64, domain.clone());
     let table = call.routine_result(&domain, &[&parameters], result, |code, at, operands| {
-        let place = axis.coordinate(transform, operands[0], &at[0]);
+        let place = axis.coordinate(operands[0], &at[0]);
         let (up, down) = axis.ratio(operands[0]);
         let rounded = match rounding {
             PreferFloor => (place - 0.5).unary(Unary::Ceiling),
@@ -141,13 +135,7 @@ fn nearest(
     })
 }
 
-fn interpolated(
-    call: &Call,
-    value: &Value,
-    axis: &ResizedAxis,
-    transform: Transform,
-    mode: Mode,
-) -> Result<Value> {
+fn interpolated(call: &Call, value: &Value, axis: &ResizedAxis, mode: Mode) -> Result<Value> {
     let antialias = call.flag("antialias")?;
     let excludes = call.flag("exclude_outside")?;
     let sharpness = call.attribute_or("cubic_coeff_a", -0.75)?;
@@ -167,7 +155,7 @@ fn interpolated(
     let parameters = axis.parameters(call)?;
     let [sources, weights] =
         call.routine_results(&table[..1], &[&parameters], results, |code, at, operands| {
-            let place = code.variable(axis.coordinate(transform, operands[0], &at[0])).get();
+            let place = code.variable(axis.coordinate(operands[0], &at[0])).get();
             let (up, down) = axis.ratio(operands[0]);
             let sample = |tap: &Size| place.floor() + real(tap + 1 - &reach);
             let weight = |tap: &Size| {

@@ -25,6 +25,7 @@ pub enum Scale {
 pub struct ResizedAxis {
     pub axis: usize,
     pub scale: Scale,
+    pub transform: Transform,
     pub input: Size,
     pub output: Size,
     /// The start and the end of the region, for [`Transform::CropAndResize`].
@@ -39,8 +40,7 @@ pub fn axes(
     is_early: bool,
 ) -> Result<Vec<ResizedAxis>> {
     let given = |position| Ok(call.optional(position)?.filter(|value| !value.count().is(0)));
-    let axes =
-        call.attribute("axes")?.unwrap_or_else(|| (0..input.rank() as i64).collect::<Vec<_>>());
+    let axes = call.attribute_or("axes", Vec::from_iter(0..input.rank() as i64))?;
     let axes = normalize_axes(&axes, input.rank())?;
     let extents: Vec<Size> = axes.iter().map(|&axis| input.shape()[axis].clone()).collect();
     let (region, scales) = match call.attribute::<Vec<f64>>("scales")? {
@@ -65,6 +65,7 @@ pub fn axes(
         Ok(ResizedAxis {
             axis: axes[entry],
             scale,
+            transform,
             input,
             output,
             region: call.pick(&region, 1, entry)?,
@@ -146,7 +147,7 @@ impl ResizedAxis {
     }
 
     /// Where in the input an output position lies.
-    pub fn coordinate(&self, transform: Transform, parameters: Operand, position: &Size) -> Scalar {
+    pub fn coordinate(&self, parameters: Operand, position: &Size) -> Scalar {
         let (up, down) = self.ratio(parameters);
         let position = real(position);
         let input = real(&self.input);
@@ -156,7 +157,7 @@ impl ResizedAxis {
         let gaps = &input * &up - &down;
         let has_gaps = gaps.greater(0.0);
         let aligned = &position * (&input - 1.0) * &down / gaps;
-        match transform {
+        match self.transform {
             Transform::HalfPixel => half_pixel,
             Transform::HalfPixelSymmetric => {
                 half_pixel + (input - real(&self.output) * down / up) * 0.5

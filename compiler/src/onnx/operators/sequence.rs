@@ -77,13 +77,10 @@ impl Sequence {
         removed: usize,
         inserted: &[Value],
     ) -> Result<Self> {
-        let element = match self {
-            Self::List(element, _) => *element,
-            Self::Packed(packed) => packed.data.element(),
-        };
-        inserted
-            .iter()
-            .try_for_each(|value| call.require_type(value, element, "the inserted tensor"))?;
+        let element = self.element();
+        for value in inserted {
+            call.require_type(value, element, "the inserted tensor")?;
+        }
         if let (Self::List(_, values), Some(position)) = (self, position.as_usize())
             && let Some(after) = values.get(position + removed..)
         {

@@ -15,15 +15,13 @@ pub const OPERATORS: &[Operator] = &[
 /// input's own is dynamic.
 fn size_list(
     call: &Call,
-    name: &'static str,
+    name: &str,
     position: usize,
     length: Option<usize>,
 ) -> Result<Option<Vec<Size>>> {
     match call.optional(position)? {
         Some(_) => call.size_list(position, length).map(Some),
-        None => Ok(call
-            .attribute::<Vec<i64>>(name)?
-            .map(|list| list.into_iter().map(Size::from).collect())),
+        None => call.attribute(name),
     }
 }
 
@@ -237,8 +235,7 @@ impl Call<'_> {
 fn center_crop_pad(call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let sizes = call.shape_input(1, None)?;
-    let axes =
-        call.attribute("axes")?.unwrap_or_else(|| (0..value.rank() as i64).collect::<Vec<_>>());
+    let axes = call.attribute_or("axes", Vec::from_iter(0..value.rank() as i64))?;
     if axes.len() != sizes.len() {
         invalid!("it has {} sizes for {} axes", sizes.len(), axes.len());
     }

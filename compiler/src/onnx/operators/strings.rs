@@ -83,7 +83,8 @@ impl Strings {
 
     /// Gathers along the first axis.
     pub(super) fn gathered(&self, call: &Call, indices: &Value) -> Result<Self> {
-        Ok(self.at(super::gather::gather(call, &self.positions, indices, 0)?))
+        let positions = super::gather::gather(call, &self.positions, indices, 0)?;
+        Ok(Self { table: self.table.clone(), positions })
     }
 
     /// For each string, the position of the first key that equals it, or -1.

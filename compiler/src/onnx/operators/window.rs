@@ -53,7 +53,7 @@ pub fn auto_pad(call: &Call) -> Result<AutoPad> {
 }
 
 /// An attribute of `count` integers, each at least `least`, which is the default too.
-pub fn integers(call: &Call, name: &'static str, count: usize, least: i32) -> Result<Vec<usize>> {
+pub fn integers(call: &Call, name: &str, count: usize, least: i32) -> Result<Vec<usize>> {
     let list = call.attribute::<Vec<i64>>(name)?.filter(|list| !list.is_empty());
     let list = list.unwrap_or_else(|| vec![least.into(); count]);
     if list.len() != count || list.iter().any(|&one| one < least.into() || one > i32::MAX.into()) {
@@ -86,7 +86,7 @@ pub fn pool_windows(call: &Call, input: &Value) -> Result<Vec<Window>> {
     call.require_rank(input, 3, "its input")?;
     call.required::<Vec<i64>>("kernel_shape")?;
     let taps = integers(call, "kernel_shape", input.rank() - 2, 1)?;
-    windows(call, &taps.into_iter().map(Size::from).collect::<Vec<_>>())
+    windows(call, &Size::list(&taps))
 }
 
 /// What becomes of a window that is longer than its padded input.
@@ -207,10 +207,9 @@ pub fn weight_windows(call: &Call, input: &Value, weights: &Value) -> Result<Vec
     if weights.rank() != input.rank() {
         invalid!("its input has {} axes, and its weights {}", input.rank(), weights.rank());
     }
-    let declared = call.attribute_or("kernel_shape", Vec::<i64>::new())?;
-    for (declared, taps) in declared.into_iter().zip(&weights.shape()[2..]) {
-        let what = "the kernel_shape and the shape of the weights";
-        call.require_equal(&declared.into(), taps, what)?;
+    let declared: Vec<Size> = call.attribute_or("kernel_shape", Vec::new())?;
+    for (declared, taps) in declared.iter().zip(&weights.shape()[2..]) {
+        call.require_equal(declared, taps, "the kernel_shape and the shape of the weights")?;
     }
     windows(call, &weights.shape()[2..])
 }

@@ -29,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
 const LIMITS: &str = "Without `do_rotary` or `past_present_share_buffer`.";
 
 /// Refuses a node that sets any of these flags.
-pub fn refuse_flags(call: &Call, names: &[&'static str]) -> Result<()> {
+pub fn refuse_flags(call: &Call, names: &[&str]) -> Result<()> {
     for name in names {
         if call.flag(name)? {
             unsupported!("the attribute {name}");

@@ -67,8 +67,7 @@ fn group_normalization(call: &Call) -> Result<Value> {
     let channels = if call.attribute_or("channels_last", true)? { 3 } else { 1 };
     call.dimensions::<4>(&input, "its input")?;
     let groups = call.count("groups", None)?;
-    let epsilon = call.attribute_or("epsilon", 1e-5)?;
-    let value = standardized_groups(call, &call.move_axis(&input, channels, 1)?, groups, epsilon)?;
+    let value = standardized_groups(call, &call.move_axis(&input, channels, 1)?, groups)?;
     let scale = call.along(&call.floats(1)?, 1, &value)?;
     let bias = call.along(&call.floats(2)?, 1, &value)?;
     let value = affine(call, &value, &scale, Some(&bias), value.element())?;

@@ -64,8 +64,9 @@ pub const OPERATORS: &[Operator] = &[
     }),
 ];
 
+/// From the codes at an input, and one scale and one zero point at the next two.
 fn real(call: &Call, first: usize) -> Result<Value> {
-    Quantized::per_tensor(call, first)?.real(call, F32)
+    Quantized::per_tensor(call, first, [Some(first + 1), Some(first + 2)])?.real(call, F32)
 }
 
 fn unary(call: &Call, function: impl FnOnce(&Value) -> Result<Value>) -> Result<Value> {

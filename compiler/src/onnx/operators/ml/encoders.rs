@@ -17,17 +17,18 @@ pub const OPERATORS: &[Operator] = &[
 const UNKNOWN_STRING: &str = "_Unused";
 const UNKNOWN_INTEGER: i64 = -1;
 
-fn strings(call: &Call, name: &'static str) -> Result<Literal> {
+fn strings(call: &Call, name: &str) -> Result<Literal> {
     Ok(Literal::strings(&call.required::<Vec<&str>>(name)?))
 }
 
-fn integers(call: &Call, name: &'static str) -> Result<Literal> {
+fn integers(call: &Call, name: &str) -> Result<Literal> {
     Ok(Literal::integers(&call.required::<Vec<i64>>(name)?))
 }
 
-/// The one list that the node has among the attributes with these names.
-fn only_list(call: &Call, names: [&'static str; 4]) -> Result<Literal> {
-    let [integers, floats, strings, tensor] = names;
+/// The one list that the node has among the attributes whose names start with `prefix`.
+fn only_list(call: &Call, prefix: &str) -> Result<Literal> {
+    let names = ["int64s", "floats", "strings", "tensor"].map(|kind| format!("{prefix}_{kind}"));
+    let [integers, floats, strings, tensor] = &names;
     let given = [
         call.attribute::<Vec<i64>>(integers)?.map(|list| Literal::integers(&list)),
         call.attribute::<Vec<f64>>(floats)?
@@ -149,9 +150,7 @@ fn encode_labels(call: &Call) -> Result<Vec<Item>> {
         let positions = Literal::integers(&Vec::from_iter(0..classes.count() as i64));
         return both_ways(call, classes, positions);
     }
-    let keys = only_list(call, ["keys_int64s", "keys_floats", "keys_strings", "keys_tensor"])?;
-    let values = ["values_int64s", "values_floats", "values_strings", "values_tensor"];
-    translate(call, keys, only_list(call, values)?)
+    translate(call, only_list(call, "keys")?, only_list(call, "values")?)
 }
 
 fn encode_one_hot(call: &Call) -> Result<Value> {

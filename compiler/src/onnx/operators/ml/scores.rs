@@ -88,7 +88,7 @@ pub struct Labels(Literal);
 
 impl Labels {
     /// Operators differ in the name of the attribute for `integers`.
-    pub fn of(call: &Call, integers: &'static str) -> Result<Self> {
+    pub fn of(call: &Call, integers: &str) -> Result<Self> {
         let strings: Vec<&str> = call.attribute_or("classlabels_strings", Vec::new())?;
         let numbers: Vec<i64> = call.attribute_or(integers, Vec::new())?;
         match (strings.is_empty(), numbers.is_empty()) {

@@ -15,7 +15,7 @@ pub fn rows(call: &Call) -> Result<Value> {
 }
 
 /// A list attribute, which is empty unless it is given.
-pub fn floats(call: &Call, name: &'static str) -> Result<Vec<f64>> {
+pub fn floats(call: &Call, name: &str) -> Result<Vec<f64>> {
     call.attribute_or(name, Vec::new())
 }
 
@@ -27,14 +27,14 @@ pub fn require_length(name: &str, found: usize, expected: usize) -> Result<()> {
 }
 
 /// A list attribute of a known length.
-pub fn float_vector(call: &Call, name: &'static str, length: usize) -> Result<Value> {
+pub fn float_vector(call: &Call, name: &str, length: usize) -> Result<Value> {
     let numbers = floats(call, name)?;
     require_length(name, numbers.len(), length)?;
     Ok(vector(call, F32, &numbers))
 }
 
 /// A list attribute that holds `count` rows of one length.
-pub fn float_matrix(call: &Call, name: &'static str, count: usize) -> Result<Value> {
+pub fn float_matrix(call: &Call, name: &str, count: usize) -> Result<Value> {
     let numbers = floats(call, name)?;
     if numbers.is_empty() || !numbers.len().is_multiple_of(count) {
         let found = numbers.len();

@@ -28,32 +28,11 @@ const MODES: &[(&str, Mode)] = &[
     ("BRANCH_MEMBER", Mode::Member),
 ];
 
-/// The names of the lists that hold the votes of leaves.
-pub struct VoteNames {
-    trees: &'static str,
-    nodes: &'static str,
-    targets: &'static str,
-    weights: [&'static str; 2],
-}
-
-pub const CLASS_VOTES: VoteNames = VoteNames {
-    trees: "class_treeids",
-    nodes: "class_nodeids",
-    targets: "class_ids",
-    weights: ["class_weights", "class_weights_as_tensor"],
-};
-
-pub const TARGET_VOTES: VoteNames = VoteNames {
-    trees: "target_treeids",
-    nodes: "target_nodeids",
-    targets: "target_ids",
-    weights: ["target_weights", "target_weights_as_tensor"],
-};
-
 /// The numbers in a list attribute, or in the tensor attribute that stands for it.
-pub fn list_or_tensor(call: &Call, [list, tensor]: [&'static str; 2]) -> Result<Vec<f64>> {
+pub fn list_or_tensor(call: &Call, list: &str) -> Result<Vec<f64>> {
+    let tensor = format!("{list}_as_tensor");
     let listed = floats(call, list)?;
-    match call.attribute::<Tensor>(tensor)? {
+    match call.attribute::<Tensor>(&tensor)? {
         None => Ok(listed),
         Some(tensor) if listed.is_empty() => Ok(numbers(&tensor)),
         Some(_) => malformed!("it has both {list} and {tensor}"),
@@ -69,7 +48,7 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
     tensor.numbers().map(|number| number.to_f64()).collect()
 }
 
-fn integers(call: &Call, name: &'static str, length: usize) -> Result<Vec<i64>> {
+fn integers(call: &Call, name: &str, length: usize) -> Result<Vec<i64>> {
     let list = call.attribute_or(name, Vec::<i64>::new())?;
     require_length(name, list.len(), length)?;
     Ok(list)
@@ -137,11 +116,11 @@ impl Splits {
 }
 
 /// The form of opsets 1 and 3. A node is known by the ids of its tree and of itself, and the first
-/// node of a tree is its root.
-pub fn forest_by_ids(call: &Call, votes: &VoteNames, targets: usize) -> Result<Forest> {
+/// node of a tree is its root. The names of the lists of votes start with `prefix`.
+pub fn forest_by_ids(call: &Call, prefix: &str, targets: usize) -> Result<Forest> {
     let modes = call.required::<Vec<&str>>("nodes_modes")?;
     let count = modes.len();
-    let thresholds = list_or_tensor(call, ["nodes_values", "nodes_values_as_tensor"])?;
+    let thresholds = list_or_tensor(call, "nodes_values")?;
     require_length("nodes_values", thresholds.len(), count)?;
     let splits = Splits::read(call, thresholds)?;
     let trees = integers(call, "nodes_treeids", count)?;
@@ -170,12 +149,14 @@ pub fn forest_by_ids(call: &Call, votes: &VoteNames, targets: usize) -> Result<F
         });
     }
 
-    let weights = list_or_tensor(call, votes.weights)?;
-    let vote_trees = integers(call, votes.trees, weights.len())?;
-    let vote_nodes = integers(call, votes.nodes, weights.len())?;
-    let vote_targets = integers(call, votes.targets, weights.len())?;
+    let name = |list: &str| format!("{prefix}_{list}");
+    let weights = list_or_tensor(call, &name("weights"))?;
+    let target_ids = name("ids");
+    let vote_trees = integers(call, &name("treeids"), weights.len())?;
+    let vote_nodes = integers(call, &name("nodeids"), weights.len())?;
+    let vote_targets = integers(call, &target_ids, weights.len())?;
     for (vote, &weight) in weights.iter().enumerate() {
-        let target = position(votes.targets, vote_targets[vote], targets)?;
+        let target = position(&target_ids, vote_targets[vote], targets)?;
         // Some old converters give weights to branches too, which count for nothing.
         if let Node::Leaf(votes) = &mut nodes[find(vote_trees[vote], vote_nodes[vote])?] {
             votes.push(Vote { target, weight });
@@ -196,7 +177,7 @@ pub fn forest_by_positions(call: &Call) -> Result<Forest> {
     let weights = numbers(&call.required("leaf_weights")?);
 
     // The leaves follow the branches.
-    let children = |ids: &'static str, are_leaves: &'static str| -> Result<Vec<usize>> {
+    let children = |ids: &str, are_leaves: &str| -> Result<Vec<usize>> {
         let child = |(id, is_leaf)| match is_leaf {
             0 => position(ids, id, count),
             _ => Ok(count + position(ids, id, weights.len())?),

@@ -15,9 +15,7 @@ use super::scores::{Labels, Transform, best_class, for_both_classes, side_of};
 use super::tables::{require_length, rows};
 use crate::onnx::operators::constant::vector;
 use crate::onnx::operators::prelude::*;
-use attributes::{
-    CLASS_VOTES, TARGET_VOTES, forest_by_ids, forest_by_positions, list_or_tensor, numbered,
-};
+use attributes::{forest_by_ids, forest_by_positions, list_or_tensor, numbered};
 use forest::{Forest, Node};
 use keys::Keys;
 use layout::Layout;
@@ -28,8 +26,6 @@ pub const OPERATORS: &[Operator] = &[
     items("TreeEnsembleClassifier", 1, classify),
     one("TreeEnsembleRegressor", 1, regress),
 ];
-
-const BASE_VALUES: [&str; 2] = ["base_values", "base_values_as_tensor"];
 
 #[derive(Clone, Copy)]
 enum Aggregate {
@@ -112,16 +108,16 @@ fn predict(call: &Call) -> Result<Value> {
 fn regress(call: &Call) -> Result<Value> {
     let [average, sum, minimum, maximum] = AGGREGATES;
     let aggregate = call.choice("aggregate_function", &[sum, average, minimum, maximum])?;
-    let forest = forest_by_ids(call, &TARGET_VOTES, call.count("n_targets", Some(1))?)?;
-    let scores = raw_scores(call, forest, aggregate, &list_or_tensor(call, BASE_VALUES)?)?;
+    let forest = forest_by_ids(call, "target", call.count("n_targets", Some(1))?)?;
+    let scores = raw_scores(call, forest, aggregate, &list_or_tensor(call, "base_values")?)?;
     call.cast(&Transform::of(call)?.apply(call, &scores)?, F32)
 }
 
 fn classify(call: &Call) -> Result<Vec<Item>> {
     let labels = Labels::of(call, "classlabels_int64s")?;
     let transform = Transform::of(call)?;
-    let base = list_or_tensor(call, BASE_VALUES)?;
-    let mut forest = forest_by_ids(call, &CLASS_VOTES, labels.count())?;
+    let base = list_or_tensor(call, "base_values")?;
+    let mut forest = forest_by_ids(call, "class", labels.count())?;
     let votes = || {
         forest.nodes.iter().flat_map(|node| match node {
             Node::Leaf(votes) => &votes[..],
