@@ -12,7 +12,7 @@ use crate::schedule::{Buffer, Contraction, Format};
 use migx_format::CpuLevel;
 
 /// With no more words in the inner index, the epilogue is much of the work.
-const SHALLOW_WORDS: usize = 96;
+const SHALLOW_WORDS: usize = 64;
 /// A deeper product needs this many rows, to make up for the wait for its weights.
 const MANY_ROWS: usize = 512;
 

@@ -49,6 +49,7 @@ pub(super) const CASES: &[Case] = &[
     Case { name: "4-bit product", precisions: USUAL, outputs: four_bit_products },
     Case { name: "convolution", precisions: USUAL, outputs: convolutions },
     Case { name: "depthwise", precisions: USUAL, outputs: depthwise },
+    Case { name: "8-bit depthwise", precisions: EXACT, outputs: byte_depthwise },
     Case { name: "small groups", precisions: HALF, outputs: small_groups },
     Case { name: "recurrence", precisions: HALF, outputs: recurrence },
     Case { name: "attention", precisions: ALL, outputs: |model| attention(model, 150, 200) },
@@ -136,10 +137,15 @@ fn product(model: &mut ModelWriter, [rows, depth, columns]: [usize; 3]) -> Vec<N
     vec![model.node("Relu", &[sums], &[])]
 }
 
-fn byte_product(model: &mut ModelWriter) -> Vec<Name> {
-    let real = model.input(&[70, 200]);
+/// The codes of a new input, and their zero point.
+fn byte_input(model: &mut ModelWriter, shape: &[usize]) -> [Name; 2] {
+    let real = model.input(shape);
     let [scale, zero] = [number(model, F32, 1.0 / 128.0), number(model, U8, 128.0)];
-    let left = model.node("QuantizeLinear", &[real, scale, zero], &[]);
+    [model.node("QuantizeLinear", &[real, scale, zero], &[]), zero]
+}
+
+fn byte_product(model: &mut ModelWriter) -> Vec<Name> {
+    let [left, zero] = byte_input(model, &[70, 200]);
     let right = spread(model, I8, &[200, 90], [-128.0, 128.0]);
     vec![model.node("MatMulInteger", &[left, right, zero], &[])]
 }
@@ -177,6 +183,13 @@ fn convolutions(model: &mut ModelWriter) -> Vec<Name> {
 fn depthwise(model: &mut ModelWriter) -> Vec<Name> {
     let operands = [model.input(&[1, 40, 17, 23]), weights(model, &[40, 1, 3, 3], 1.0)];
     vec![model.node("Conv", &operands, &[Integer("group", 40), Integers("pads", &[1; 4])])]
+}
+
+fn byte_depthwise(model: &mut ModelWriter) -> Vec<Name> {
+    let [image, _] = byte_input(model, &[1, 88, 9, 31]);
+    let filters = spread(model, I8, &[88, 1, 3, 3], [-128.0, 128.0]);
+    let window = [Integer("group", 88), Integers("pads", &[1; 4])];
+    vec![model.node("ConvInteger", &[image, filters], &window)]
 }
 
 /// The image is large enough for the largest GPU to read it in patches.
