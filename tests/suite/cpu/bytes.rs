@@ -109,7 +109,7 @@ fn few_weights_take_any_rows_columns_and_residuals() {
 #[test]
 fn depthwise_quads_take_many_geometries() {
     let mut cases = Cases::new();
-    let table: [([ElementType; 2], &str, &[usize], [usize; 4]); 6] = [
+    let table: [(_, _, &[usize], _); 6] = [
         ([U8, I8], "2|1|0,144,5,61|1|28", &[144, 1, 3, 3], [1, 1, 1, 1]),
         ([I8, I8], "1,72,9|1|4,60", &[72, 1, 5, 5], [2, 1, 2, 2]),
         ([U8, U8], "1,5,8,7|3|33", &[5, 1, 4, 2], [3, 2, 4, 0]),
