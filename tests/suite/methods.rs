@@ -121,6 +121,9 @@ fn no_template_tests_an_undefined_parameter() {
     model.output(model.op("MatMulInteger", [bytes, model.input("other_bytes", I8, "64,40")]));
     let weights = model.constant(Tensor::uniform(I8, &[64, 40], -128.0..128.0, 0));
     model.output(model.op("MatMulInteger", [bytes, weights]));
+    let filters = model.constant(Tensor::uniform(I8, &[16, 1, 3, 3], -128.0..128.0, 0));
+    let depthwise = model.node("ConvInteger", [model.input("pixels", U8, "1,16,8,8"), filters]);
+    model.output(depthwise.with("group", 16).output());
     let codes = model.constant(Tensor::uniform(U8, &[40, 2, 16], 0.0..256.0, 0));
     let operands = [model.input("tokens", F32, "rows,64"), codes, model.weight(&[40, 2])];
     let quantized = model.node("com.microsoft.MatMulNBits", operands).with("block_size", 32);

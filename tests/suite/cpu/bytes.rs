@@ -3,6 +3,8 @@
 use super::BYTE_LEVELS;
 use super::cases::{Cases, is_present};
 use migx_tests::prelude::*;
+use serde_json::json;
+use std::collections::BTreeMap;
 
 #[test]
 fn bytes_are_exact() {
@@ -63,10 +65,21 @@ fn check_on_vnni(cases: &Cases, method: &str) {
     if !is_present(LEVEL) {
         return tools::say_skipped(&format!("this processor has no {LEVEL}"));
     }
-    let kernels = cases.model.build_for(&Device::Real(format!("cpu:{LEVEL}")), &[]).kernels();
+    let dump = cases.model.dump_for(&Device::Real(format!("cpu:{LEVEL}")), &[]);
+    let kernels = dump.built.kernels();
     let count = kernels.iter().filter(|kernel| kernel.name.starts_with(method)).count();
     assert_eq!(count, cases.model.proto().graph.unwrap().output.len());
     cases.check(&[LEVEL], Tolerance::Exact);
+
+    let tilings = dump.tilings();
+    assert!(tilings.keys().any(|problem| problem.contains(method)), "{tilings:?}");
+    let last = BTreeMap::from_iter(tilings.iter().map(|(problem, all)| (problem, all.last())));
+    let folder = Folder::new();
+    let file = folder.join("tuning.json");
+    std::fs::write(&file, json!({"version": 1, "choices": last}).to_string()).unwrap();
+    let tuned = cases.model.build_for(&dump.built.device, &["--tuning", file.to_str().unwrap()]);
+    let [usual, other] = [&dump.built, &tuned].map(|built| built.run(&cases.sets[0]));
+    assert!(usual == other, "other tilings change the results");
 }
 
 /// Scales integer sums to codes. With a residual, it adds the values of other codes first.
@@ -88,7 +101,7 @@ fn few_weights_take_any_rows_columns_and_residuals() {
         ([U8, I8], "19|18|67", 16, 24, Some(U8)),
         ([I8, I8], "50", 37, 147, Some(I8)),
         ([U8, U8], "23|1|0", 5, 7, Some(U8)),
-        ([I8, U8], "200", 380, 80, None),
+        ([I8, U8], "200", 250, 80, None),
         ([U8, I8], "513|512|40", 520, 40, Some(I8)),
     ];
     for ([left, right], rows, depth, columns, residual) in table {
