@@ -18,16 +18,17 @@ fn the_cpu_passes_and_is_measured() {
 #[test]
 fn a_spoiled_kernel_is_caught_and_named() {
     let desk = Desk::new();
-    // A depthwise convolution then leaves out its last tap.
-    let spoil = "sed 's/tap < TAPS; tap++) {/tap + 1 < TAPS; tap++) {/' | cc \"$@\"";
+    // Both depthwise kernels then leave out their last tap. The processor decides which takes bytes.
+    let spoil = "sed -e 's/tap < TAPS; tap++) {/tap + 1 < TAPS; tap++) {/' \
+        -e 's/step < TAPS_X/step + 1 < TAPS_X/' | cc \"$@\"";
     let mut command = desk.command("doctor --test --device cpu --no-speeds");
     let outcome = command.env("MIGX_CC", script(&desk, spoil)).outcome();
     let failed = Vec::from_iter(outcome.stdout.lines().filter(|line| line.contains("FAILED")));
     assert!(
-        failed.len() == 3 && failed.iter().all(|line| line.contains("depthwise")),
+        failed.len() == 4 && failed.iter().all(|line| line.contains("depthwise")),
         "{failed:?}"
     );
-    outcome.fails_with(&["3 checks failed"]);
+    outcome.fails_with(&["4 checks failed"]);
 }
 
 fn check_gpu(device: &Device, kinds: &[&str]) {
