@@ -82,6 +82,20 @@ fn attention() {
 }
 
 #[test]
+fn a_vector_lies_within_one_part_of_a_concatenation() {
+    for (parts, width) in [([128, 64, 64], 64), ([64, 32, 96], 32), ([48, 16, 80], 16)] {
+        let mut cases = Cases::new();
+        let inputs = parts.map(|columns| cases.input(F32, &format!("9|1|0,{columns}")));
+        let joined = cases.model.node("Concat", inputs).with("axis", 1).output();
+        cases.output("Mul", [joined, cases.constant(F32, &[parts.iter().sum()])]);
+        let kernels = cases.model.build_for(&Device::cpu(), &[]).kernels();
+        let (_, task) = kernels[0].source.split_once("void run_task").unwrap();
+        assert!(task.contains(&format!(" < {width}; at_")), "{task}");
+        cases.check(FLOAT_LEVELS, Tolerance::Exact);
+    }
+}
+
+#[test]
 fn levels_share_their_weights() {
     let mut cases = Cases::new();
     let x = cases.input(F32, "32,512");

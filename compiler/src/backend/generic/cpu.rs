@@ -3,7 +3,7 @@
 use super::loops::{Loops, cost, likely_extent};
 use super::{count, set_indices};
 use crate::backend::Variant;
-use crate::emit::{Kernel, Vector, Writer, literal, scalar_type};
+use crate::emit::{Kernel, Store, Vector, Writer, literal, scalar_type};
 use crate::graph::{Index, Scalar, ScalarKind, Size, Substitution};
 
 /// The operations in one task: enough to hide the cost of handing it out.
@@ -12,6 +12,34 @@ const TASK_COST: usize = 1 << 14;
 const TOTALS: usize = 64;
 /// The width of a vector whose intermediate values are kept in arrays on the stack.
 const STAGED_WIDTH: usize = 64;
+/// Narrower vectors pay if each then lies within one part of a concatenation.
+const NARROWER_WIDTHS: [usize; 2] = [32, 16];
+
+/// The inner loop, cut into runs of one vector each.
+struct Runs {
+    width: usize,
+    run: Index,
+    element: Index,
+    store: Store,
+}
+
+impl Runs {
+    fn new(kernel: &mut Kernel, loops: &Loops, width: usize) -> Self {
+        let extent = loops.inner.extent();
+        let run = kernel.index(extent.ceiling_divide(width));
+        let element = kernel.index(extent.as_usize().map_or(width, |known| known.min(width)));
+        let store = loops.store_at(Size::from(&run) * width + &element);
+        Self { width, run, element, store }
+    }
+
+    /// Whether the elements of a vector may take different branches.
+    fn diverge(&self) -> bool {
+        self.store.value.walk().iter().any(|scalar| match scalar.kind() {
+            ScalarKind::Guard { condition, .. } => condition.depends_on(&self.element),
+            _ => false,
+        })
+    }
+}
 
 pub(super) fn map(mut kernel: Kernel, loops: &Loops) -> Variant {
     let is_staged = |scalar: &&Scalar| {
@@ -20,15 +48,17 @@ pub(super) fn map(mut kernel: Kernel, loops: &Loops) -> Variant {
     let for_task = (TASK_COST / cost(&loops.store.value)).max(1).next_multiple_of(STAGED_WIDTH);
     let width =
         if loops.store.value.walk().iter().any(is_staged) { STAGED_WIDTH } else { for_task };
-    let extent = loops.inner.extent();
-    let run = kernel.index(extent.ceiling_divide(width));
-    let element = kernel.index(extent.as_usize().map_or(width, |known| known.min(width)));
-    let first = Size::from(&run) * width;
-    let store = loops.store_at(&first + &element);
+    let mut runs = Runs::new(&mut kernel, loops, width);
+    if runs.diverge() {
+        let narrower = NARROWER_WIDTHS.map(|width| Runs::new(&mut kernel, loops, width));
+        runs = narrower.into_iter().find(|runs| !runs.diverge()).unwrap_or(runs);
+    }
+    let Runs { width, run, element, store } = runs;
+    let remaining = loops.inner.extent() - Size::from(&run) * width;
     let domain: Vec<Index> = loops.outer.iter().chain([&run]).cloned().collect();
     let run_cost = cost(&loops.store.value).saturating_mul(likely_extent(&loops.inner).min(width));
     points(kernel, &domain, run_cost.into(), |writer| {
-        let count = writer.size(&(extent - first).minimum(width));
+        let count = writer.size(&remaining.minimum(width));
         writer.store_across(&Vector { index: element, count }, &store);
     })
 }
