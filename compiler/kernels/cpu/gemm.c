@@ -40,6 +40,28 @@ INLINE void fetch_next_chunk(PARAMETERS, Tile *tile, const Task *task, index fir
     fetch_during(tile, task->tiles, next, bytes);
 }
 
+#if SKIPS_PADDING
+INLINE int is_all(const word *const *rows, const word *padding) {
+    int found = 1;
+    UNROLLED for (int row = 0; row < TILE_ROWS; row++) found &= rows[row] == padding;
+    return found;
+}
+
+// Leaves out the first and last segments in which every row reads `padding`.
+INLINE void multiply_inside(Tile *tile, index height, const word *padding) {
+    Tile inside = *tile;
+    while (inside.segments > 0 && is_all(inside.rows, padding)) {
+        inside.segments--;
+        inside.rows += TILE_ROWS;
+        inside.right += inside.steps * inside.width;
+    }
+    while (inside.segments > 0 && is_all(inside.rows + (inside.segments - 1) * TILE_ROWS, padding))
+        inside.segments--;
+    if (inside.segments > 0 || !inside.resumes) multiply_tile(&inside, height);
+    tile->ahead = inside.ahead;
+}
+#endif
+
 INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
     const Split split = split_rows(ROWS);
     const Task task = find_task(ARGUMENTS, number, split.tiles);
@@ -90,7 +112,11 @@ INLINE void run_task(PARAMETERS, i64 number, void *scratch) {
                             FIRST_SUMS[task.batch * COLUMNS + task.column + lane];
             }
 #endif
+#if SKIPS_PADDING
+            multiply_inside(&tile, height, (const word *)PADDING + start);
+#else
             multiply_tile(&tile, height);
+#endif
             if (is_last) {
                 ROLLED for (index row = 0; row < height; row++)
                     finish_row(ARGUMENTS, first + row, column, task.count, tile.sums + row * PANEL);

@@ -26,6 +26,11 @@ fn bytes_are_exact() {
         let inputs = [cases.input(left, image), cases.constant(I8, weights)];
         cases.convolve("ConvInteger", inputs, 2, groups, [1, 1, 1, 1]);
     }
+    // Padding that is read with a flipped sign cannot be skipped.
+    for left in [U8, I8] {
+        let inputs = [cases.input(left, "1,20,13,15"), cases.constant(I8, &[18, 20, 3, 3])];
+        cases.convolve("ConvInteger", inputs, 2, 1, [1, 8, 8, 8]);
+    }
     cases.check(BYTE_LEVELS, Tolerance::Exact);
 }
 

@@ -54,6 +54,41 @@ fn winograd_takes_dilations_long_windows_and_any_rank() {
 }
 
 #[test]
+fn windows_that_are_mostly_padding() {
+    let mut cases = Cases::new();
+    let table: [(&str, &[usize], usize, [usize; 4]); 5] = [
+        // Winograd's method would multiply more.
+        ("1,32,24,24", &[70, 32, 3, 3], 1, [1, 12, 12, 12]),
+        // Several taps in a chunk, and several chunks in a tap.
+        ("2|1|0,20,15|3|8,19|2|9", &[17, 20, 3, 3], 1, [1, 8, 8, 8]),
+        ("1,810,20", &[16, 810, 3], 1, [1, 14, 14, 14]),
+        ("2,40,41", &[34, 20, 5], 2, [2, 9, 20, 16]),
+        // Some tiles have nothing but padding.
+        ("1,16,4,5", &[16, 16, 2, 2], 1, [1, 7, 15, 15]),
+    ];
+    for (image, weights, groups, window) in table {
+        let inputs = [cases.input(F32, image), cases.constant(F32, weights)];
+        cases.convolve("Conv", inputs, weights.len() - 2, groups, window);
+    }
+    assert!(!kinds(&cases).contains(&"winograd".into()));
+    cases.check(FLOAT_LEVELS, Tolerance::Scaled(1e-5));
+}
+
+/// Zero times infinity is NaN, whatever the other rows of a tile read.
+#[test]
+fn padding_is_multiplied_by_weights_that_are_not_finite() {
+    for (weight, is_skipped) in [(1.0, true), (f64::INFINITY, false)] {
+        let mut cases = Cases::new();
+        let weights = cases.model.constant(Tensor::filled(F32, &[16, 16, 3], weight));
+        let inputs = [cases.input(F32, "1,16,20"), weights];
+        cases.convolve("Conv", inputs, 1, 1, [1, 14, 14, 14]);
+        let kernels = cases.model.build_for(&Device::cpu(), &[]).kernels();
+        let skips = kernels.iter().any(|kernel| kernel.source.contains("#define SKIPS_PADDING 1"));
+        assert_eq!(skips, is_skipped);
+    }
+}
+
+#[test]
 fn small_groups_share_a_vector() {
     let mut cases = Cases::new();
     for (channels, group) in [(18, 2), (52, 4), (56, 8)] {

@@ -1,5 +1,6 @@
 //! The operands of a convolution, whose windows are read in place.
 
+use super::TILE_ROWS;
 use super::gemm::{Gemm, Left, Rows};
 use super::operands::Arithmetic;
 use super::packing::{Matrices, Right};
@@ -36,6 +37,25 @@ impl Geometry {
     pub fn filters_last(&self) -> Vec<usize> {
         (2..self.axes.len() + 2).chain([1, 0]).collect()
     }
+}
+
+/// Whether all the rows of a tile are often in the padding at once.
+fn has_wide_padding(axis: &WindowAxis) -> bool {
+    axis.taps > 1 && axis.dilation >= TILE_ROWS && axis.overhangs()
+}
+
+/// About what share of an axis's taps `gemm.c` multiplies, as far as the sizes tell.
+pub fn multiplied_share(axis: &WindowAxis) -> f64 {
+    let sizes = [&axis.input, &axis.output, &axis.padding].map(Size::as_usize);
+    let (true, [Some(input), Some(output @ 1..), Some(padding)]) = (has_wide_padding(axis), sizes)
+    else {
+        return 1.0;
+    };
+    let outputs_before = |edge: usize, tap: usize| {
+        edge.saturating_sub(tap * axis.dilation).div_ceil(axis.stride).min(output)
+    };
+    let inside = |tap| outputs_before(padding + input, tap) - outputs_before(padding, tap);
+    (0..axis.taps).map(|tap| inside(tap) as f64 / output as f64).sum::<f64>() / axis.taps as f64
 }
 
 pub fn prepare(
@@ -84,9 +104,13 @@ pub fn prepare(
         })),
     };
 
+    let mut skips_padding = false;
     let right = if weights.value.is_constant() {
         let order: Vec<usize> = [0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect();
         let matrices = Matrices::of(&weights.value)?.split_first(groups).transposed(&order);
+        // The padding must add nothing, or else a result would depend on the rest of its tile.
+        skips_padding =
+            axes.iter().any(has_wide_padding) && !arithmetic.flips_sign && matrices.is_finite();
         matrices.pack(lowering, contraction, arithmetic)?
     } else {
         let buffer = dense(lowering, weights, &order, weights.value.element().computed())?.buffer;
@@ -105,6 +129,7 @@ pub fn prepare(
         columns: filters.into(),
         segments,
         run: run.into(),
+        skips_padding,
         left,
         right,
     }))

@@ -40,6 +40,7 @@ template! {
         batch_columns: Size,
         /// Whether each chunk of the right operand is unpacked into scratch memory.
         is_staged: bool,
+        skips_padding: bool,
         first_sums: Option<Buffer>,
         origin_bytes: usize,
         sums_at: Size,
@@ -73,6 +74,8 @@ pub struct Gemm {
     /// The inner index is this many runs, each of this many elements with their padding.
     pub segments: usize,
     pub run: Size,
+    /// Whether to leave out runs that are padding in every row of a tile.
+    pub skips_padding: bool,
     pub left: Left,
     pub right: Right,
 }
@@ -177,6 +180,7 @@ impl Method for Gemm {
             batch_rows,
             batch_columns,
             is_staged,
+            skips_padding: self.skips_padding,
             first_sums,
             origin_bytes: ORIGIN_BYTES,
             sums_at: scratch.take(tiles * TILE_ROWS * PANEL * WORD_BYTES),

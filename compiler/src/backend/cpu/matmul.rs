@@ -41,6 +41,7 @@ pub fn prepare(
         columns: contraction.columns.clone(),
         segments: 1,
         run,
+        skips_padding: false,
         left: Left::Rows(Rows { left }),
         right,
     })

@@ -6,7 +6,7 @@ use super::{LEAST_PANEL, PANEL, WORD_BYTES};
 use crate::backend::arrangement::zero_padded;
 use crate::backend::{Lowering, Result};
 use crate::emit::{Kernel, template};
-use crate::graph::{Element, ElementType, Tensor, Value, interpret};
+use crate::graph::{Element, ElementType, Number, Tensor, Value, interpret};
 use crate::schedule::{Buffer, Contraction, Operand, View};
 use bytes::Bytes;
 use migx_dense::{Layout, Numbers};
@@ -144,6 +144,11 @@ impl Matrices {
 
     pub fn dense(element: ElementType, shape: Vec<usize>, data: impl Into<Bytes>) -> Self {
         Self { element, layout: Layout::row_major(&shape), shape, data: data.into() }
+    }
+
+    pub fn is_finite(&self) -> bool {
+        let mut positions = 0..self.data.len() / self.element.width();
+        positions.all(|at| Number::load(self.element, &self.data, at).to_f64().is_finite())
     }
 
     /// Takes the axes in `order`.

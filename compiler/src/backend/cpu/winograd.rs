@@ -1,6 +1,6 @@
 //! Convolutions by Winograd's method, which trades multiplications for larger weights.
 
-use super::convolution::Geometry;
+use super::convolution::{Geometry, multiplied_share};
 use super::operands::Arithmetic;
 use super::packing::Matrices;
 use super::tasks::Tasks;
@@ -199,7 +199,9 @@ impl Method for Winograd {
             filters,
             images: contraction.shape()[0].clone(),
         };
-        Ok((suits && this.work(2).min(this.work(4)) < this.work(1)).then_some(this))
+        let plain =
+            || this.work(1) as f64 * this.axes.iter().map(multiplied_share).product::<f64>();
+        Ok((suits && (this.work(2).min(this.work(4)) as f64) < plain()).then_some(this))
     }
 
     fn tilings(&self) -> Vec<Tiling> {
