@@ -62,6 +62,31 @@ fn codes_stay_bytes_through_a_residual_sum_in_every_kind_of_tiling() {
     }
 }
 
+/// Many results are ties, and many beyond the codes. A NaN has the lowest code.
+#[test]
+fn sums_round_and_saturate_to_codes() {
+    let Some(device) = device() else { return };
+    let model = Model::new(20);
+    let floats = Tensor::from_fn(F32, &[70, 128], |place| [0.0, f64::NAN, 32.0][place % 3]);
+    let inputs = [vec![codes(I8, &[70, 16], 1), floats]];
+    let [x, floats] = [0, 1].map(|position| model.input_like(&inputs[0][position]));
+    let table =
+        [(I8, 0.0, false), (U8, 0.0, false), (I8, -5.0, false), (U8, 131.0, true), (I8, 0.0, true)];
+    for ((element, offset, adds_floats), seed) in table.into_iter().zip(2..) {
+        let sums = model.op("MatMulInteger", [x, model.constant(codes(I8, &[16, 128], seed))]);
+        let mut real = model.node("Cast", [sums]).with("to", 1).output();
+        if adds_floats {
+            real = model.op("Add", [real, floats]);
+        }
+        let coding = [scale(&model, 7), zero(&model, element, offset)];
+        model.output(model.op("QuantizeLinear", [real, coding[0], coding[1]]));
+    }
+    let built = model.build_for(&device, &[]).within(Tolerance::Exact);
+    let rounds = |kernel: &&BuiltKernel| kernel.source.contains("#define ROUNDS_CODES 1");
+    assert_eq!(built.kernels().iter().filter(rounds).count(), 4);
+    built.verify(&inputs);
+}
+
 #[test]
 fn a_stem_is_pooled_as_codes() {
     let Some(device) = device() else { return };

@@ -27,6 +27,7 @@ mod mutations;
 mod narrowing;
 mod networks;
 mod onnx;
+mod quantized_attention;
 mod random;
 #[path = "../released/mod.rs"]
 mod released;

@@ -47,10 +47,18 @@ INLINE void score_row(PARAMETERS, const Row *row, index first, index count,
     }
 }
 
+#if ROUNDS_WEIGHTS
+INLINE void round_weights(PARAMETERS, const Row *row, index count, float *restrict weights) {
+    const float scale = 1.0f / row->whole_total;
+    INDEPENDENT for (index at = 0; at < count; at++)
+        weights[at] = weight_code(ARGUMENTS, weights[at] * scale);
+}
+#endif
+
 INLINE void finish_query(PARAMETERS, const Row *row, const float *restrict sums) {
     const index result = result_row(ARGUMENTS, row->batch, row->query);
     const int is_zero = KEYS == 0 || (ZEROES_MASKED_ROWS && !(row->total > 0.0f));
-    const float scale = 1.0f / row->total;
+    const float scale = ROUNDS_WEIGHTS ? 1.0f : 1.0f / row->total;
     INDEPENDENT for (index column = 0; column < COLUMNS; column++) {
         float value = sums[column] * scale;
         value = is_zero ? 0.0f : value;
@@ -69,15 +77,17 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
     word *packed = part_at(scratch, PACKED_AT);
     ROLLED for (index at = 0; at < queries; at++) {
         index head = SHARERS > 1 ? (start + at) / QUERIES : 0;
-        rows[at] = (Row){batch + head, start + at - head * QUERIES, -INFINITY_F32, 0.0f};
+        rows[at] = (Row){batch + head, start + at - head * QUERIES, -INFINITY_F32, 0.0f, 0.0f};
     }
 
     begin_blocks();
+    // A weight can be rounded only once its row's total is known, so that may take a pass of its own.
+    int only_totals = ROUNDS_WEIGHTS && KEYS > KEY_BLOCK;
     index first = 0;
     do {
         const index count = least(KEYS - first, KEY_BLOCK), padded = round_up(count, LEAST_PANEL);
         pack_keys(ARGUMENTS, batch, first, count, keys);
-        pack_values(ARGUMENTS, batch, first, count, values);
+        if (!only_totals) pack_values(ARGUMENTS, batch, first, count, values);
         ROLLED for (index at = 0; at < split.tiles; at++) {
             Row *own = rows + first_row(split, at);
             const index height = tile_height(split, at);
@@ -91,7 +101,15 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
             multiply_keys(ARGUMENTS, own, height, keys, padded, scores, packed);
             ROLLED for (index line = 0; line < height; line++)
                 score_row(ARGUMENTS, own + line, first, count, scores + line * SCORES_STRIDE);
-            weigh(own, height, padded, first > 0, scores, own_sums, PADDED_COLUMNS);
+            weigh(own, height, padded, first > 0, scores, own_sums, only_totals ? 0 : PADDED_COLUMNS);
+#if ROUNDS_WEIGHTS
+            ROLLED for (index line = 0; line < height; line++) {
+                if (only_totals || KEYS <= KEY_BLOCK) own[line].whole_total = own[line].total;
+                if (!only_totals)
+                    round_weights(ARGUMENTS, own + line, count, scores + line * SCORES_STRIDE);
+            }
+            if (only_totals) continue;
+#endif
             multiply_values(ARGUMENTS, scores, height, values, count, first > 0, own_sums, packed);
 
             if (first + count < KEYS) continue;
@@ -99,6 +117,7 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
                 finish_query(ARGUMENTS, own + line, own_sums + line * PADDED_COLUMNS);
         }
         first += KEY_BLOCK;
+        if (only_totals && first >= KEYS) only_totals = first = 0;
     } while (first < KEYS);
     end_blocks();
 }

@@ -22,6 +22,7 @@ INLINE void normalize(PARAMETERS, WarpSums &sums, const Rows &rows) {
     for (int n = 0; n < ROW_TILES * OWN_ROWS; n++) {
         int i = n / OWN_ROWS, r = n % OWN_ROWS;
         float factor = normalizer(ARGUMENTS, whole_total(rows, i, r));
+        if (ROUNDS_WEIGHTS && factor != 0) factor = 1;
 #pragma unroll
         for (int m = 0; m < COLUMN_TILES * OWN_COLUMNS; m++) {
             auto &own = sums.tiles[i][m / OWN_COLUMNS].at[r];
@@ -29,6 +30,22 @@ INLINE void normalize(PARAMETERS, WarpSums &sums, const Rows &rows) {
         }
     }
 }
+
+#if ROUNDS_WEIGHTS
+// `whole` is of all keys.
+INLINE void round_weights(PARAMETERS, Scores &weights, const Rows &whole) {
+#pragma unroll
+    for (int n = 0; n < ROW_TILES * OWN_ROWS; n++) {
+        int i = n / OWN_ROWS, r = n % OWN_ROWS;
+        float factor = normalizer(ARGUMENTS, whole_total(whole, i, r));
+#pragma unroll
+        for (int m = 0; m < KEY_TILES * OWN_COLUMNS; m++) {
+            auto &own = weights.tiles[i][m / OWN_COLUMNS].at[r];
+            own[m % OWN_COLUMNS] = weight_code(ARGUMENTS, normalized(own[m % OWN_COLUMNS], factor));
+        }
+    }
+}
+#endif
 
 extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETERS) {
     constexpr unsigned ACROSS = DIVIDE_UP(COLUMNS, BLOCK_COLUMNS);
@@ -63,10 +80,7 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
                DEPTH);
     await_copy(key_transfer, keys);
     const Queries own_queries = {queries};
-#pragma unroll 1
-    for (index first_key = range.first; first_key < range.end; first_key += BLOCK_KEYS) {
-        start_next_copy(value_transfer, values, value + first_key * VALUE_PITCH, VALUE_PITCH,
-                        KEYS - first_key, true, WIDTH - first_column);
+    auto scores_from = [&](index first_key) {
         Scores scores = {};
         multiply_keys(scores, own_queries, keys);
         compute_here(scores.tiles);
@@ -75,12 +89,36 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_LARGE(THREADS) KERNEL_NAME(PARAMETER
         } else {
             apply_score<false>(ARGUMENTS, scores, query_at, first_key);
         }
+        return scores;
+    };
+#if ROUNDS_WEIGHTS
+    // A weight can be rounded only once its row's total is known.
+#pragma unroll 1
+    for (index first_key = range.first; first_key < range.end; first_key += BLOCK_KEYS) {
+        Scores scores = scores_from(first_key);
+        barrier();
+        index next_key = first_key + BLOCK_KEYS < range.end ? first_key + BLOCK_KEYS : range.first;
+        start_copy(key_transfer, keys, key + next_key * KEY_PITCH, KEY_PITCH, KEYS - next_key,
+                   DEPTH);
+        weigh(scores, sums, rows);
+        await_copy(key_transfer, keys);
+    }
+    const Rows whole = rows;
+#endif
+#pragma unroll 1
+    for (index first_key = range.first; first_key < range.end; first_key += BLOCK_KEYS) {
+        start_next_copy(value_transfer, values, value + first_key * VALUE_PITCH, VALUE_PITCH,
+                        KEYS - first_key, true, WIDTH - first_column);
+        Scores scores = scores_from(first_key);
         await_copy(value_transfer, values);
 
         index next_key = first_key + BLOCK_KEYS;
         start_next_copy(key_transfer, keys, key + next_key * KEY_PITCH, KEY_PITCH, KEYS - next_key,
                         next_key < range.end, DEPTH);
         weigh(scores, sums, rows);
+#if ROUNDS_WEIGHTS
+        round_weights(ARGUMENTS, scores, whole);
+#endif
         multiply_values(sums, scores, values);
         compute_here(sums.tiles);
         await_copy(key_transfer, keys);

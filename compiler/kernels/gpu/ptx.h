@@ -51,6 +51,13 @@ PTX void ptx_load_coherent(unsigned (&words)[4], const void *from) {
                  : "memory");
 }
 
+// Both caches give up these bytes first.
+PTX void ptx_load_streaming(unsigned (&words)[4], const void *from) {
+    asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+}
+
 PTX void ptx_load_matrices(unsigned (&words)[4], unsigned row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -132,6 +139,20 @@ PTX int ptx_float_to_u8(float value) {
     int code;
     asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(value));
     return code;
+}
+
+// Rounds and saturates both, and shifts them into `earlier` from below. NaN gives zero. From sm_89
+// on, this is one instruction, and takes in a Relu before it too.
+template <bool IS_SIGNED> PTX unsigned ptx_floats_to_bytes(float low, float high, unsigned earlier) {
+    int whole[2];
+    asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole[0]) : "f"(low));
+    asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole[1]) : "f"(high));
+    if (IS_SIGNED) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(earlier) : "r"(whole[1]), "r"(whole[0]));
+    } else {
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(earlier) : "r"(whole[1]), "r"(whole[0]));
+    }
+    return earlier;
 }
 
 // From sm_89 on, as is ptx_mma_float8.

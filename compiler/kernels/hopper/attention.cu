@@ -158,6 +158,36 @@ struct Softmax {
     }
 };
 
+// The blocks of keys that a block of queries takes. A weight can be rounded only once its row's total
+// is known, so with ROUNDS_WEIGHTS it may go through them twice. Places count on through both passes.
+struct Passes {
+    int first, last_start, end;
+
+    METHOD Passes(KeyRange range) : first(range.first), last_start(range.first), end(range.end) {
+        if (!ROUNDS_WEIGHTS || end - first <= KEY_BLOCK) return;
+        last_start += (end - first + KEY_BLOCK - 1) / KEY_BLOCK * KEY_BLOCK;
+        end += last_start - first;
+    }
+
+    METHOD bool is_in_last(int place) const { return !ROUNDS_WEIGHTS || place >= last_start; }
+    METHOD int key(int place) const { return is_in_last(place) ? place - (last_start - first) : place; }
+};
+
+INLINE bool is_zeroed(PARAMETERS, float total) {
+    return (ZEROES_MASKED_ROWS && !(total > 0)) || KEYS == 0;
+}
+
+#if ROUNDS_WEIGHTS
+// `whole` has absorbed all keys.
+INLINE void round_weights(PARAMETERS, Scores &weights, const Softmax &whole) {
+    float scales[2] = {ptx_reciprocal(whole.total(0)), ptx_reciprocal(whole.total(1))};
+#pragma unroll
+    for (int i = 0; i < KEY_BLOCK / 2; i++) {
+        weights[i] = weight_code(ARGUMENTS, weights[i] * scales[row_of(i)]);
+    }
+}
+#endif
+
 // A thread of a quad has one pair of each run of a strip. Afterwards it has one whole run.
 INLINE Run transpose_quad(const Result (&values)[RUN], int lane) {
     // A pair of bytes travels in a word of its own.
@@ -191,8 +221,7 @@ INLINE Run transpose_quad(const Result (&values)[RUN], int lane) {
 
 INLINE void store_row(PARAMETERS, const Results &results, int row, float total, int batch,
                       int query, int lane) {
-    float scale = ptx_reciprocal(total);
-    bool is_zeroed = (ZEROES_MASKED_ROWS && !(total > 0)) || KEYS == 0;
+    float scale = ROUNDS_WEIGHTS ? 1 : ptx_reciprocal(total);
     index stored_row = result_row(ARGUMENTS, batch, least<int>(query, QUERIES - 1));
 #pragma unroll
     for (int strip = 0; strip * STRIP < VALUE_DEPTH; strip++) {
@@ -202,7 +231,7 @@ INLINE void store_row(PARAMETERS, const Results &results, int row, float total, 
             int position = strip % 2 * 16 + i / 2 * 4 + row * 2 + i % 2;
             int column =
                 least(strip / 2 * SLICE + column_of(position) + lane % 4 * 2, VALUE_DEPTH - 1);
-            float value = is_zeroed ? 0 : results[strip / 2][position] * scale;
+            float value = is_zeroed(ARGUMENTS, total) ? 0 : results[strip / 2][position] * scale;
             values[i] = finish(ARGUMENTS, stored_row, column, value);
         }
         Run run = transpose_quad(values, lane);
@@ -236,12 +265,13 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
     KeyRange range = visible_keys<QUERY_BLOCK, KEY_BLOCK>(ARGUMENTS, [&](int row) {
         return Query{batch, least<int>(top + row, QUERIES - 1)};
     });
-    int first = range.first, end = range.end;
+    Passes passes = range;
+    int first = passes.first, end = passes.end;
     if (warp == 0 && ptx_elect()) {
         copy_queries(ARGUMENTS, maps, shared, batch, top);
         Ring ring = shared.ring();
-        for (int key = first; key < end && ring.lap == 0; key += KEY_BLOCK, ring.step()) {
-            copy_keys(ARGUMENTS, maps, shared, ring, batch, key);
+        for (int place = first; place < end && ring.lap == 0; place += KEY_BLOCK, ring.step()) {
+            copy_keys(ARGUMENTS, maps, shared, ring, batch, passes.key(place));
         }
     }
     warp_barrier();
@@ -249,28 +279,29 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
     int query = top + warp * 16 + lane / 4;
     int queries[2] = {least<int>(query, QUERIES - 1), least<int>(query + 8, QUERIES - 1)};
     Results results = {};
-    Softmax softmax;
+    Softmax softmax, whole;
     Ring ring = shared.ring(), behind = ring;
 #pragma unroll 1
-    for (int key = first; key < end; key += KEY_BLOCK, ring.step()) {
+    for (int place = first; place < end; place += KEY_BLOCK, ring.step()) {
+        int key = passes.key(place);
         unsigned mask[2][MASK_WORDS];
 #pragma unroll
         for (int i = 0; i < 2 * MASK_WORDS; i++) {
             int word = least<int>(key / 32 + i / 2, (KEYS - 1) / 32);
             mask[i % 2][i / 2] = mask_word(ARGUMENTS, batch, queries[i % 2], word) >> lane % 4 * 2;
         }
-        if (key == first) ptx_wait_for_phase(shared.query_barrier(), 0);
+        if (place == first) ptx_wait_for_phase(shared.query_barrier(), 0);
         ring.wait_until_full();
         Scores scores;
         multiply_keys(scores, shared.queries + warp / 4 * 64 * SLICE_BYTES,
                       shared.keys(ring.stage));
 
         // The stage before is refilled only now, when the other warps have likely left it.
-        int next = key + (STAGES - 1) * KEY_BLOCK;
-        if (key > first && next < end) {
+        int next = place + (STAGES - 1) * KEY_BLOCK;
+        if (place > first && next < end) {
             if (warp == 0 && ptx_elect()) {
                 ptx_wait_for_phase(behind.free(), behind.lap);
-                copy_keys(ARGUMENTS, maps, shared, behind, batch, next);
+                copy_keys(ARGUMENTS, maps, shared, behind, batch, passes.key(next));
             }
             warp_barrier();
         }
@@ -281,7 +312,11 @@ extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, RESIDENT_BLO
             apply_score<false>(ARGUMENTS, scores, batch, queries, key + lane % 4 * 2, mask);
         }
         softmax.absorb(scores, results);
-        multiply_values(results, scores, shared.values(ring.stage));
+#if ROUNDS_WEIGHTS
+        if (place == first || !passes.is_in_last(place)) whole = softmax;
+        if (passes.is_in_last(place)) round_weights(ARGUMENTS, scores, whole);
+#endif
+        if (passes.is_in_last(place)) multiply_values(results, scores, shared.values(ring.stage));
         if (lane == 0) ptx_arrive(ring.free());
         behind = ring;
     }

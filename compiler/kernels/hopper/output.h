@@ -1,13 +1,14 @@
 // Stores results to OUTPUT, whose elements have OUTPUT_BYTES.
 //
 // A thread holds a run of adjacent columns, and the four threads of a quad hold a strip.
+// With ROUNDS_CODES, results are floats that become bytes as they are packed.
 
 constexpr int RUN = STRIP / 4;
 constexpr int RUN_WORDS = RUN * OUTPUT_BYTES / 4;
 // How many elements the widest store holds.
 constexpr int VECTOR = 16 / OUTPUT_BYTES;
 
-#if INTEGER_OUTPUT
+#if INTEGER_OUTPUT && !ROUNDS_CODES
 typedef int Result;
 #else
 typedef float Result;
@@ -15,7 +16,10 @@ typedef float Result;
 
 // The word that holds as many of the values as fit.
 INLINE unsigned pack_results(const Result *values) {
-#if OUTPUT_BYTES == 1
+#if ROUNDS_CODES
+    unsigned upper = ptx_floats_to_bytes<SIGNED_OUTPUT>(values[2], values[3], 0);
+    return ptx_floats_to_bytes<SIGNED_OUTPUT>(values[0], values[1], upper);
+#elif OUTPUT_BYTES == 1
     return ptx_permute_bytes(ptx_permute_bytes(values[0], values[1], 0x40),
                              ptx_permute_bytes(values[2], values[3], 0x40), 0x5410);
 #elif INTEGER_OUTPUT

@@ -28,6 +28,23 @@ impl Epilogue {
         Self { row, column, sum, result }
     }
 
+    /// Generates `name(row, column, values)`, which finishes and stores one sum.
+    pub fn generate(&self, kernel: &mut Kernel, name: &str, contraction: &Contraction) -> Store {
+        let Self { row, column, sum, result } = self;
+        let offset = contraction.offset_at([&row.into(), &column.into()]);
+        let store = kernel.store(contraction.epilogue.buffer(), offset, result.clone());
+        kernel.procedure(&format!("void {name}"), &[row, column], &[&self.values()], |writer| {
+            writer.bind(sum, "values[0]");
+            writer.store(&store);
+        });
+        store
+    }
+
+    /// The declaration of the parameter that has the sum.
+    fn values(&self) -> String {
+        format!("const {} *values", scalar_type(self.sum.element()))
+    }
+
     /// The parts that depend only on the column, such as a bias or a scale.
     pub fn column_terms(&self) -> Vec<Scalar> {
         // With a single row, the sum does not depend on the row either.
@@ -91,14 +108,9 @@ template! {
 pub fn generate_scalar(kernel: &mut Kernel, contraction: &Contraction) -> Finish {
     let epilogue = Epilogue::new(kernel.bindings(), contraction);
     let residual = epilogue.residual(kernel.bindings(), &[ElementType::U8, ElementType::I8], 1);
-    let Epilogue { row, column, sum, result } = epilogue;
-    let offset = contraction.offset_at([&(&row).into(), &(&column).into()]);
-    let store = kernel.store(contraction.epilogue.buffer(), offset, result);
-    let values = format!("const {} *values", scalar_type(sum.element()));
-    kernel.procedure("void epilogue", &[&row, &column], &[&values], |writer| {
-        writer.bind(&sum, "values[0]");
-        writer.store(&store);
-    });
+    let store = epilogue.generate(kernel, "epilogue", contraction);
+    let values = epilogue.values();
+    let Epilogue { row, column, sum, .. } = epilogue;
     let slots = store.value.walk().into_iter().filter_map(|scalar| match scalar.kind() {
         ScalarKind::Load { operand, indices } if indices[0] == store.offset => Some(*operand),
         _ => None,
@@ -243,6 +255,14 @@ pub fn generate_score(kernel: &mut Kernel, scores: &Definition, mask: Option<Opt
     let mut arguments = vec![("float product", Some(&product))];
     arguments.extend(mask.map(|_| ("bool bit", bit.as_ref())));
     kernel.function("score", &indices.each_ref(), &arguments, &score);
+}
+
+/// Generates `weight_code(weight)`, if the attention rounds its weights.
+pub fn generate_weight_code(kernel: &mut Kernel, contraction: &Contraction) {
+    let weight = kernel.bindings().placeholder(ElementType::F32, &[]);
+    if let Some(code) = contraction.attention().and_then(|it| it.code_of(&weight)) {
+        kernel.function("weight_code", &[], &[("float weight", Some(&weight))], &code);
+    }
 }
 
 /// Indices for the batch and the last two axes of a shape, and the place in it that they make.

@@ -204,6 +204,7 @@ impl Node {
             let is_number = weight.binary(Binary::Equal, &weight);
             weight = is_number.select(&weight, &Scalar::float(weight.element(), 0.0));
         }
+        let weight = attention.code_of(&weight).unwrap_or(weight);
         (weight * operands.load(2, place(&(&key).into(), column))).reduce(Reduction::Sum, &key)
     }
 }
@@ -217,6 +218,14 @@ impl Attention {
         };
         let index = |_| unreachable!("a score has no loop");
         Substitution::new(&mut Closures { load, index }, &[], &[]).scalar(&self.score)
+    }
+
+    /// What a weight is rounded to, if weights are.
+    pub fn code_of(&self, weight: &Scalar) -> Option<Scalar> {
+        let load = |_, _| weight.clone();
+        let index = |_| unreachable!("a rounding has no loop");
+        let code = self.weight_code.as_ref()?;
+        Some(Substitution::new(&mut Closures { load, index }, &[], &[]).scalar(code))
     }
 }
 

@@ -77,6 +77,9 @@ pub struct Attention {
     pub score: Scalar,
     /// Whether a row whose softmax is NaN, as when every score is minus infinity, gives zeros.
     pub zeroes_masked_rows: bool,
+    /// What a quantised model multiplies the values by in place of the softmax, which is operand 0
+    /// here. It is a whole number of at most 8 bits, and 0 for 0. So are the three operands then.
+    pub weight_code: Option<Scalar>,
 }
 
 /// Weights `[K, N]` from bytes `[N, blocks, block_size * bits / 8]`, and scales and zero points

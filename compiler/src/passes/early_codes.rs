@@ -1,8 +1,9 @@
 //! Rounding keeps the order of values, so it may come before or after whatever only compares them.
-//! A pool then takes codes, and a Relu between two equal quantisations needs only one.
+//! A pool then takes codes, and a Relu between two equal quantisations needs only one. It also
+//! comes before a reshape or transposition, so that it can end the epilogue of a product.
 
 use super::matching::{binary, broadcast, number};
-use super::rewrite::rewrite;
+use super::rewrite::{Rewriter, remap, rewrite};
 use crate::graph::{
     Binary, Builder, ElementType, Graph, Map, Operation, Reduction, Result, Scalar, ScalarKind,
     Uses, Value, interpret,
@@ -17,9 +18,46 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         };
         match codes.operand(0).operation() {
             Operation::Map(pool) => pooled(&rewriter.builder, pool, codes, coding),
+            _ if let Some(codes) = rearranged(rewriter, &uses, old, coding)? => Ok(Some(codes)),
             _ => bounded(&rewriter.builder, &uses, [old, codes], coding),
         }
     })
+}
+
+/// The codes of a value that is only rearranged and multiplied by numbers, as queries and keys are.
+fn rearranged(
+    rewriter: &Rewriter,
+    uses: &Uses,
+    old: &Value,
+    coding: [&Value; 2],
+) -> Result<Option<Value>> {
+    use Operation::{Rename, Reshape, Transpose};
+    let (mut source, mut remaps, mut factors) = (old.operand(0), Vec::new(), Vec::new());
+    while uses.count(source) == 1 && !source.is_constant() {
+        match binary(source, Binary::Multiply).and_then(|(_, factor)| number(factor)) {
+            Some(factor) => factors.push(factor),
+            None if matches!(source.operation(), Reshape | Rename | Transpose(_)) => {
+                remaps.push(source);
+            }
+            None => break,
+        }
+        source = source.operand(0);
+    }
+    // What others read too is stored anyway, and an input would take a kernel in either order.
+    let is_private = uses.count(source) == 1 && source.operation().has_definition();
+    if remaps.is_empty() || !is_private || source.element() != ElementType::F32 {
+        return Ok(None);
+    }
+    let builder = &rewriter.builder;
+    let mut real = rewriter.current(source);
+    for factor in factors.into_iter().rev() {
+        real = builder.multiply(&real, &builder.float(ElementType::F32, factor))?;
+    }
+    let mut codes = codes_of(builder, &real, coding)?;
+    for like in remaps.into_iter().rev() {
+        codes = remap(builder, like, &codes, like.shape().to_vec())?;
+    }
+    Ok(Some(codes))
 }
 
 /// The largest code is that of the largest value, so the image is stored as bytes.
@@ -35,10 +73,7 @@ fn pooled(
     let Some(body) = on_codes(&pool.body, codes.element()).filter(|_| suits) else {
         return Ok(None);
     };
-    let operand = match own_codes(image, coding)? {
-        Some(own) => own.clone(),
-        None => quantized(builder, image, coding)?,
-    };
+    let operand = codes_of(builder, image, coding)?;
     let pool = Operation::Map(Map { indices: pool.indices.clone(), body });
     Ok(builder.push(pool, vec![operand], codes.node().types.clone())?.pop())
 }
@@ -97,7 +132,13 @@ fn own_codes<'v>(real: &'v Value, coding: [&Value; 2]) -> Result<Option<&'v Valu
     Ok(is_same(own, coding)?.then(|| real.operand(0)))
 }
 
-fn quantized(builder: &Builder, real: &Value, [scale, zero]: [&Value; 2]) -> Result<Value> {
+fn codes_of(builder: &Builder, real: &Value, coding: [&Value; 2]) -> Result<Value> {
+    own_codes(real, coding)?.cloned().map_or_else(|| quantized(builder, real, coding), Ok)
+}
+
+fn quantized(builder: &Builder, real: &Value, coding: [&Value; 2]) -> Result<Value> {
+    let [scale, zero] = coding.map(|single| builder.reshape(single, &[]));
+    let [scale, zero] = [&scale?, &zero?];
     builder.linear(Operation::QuantizeLinear, [real, scale, zero], zero.element())
 }
 

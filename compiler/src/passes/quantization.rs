@@ -1,15 +1,16 @@
 //! Spells out the quantisations that are left, so that they fuse as any other arithmetic does.
 
 use super::matching::{before, binary, broadcast, number};
-use super::rewrite::rewrite;
+use super::rewrite::{Rewriter, rewrite};
 use crate::graph::{
-    Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Value,
+    Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Uses, Value,
 };
 
 /// The most operations between a product and a quantisation. A residual sum and a norm take twelve.
 const MOST_DEPTH: usize = 13;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
+    let uses = Uses::new(graph);
     rewrite(graph, &|rewriter, old, value| {
         let builder = &rewriter.builder;
         let mut operands = match value.operation() {
@@ -18,10 +19,17 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
             }
             _ => return Ok(None),
         };
-        if matches!(value.operation(), Operation::QuantizeLinear) {
-            operands[0] = without_idle_relu(builder, value)?.clone();
+        let mut reciprocal = reciprocal_scale(builder, old)?;
+        if let Some(factor) = reciprocal.as_ref().and_then(number).filter(|&factor| factor > 0.0)
+            && let Some(steps) = rescaled(rewriter, &uses, old.operand(0), factor)?
+        {
+            operands[0] = steps;
+            operands[1] = builder.float(ElementType::F32, 1.0);
+            reciprocal = None;
         }
-        let reciprocal = reciprocal_scale(builder, old)?;
+        if matches!(value.operation(), Operation::QuantizeLinear) {
+            operands[0] = without_idle_relu(builder, &operands[0], value)?.clone();
+        }
         operands[1] = reciprocal.clone().unwrap_or(operands[1].clone());
         let spelled = builder.formula_to(value.element(), operands.each_ref(), |mut elements| {
             // With the numbers in sight, a scale of 1 and a zero point of 0 drop out.
@@ -43,9 +51,45 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
     })
 }
 
+/// The value times a positive factor, if constants that it has anyway can take the factor in. A
+/// shallow product spends most of its time on such arithmetic.
+fn rescaled(rewriter: &Rewriter, uses: &Uses, old: &Value, factor: f64) -> Result<Option<Value>> {
+    let builder = &rewriter.builder;
+    let times = |it: &Value| builder.multiply(it, &builder.float(ElementType::F32, factor));
+    let new = rewriter.current(old);
+    // Each reader of dequantised codes starts from the codes.
+    let is_private = uses.count(old) == 1 || matches!(old.operation(), Operation::DequantizeLinear);
+    if let Some(constant) = constant(&new) {
+        return times(constant).map(Some);
+    } else if !is_private {
+        return Ok(None);
+    } else if let Some((rest, scale)) = binary(old, Binary::Multiply)
+        && let Some(scale) = number(scale).filter(|&scale| scale > 0.0)
+        && let Some(rest) = rescaled(rewriter, uses, rest, scale * factor)?
+    {
+        return Ok(Some(rest));
+    } else if let Some((rest, scale)) = binary(&new, Binary::Multiply) {
+        return constant(scale).map(|scale| builder.multiply(rest, &times(scale)?)).transpose();
+    }
+    for function in [Binary::Add, Binary::Maximum, Binary::Minimum] {
+        if let Some((first, second)) = binary(old, function)
+            && let Some(first) = rescaled(rewriter, uses, first, factor)?
+            && let Some(second) = rescaled(rewriter, uses, second, factor)?
+        {
+            return builder.binary(function, &first, &second).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// The constant that the value is, or repeats.
+fn constant(value: &Value) -> Option<&Value> {
+    Some(broadcast(value).unwrap_or(value)).filter(|source| source.is_constant())
+}
+
 /// What is quantised, less a Relu if the lowest code stands for zero anyway.
-fn without_idle_relu<'v>(builder: &Builder, codes: &'v Value) -> Result<&'v Value> {
-    let [real, scale, zero] = [0, 1, 2].map(|position| codes.operand(position));
+fn without_idle_relu<'v>(builder: &Builder, real: &'v Value, codes: &Value) -> Result<&'v Value> {
+    let [scale, zero] = [1, 2].map(|position| codes.operand(position));
     let Some((inner, floor)) = binary(real, Binary::Maximum) else { return Ok(real) };
     let zero = builder.constant_value(broadcast(zero).unwrap_or(zero))?;
     let is_idle = number(floor) == Some(0.0)

@@ -1,6 +1,6 @@
 //! Rebuilding a graph node by node, which is how every pass works.
 
-use crate::graph::{Block, Builder, Graph, Node, Operation, Port, Result, Value};
+use crate::graph::{Block, Builder, Graph, Node, Operation, Port, Result, Size, TensorType, Value};
 use std::collections::HashMap;
 
 pub(super) struct Rewriter {
@@ -17,6 +17,17 @@ pub(super) fn rewrite(graph: &Graph, rule: Rule) -> Result<Graph> {
     rewriter.nodes(&graph.nodes, rule)?;
     let outputs = rewriter.ports(&graph.outputs);
     Ok(rewriter.builder.finish(graph.inputs.clone(), outputs, graph.frozen.clone()))
+}
+
+/// Applies the operation of `like` to `source`.
+pub(super) fn remap(
+    builder: &Builder,
+    like: &Value,
+    source: &Value,
+    shape: Vec<Size>,
+) -> Result<Value> {
+    let types = vec![TensorType::new(source.element(), shape)];
+    Ok(builder.push(like.operation().clone(), vec![source.clone()], types)?.remove(0))
 }
 
 impl Rewriter {

@@ -111,6 +111,10 @@ impl Storage {
                 continue;
             }
             let factors = node.operands.iter().take(3);
+            if is_attention_on_codes(node) && !target.is_cpu() && this.narrow.is_none() {
+                this.formats.insert(node.result(0), Format::F16);
+                continue;
+            }
             let is_spared = sensitive.exact_products.contains(&node.result(0))
                 || factors.clone().any(|factor| this.is_unfit_constant(factor));
             let format = Format::of(node, if is_spared { Precision::Native } else { precision });
@@ -207,7 +211,7 @@ impl Storage {
             Elementwise(Function::Binary(Binary::Multiply)) if operands[0] == operands[1] => true,
             Elementwise(Function::Cast(_)) => operands[0].element().bits() > 16,
             // Its sums are in the units of its codes.
-            _ if is_float8_product(value.node()) => true,
+            _ if is_float8_product(value.node()) || is_attention_on_codes(value.node()) => true,
             Operation::Attention(_) => {
                 large.contains(&operands[2]) || self.table(&operands[2]).is_some_and(is_grid)
             }
@@ -293,6 +297,11 @@ fn is_float8_product(node: &Node) -> bool {
         && node.operands.iter().all(|operand| operand.float8_codes().is_some())
 }
 
+/// Halves hold all its operands exactly.
+fn is_attention_on_codes(node: &Node) -> bool {
+    matches!(&node.operation, Operation::Attention(attention) if attention.weight_code.is_some())
+}
+
 /// Whether the value is the result of a product of codes, as floats that have yet to be scaled.
 fn is_sum_of_codes(value: &Value) -> bool {
     match value.operation() {
@@ -302,6 +311,7 @@ fn is_sum_of_codes(value: &Value) -> bool {
         operation => {
             operation.is_contraction() && value.element() == ElementType::I32
                 || is_float8_product(value.node())
+                || is_attention_on_codes(value.node())
         }
     }
 }

@@ -25,6 +25,10 @@ inline void ptx_load_coherent(unsigned (&words)[4], const void* from) {
     __builtin_memcpy(words, from, 16);
 }
 
+inline void ptx_load_streaming(unsigned (&words)[4], const void* from) {
+    ptx_load_coherent(words, from);
+}
+
 inline void ptx_load_matrices(unsigned (&words)[4], unsigned row) {
     emulator::load_matrices(words, emulator::shared_pointer(row), false);
 }
@@ -86,8 +90,12 @@ inline int saturated_whole(float value, float lowest, float highest) {
 }
 
 inline int ptx_float_to_u8(float value) { return saturated_whole(value, 0, 255); }
-// Only stored bundles use this one.
 inline int ptx_float_to_i8(float value) { return saturated_whole(value, -128, 127); }
+
+template <bool IS_SIGNED> unsigned ptx_floats_to_bytes(float low, float high, unsigned earlier) {
+    auto byte = IS_SIGNED ? ptx_float_to_i8 : ptx_float_to_u8;
+    return earlier << 16 | (byte(high) & 255) << 8 | (byte(low) & 255);
+}
 
 inline unsigned ptx_float_to_float8(float value) { return emulator::nearest_float8(value); }
 

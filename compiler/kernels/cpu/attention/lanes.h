@@ -81,5 +81,7 @@ typedef struct {
     index batch, query;
     // Of the scores so far: the largest, and the sum of their powers once that is subtracted.
     float largest, total;
+    // Where weights are rounded: the total over all keys.
+    float whole_total;
 } Row;
 _Static_assert(sizeof(Row) <= ROW_BYTES, "rows must fit their part of the scratch memory");

@@ -15,7 +15,7 @@ use crate::schedule::{Bindings, Contraction, Operand, View, positions};
 const LEAST_TASK_ROWS: usize = 48;
 const WANTED_TASKS: usize = 16;
 /// Room for the template's `Row`.
-const ROW_BYTES: usize = 24;
+const ROW_BYTES: usize = 32;
 
 template! {
     struct Lanes for "cpu/attention/lanes.h" { query: View, key: View, value: View, row_bytes: usize }
@@ -37,6 +37,7 @@ template! {
         blocks: Size,
         key_block: usize,
         zeroes_masked_rows: bool,
+        rounds_weights: bool,
         scores_stride: usize,
         rows_at: Size,
         sums_at: Size,
@@ -107,6 +108,7 @@ impl Method for Attention {
         let mut kernel = lowering.chip.kernel("attention");
         epilogue::generate_result_row(&mut kernel, contraction);
         epilogue::generate_score(&mut kernel, &contraction.scores(), None);
+        epilogue::generate_weight_code(&mut kernel, contraction);
         epilogue::generate_scalar(&mut kernel, contraction);
         let [query, key, value] = [0, 1, 2].map(|position| axes.rows_of(&views[position]));
         let lanes = Lanes { query, key, value, row_bytes: ROW_BYTES };
@@ -148,6 +150,7 @@ impl Method for Attention {
             blocks: blocks.clone(),
             key_block,
             zeroes_masked_rows: contraction.attention().is_some_and(|it| it.zeroes_masked_rows),
+            rounds_weights: contraction.attention().is_some_and(|it| it.weight_code.is_some()),
             scores_stride,
         });
         Ok(Variant::new(kernel, groups * blocks, 1).with_scratch(scratch.bytes))

@@ -31,6 +31,8 @@ template! {
         key_pitch: Size,
         value_pitch: Size,
         zeroes_masked_rows: bool,
+        /// Whether each weight goes through `weight_code`, which takes two passes over the keys.
+        rounds_weights: bool,
     }
 }
 
@@ -89,6 +91,7 @@ impl Heads {
             key_pitch,
             value_pitch,
             zeroes_masked_rows: attention.zeroes_masked_rows,
+            rounds_weights: attention.weight_code.is_some(),
         }))
     }
 
@@ -221,6 +224,7 @@ impl Method for TiledAttention {
         let threads = tile.warps() * multiplier.gpu.warp_size();
         let mut kernel = lowering.chip.kernel("attention");
         generate_masked_score(lowering, &mut kernel, &contraction.scores())?;
+        epilogue::generate_weight_code(&mut kernel, contraction);
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 8);
         let shared_bytes =
             tile.add_to(&mut kernel, multiplier.unit(), self.shared_bytes(band.tiling));

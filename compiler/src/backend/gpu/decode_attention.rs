@@ -84,6 +84,7 @@ impl Method for DecodeAttention {
         let may_decode =
             |heads: &Heads| heads.rows != heads.keys || heads.rows.at_most(TILE / MOST_GROUP);
         let heads = Heads::prepare(lowering, contraction)?.filter(may_decode);
+        let heads = heads.filter(|heads| !heads.rounds_weights);
         Ok(heads.map(|heads| Self { multiplier, group: largest_group(&heads), heads }))
     }
 

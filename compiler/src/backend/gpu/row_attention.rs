@@ -47,7 +47,8 @@ impl<const IS_SPLIT: bool> Method for RowAttention<IS_SPLIT> {
         // In an encoder, so few rows also mean so few keys, and any kernel is quick.
         let may_decode =
             |heads: &Heads| heads.rows != heads.keys || heads.rows.as_usize().is_some();
-        Ok(Heads::prepare(lowering, contraction)?.filter(may_decode).map(Self))
+        let heads = Heads::prepare(lowering, contraction)?.filter(may_decode);
+        Ok(heads.filter(|heads| !heads.rounds_weights).map(Self))
     }
 
     fn guard(&self) -> Size {

@@ -29,6 +29,7 @@ template! {
         resident_blocks: usize,
         whole_keys: bool,
         zeroes_masked_rows: bool,
+        rounds_weights: bool,
         query_bytes: usize,
         stage_bytes: usize,
     }
@@ -142,6 +143,7 @@ impl Method for Attention {
             super::pipelined(lowering.chip, "wgmma_attention", contraction, stages, shared_bytes);
         kernel.add(super::Output::of(contraction, STRIP));
         generate_masked_score(lowering, &mut kernel, &contraction.scores())?;
+        epilogue::generate_weight_code(&mut kernel, contraction);
         epilogue::generate_result_row(&mut kernel, contraction);
         let Epilogue { row, column, sum, result } = Epilogue::new(kernel.bindings(), contraction);
         kernel.function("finish", &[&row, &column], &[("float sum", Some(&sum))], &result);
@@ -163,6 +165,7 @@ impl Method for Attention {
             key_block,
             resident_blocks,
             zeroes_masked_rows,
+            rounds_weights: self.heads.rounds_weights,
             query_bytes,
             stage_bytes,
         });

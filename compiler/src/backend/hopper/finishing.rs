@@ -85,6 +85,25 @@ impl Ending {
     }
 }
 
+/// The float whose nearest byte is the result, if there is one.
+fn unrounded_code(bindings: &Bindings, result: &Scalar) -> Option<Scalar> {
+    let operands = result.code_operands().filter(|_| result.element().width() == 1)?;
+    let may_be_nan = |part: &&Scalar| match bindings.loaded_by(part) {
+        Some(buffer) => buffer.element.is_float() && !buffer.is_weight(),
+        None => matches!(part.kind(), ScalarKind::LoadResult { .. }) && part.element().is_float(),
+    };
+    // The instruction makes zero of a NaN, whose code is the lowest.
+    if result.element().is_signed() && result.walk().iter().any(may_be_nan) {
+        return None;
+    }
+    // A zero point is added after rounding, which decides ties. A float32 of this size has no fraction.
+    let rounder = Scalar::float(ElementType::F32, f64::from(3 << 22));
+    Some(match operands {
+        [steps, zero] => (steps + &rounder) + (zero - &rounder),
+        _ => operands[0].clone(),
+    })
+}
+
 /// Generates `column_terms(column, terms)`, `finish(row, column, sum, terms, residual)` and
 /// `output_offset(row, column)`, and adds the template that calls them.
 pub(super) fn add_to(
@@ -103,8 +122,10 @@ pub(super) fn add_to(
             writer.line(format!("terms[{position}] = {};", to_word(term.element(), &value)));
         }
     });
-    // Packing takes the low byte anyway.
+    let unrounded = unrounded_code(kernel.bindings(), result);
     let result = match result.kind() {
+        _ if let Some(unrounded) = &unrounded => unrounded,
+        // Packing takes the low byte anyway.
         ScalarKind::Apply(Function::Cast(ElementType::U8 | ElementType::I8), operands)
             if operands[0].element() == ElementType::I32 =>
         {
@@ -131,7 +152,7 @@ pub(super) fn add_to(
 
     let axes = vec![row.clone(), column.clone()];
     let residual = residual.and_then(|(load, _)| kernel.bindings().view_of(&load, axes));
-    kernel.add(Output::of(contraction, strip));
+    kernel.add(Output { rounds_codes: unrounded.is_some(), ..Output::of(contraction, strip) });
     kernel.add(Finishing {
         whole_rows: rows.is_multiple_of(tiling.rows() * tiling.cluster_rows()),
         whole_columns: columns.is_multiple_of(tiling.columns),

@@ -62,6 +62,8 @@ template! {
         output_bytes: usize,
         integer_output: bool,
         bfloat_output: bool,
+        signed_output: bool,
+        rounds_codes: bool,
         strip: usize,
     }
 }
@@ -121,6 +123,8 @@ impl Output {
             output_bytes: buffer.element.width(),
             integer_output: buffer.element.is_integer(),
             bfloat_output: buffer.element == ElementType::BF16,
+            signed_output: buffer.element.is_signed(),
+            rounds_codes: false,
             output: Written(buffer),
             strip,
         }

@@ -1,7 +1,7 @@
 //! Matrix products, convolutions and attention.
 
 use super::array::{Array, MemoryLimit, byte_count};
-use super::machine::Machine;
+use super::machine::{Code, Machine};
 use super::operations::Destination;
 use super::{Symbols, translate};
 use crate::graph::{
@@ -80,8 +80,21 @@ pub fn attend(
     let load = |operand: usize, indices| Scalar::load(operand, operands[operand].element, indices);
     let index = |_| unreachable!("a score has no loop");
     let value = attention.score_at(product, at.clone(), &mut Closures { load, index });
-    let store = Statement::Store { result: 0, indices: at, value };
-    let code = translate::to_code(&domain, &[store], symbols)?;
+    let compiled = |value| {
+        let store = Statement::Store { result: 0, indices: at.clone(), value };
+        translate::to_code(&domain, &[store], symbols)
+    };
+    let scoring = compiled(value)?;
+    let rounding = attention.code_of(&Scalar::load(0, computed, at.clone()));
+    let rounding = rounding.map(compiled).transpose()?;
+    let matrix = |code: &Code, operands: &[Array]| -> Result<Vec<f64>> {
+        let mut bytes = memory.zeros(computed, &[rows, keys])?;
+        let to = Destination { element: computed, shape: &[rows, keys], bytes: &mut bytes, memory };
+        Machine::new(code, operands, vec![to]).run(&code.body)?;
+        let mut numbers = vec![0.0; rows * keys];
+        migx_dense::read_floats(computed, &bytes, &mut numbers);
+        Ok(numbers)
+    };
 
     let bytes = byte_count(result.element, &[rows, columns]);
     for (batch, target) in result.bytes.chunks_mut(bytes).enumerate() {
@@ -93,13 +106,13 @@ pub fn attend(
         query.matmul(&key, [rows, depth, keys]).write(product_type, &mut products);
         matrices[0] = Array::dense(product_type, vec![rows, keys], products);
 
-        let mut scores = memory.zeros(computed, &[rows, keys])?;
-        let scoring =
-            Destination { element: computed, shape: &[rows, keys], bytes: &mut scores, memory };
-        Machine::new(&code, &matrices, vec![scoring]).run(&code.body)?;
-        let mut weights = vec![0.0; rows * keys];
-        migx_dense::read_floats(computed, &scores, &mut weights);
+        let mut weights = matrix(&scoring, &matrices)?;
         weights.chunks_mut(keys).for_each(|row| softmax(row, attention.zeroes_masked_rows));
+        if let Some(rounding) = &rounding {
+            let mut bytes = memory.zeros(computed, &[rows, keys])?;
+            Numbers::Floats(weights).write(computed, &mut bytes);
+            weights = matrix(rounding, &[Array::dense(computed, vec![rows, keys], bytes)])?;
+        }
         let sums =
             Numbers::Floats(weights).matmul(&widened(&matrices[2], memory)?, [rows, keys, columns]);
         sums.write(result.element, target);

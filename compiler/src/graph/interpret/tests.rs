@@ -86,7 +86,8 @@ fn attention_agrees_with_its_definition() -> Result<()> {
     let score =
         Scalar::load(3, Bool, Vec::new()).select(&scaled, &Scalar::float(F32, f64::NEG_INFINITY));
     let operands = [[2, 3, 4], [2, 5, 4], [2, 5, 6]].map(|shape| sample(builder, F32, &shape));
-    let attention = Operation::Attention(Attention { score, zeroes_masked_rows: true });
+    let attention =
+        Operation::Attention(Attention { score, zeroes_masked_rows: true, weight_code: None });
     let types = vec![TensorType::new(F32, Size::list(&[2, 3, 6]))];
     let value = builder.push(attention, [&operands[..], &[mask]].concat(), types)?.remove(0);
     let [direct, defined] = both_ways(builder, &value);
