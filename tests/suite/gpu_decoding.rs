@@ -121,6 +121,61 @@ fn products_of_one_row_compute_the_norm_before_them() {
     }
 }
 
+/// `silu(x * gate) * (x * up)`, with weights of so many bits, or else floats. `rearrange` comes
+/// between the gate and its use.
+fn gated(rows: &[usize], bits: [Option<usize>; 2], rearrange: fn(&Model, Value) -> Value) -> Case {
+    let (model, depth, columns) = (Model::new(23), 2120, 44);
+    let name = if let [only] = rows { only.to_string() } else { "rows".to_owned() };
+    let x = model.input("x", F16, &format!("{name},{depth}"));
+    let product = |bits: Option<usize>, seed| {
+        let halves = |shape: &[usize], limit: f64| {
+            model.constant(Tensor::uniform(F16, shape, -limit..limit, seed))
+        };
+        let Some(bits) = bits else {
+            return model.op("MatMul", [x, halves(&[depth, columns], 0.05)]);
+        };
+        let blocks = depth.div_ceil(32);
+        let codes = Tensor::uniform(U8, &[columns, blocks, 4 * bits], 0.0..256.0, seed);
+        let operands = [x, model.constant(codes), halves(&[columns * blocks], 0.01)];
+        let node = model.node("com.microsoft.MatMulNBits", operands).with("K", depth);
+        node.with("N", columns).with("bits", bits).with("block_size", 32).output()
+    };
+    let gate = product(bits[0], 1);
+    let gate = model.op("Mul", [gate, model.op("Sigmoid", [gate])]);
+    let up = product(bits[1], 2);
+    model.output(model.op("Mul", [rearrange(&model, gate), up]));
+    let sets = rows.iter().map(|&rows| set(F16, &[&[rows, depth]])).collect();
+    Case { model, sets, templates: &[] }
+}
+
+fn launches(case: &Case, chips: &[&str]) -> Option<Vec<u64>> {
+    Some(case.check(chips, &[])?.try_run(&case.sets[..1], &[]).succeeds().counter("launches"))
+}
+
+#[test]
+fn the_products_of_a_gated_layer_share_a_launch_for_one_row() {
+    for bits in [None, Some(4), Some(8)] {
+        let case = gated(&[1, 0, 2, 20], [bits; 2], |_, gate| gate);
+        let Some(launches) = launches(&case, &["gfx942", "sm_90"]) else { return };
+        assert_eq!(launches, [1]);
+    }
+    let fixed = gated(&[1], [None; 2], |_, gate| gate).check(&["sm_80"], &[]);
+    assert!(fixed.is_none_or(|built| built.kernels().len() == 1));
+}
+
+#[test]
+fn products_that_differ_or_read_each_other_elsewhere_stay_apart() {
+    let reversed = |model: &Model, gate| {
+        let [start, end, axis, step] = [-1, i64::MIN, 1, -1].map(|it| model.ints(&[it]));
+        model.op("Slice", [gate, start, end, axis, step])
+    };
+    let unlike = gated(&[1], [Some(4), Some(8)], |_, gate| gate);
+    for case in [unlike, gated(&[1], [None; 2], reversed)] {
+        let Some(launches) = launches(&case, &["sm_80"]) else { return };
+        assert_eq!(launches, [2]);
+    }
+}
+
 #[test]
 fn deep_quantised_products_go_round_their_rings() {
     let deep = Quantized { depth: 4200, columns: 40, ..FOUR_BITS };

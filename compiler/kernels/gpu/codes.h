@@ -53,14 +53,16 @@ struct Fragment {
     FragmentScales scales;
 };
 
-INLINE const FragmentCodes *codes_at(PARAMETERS, index tile, unsigned slice, unsigned fragment) {
-    const FragmentCodes *first = (const FragmentCodes *)CODES + tile * (CODE_SLICES * FRAGMENTS);
+INLINE const FragmentCodes *codes_at(const void *codes, index tile, unsigned slice,
+                                     unsigned fragment) {
+    const FragmentCodes *first = (const FragmentCodes *)codes + tile * (CODE_SLICES * FRAGMENTS);
     return first + (slice * FRAGMENTS + fragment);
 }
 
-INLINE const FragmentScales *scales_at(PARAMETERS, index tile, unsigned slice, unsigned fragment) {
+INLINE const FragmentScales *scales_at(const void *scales, index tile, unsigned slice,
+                                       unsigned fragment) {
     constexpr int LINES = DIVIDE_UP(CODE_SLICES, GROUP_SLICES), LINE = FRAGMENTS / 4;
-    const FragmentScales *first = (const FragmentScales *)SCALES + tile * (LINES * LINE);
+    const FragmentScales *first = (const FragmentScales *)scales + tile * (LINES * LINE);
     return first + (slice / GROUP_SLICES * LINE + fragment / 4);
 }
 

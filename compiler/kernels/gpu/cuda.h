@@ -35,6 +35,10 @@ INLINE unsigned count_up(unsigned *counter) { return atomicAdd(counter, 1u); }
 INLINE void load_coherent(unsigned (&words)[4], const void *from) {
     ptx_load_coherent(words, from);
 }
+// Reads 16 bytes that no kernel needs again soon, so that they push nothing else out of the caches.
+INLINE void load_streaming(unsigned (&words)[4], const void *from) {
+    ptx_load_streaming(words, from);
+}
 
 // Until a dependent launch has waited, it may read only weights, and write nothing.
 #if __CUDA_ARCH__ >= 900

@@ -56,6 +56,8 @@ INLINE void load_coherent(unsigned (&words)[4], const void *from) {
     __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
 }
 
+INLINE void load_streaming(unsigned (&words)[4], const void *from) { load_coherent(words, from); }
+
 INLINE void wait_for_previous_kernel() {}
 INLINE void release_next_kernel() {}
 

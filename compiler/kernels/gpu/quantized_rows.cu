@@ -5,11 +5,15 @@
 // one on CDNA, take turns along the depth, with SLICES_AT_ONCE slices in a turn. They load the first
 // weights before the previous kernel ends, straight to registers. Each subgroup has its own part of
 // shared memory, which holds the left operand of a turn, and at last the subgroup's sums.
+//
+// With a sibling, the same tiles of its weights follow a block's own. Their sums go to
+// finish_sibling.
 
 constexpr int SUBGROUPS = THREADS / FRAGMENTS, BLOCK_COLUMNS = COLUMN_TILES * CODE_TILE;
+constexpr int PRODUCTS = 1 + HAS_SIBLING_CODES, BLOCK_TILES = PRODUCTS * COLUMN_TILES;
 constexpr int SLICE_CHUNKS = CODE_SLICE / CHUNK_LENGTH, TURN_CHUNKS = SLICES_AT_ONCE * SLICE_CHUNKS;
 constexpr int ROUND = SUBGROUPS * SLICES_AT_ONCE;
-static_assert(BLOCK_COLUMNS <= TURN_CHUNKS * 4, "a row of sums must fit");
+static_assert(PRODUCTS * BLOCK_COLUMNS <= TURN_CHUNKS * 4, "a row of sums must fit");
 static_assert(SUBGROUPS * MOST_ROWS * TURN_CHUNKS * sizeof(Chunk) <= SHARED_BYTES,
               "the rows must fit");
 
@@ -131,12 +135,24 @@ INLINE unsigned &subgroup_sum(int subgroup, int row, unsigned column) {
     return shared_chunks[place_of(subgroup, row, column / 4)].at[column % 4];
 }
 
+INLINE Fragment load_fragment(const void *codes, const void *scales, int tile, int slice) {
+    const FragmentCodes *from = codes_at(codes, tile, slice, own_fragment());
+    Fragment fragment;
+#if CODE_BITS == 4
+    load_streaming(fragment.codes.at, from);
+#else
+    fragment.codes = *from;
+#endif
+    fragment.scales = *scales_at(scales, tile, slice, own_fragment());
+    return fragment;
+}
+
 extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     constexpr int TILES = DIVIDE_UP(COLUMNS, CODE_TILE);
     int subgroup = unsigned(thread_index()) / FRAGMENTS;
 
     // Past an edge, subgroups repeat the last tile or slice, so that no load is conditional.
-    Fragment fragments[SLICES_AT_ONCE][COLUMN_TILES];
+    Fragment fragments[SLICES_AT_ONCE][BLOCK_TILES];
     auto load_fragments = [&](int first) {
 #pragma unroll
         for (int n = 0; n < SLICES_AT_ONCE * COLUMN_TILES; n++) {
@@ -144,15 +160,18 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
             int tile = block_index_x() * COLUMN_TILES + j, slice = first + i;
             if (TILES % COLUMN_TILES != 0) tile = SMALLER(tile, TILES - 1);
             if (CODE_SLICES % ROUND != 0) slice = SMALLER(slice, CODE_SLICES - 1);
-            fragments[i][j] = {*codes_at(ARGUMENTS, tile, slice, own_fragment()),
-                               *scales_at(ARGUMENTS, tile, slice, own_fragment())};
+            fragments[i][j] = load_fragment(CODES, SCALES, tile, slice);
+#if HAS_SIBLING_CODES
+            fragments[i][COLUMN_TILES + j] =
+                load_fragment(SIBLING_CODES, SIBLING_SCALES, tile, slice);
+#endif
         }
     };
     release_next_kernel();
     load_fragments(subgroup * SLICES_AT_ONCE);
     const Chunk *computed = wait_for_row(ARGUMENTS);
 
-    TileSums sums[COLUMN_TILES] = {};
+    TileSums sums[BLOCK_TILES] = {};
 #pragma unroll 1
     for (int done = 0; done < CODE_SLICES; done += ROUND) {
         if (done > 0) load_fragments(done + subgroup * SLICES_AT_ONCE);
@@ -163,7 +182,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 #pragma unroll
             for (int r = 0; r < OWN_ROWS; r++) left[r] = load_left(subgroup, r, span * 4);
 #pragma unroll
-            for (int j = 0; j < COLUMN_TILES; j++) {
+            for (int j = 0; j < BLOCK_TILES; j++) {
                 multiply(sums[j], left, fragments[span / SLICE_SPANS][j], span % SLICE_SPANS);
             }
         }
@@ -171,7 +190,7 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
 
     warp_barrier();
 #pragma unroll
-    for (int j = 0; j < COLUMN_TILES; j++) {
+    for (int j = 0; j < BLOCK_TILES; j++) {
         for_each_sum(sums[j], [&](int row, int column, float sum) {
             if (row < MOST_ROWS)
                 subgroup_sum(subgroup, row, j * CODE_TILE + column) = bits_of_f32(sum);
@@ -182,9 +201,16 @@ extern "C" __global__ void LAUNCH_BOUNDS(THREADS) KERNEL_NAME(PARAMETERS) {
     for (unsigned place = thread_index(); place < ROWS * BLOCK_COLUMNS; place += THREADS) {
         int row = place / BLOCK_COLUMNS, within = place % BLOCK_COLUMNS;
         index column = index(block_index_x()) * BLOCK_COLUMNS + within;
-        float sum = 0;
+        if (column >= COLUMNS) continue;
+        float totals[PRODUCTS] = {};
 #pragma unroll
-        for (int i = 0; i < SUBGROUPS; i++) sum += f32_from_bits(subgroup_sum(i, row, within));
-        if (column < COLUMNS) finish_and_store(ARGUMENTS, 0, row, column, &sum);
+        for (int n = 0; n < PRODUCTS * SUBGROUPS; n++) {
+            int product = n / SUBGROUPS, own = product * BLOCK_COLUMNS + within;
+            totals[product] += f32_from_bits(subgroup_sum(n % SUBGROUPS, row, own));
+        }
+#if HAS_SIBLING_CODES
+        finish_sibling(ARGUMENTS, row, column, &totals[1]);
+#endif
+        finish_and_store(ARGUMENTS, 0, row, column, totals);
     }
 }

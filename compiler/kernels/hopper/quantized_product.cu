@@ -103,8 +103,8 @@ struct CodeRing {
             int tile = unsigned(job.column) / CODE_TILE + warp * WARP_TILES + j;
             if (COLUMNS % TILE_COLUMNS != 0) tile = least<int>(tile, (COLUMNS - 1) / CODE_TILE);
             unsigned place = shared.place(stage, j);
-            start_copy(shared.codes(place), codes_at(ARGUMENTS, tile, slice, lane_index()));
-            start_copy(shared.scales(place), scales_at(ARGUMENTS, tile, slice, lane_index()));
+            start_copy(shared.codes(place), codes_at(CODES, tile, slice, lane_index()));
+            start_copy(shared.scales(place), scales_at(SCALES, tile, slice, lane_index()));
         }
         ptx_commit_copies();
         if (++stage == CODE_STAGES) stage = 0;

@@ -1,7 +1,7 @@
 //! What a method is, and the driver that picks among the methods and their tilings.
 
 use super::bands::bands;
-use super::{Lowering, Result, Variant, methods};
+use super::{Lowering, METHODS_FOR_SIBLINGS, Result, Variant, methods};
 use crate::graph::Size;
 use crate::schedule::Contraction;
 use migx_format::Target;
@@ -53,7 +53,8 @@ pub trait Method: Sized {
         let shapes = shapes.collect::<Option<Vec<_>>>()?.join(" ");
         // All CPU levels choose alike, so that they share their packed weights.
         let target = if target.is_cpu() { "cpu".into() } else { target.to_string() };
-        Some(format!("{target} {} {} {shapes}", Self::NAME, contraction.format?))
+        let sibling = if contraction.sibling.is_some() { " sibling" } else { "" };
+        Some(format!("{target} {} {} {shapes}{sibling}", Self::NAME, contraction.format?))
     }
 
     fn emit(
@@ -93,16 +94,27 @@ pub(super) use tiling;
 /// A method in a chip's list.
 pub type Entry = fn(&mut Lowering, &Contraction) -> Result<Vec<Variant>>;
 
-/// Launches the contraction with the first methods that serve it. Returns whether any do.
-pub fn launch(lowering: &mut Lowering, contraction: &Contraction) -> Result<bool> {
+/// The variants of the first methods that serve the contraction, or none if they leave sizes out.
+pub fn for_all_sizes(lowering: &mut Lowering, contraction: &Contraction) -> Result<Vec<Variant>> {
     let mut variants = Vec::new();
     for method in methods(lowering.chip).iter().filter(|_| contraction.format.is_some()) {
         variants.extend(method(lowering, contraction)?);
         if variants.last().is_some_and(|variant| variant.guard.is(1)) {
-            return lowering.launch(variants).map(|()| true);
+            return Ok(variants);
         }
     }
-    Ok(false)
+    Ok(Vec::new())
+}
+
+/// Launches a contraction along with its sibling. Returns the guard of the sizes that this serves.
+pub fn launch_with_sibling(lowering: &mut Lowering, contraction: &Contraction) -> Result<Size> {
+    for method in METHODS_FOR_SIBLINGS {
+        if let Some(variant) = method(lowering, contraction)?.pop() {
+            let guard = variant.guard.clone();
+            return lowering.launch(vec![variant]).map(|()| guard);
+        }
+    }
+    Ok(0.into())
 }
 
 /// One variant for fixed sizes, whose tiling a tuning file may choose. For dynamic rows, one for

@@ -3,7 +3,7 @@
 use super::chip::Chip;
 use super::{Lowering, Result, generic, hopper, method};
 use crate::graph::{Size, Symbol};
-use crate::schedule::{Body, Dispatch, Format, Recurrence, Step, Work};
+use crate::schedule::{Body, Contraction, Dispatch, Format, Recurrence, Step, Work};
 use migx_format as format;
 
 pub fn lower_body(lowering: &mut Lowering, body: &Body) -> Result<Vec<format::Step>> {
@@ -67,16 +67,39 @@ fn lower_dispatch(lowering: &mut Lowering, dispatch: &Dispatch) -> Result<()> {
     let variant = match &dispatch.work {
         Work::Fills(fills) => generic::fills(lowering.chip, "map", fills),
         Work::Statements(statements) => generic::statements(lowering.chip, statements),
-        Work::Contraction(contraction) => {
-            let has_float8 =
-                matches!(lowering.chip, Chip::Gpu(gpu) if gpu.multiplies(Format::Float8));
-            let on_codes = contraction.on_float8_codes().filter(|_| has_float8);
-            if method::launch(lowering, on_codes.as_ref().unwrap_or(contraction))? {
-                return Ok(());
-            }
-            lowering.missed("no tuned kernel takes this product, so it runs as plain loops");
-            generic::fills(lowering.chip, "map", &[contraction.as_loops()])
-        }
+        Work::Contraction(contraction) => return lower_with_sibling(lowering, contraction),
     };
     lowering.launch(vec![variant])
+}
+
+/// One launch takes both products at the sizes where a method can. At the others, each has its own.
+fn lower_with_sibling(lowering: &mut Lowering, contraction: &Contraction) -> Result<()> {
+    let Some(sibling) = &contraction.sibling else {
+        return lower_contraction(lowering, contraction, &0.into());
+    };
+    let done = method::launch_with_sibling(lowering, contraction)?;
+    let alone = Contraction { sibling: None, ..Contraction::clone(contraction) };
+    for product in [sibling, &alone].into_iter().filter(|_| !done.is(1)) {
+        lowering.origin = product.node.origin.clone();
+        lower_contraction(lowering, product, &done)?;
+    }
+    Ok(())
+}
+
+/// Launches nothing at the sizes where it is `done`.
+fn lower_contraction(
+    lowering: &mut Lowering,
+    contraction: &Contraction,
+    done: &Size,
+) -> Result<()> {
+    let has_float8 = matches!(lowering.chip, Chip::Gpu(gpu) if gpu.multiplies(Format::Float8));
+    let on_codes = contraction.on_float8_codes().filter(|_| has_float8);
+    let mut variants = method::for_all_sizes(lowering, on_codes.as_ref().unwrap_or(contraction))?;
+    if variants.is_empty() {
+        lowering.missed("no tuned kernel takes this product, so it runs as plain loops");
+        variants.push(generic::fills(lowering.chip, "map", &[contraction.as_loops()]));
+    }
+    variants.retain(|variant| variant.guard != *done);
+    variants.iter_mut().for_each(|variant| variant.guard = &variant.guard * done.not());
+    lowering.launch(variants)
 }

@@ -20,6 +20,9 @@ pub struct Contraction {
     pub order: Vec<usize>,
     /// The elementwise work that follows.
     pub epilogue: Fill,
+    /// Another product of the same left operand, with as many columns. It comes first, and the
+    /// epilogue may read its result at the same place.
+    pub sibling: Option<Box<Contraction>>,
 }
 
 #[derive(Clone)]

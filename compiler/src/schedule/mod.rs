@@ -12,6 +12,7 @@ mod placement;
 mod recurrence;
 mod scheduler;
 mod sensitivity;
+mod sibling;
 mod storage;
 mod text;
 mod view;

@@ -79,7 +79,10 @@ fn contraction_lines(contraction: &Contraction) -> Vec<String> {
     let mut lines = vec![format!("{rows} rows, {columns} columns, multiplied in {format}")];
     match &contraction.node.operation {
         Operation::Convolution(convolution) => lines.push(format!("{convolution:?}")),
-        Operation::Attention(attention) => lines.push(format!("score = {:?}", attention.score)),
+        Operation::Attention(attention) => {
+            lines.push(format!("score = {:?}", attention.score));
+            lines.extend(attention.weight_code.iter().map(|code| format!("weight = {code:?}")));
+        }
         _ => {}
     }
     for operand in &contraction.operands {
@@ -90,6 +93,10 @@ fn contraction_lines(contraction: &Contraction) -> Vec<String> {
             lines.push(format!("operand {shape:?} = {:.8?}", operand.definition.body));
             lines.extend(legend(&operand.definition.bindings));
         }
+    }
+    if let Some(sibling) = &contraction.sibling {
+        lines.push(format!("sibling {:?}", sibling.node.origin));
+        lines.extend(indented(contraction_lines(sibling)));
     }
     lines.extend(fill_lines(&contraction.epilogue));
     lines

@@ -31,9 +31,9 @@ struct RightOperand {
 
     METHOD void start(PARAMETERS, index slice, Chunk *to) {
         copy<CODE_CHUNKS>(ARGUMENTS, to,
-                          [&](unsigned tile) { return codes_at(ARGUMENTS, tile, slice, 0); });
+                          [&](unsigned tile) { return codes_at(CODES, tile, slice, 0); });
         copy<SCALE_CHUNKS>(ARGUMENTS, to + TILES * CODE_CHUNKS,
-                           [&](unsigned tile) { return scales_at(ARGUMENTS, tile, slice, 0); });
+                           [&](unsigned tile) { return scales_at(SCALES, tile, slice, 0); });
     }
 
     METHOD void finish(Chunk *) {}

@@ -26,8 +26,8 @@ struct RightOperand {
         for (int slot = 0; slot < Copy::SLOTS; slot++) {
             unsigned column = first_column + SMALLER(Copy::row(slot), columns - 1);
             unsigned tile = column / CODE_TILE, fragment = column % 8 * 4 + Copy::chunk(0) % 4;
-            auto codes = codes_at(ARGUMENTS, tile, depth / CODE_SLICE, fragment);
-            auto scales = scales_at(ARGUMENTS, tile, depth / CODE_SLICE, fragment);
+            auto codes = codes_at(CODES, tile, depth / CODE_SLICE, fragment);
+            auto scales = scales_at(SCALES, tile, depth / CODE_SLICE, fragment);
             held[slot] =
                 pick_weights((const Eight *)codes, (const Scale *)scales, column / 8 % 2, span);
         }

@@ -88,6 +88,15 @@ impl Codes {
         })
     }
 
+    /// Whether one kernel can unpack both.
+    pub fn is_packed_like(&self, other: &Self) -> bool {
+        let form = |it: &Self| {
+            let Self { code_bits, group_length, half_scales, .. } = *it;
+            (code_bits, group_length, half_scales, it.common_zero_point, it.whole_zero_points)
+        };
+        form(self) == form(other)
+    }
+
     /// The size of a `Fragment`.
     pub fn fragment_bytes(&self) -> usize {
         4 * self.code_bits + self.scale_bytes()

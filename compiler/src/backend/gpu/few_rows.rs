@@ -1,6 +1,6 @@
 //! Products with a handful of rows, as in decoding one token.
 
-use super::{CHUNK_BYTES, Multiplier, Product};
+use super::{Multiplier, Product, Right};
 use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
 use crate::emit::template;
@@ -11,14 +11,13 @@ const MOST_PIECES_AT_ONCE: usize = 8;
 
 /// The threads that keep a processor's loads busy.
 const THREADS_PER_PROCESSOR: usize = 512;
-/// The weights that a kernel asks into the cache while it waits for the ones before it.
-const PREFETCHED_BYTES: usize = 16 << 20;
 const LIKELY_SIZE: usize = 1024;
 
 template! {
     struct MainLoop for "gpu/few_rows.cu" {
         left: View,
         right: View,
+        sibling: Option<View>,
         right_is_weight: bool,
         is_batched: bool,
         rows: Size,
@@ -27,8 +26,6 @@ template! {
         most_rows: usize,
         column_threads: usize,
         pieces_at_once: usize,
-        /// Of each column, after those that go to registers.
-        prefetched_pieces: usize,
     }
 }
 
@@ -61,7 +58,9 @@ impl<const LIMIT: usize> Method for FewRows<LIMIT> {
         let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
         let Some(right) = product.right.view().cloned() else { return Ok(None) };
         // With a larger factor there are never so few rows, unless there are none to compute.
-        let suits = product.scattered_rows().is_none() && product.rows.content() <= LIMIT as i64;
+        let suits = product.scattered_rows().is_none()
+            && product.rows.content() <= LIMIT as i64
+            && !matches!(product.sibling, Some(Right::Codes(_)));
         Ok(suits.then_some(Self { product, right }))
     }
 
@@ -72,9 +71,11 @@ impl<const LIMIT: usize> Method for FewRows<LIMIT> {
     fn tilings(&self) -> Vec<Tiling> {
         let Product { multiplier: Multiplier { gpu, .. }, batches, columns, .. } = &self.product;
         let columns = columns.as_usize().unwrap_or(LIKELY_SIZE) * batches.as_usize().unwrap_or(1);
-        // Eight threads read a cache line. There are more only if the chip would be idle.
+        // Memory is fastest when a warp reads one long run. Eight threads read a cache line.
+        let least = self.pieces().div_ceil(MOST_PIECES_AT_ONCE).clamp(8, gpu.warp_size());
+        // There are more only if the chip would be idle.
         let wanted = gpu.processors * THREADS_PER_PROCESSOR / columns.max(1);
-        let mut likeliest = wanted.min(self.pieces() / 2).clamp(8, 256).next_power_of_two();
+        let mut likeliest = wanted.min(self.pieces() / 2).clamp(least, 256).next_power_of_two();
         // Going beyond a warp costs a barrier.
         if self.pieces() <= gpu.warp_size() * MOST_PIECES_AT_ONCE {
             likeliest = likeliest.min(gpu.warp_size());
@@ -99,14 +100,10 @@ impl<const LIMIT: usize> Method for FewRows<LIMIT> {
         kernel.parameters.loads_weights_early = true;
         let most_rows = rows.as_usize().unwrap_or(LIMIT);
         self.product.add_norm(&mut kernel, threads, most_rows);
-        let starts_early =
-            self.product.multiplier.gpu.has_dependent_launch && self.product.has_packed_weights();
-        let all_columns = (batches * columns).as_usize().filter(|_| starts_early);
         kernel.add(MainLoop {
-            prefetched_pieces: all_columns
-                .map_or(0, |it| PREFETCHED_BYTES / CHUNK_BYTES / it.max(1)),
             left: self.product.left.clone(),
             right: self.right.clone(),
+            sibling: self.product.sibling.as_ref().and_then(Right::view).cloned(),
             right_is_weight: self.product.has_packed_weights(),
             is_batched: !batches.is(1),
             rows: rows.clone(),

@@ -31,6 +31,8 @@ pub struct Product {
     pub prologue: Option<Prologue>,
     /// If there is one, a single row must be computed from this, and is not in `left`.
     pub norm: Option<Definition>,
+    /// The right operand of the contraction's sibling.
+    pub sibling: Option<Right>,
 }
 
 #[derive(Clone)]
@@ -82,6 +84,7 @@ impl Product {
                     windows: Some(windows),
                     prologue,
                     norm: None,
+                    sibling: None,
                 }))
             }
             _ if matches!(contraction.node.operation, Operation::MatMul) => {
@@ -99,6 +102,8 @@ impl Product {
         let operands = &contraction.operands;
         let axes = [MatrixAxes::of_left(contraction), MatrixAxes::of_right(contraction)];
         let [batches, rows] = axes[0].counts(operands[0].shape());
+        let sibling = contraction.sibling.as_ref().map(|it| Self::matmul(lowering, it, multiplier));
+        let sibling = sibling.transpose()?.map(|product| product.right);
         let codes = Codes::of(lowering, multiplier, &operands[1])?;
         let mut matrices = |position: usize| {
             let operand = &operands[position];
@@ -122,6 +127,7 @@ impl Product {
             windows: None,
             prologue: None,
             norm: operands[0].is_norm.then(|| operands[0].definition.clone()),
+            sibling,
         })
     }
 
@@ -149,6 +155,10 @@ impl Product {
         };
         let epilogue =
             epilogue::generate_vector(&mut kernel, contraction, shape, most_columns, place);
+        if let Some(sibling) = &contraction.sibling {
+            let epilogue = epilogue::Epilogue::new(kernel.bindings(), sibling);
+            epilogue.generate(&mut kernel, "finish_sibling", sibling);
+        }
         kernel.add(self.multiplier.common(threads, epilogue));
         if let Right::Codes(codes) = &self.right {
             kernel.parameters.loads_weights_early = true;

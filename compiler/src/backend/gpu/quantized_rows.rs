@@ -5,7 +5,7 @@ use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant};
 use crate::emit::template;
 use crate::graph::Size;
-use crate::schedule::{Contraction, View};
+use crate::schedule::{Buffer, Contraction, View};
 use migx_dense::{CODE_SLICE, CODE_TILE};
 
 /// The threads that share a slice.
@@ -17,6 +17,8 @@ const LIMITS: &[usize] = &[1, 4];
 template! {
     struct MainLoop for "gpu/quantized_rows.cu" {
         left: View,
+        sibling_codes: Option<Buffer>,
+        sibling_scales: Option<Buffer>,
         rows: Size,
         columns: Size,
         depth: Size,
@@ -43,6 +45,7 @@ tiling! {
 pub struct QuantizedRows<const STEP: usize> {
     product: Product,
     codes: Codes,
+    sibling: Option<Codes>,
     most_rows: usize,
 }
 
@@ -62,8 +65,9 @@ impl<const STEP: usize> QuantizedRows<STEP> {
         let own_slices = self.codes.code_slices.div_ceil(most_subgroups);
         let subgroups = self.codes.code_slices.div_ceil(own_slices);
         let subgroups = subgroups.next_multiple_of(gpu.warp_size() / SUBGROUP);
+        let products = 1 + usize::from(self.sibling.is_some());
         // A block that has its processor to itself can take more registers.
-        let most = if self.blocks(tiles) <= gpu.processors { 8 / tiles } else { 4 };
+        let most = if self.blocks(tiles) <= gpu.processors { 8 / (tiles * products) } else { 4 };
         let all =
             (1..=most.min(own_slices)).rev().map(|slices| Tiling { tiles, subgroups, slices });
         // With one slice at a time, too little is in flight.
@@ -85,13 +89,18 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         }
         let Some(product) = Product::prepare(lowering, contraction)? else { return Ok(None) };
         let Right::Codes(codes) = product.right.clone() else { return Ok(None) };
+        let sibling = match &product.sibling {
+            None => None,
+            Some(Right::Codes(sibling)) if sibling.is_packed_like(&codes) => Some(sibling.clone()),
+            Some(_) => return Ok(None),
+        };
         let on_tensor_cores = product.multiplier.takes_fragments();
         let limits = if on_tensor_cores { LIMITS_ON_TENSOR_CORES } else { LIMITS };
         // With a larger factor there are never so few rows, unless there are none to compute.
         let limit = limits.get(STEP).filter(|&&limit| product.rows.content() <= limit as i64);
         Ok(limit.map(|&limit| {
             let most_rows = product.rows.as_usize().unwrap_or(limit);
-            Self { product, codes, most_rows }
+            Self { product, codes, sibling, most_rows }
         }))
     }
 
@@ -113,6 +122,8 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
             let tiling = self.tiling(tiles, subgroups);
             all.extend((!all.contains(&tiling)).then_some(tiling));
         }
+        // A sibling's tile takes the place of the second.
+        all.retain(|tiling| tiling.tiles == 1 || self.sibling.is_none());
         all
     }
 
@@ -130,6 +141,8 @@ impl<const STEP: usize> Method for QuantizedRows<STEP> {
         self.product.add_norm(&mut kernel, subgroups * SUBGROUP, self.most_rows);
         kernel.add(MainLoop {
             left: left.clone(),
+            sibling_codes: self.sibling.as_ref().map(|it| it.codes.clone()),
+            sibling_scales: self.sibling.as_ref().map(|it| it.scales.clone()),
             rows: rows.clone(),
             columns: columns.clone(),
             depth: depth.clone(),
