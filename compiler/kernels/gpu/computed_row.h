@@ -7,12 +7,7 @@
 #if COMPUTES_ROW
 INLINE const Chunk *wait_for_row(PARAMETERS) {
     SHARED Chunk row[COMPUTED_CHUNKS];
-    compute_row(ARGUMENTS, [&](index chunk, const float *values) {
-        Chunk narrow;
-#pragma unroll
-        for (int i = 0; i < 4; i++) narrow.at[i] = narrow_pair(values[2 * i], values[2 * i + 1]);
-        row[chunk] = narrow;
-    });
+    compute_row(ARGUMENTS, [&](index chunk, const float *values) { row[chunk] = narrow_chunk(values); });
     barrier();
     return row;
 }

@@ -3,6 +3,9 @@
 // A block's one tile of rows holds the queries of GROUP heads that share their keys and values.
 // Its warps take different keys, and up to SPLITS blocks share a long cache. Each ends with a
 // summary of its keys, and those are merged in a fixed order.
+//
+// Generated, with HAS_APPENDED: append(point, first_key, end_key), which adds to the cache. With
+// COMPUTES_QUERY: compute_query(batch, row, chunk, values), as QUERY has yet to be stored.
 
 constexpr int WARPS = THREADS / LANES;
 // Merging the summaries of blocks takes as long as this many keys do.
@@ -83,6 +86,37 @@ template <class Transfer> INLINE void await_older_copy(Transfer &transfer, Chunk
     warp_barrier();
 }
 
+#if COMPUTES_QUERY
+// Other kernels may read the queries too, so one block stores them.
+template <class QueryAt> INLINE void load_queries(PARAMETERS, QueryAt query_at, bool is_first) {
+#pragma unroll
+    for (int slot = 0; slot < QueryTransfer::SLOTS; slot++) {
+        if (!QueryTransfer::has(slot)) continue;
+        int row = QueryTransfer::row(slot), column = QueryTransfer::chunk(slot) * CHUNK_LENGTH;
+        Chunk chunk = {};
+        if (row < GROUP * ROWS && column < DEPTH) {
+            Query query = query_at(row);
+            float values[CHUNK_LENGTH];
+            compute_query(ARGUMENTS, query.batch, query.row, QueryTransfer::chunk(slot), values);
+            chunk = narrow_chunk(values);
+            index offset = query_offset(ARGUMENTS, query.batch, query.row) + column;
+            if (is_first) *(Chunk *)(QUERY + offset) = chunk;
+        }
+        shared_chunks[QueryTransfer::place(slot)] = chunk;
+    }
+}
+#endif
+
+#if HAS_APPENDED
+// The first warps have the queries to compute, so the last ones start on this.
+INLINE void append_to_cache(PARAMETERS, index cache, KeyRange keys) {
+#pragma unroll 1
+    for (index point = THREADS - 1 - thread_index(); point < APPENDED; point += THREADS) {
+        append(ARGUMENTS, cache * APPENDED + point, keys.first, keys.end);
+    }
+}
+#endif
+
 // Leaves a summary for each warp and query in shared memory. The next keys and the next values are
 // each on their way for as long as the others are used.
 template <class QueryAt>
@@ -108,7 +142,7 @@ INLINE void attend(PARAMETERS, QueryAt query_at, int first_column, KeyRange rang
     };
 
 #pragma unroll
-    for (int slot = 0; slot < QueryTransfer::SLOTS; slot++) {
+    for (int slot = 0; slot < (COMPUTES_QUERY ? 0 : QueryTransfer::SLOTS); slot++) {
         Query query = query_at(QueryTransfer::row(slot));
         int column = QueryTransfer::chunk(slot) * CHUNK_LENGTH;
         index offset = query_offset(ARGUMENTS, query.batch, query.row) + column;
@@ -118,7 +152,7 @@ INLINE void attend(PARAMETERS, QueryAt query_at, int first_column, KeyRange rang
     index first = range.first + warp_index() * WARP_KEYS;
     start_keys(first);
     start_values(first);
-    query_transfer.finish(queries);
+    if (!COMPUTES_QUERY) query_transfer.finish(queries);
     wait_for_copies<2>();
     barrier();
 
@@ -166,6 +200,15 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_PAIRED(THREADS) KERNEL_NAME(PARAMETE
     unsigned splits = length > share ? divide_sizes(length + share - 1, share) : 1;
     if (split >= splits) return;
     index first = all.first + split * share;
+#if COMPUTES_QUERY
+    load_queries(ARGUMENTS, query_at, split == 0);
+#endif
+#if HAS_APPENDED
+    // Hidden keys must be stored too, by the blocks at either end.
+    constexpr index ALL = index(1) << (8 * sizeof(index) - 2);
+    append_to_cache(ARGUMENTS, number, {split == 0 ? 0 : first, split == splits - 1 ? ALL : first + share});
+    barrier();
+#endif
     attend(ARGUMENTS, query_at, first_column, {first, SMALLER(first + share, all.end)});
 
     Summary *parts = (Summary *)PARTS + index(number) * SPLITS * TILE;

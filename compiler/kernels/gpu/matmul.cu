@@ -152,9 +152,7 @@ INLINE void apply_prologue(PARAMETERS, const Sources &sources, index slice, Chun
         for (int i = 0; i < CHUNK_LENGTH; i++) values[i] = element_of(chunk, i);
         index row = sources.first_row + SMALLER(LeftTransfer::row(slot), sources.rows - 1);
         prologue(ARGUMENTS, row, own_depth(slice), values);
-#pragma unroll
-        for (int i = 0; i < 4; i++) chunk.at[i] = narrow_pair(values[2 * i], values[2 * i + 1]);
-        stage[LeftTransfer::place(slot)] = chunk;
+        stage[LeftTransfer::place(slot)] = narrow_chunk(values);
     }
 #endif
 }

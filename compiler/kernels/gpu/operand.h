@@ -103,4 +103,11 @@ INLINE unsigned narrow_pair(float low, float high) {
     return float_to_bfloat(low) | unsigned(float_to_bfloat(high)) << 16;
 #endif
 }
+
+INLINE Chunk narrow_chunk(const float *values) {
+    Chunk chunk;
+#pragma unroll
+    for (int i = 0; i < 4; i++) chunk.at[i] = narrow_pair(values[2 * i], values[2 * i + 1]);
+    return chunk;
+}
 #endif

@@ -1,7 +1,7 @@
 //! What a method is, and the driver that picks among the methods and their tilings.
 
 use super::bands::bands;
-use super::{Lowering, METHODS_FOR_SIBLINGS, Result, Variant, methods};
+use super::{Lowering, METHODS_FOR_LEADERS, Result, Variant, methods};
 use crate::graph::Size;
 use crate::schedule::Contraction;
 use migx_format::Target;
@@ -53,8 +53,8 @@ pub trait Method: Sized {
         let shapes = shapes.collect::<Option<Vec<_>>>()?.join(" ");
         // All CPU levels choose alike, so that they share their packed weights.
         let target = if target.is_cpu() { "cpu".into() } else { target.to_string() };
-        let sibling = if contraction.sibling.is_some() { " sibling" } else { "" };
-        Some(format!("{target} {} {} {shapes}{sibling}", Self::NAME, contraction.format?))
+        let leader = if contraction.leader.is_some() { " led" } else { "" };
+        Some(format!("{target} {} {} {shapes}{leader}", Self::NAME, contraction.format?))
     }
 
     fn emit(
@@ -106,9 +106,9 @@ pub fn for_all_sizes(lowering: &mut Lowering, contraction: &Contraction) -> Resu
     Ok(Vec::new())
 }
 
-/// Launches a contraction along with its sibling. Returns the guard of the sizes that this serves.
-pub fn launch_with_sibling(lowering: &mut Lowering, contraction: &Contraction) -> Result<Size> {
-    for method in METHODS_FOR_SIBLINGS {
+/// Launches a contraction along with its leader. Returns the guard of the sizes that this serves.
+pub fn launch_with_leader(lowering: &mut Lowering, contraction: &Contraction) -> Result<Size> {
+    for method in METHODS_FOR_LEADERS.iter().filter(|_| contraction.format.is_some()) {
         if let Some(variant) = method(lowering, contraction)?.pop() {
             let guard = variant.guard.clone();
             return lowering.launch(vec![variant]).map(|()| guard);

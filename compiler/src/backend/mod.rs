@@ -33,9 +33,12 @@ use method::{Entry, variants};
 #[cfg(feature = "command")]
 pub const BYTE_PRODUCT: &str = <cpu::ByteProduct as method::Method>::NAME;
 
-/// Those that can compute a product's sibling too. Only GPUs have siblings.
-const METHODS_FOR_SIBLINGS: [Entry; 2] =
-    [variants::<gpu::FewRows<1>>, variants::<gpu::QuantizedRows<0>>];
+/// Those that can do a contraction's leader too. Only GPUs have leaders.
+const METHODS_FOR_LEADERS: [Entry; 3] = [
+    variants::<gpu::DecodeAttention>,
+    variants::<gpu::FewRows<1>>,
+    variants::<gpu::QuantizedRows<0>>,
+];
 
 /// The methods of a chip. The first that serves a dispatch gets it, for the sizes of its guard.
 fn methods(chip: Chip) -> Vec<Entry> {

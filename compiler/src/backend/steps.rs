@@ -1,7 +1,7 @@
 //! The steps of a schedule as those of a program.
 
 use super::chip::Chip;
-use super::{Lowering, Result, generic, hopper, method};
+use super::{Lowering, Result, Variant, generic, hopper, method};
 use crate::graph::{Size, Symbol};
 use crate::schedule::{Body, Contraction, Dispatch, Format, Recurrence, Step, Work};
 use migx_format as format;
@@ -17,7 +17,7 @@ pub fn lower_body(lowering: &mut Lowering, body: &Body) -> Result<Vec<format::St
 
 fn lower_step(lowering: &mut Lowering, step: &Step) -> Result<()> {
     let step = match step {
-        Step::Dispatch(dispatch) => return lower_dispatch(lowering, dispatch),
+        Step::Dispatch(dispatch) => return lower_dispatch(lowering, dispatch, &0.into()),
         Step::Allocate(buffer) => return lowering.allocate(buffer),
         Step::Move { from, to } => {
             format::Step::Move { from: lowering.id_of(from)?, to: lowering.id_of(to)? }
@@ -62,36 +62,30 @@ fn launches(lowering: &mut Lowering, recurrence: &Recurrence) -> Result<bool> {
     lowering.launch(vec![variant]).map(|()| true)
 }
 
-fn lower_dispatch(lowering: &mut Lowering, dispatch: &Dispatch) -> Result<()> {
-    lowering.origin = dispatch.origin.clone();
-    let variant = match &dispatch.work {
-        Work::Fills(fills) => generic::fills(lowering.chip, "map", fills),
-        Work::Statements(statements) => generic::statements(lowering.chip, statements),
-        Work::Contraction(contraction) => return lower_with_sibling(lowering, contraction),
-    };
-    lowering.launch(vec![variant])
-}
-
-/// One launch takes both products at the sizes where a method can. At the others, each has its own.
-fn lower_with_sibling(lowering: &mut Lowering, contraction: &Contraction) -> Result<()> {
-    let Some(sibling) = &contraction.sibling else {
-        return lower_contraction(lowering, contraction, &0.into());
-    };
-    let done = method::launch_with_sibling(lowering, contraction)?;
-    let alone = Contraction { sibling: None, ..Contraction::clone(contraction) };
-    for product in [sibling, &alone].into_iter().filter(|_| !done.is(1)) {
-        lowering.origin = product.node.origin.clone();
-        lower_contraction(lowering, product, &done)?;
-    }
-    Ok(())
-}
-
 /// Launches nothing at the sizes where it is `done`.
-fn lower_contraction(
-    lowering: &mut Lowering,
-    contraction: &Contraction,
-    done: &Size,
-) -> Result<()> {
+fn lower_dispatch(lowering: &mut Lowering, dispatch: &Dispatch, done: &Size) -> Result<()> {
+    lowering.origin = dispatch.origin.clone();
+    let mut variants = match &dispatch.work {
+        _ if done.is(1) => return Ok(()),
+        Work::Fills(fills) => vec![generic::fills(lowering.chip, "map", fills)],
+        Work::Statements(statements) => vec![generic::statements(lowering.chip, statements)],
+        // One launch takes both at the sizes where a method can. At the others, each has its own.
+        Work::Contraction(contraction) if let Some(leader) = &contraction.leader => {
+            let done = method::launch_with_leader(lowering, contraction)?;
+            let alone = Contraction { leader: None, ..Contraction::clone(contraction) };
+            let alone =
+                Dispatch { origin: dispatch.origin.clone(), work: Work::Contraction(alone.into()) };
+            lower_dispatch(lowering, leader, &done)?;
+            return lower_dispatch(lowering, &alone, &done);
+        }
+        Work::Contraction(contraction) => variants_of(lowering, contraction)?,
+    };
+    variants.retain(|variant| variant.guard != *done);
+    variants.iter_mut().for_each(|variant| variant.guard = &variant.guard * done.not());
+    lowering.launch(variants)
+}
+
+fn variants_of(lowering: &mut Lowering, contraction: &Contraction) -> Result<Vec<Variant>> {
     let has_float8 = matches!(lowering.chip, Chip::Gpu(gpu) if gpu.multiplies(Format::Float8));
     let on_codes = contraction.on_float8_codes().filter(|_| has_float8);
     let mut variants = method::for_all_sizes(lowering, on_codes.as_ref().unwrap_or(contraction))?;
@@ -99,7 +93,5 @@ fn lower_contraction(
         lowering.missed("no tuned kernel takes this product, so it runs as plain loops");
         variants.push(generic::fills(lowering.chip, "map", &[contraction.as_loops()]));
     }
-    variants.retain(|variant| variant.guard != *done);
-    variants.iter_mut().for_each(|variant| variant.guard = &variant.guard * done.not());
-    lowering.launch(variants)
+    Ok(variants)
 }

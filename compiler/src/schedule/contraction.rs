@@ -1,6 +1,8 @@
 //! A matrix product, convolution or attention, with the work that is fused into it.
 
-use super::{Bindings, Definition, Fill, Format, dense_offset, permuted, unpermuted};
+use super::{
+    Bindings, Definition, Dispatch, Fill, Format, Work, dense_offset, permuted, unpermuted,
+};
 use crate::graph::{
     Attention, DequantizeBlocks, Element, ElementType, Index, Node, Operands, Operation, Scalar,
     Size, Value,
@@ -20,9 +22,8 @@ pub struct Contraction {
     pub order: Vec<usize>,
     /// The elementwise work that follows.
     pub epilogue: Fill,
-    /// Another product of the same left operand, with as many columns. It comes first, and the
-    /// epilogue may read its result at the same place.
-    pub sibling: Option<Box<Contraction>>,
+    /// A dispatch that comes first, and that some methods do in the same launch.
+    pub leader: Option<Box<Dispatch>>,
 }
 
 #[derive(Clone)]
@@ -71,6 +72,13 @@ impl Contraction {
     pub fn attention(&self) -> Option<&Attention> {
         let Operation::Attention(attention) = &self.node.operation else { return None };
         Some(attention)
+    }
+
+    /// The leader of a product: another of the same left operand, with as many columns. The epilogue
+    /// may read its result at the same place.
+    pub fn sibling(&self) -> Option<&Contraction> {
+        let Work::Contraction(sibling) = &self.leader.as_ref()?.work else { return None };
+        Some(sibling)
     }
 
     /// The groups and the spatial axes, if this is a convolution whose weights have a fixed shape.

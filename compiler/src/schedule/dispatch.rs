@@ -50,12 +50,14 @@ pub enum Step {
 }
 
 /// The work of one kernel, apart from copies that a method may want of its operands.
+#[derive(Clone)]
 pub struct Dispatch {
     /// The model's node that the dispatch is named after.
     pub origin: Arc<str>,
     pub work: Work,
 }
 
+#[derive(Clone)]
 pub enum Work {
     /// If there are several, none has a reduction or reads another.
     Fills(Vec<Fill>),
@@ -76,6 +78,7 @@ pub struct Fill {
 }
 
 /// Imperative code that runs at each point of a domain.
+#[derive(Clone)]
 pub struct Statements {
     pub bindings: Bindings,
     pub domain: Vec<Index>,

@@ -5,7 +5,7 @@ use super::placement::{Placement, shifted};
 use super::storage::Storage;
 use super::{
     Bindings, Body, Buffer, Contraction, Dispatch, Fill, Operand, Packings, Role, Schedule,
-    Statements, Step, View, Work, follower, group, permuted, recurrence, row_major, sibling,
+    Statements, Step, View, Work, follower, group, leader, permuted, recurrence, row_major,
 };
 use crate::graph::{
     ElementType, Graph, If, Loop, Node, Operation, Requirement, Result, Routine, Size, Symbol,
@@ -85,8 +85,8 @@ impl Scheduler {
         self.body.ending = fill(self)?;
         let mut body = std::mem::replace(&mut self.body, outer);
         if self.on_gpu {
-            body.steps = sibling::join_siblings(follower::join_followers(body.steps));
-            body.steps = group::small_fills(body.steps);
+            body.steps = group::small_fills(follower::join_followers(body.steps));
+            body.steps = leader::join_leaders(body.steps);
         }
         Ok(body)
     }
@@ -166,7 +166,7 @@ impl Scheduler {
             columns,
             order,
             epilogue,
-            sibling: None,
+            leader: None,
             node,
         };
         self.dispatch(Work::Contraction(Box::new(contraction)));

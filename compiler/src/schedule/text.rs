@@ -77,6 +77,10 @@ fn contraction_lines(contraction: &Contraction) -> Vec<String> {
     let Contraction { rows, columns, format, .. } = contraction;
     let format = format.map_or("plain loops".into(), |format| format.to_string());
     let mut lines = vec![format!("{rows} rows, {columns} columns, multiplied in {format}")];
+    if let Some(leader) = &contraction.leader {
+        lines.push("led by".into());
+        lines.extend(indented(dispatch_lines(leader)));
+    }
     match &contraction.node.operation {
         Operation::Convolution(convolution) => lines.push(format!("{convolution:?}")),
         Operation::Attention(attention) => {
@@ -93,10 +97,6 @@ fn contraction_lines(contraction: &Contraction) -> Vec<String> {
             lines.push(format!("operand {shape:?} = {:.8?}", operand.definition.body));
             lines.extend(legend(&operand.definition.bindings));
         }
-    }
-    if let Some(sibling) = &contraction.sibling {
-        lines.push(format!("sibling {:?}", sibling.node.origin));
-        lines.extend(indented(contraction_lines(sibling)));
     }
     lines.extend(fill_lines(&contraction.epilogue));
     lines

@@ -21,6 +21,8 @@ pub(super) struct RunPlan {
     bases: Vec<Base>,
     /// The commands whose addresses or sizes have changed since the graph last ran.
     changed: Vec<usize>,
+    /// The symbols that it was last resized for.
+    resized_for: Vec<i64>,
     pub arena_bytes: usize,
     pub output_bytes: Vec<usize>,
     pub outcome: Outcome,
@@ -76,6 +78,7 @@ impl RunPlan {
             commands,
             bases,
             changed: Vec::new(),
+            resized_for: Vec::new(),
             arena_bytes: crate::saturate(arena_bytes),
             output_bytes,
             outcome,
@@ -88,10 +91,12 @@ impl RunPlan {
     }
 
     /// Takes on other lengths, which its [`Resizing`](super::resizing::Resizing) must allow.
-    pub fn resize(&mut self, engine: &Engine, sizes: &mut Sizes) -> Result<()> {
-        if self.outcome.resizing.is_exact() {
+    /// `sizes` has the values of `symbols`.
+    pub fn resize(&mut self, engine: &Engine, symbols: &[i64], sizes: &mut Sizes) -> Result<()> {
+        if self.outcome.resizing.is_exact() || self.resized_for == symbols {
             return Ok(());
         }
+        self.resized_for.clear();
         let has_graph = self.has_graph();
         let program = engine.program();
         let table = &program.expressions;
@@ -111,6 +116,7 @@ impl RunPlan {
         for (size, &id) in dimensions.zip(program.output_shapes.iter().flatten()) {
             *size = evaluate_size(sizes, table, id)?;
         }
+        self.resized_for.extend(symbols);
         Ok(())
     }
 

@@ -243,7 +243,7 @@ impl KnownShape {
         if let Some(capacity) = engine.bundle.state().capacity {
             self.next_symbols[capacity as usize] = symbols[capacity as usize];
         }
-        self.plan.as_mut().map_or(Ok(()), |plan| plan.resize(engine, sizes))
+        self.plan.as_mut().map_or(Ok(()), |plan| plan.resize(engine, symbols, sizes))
     }
 
     /// Prepares the graph for the next token, while the GPU works on this one.
@@ -253,7 +253,8 @@ impl KnownShape {
         let is_growing = self.next_symbols.iter().zip(&self.symbols).all(|(next, own)| next >= own);
         if is_growing && plan.outcome.resizing.allows(engine, &self.next_symbols, sizes) {
             // A guess may have sizes that no run would. The next run mends what a failure leaves.
-            let _ = plan.resize(engine, sizes).and_then(|()| plan.update_graph(queue));
+            let resized = plan.resize(engine, &self.next_symbols, sizes);
+            let _ = resized.and_then(|()| plan.update_graph(queue));
         }
     }
 }

@@ -91,6 +91,36 @@ fn states_work_on_gpus() {
     }
 }
 
+/// Blocks split a cache every 256 keys, and skip hidden keys from 512 on. The second row lags behind.
+#[test]
+fn attention_on_a_gpu_appends_for_itself_while_decoding() {
+    // The last one's queries are stored as float32, and need a copy.
+    for (chip, model, flag, is_fused) in [
+        ("sm_90", grouped(), "--fp16", true),
+        ("gfx942", grouped(), "--bf16", true),
+        ("sm_80", concatenating(), "--fp16", false),
+    ] {
+        let Some(device) = Device::gpu(chip).filter(|it| it.target() != "cuda:sm_75") else {
+            return;
+        };
+        if !device.enter() {
+            continue;
+        }
+        let dump = model.dump_for(&device, &["--state=auto", flag]);
+        let appends = |kernel: &BuiltKernel| kernel.source.contains("#define HAS_APPENDED 1");
+        assert_eq!(dump.built.kernels().iter().any(appends), is_fused, "{}", dump.schedule());
+        let sessions = Sessions::on(&device, &model, &[flag], Finish::Never);
+        let mut conversation = sessions.begin(2, 1);
+        let mut inputs = conversation.inputs(250);
+        if let Some(mask) = inputs.get_mut("attention_mask") {
+            *mask = Tensor::from_fn(I64, &[2, 250], |place| f64::from(place < 253));
+        }
+        conversation.check(inputs);
+        conversation.mask[1][3..].fill(0);
+        conversation.say(&[1, 4, 3, 1, 245, 2, 9, 1, 30]);
+    }
+}
+
 #[test]
 fn a_cache_grows_and_its_kernels_are_finished_once() {
     for model in [concatenating(), grouped()] {

@@ -59,7 +59,7 @@ fn count(indices: &[Index]) -> Size {
 }
 
 /// Gives `indices` the values that have the row-major position `position`.
-fn set_indices(writer: &mut Writer, indices: &[Index], position: &str) {
+pub fn set_indices(writer: &mut Writer, indices: &[Index], position: &str) {
     let mut rest = position.to_owned();
     for (axis, index) in indices.iter().enumerate().rev() {
         if axis == 0 {

@@ -9,7 +9,7 @@ use crate::backend::method::{Band, Method, tiling};
 use crate::backend::{Lowering, Result, Variant, epilogue};
 use crate::emit::{Kernel, source, template};
 use crate::graph::Size;
-use crate::schedule::{Contraction, View};
+use crate::schedule::{Contraction, Operand, View};
 
 const MOST_HEAD_SIZE: usize = 256;
 
@@ -67,9 +67,9 @@ impl Heads {
         let Some((depth, width)) = head_size(0).zip(head_size(2)) else { return Ok(None) };
         let [query, key, value] = [0, 1, 2].map(|position| -> Result<(View, Size)> {
             let operand = &operands[position];
-            let view = match multiplier.in_place(operand, 0, &axes) {
-                Some(view) if view.stride(1).is_some() => view,
-                _ => {
+            let view = match Self::in_place(multiplier, contraction, operand) {
+                Some(view) => view,
+                None => {
                     let dimensions = axes.dimensions(operand.shape());
                     multiplier.arranged(lowering, operand, 0, dimensions)?
                 }
@@ -93,6 +93,16 @@ impl Heads {
             zeroes_masked_rows: attention.zeroes_masked_rows,
             rounds_weights: attention.weight_code.is_some(),
         }))
+    }
+
+    /// The operand's rows, if templates can read them where they are.
+    pub(super) fn in_place(
+        multiplier: Multiplier,
+        attention: &Contraction,
+        operand: &Operand,
+    ) -> Option<View> {
+        let view = multiplier.in_place(operand, 0, &MatrixAxes::of_left(attention));
+        view.filter(|view| view.stride(1).is_some())
     }
 
     pub fn batches(&self) -> &Size {

@@ -1,5 +1,6 @@
 //! Attention for a few queries over many keys, as in decoding.
 
+use super::append::Append;
 use super::attention::Steps;
 use super::matmul::Joining;
 use super::tiling::{BlockTile, TILE};
@@ -23,6 +24,9 @@ template! {
         splits: Size,
         /// The size of a `Summary`.
         summary_floats: usize,
+        /// The points of `append` for one cache, if the kernel does that.
+        appended: Option<Size>,
+        computes_query: bool,
     }
 }
 
@@ -40,6 +44,7 @@ pub struct DecodeAttention {
     heads: Heads,
     /// How many adjacent batches have the same keys and values.
     group: usize,
+    append: Option<Append>,
 }
 
 impl DecodeAttention {
@@ -77,7 +82,8 @@ impl Method for DecodeAttention {
 
     fn prepare(lowering: &mut Lowering, contraction: &Contraction) -> Result<Option<Self>> {
         let multiplier = Multiplier::of(lowering.chip, contraction);
-        if !multiplier.decodes_on_tiles() {
+        let append = Append::of(multiplier, contraction);
+        if !multiplier.decodes_on_tiles() || contraction.leader.is_some() && append.is_none() {
             return Ok(None);
         }
         // In an encoder, so few rows also mean so few keys, and any kernel is quick.
@@ -85,7 +91,13 @@ impl Method for DecodeAttention {
             |heads: &Heads| heads.rows != heads.keys || heads.rows.at_most(TILE / MOST_GROUP);
         let heads = Heads::prepare(lowering, contraction)?.filter(may_decode);
         let heads = heads.filter(|heads| !heads.rounds_weights);
-        Ok(heads.map(|heads| Self { multiplier, group: largest_group(&heads), heads }))
+        let method =
+            heads.map(|heads| Self { multiplier, group: largest_group(&heads), heads, append });
+        // Blocks that share wide heads would all store the same rows.
+        Ok(method.filter(|it| {
+            let is_narrow = it.heads.columns.at_most(it.tile().columns);
+            it.append.iter().all(|append| is_narrow && append.is_by_slab(&it.heads, it.group))
+        }))
     }
 
     fn guard(&self) -> Size {
@@ -108,7 +120,7 @@ impl Method for DecodeAttention {
         contraction: &Contraction,
         band: &Band<Tiling>,
     ) -> Result<Variant> {
-        let Self { multiplier, heads, group } = self;
+        let Self { multiplier, heads, group, append } = self;
         let Tiling { warps, keys } = band.tiling;
         let tile = self.tile();
         let across = heads.columns.ceiling_divide(tile.columns);
@@ -119,6 +131,7 @@ impl Method for DecodeAttention {
 
         let threads = warps * multiplier.gpu.warp_size();
         let mut kernel = lowering.chip.kernel(Self::NAME);
+        append.iter().for_each(|append| append.generate(&mut kernel));
         epilogue::generate_score(&mut kernel, &contraction.scores(), None);
         let mut kernel = heads.kernel(kernel, *multiplier, contraction, threads, 4);
         let shared_bytes =
@@ -137,7 +150,13 @@ impl Method for DecodeAttention {
         let summary_floats = self.summary_floats();
         let floats = blocks.minimum(wanted_blocks) * (TILE * summary_floats) * &band.guard;
         kernel.add(Joining::new(lowering, ElementType::F32, floats, wanted_blocks / 2)?);
-        kernel.add(MainLoop { group: *group, splits, summary_floats });
+        kernel.add(MainLoop {
+            group: *group,
+            splits,
+            summary_floats,
+            appended: append.as_ref().map(Append::points),
+            computes_query: append.as_ref().is_some_and(Append::has_query),
+        });
         Ok(Variant::new(kernel, blocks, threads).with_scratch(shared_bytes))
     }
 }

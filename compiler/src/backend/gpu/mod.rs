@@ -1,6 +1,7 @@
 //! The methods of every GPU. Their templates, in `kernels/gpu`, are shared between CUDA and HIP;
 //! a family of chips differs only in its prelude, its tiles and the figures that choose them.
 
+mod append;
 mod attention;
 mod codes;
 mod computed_row;

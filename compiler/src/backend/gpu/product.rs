@@ -102,7 +102,7 @@ impl Product {
         let operands = &contraction.operands;
         let axes = [MatrixAxes::of_left(contraction), MatrixAxes::of_right(contraction)];
         let [batches, rows] = axes[0].counts(operands[0].shape());
-        let sibling = contraction.sibling.as_ref().map(|it| Self::matmul(lowering, it, multiplier));
+        let sibling = contraction.sibling().map(|it| Self::matmul(lowering, it, multiplier));
         let sibling = sibling.transpose()?.map(|product| product.right);
         let codes = Codes::of(lowering, multiplier, &operands[1])?;
         let mut matrices = |position: usize| {
@@ -155,7 +155,7 @@ impl Product {
         };
         let epilogue =
             epilogue::generate_vector(&mut kernel, contraction, shape, most_columns, place);
-        if let Some(sibling) = &contraction.sibling {
+        if let Some(sibling) = contraction.sibling() {
             let epilogue = epilogue::Epilogue::new(kernel.bindings(), sibling);
             epilogue.generate(&mut kernel, "finish_sibling", sibling);
         }
