@@ -3,7 +3,8 @@
 use super::matching::{before, binary, broadcast, number};
 use super::rewrite::{Rewriter, rewrite};
 use crate::graph::{
-    Binary, Builder, Element, ElementType, Graph, Operation, Result, Scalar, Tensor, Uses, Value,
+    Binary, Builder, Element, ElementType, Function, Graph, Operation, Result, Scalar, Tensor,
+    Uses, Value,
 };
 
 /// The most operations between a product and a quantisation. A residual sum and a norm take twelve.
@@ -69,7 +70,9 @@ fn rescaled(rewriter: &Rewriter, uses: &Uses, old: &Value, factor: f64) -> Resul
     {
         return Ok(Some(rest));
     } else if let Some((rest, scale)) = binary(&new, Binary::Multiply) {
-        return constant(scale).map(|scale| builder.multiply(rest, &times(scale)?)).transpose();
+        // Any other factor may be part of an activation, which a later pass knows by it.
+        let scale = constant(scale).filter(|_| is_whole(rest));
+        return scale.map(|scale| builder.multiply(rest, &times(scale)?)).transpose();
     }
     for function in [Binary::Add, Binary::Maximum, Binary::Minimum] {
         if let Some((first, second)) = binary(old, function)
@@ -80,6 +83,13 @@ fn rescaled(rewriter: &Rewriter, uses: &Uses, old: &Value, factor: f64) -> Resul
         }
     }
     Ok(None)
+}
+
+/// Whether the value is codes or their sums as floats, perhaps less a zero point.
+fn is_whole(value: &Value) -> bool {
+    let value = binary(value, Binary::Subtract).map_or(value, |(codes, _)| codes);
+    matches!(value.operation(), Operation::Elementwise(Function::Cast(_)))
+        && value.operand(0).element().is_integer()
 }
 
 /// The constant that the value is, or repeats.
