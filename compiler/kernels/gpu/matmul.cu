@@ -174,6 +174,18 @@ INLINE Factors load_factors(Sources &sources, const Chunk *stage, int step) {
     return factors;
 }
 
+#ifdef LOADS_AHEAD
+// Going down and up in turn, each instruction has an operand of the one before, which it then need
+// not read from the registers.
+INLINE void multiply_all(WarpSums &sums, const Factors &factors) {
+#pragma unroll
+    for (int n = 0; n < COLUMN_TILES * 2 * ROW_TILES; n++) {
+        int j = n / ROW_TILES / 2, side = n / ROW_TILES % 2;
+        int i = side == 0 ? n % ROW_TILES : ROW_TILES - 1 - n % ROW_TILES;
+        multiply_half(sums.tiles[i][j], factors.left[i], factors.right[j], side);
+    }
+}
+#else
 INLINE void multiply_all(WarpSums &sums, const Factors &factors) {
 #pragma unroll
     for (int j = 0; j < COLUMN_TILES; j++) {
@@ -186,6 +198,7 @@ INLINE void multiply_all(WarpSums &sums, const Factors &factors) {
 #endif
     }
 }
+#endif
 
 // Starts the copies of all stages but one. Weights need not wait for the previous kernel.
 INLINE void fill_stages(PARAMETERS, Sources &sources, index first, index end) {

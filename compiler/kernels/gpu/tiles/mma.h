@@ -86,14 +86,18 @@ template <class Layout> INLINE Right load_right(const Chunk *tile, int step, int
     return load_matrices(later_address<Layout>(tile, place, tiles));
 }
 
+// One instruction, for the first or the second eight columns.
+INLINE void multiply_half(Sums &sums, const Left &left, const Right &right, int side) {
+    int c = side * 2;
+    Sum part[4] = {sums.at[0][c], sums.at[0][c + 1], sums.at[1][c], sums.at[1][c + 1]};
+    MMA(part, left.at, right.at[c], right.at[c + 1]);
+#pragma unroll
+    for (int i = 0; i < 4; i++) sums.at[i / 2][c + i % 2] = part[i];
+}
+
 INLINE void multiply(Sums &sums, const Left &left, const Right &right) {
-#pragma unroll
-    for (int c = 0; c < OWN_COLUMNS; c += 2) {
-        Sum part[4] = {sums.at[0][c], sums.at[0][c + 1], sums.at[1][c], sums.at[1][c + 1]};
-        MMA(part, left.at, right.at[c], right.at[c + 1]);
-#pragma unroll
-        for (int i = 0; i < 4; i++) sums.at[i / 2][c + i % 2] = part[i];
-    }
+    multiply_half(sums, left, right, 0);
+    multiply_half(sums, left, right, 1);
 }
 
 #if FORMAT_NARROW

@@ -26,7 +26,10 @@ pub fn generate_masked_score(
         None => Scalar::integer(ElementType::U32, 0),
     };
     kernel.function("mask_word", &indices.each_ref(), &[], &word);
+    // A score is scaled and masked in one instruction.
+    let fuses_products = std::mem::replace(&mut kernel.parameters.fuses_products, true);
     epilogue::generate_score(kernel, scores, Some(mask.as_ref()));
+    kernel.parameters.fuses_products = fuses_products;
     Ok(())
 }
 

@@ -93,6 +93,7 @@ impl Method for TiledProduct {
         Tiling::all(
             self.0.multiplier,
             code_bytes,
+            self.0.scattered_rows().is_none() && self.0.prologue.is_none(),
             if may_split { &[1, 2, 3, 4, 6, 8, 16, 32] } else { &[1] },
         )
     }

@@ -108,10 +108,13 @@ impl BlockTile {
 
 /// Rows, columns, warps down and across, chunks in a stage, and stages. None of these spills
 /// registers.
-fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
+fn candidates(multiplier: Multiplier, is_plain: bool) -> Vec<[usize; 6]> {
     let (family, unit) = (multiplier.gpu.family, multiplier.unit());
     // RDNA's waves have half the lanes of CDNA's, so a block needs more of them or less to copy.
     let (warps, chunks) = if family == Family::Rdna { (4, 8) } else { (2, 16) };
+    // Whole cache lines come faster, but windows, prologues and Turing's copies lack the registers.
+    let [large_chunks, large_stages] =
+        if is_plain && multiplier.gpu.copies_by_itself { [8, 3] } else { [4, 4] };
     let mut all = match unit {
         Unit::Fma => vec![
             [128, 64, warps, 2, 4, 3],
@@ -121,7 +124,7 @@ fn candidates(multiplier: Multiplier) -> Vec<[usize; 6]> {
             [16, 64, 1, 4, 8, 4],
         ],
         Unit::Mma => vec![
-            [128, 128, 2, 2, 4, 4],
+            [128, 128, 2, 2, large_chunks, large_stages],
             [96, 128, 2, 2, 8, 3],
             [128, 64, 2, 2, 4, 4],
             [128, 32, 4, 1, 4, 4],
@@ -171,7 +174,13 @@ pub(super) fn overlapped(arithmetic: f64, shared: f64, cache: f64) -> f64 {
 
 impl Tiling {
     /// `code_bytes` are those of a column in a stage, if that holds quantised weights as they are.
-    pub fn all(multiplier: Multiplier, code_bytes: Option<usize>, splits: &[usize]) -> Vec<Self> {
+    /// A plain product has no windows and no prologue.
+    pub fn all(
+        multiplier: Multiplier,
+        code_bytes: Option<usize>,
+        is_plain: bool,
+        splits: &[usize],
+    ) -> Vec<Self> {
         let with_splits = |figures: [usize; 6]| {
             let [rows, columns, warps_down, warps_across, depth_chunks, stages] = figures;
             let tile = BlockTile { rows, columns, warps_down, warps_across };
@@ -184,7 +193,7 @@ impl Tiling {
         };
         let all = match code_bytes {
             Some(_) => CANDIDATES_FOR_FRAGMENTS.into(),
-            None => candidates(multiplier),
+            None => candidates(multiplier, is_plain),
         };
         all.into_iter().flat_map(with_splits).collect()
     }
