@@ -119,6 +119,7 @@ functions! {
         add_copy = [c"cuGraphAddMemcpyNode"]
             (*mut Handle, Handle, *const Handle, usize, *const CudaCopy, Handle);
         update_copy = [c"cuGraphExecMemcpyNodeSetParams"] (Handle, Handle, *const CudaCopy, Handle);
+        upload_graph = [c"cuGraphUpload"] (Handle, Handle);
         add_event = [c"cuGraphAddEventRecordNode"] (*mut Handle, Handle, *const Handle, usize, Handle);
     }
 }

@@ -104,6 +104,14 @@ impl GpuGraph {
         gpu.check(status, "updating a graph")
     }
 
+    /// Sends the updates to the device, which the next launch would otherwise do first.
+    pub fn upload(&self, stream: Handle) -> Result<()> {
+        let Resource { gpu, handle, .. } = &self.instance;
+        let Vendor::Cuda { api, .. } = &gpu.driver.vendor else { return Ok(()) };
+        // SAFETY: the instance is alive. The upload waits for its launches in progress.
+        gpu.check(unsafe { (api.upload_graph)(*handle, stream) }, "updating a graph")
+    }
+
     #[inline]
     pub fn launch(&self, stream: Handle) -> Result<()> {
         let Resource { gpu, handle, .. } = &self.instance;

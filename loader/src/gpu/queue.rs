@@ -211,7 +211,10 @@ impl Queue for GpuQueue {
     }
 
     fn update(&mut self, graph: &mut Graph, commands: &[Command], changed: &[usize]) -> Result<()> {
-        graph.downcast_mut().map_or(Ok(()), |graph| self.update_nodes(graph, commands, changed))
+        let Some(graph) = graph.downcast_mut() else { return Ok(()) };
+        self.update_nodes(graph, commands, changed)?;
+        self.unfinished = Unfinished::OnStream;
+        graph.upload(self.stream)
     }
 
     fn upload(&mut self, from: &[u8], to: Address) -> Result<()> {

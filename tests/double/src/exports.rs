@@ -112,6 +112,7 @@ exports! {
     cuGraphInstantiateWithFlags | hipGraphInstantiateWithFlags (executable: Out<Handle>, graph: Handle, flags: u64)
         => instantiate;
     cuGraphLaunch | hipGraphLaunch (executable: Handle, stream: Handle) => launch_graph;
+    cuGraphUpload (executable: Handle, stream: Handle) => upload_graph;
     cuGraphAddEventRecordNode (node: Out<Handle>, graph: Handle, after: *const Handle, count: usize, event: Handle)
         => { |driver| driver.add_node(Task::Record(event), node, graph, after, count) };
 

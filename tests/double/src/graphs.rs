@@ -230,6 +230,10 @@ impl Driver {
         Ok(())
     }
 
+    pub fn upload_graph(&mut self, executable: Handle, _stream: Handle) -> Result {
+        self.executables.get(executable).map(|_| ())
+    }
+
     pub fn launch_graph(&mut self, executable: Handle, stream: Handle) -> Result {
         let graph = self.executables.get(executable)?.clone();
         graph.order().into_iter().try_for_each(|position| match &graph.nodes[position].task {

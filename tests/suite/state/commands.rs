@@ -103,4 +103,5 @@ fn every_token_replays_one_graph_and_allocates_nothing() {
     let mut since_wait =
         calls[..last].iter().rev().take_while(|call| !call.contains("Synchronize"));
     assert!(is_update(&calls[last + 1]) && !since_wait.any(is_update));
+    assert_eq!(calls[last + 1..].iter().find(|call| !is_update(call)), Some(&"cuGraphUpload"));
 }
