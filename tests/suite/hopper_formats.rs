@@ -81,10 +81,31 @@ fn sums_round_and_saturate_to_codes() {
         let coding = [scale(&model, 7), zero(&model, element, offset)];
         model.output(model.op("QuantizeLinear", [real, coding[0], coding[1]]));
     }
+    let sums = model.op("MatMulInteger", [x, model.constant(codes(I8, &[16, 128], 9))]);
+    let roots = model.op("Sqrt", [model.node("Cast", [sums]).with("to", 1).output()]);
+    model.output(model.op("QuantizeLinear", [roots, scale(&model, 1), zero(&model, I8, 0.0)]));
     let built = model.build_for(&device, &[]).within(Tolerance::Exact);
     let rounds = |kernel: &&BuiltKernel| kernel.source.contains("#define ROUNDS_CODES 1");
     assert_eq!(built.kernels().iter().filter(rounds).count(), 4);
     built.verify(&inputs);
+}
+
+/// In units of the codes, either product would overflow float16, though their sum does not.
+#[test]
+fn products_that_are_added_for_wide_codes_keep_their_scale() {
+    let Some(device) = device() else { return };
+    let model = Model::new(21);
+    let real = |codes| model.op("DequantizeLinear", [codes, scale(&model, -6)]);
+    let x = real(model.input("x", I8, "20,64"));
+    let other = model.input("other", I8, "20,64");
+    let product = |x, code| {
+        model.op("MatMul", [x, real(model.constant(Tensor::filled(I8, &[64, 64], code)))])
+    };
+    let sum = model.op("Add", [product(x, 100.0), product(real(other), -99.0)]);
+    model.output(model.op("QuantizeLinear", [sum, scale(&model, -12), zero(&model, U16, 0.0)]));
+    let inputs = [(); 2].map(|()| Tensor::filled(I8, &[20, 64], 64.0));
+    let built = model.build_for(&device, &["--fp16"]);
+    built.expect(&inputs, &[Tensor::filled(U16, &[20, 64], 4096.0)]);
 }
 
 #[test]

@@ -60,6 +60,19 @@ fn check(device: &Device, flags: &[&str], length: &str, lengths: &[usize]) {
     built.expect_all(&sets, &model.interpret(&sets), &[]);
 }
 
+/// Folding the codes' scale into the GELU's one half would leave a slow error function.
+#[test]
+fn a_spelled_out_activation_before_codes_is_still_known() {
+    let model = Model::new(18);
+    let x = coded(&model, model.input("x", F32, "20,64"), -7);
+    let codes = model.constant(Tensor::uniform(I8, &[64, 64], -127.0..128.0, 1));
+    let y = model.op("MatMul", [x, model.op("DequantizeLinear", [codes, model.float(0.01)])]);
+    let erf = model.op("Erf", [model.op("Div", [y, model.float(std::f32::consts::SQRT_2)])]);
+    let doubled = model.op("Mul", [y, model.op("Add", [erf, model.float(1.0)])]);
+    model.output(coded(&model, model.op("Mul", [doubled, model.float(0.5)]), -4));
+    assert!(model.dump_for(&Device::cpu(), &[]).optimized().contains("Gelu"));
+}
+
 #[test]
 fn a_cpu_rounds_weights_over_any_number_of_keys() {
     check(&Device::cpu(), &[], "length", &[1, 37, 256, 530]);

@@ -22,6 +22,8 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         };
         let mut reciprocal = reciprocal_scale(builder, old)?;
         if let Some(factor) = reciprocal.as_ref().and_then(number).filter(|&factor| factor > 0.0)
+            // A part of a sum may be stored as a half, which wider codes would overflow.
+            && value.element().width() == 1
             && let Some(steps) = rescaled(rewriter, &uses, old.operand(0), factor)?
         {
             operands[0] = steps;

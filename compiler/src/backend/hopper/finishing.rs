@@ -4,8 +4,8 @@ use super::tiling::{Problem, Tiling};
 use super::{Output, STRIP};
 use crate::backend::epilogue::Epilogue;
 use crate::emit::{Kernel, from_word, scalar_type, template, to_word};
-use crate::graph::{Element, ElementType, Function, Scalar, ScalarKind, Size};
-use crate::schedule::{Bindings, Contraction, View, has_runs};
+use crate::graph::{Binary, Element, ElementType, Function, Scalar, ScalarKind, Size, Unary};
+use crate::schedule::{Bindings, Buffer, Contraction, View, has_runs};
 
 /// Each takes a register for every 32 columns of a tile.
 const MOST_TERMS: usize = 4;
@@ -88,9 +88,19 @@ impl Ending {
 /// The float whose nearest byte is the result, if there is one.
 fn unrounded_code(bindings: &Bindings, result: &Scalar) -> Option<Scalar> {
     let operands = result.code_operands().filter(|_| result.element().width() == 1)?;
-    let may_be_nan = |part: &&Scalar| match bindings.loaded_by(part) {
-        Some(buffer) => buffer.element.is_float() && !buffer.is_weight(),
-        None => matches!(part.kind(), ScalarKind::LoadResult { .. }) && part.element().is_float(),
+    let may_be_nan = |part: &&Scalar| {
+        part.element().is_float()
+            && match part.kind() {
+                ScalarKind::Load { .. } => !bindings.loaded_by(part).is_some_and(Buffer::is_weight),
+                ScalarKind::LoadResult { .. } => true,
+                ScalarKind::Apply(Function::Unary(unary), _) => {
+                    !matches!(unary, Unary::Gelu | Unary::Sigmoid | Unary::Tanh)
+                }
+                ScalarKind::Apply(Function::Binary(binary), _) => {
+                    matches!(binary, Binary::Divide | Binary::Power | Binary::Remainder)
+                }
+                _ => false,
+            }
     };
     // The instruction makes zero of a NaN, whose code is the lowest.
     if result.element().is_signed() && result.walk().iter().any(may_be_nan) {
