@@ -81,7 +81,7 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
     }
 
     begin_blocks();
-    // A weight can be rounded only once its row's total is known, so that may take a pass of its own.
+    // A weight can be rounded only once its row's total is known, which may take a pass.
     int only_totals = ROUNDS_WEIGHTS && KEYS > KEY_BLOCK;
     index first = 0;
     do {
@@ -101,7 +101,8 @@ INLINE void run_task(PARAMETERS, i64 task, void *scratch) {
             multiply_keys(ARGUMENTS, own, height, keys, padded, scores, packed);
             ROLLED for (index line = 0; line < height; line++)
                 score_row(ARGUMENTS, own + line, first, count, scores + line * SCORES_STRIDE);
-            weigh(own, height, padded, first > 0, scores, own_sums, only_totals ? 0 : PADDED_COLUMNS);
+            const index summed_columns = only_totals ? 0 : PADDED_COLUMNS;
+            weigh(own, height, padded, first > 0, scores, own_sums, summed_columns);
 #if ROUNDS_WEIGHTS
             ROLLED for (index line = 0; line < height; line++) {
                 if (only_totals || KEYS <= KEY_BLOCK) own[line].whole_total = own[line].total;

@@ -7,7 +7,8 @@
 #if COMPUTES_ROW
 INLINE const Chunk *wait_for_row(PARAMETERS) {
     SHARED Chunk row[COMPUTED_CHUNKS];
-    compute_row(ARGUMENTS, [&](index chunk, const float *values) { row[chunk] = narrow_chunk(values); });
+    compute_row(ARGUMENTS,
+                [&](index chunk, const float *values) { row[chunk] = narrow_chunk(values); });
     barrier();
     return row;
 }

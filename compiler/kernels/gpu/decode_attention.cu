@@ -206,7 +206,8 @@ extern "C" __global__ void LAUNCH_BOUNDS_OF_PAIRED(THREADS) KERNEL_NAME(PARAMETE
 #if HAS_APPENDED
     // Hidden keys must be stored too, by the blocks at either end.
     constexpr index ALL = index(1) << (8 * sizeof(index) - 2);
-    append_to_cache(ARGUMENTS, number, {split == 0 ? 0 : first, split == splits - 1 ? ALL : first + share});
+    append_to_cache(ARGUMENTS, number,
+                    {split == 0 ? 0 : first, split == splits - 1 ? ALL : first + share});
     barrier();
 #endif
     attend(ARGUMENTS, query_at, first_column, {first, SMALLER(first + share, all.end)});

@@ -143,14 +143,19 @@ PTX int ptx_float_to_u8(float value) {
 
 // Rounds and saturates both, and shifts them into `earlier` from below. NaN gives zero. From sm_89
 // on, this is one instruction, and takes in a Relu before it too.
-template <bool IS_SIGNED> PTX unsigned ptx_floats_to_bytes(float low, float high, unsigned earlier) {
+template <bool IS_SIGNED>
+PTX unsigned ptx_floats_to_bytes(float low, float high, unsigned earlier) {
     int whole[2];
     asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole[0]) : "f"(low));
     asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole[1]) : "f"(high));
     if (IS_SIGNED) {
-        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(earlier) : "r"(whole[1]), "r"(whole[0]));
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(earlier)
+            : "r"(whole[1]), "r"(whole[0]));
     } else {
-        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(earlier) : "r"(whole[1]), "r"(whole[0]));
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(earlier)
+            : "r"(whole[1]), "r"(whole[0]));
     }
     return earlier;
 }

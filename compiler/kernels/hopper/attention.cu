@@ -158,8 +158,8 @@ struct Softmax {
     }
 };
 
-// The blocks of keys that a block of queries takes. A weight can be rounded only once its row's total
-// is known, so with ROUNDS_WEIGHTS it may go through them twice. Places count on through both passes.
+// The blocks of keys that a block of queries takes. A weight can be rounded only once its row's
+// total is known, so with ROUNDS_WEIGHTS it may go through them twice. Places count on through both.
 struct Passes {
     int first, last_start, end;
 
@@ -170,7 +170,9 @@ struct Passes {
     }
 
     METHOD bool is_in_last(int place) const { return !ROUNDS_WEIGHTS || place >= last_start; }
-    METHOD int key(int place) const { return is_in_last(place) ? place - (last_start - first) : place; }
+    METHOD int key(int place) const {
+        return is_in_last(place) ? place - (last_start - first) : place;
+    }
 };
 
 INLINE bool is_zeroed(PARAMETERS, float total) {

@@ -46,8 +46,13 @@ impl Append {
         let extents = Vec::from_iter(slab.iter().map(|index| index.extent().clone()));
         let stays_in_slab = |statement: &&Statement| {
             let is_result = |it: &&Scalar| matches!(it.kind(), ScalarKind::LoadResult { .. });
-            !statement.expressions().iter().any(|it| it.walk().iter().any(is_result))
-                && !matches!(statement, Statement::Store { indices, .. } if !indices.starts_with(&positions(slab)))
+            let reads_cache =
+                statement.expressions().iter().any(|it| it.walk().iter().any(is_result));
+            match statement {
+                _ if reads_cache => false,
+                Statement::Store { indices, .. } => indices.starts_with(&positions(slab)),
+                _ => true,
+            }
         };
         let is_read_by_slab = |view: &View, shape: &[Size]| {
             let [outer @ .., capacity, features] = shape else { return false };
