@@ -191,7 +191,8 @@ fn mistakes_are_named() {
     assert_eq!(desk.read("model.calibration.json"), earlier);
 
     edit_calibration(&desk, |file| drop(file["activations"].as_array_mut().unwrap().pop()));
-    let outcome = desk.run(&format!("build model.onnx {ONE_TARGET} {INT8}")).succeeds();
+    // A bundle from the cache comes without the warning.
+    let outcome = desk.run(&format!("build model.onnx {ONE_TARGET} {INT8} --no-cache")).succeeds();
     assert!(
         outcome.stderr.contains("1 of 2 products stay in floats, such as \"second\""),
         "{outcome}"

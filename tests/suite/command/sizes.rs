@@ -79,9 +79,9 @@ fn recorded_shapes_add_up_and_run_without_generic_kernels() {
 
     let build =
         |flags: &str| desk.run(&format!("build model.onnx {ONE_TARGET} --shapes-from {flags}"));
-    assert!(
-        build("shapes.json --dim batch=1..4").succeeds().stderr.contains("1 of the 2 recorded")
-    );
+    // A bundle from the cache comes without the warning.
+    let narrower = build("shapes.json --dim batch=1..4 --no-cache").succeeds();
+    assert!(narrower.stderr.contains("1 of the 2 recorded"));
     build("shapes.json --dim batch=8..9").fails_with(&["2 of the 2 recorded"]);
     let with_size = |size: &str| {
         desk.write(
