@@ -88,6 +88,11 @@ impl Scalar {
         Number::from_f64(element.computed(), value).into()
     }
 
+    /// Adding this rounds a float32 to a whole number, as one of its size has no fraction.
+    pub fn rounder() -> Self {
+        Self::float(ElementType::F32, f64::from(3 << 22))
+    }
+
     pub fn integer(element: ElementType, value: i64) -> Self {
         Number::from_i64(element.computed(), value).into()
     }

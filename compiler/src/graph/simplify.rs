@@ -48,8 +48,7 @@ fn code_as_float(element: ElementType, operands: &[Scalar]) -> Scalar {
     let [least, most] = [Reduction::Maximum, Reduction::Minimum]
         .map(|it| float(it.identity(element).to_f64()).binary(Binary::Subtract, &zero));
     let raised = least.binary(Binary::Less, &operands[0]).select(&operands[0], &least);
-    // A float32 of this size has no fraction.
-    let rounder = float(f64::from(3 << 22));
+    let rounder = Scalar::rounder();
     let rounded = raised.binary(Binary::Minimum, &most).binary(Binary::Add, &rounder);
     rounded.binary(Binary::Subtract, &rounder.binary(Binary::Subtract, &zero))
 }

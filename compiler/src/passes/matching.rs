@@ -16,11 +16,15 @@ pub(super) fn broadcast(value: &Value) -> Option<&Value> {
     matches!(value.operation(), Operation::Broadcast).then(|| value.operand(0))
 }
 
+/// The constant that the value is, or repeats.
+pub(super) fn constant(value: &Value) -> Option<&Value> {
+    Some(broadcast(value).unwrap_or(value)).filter(|source| source.is_constant())
+}
+
 /// The number that every element is, if the value is one float repeated.
 pub(super) fn number(value: &Value) -> Option<f64> {
-    let source = broadcast(value).unwrap_or(value);
-    let is_single = source.is_constant() && source.count().is(1) && source.element().is_float();
-    Some(interpret::constant(Some(source).filter(|_| is_single)?).ok()?.get(0).to_f64())
+    let single = constant(value).filter(|it| it.count().is(1) && it.element().is_float())?;
+    Some(interpret::constant(single).ok()?.get(0).to_f64())
 }
 
 /// The value as `rest * factor`, for a product with a number or a quotient by one.

@@ -1,6 +1,6 @@
 //! Merges products of one input with several weights, such as query, key and value, into one.
 
-use super::matching::{binary, broadcast};
+use super::matching::{binary, constant};
 use super::rewrite::{Rewriter, rewrite};
 use crate::graph::{Binary, Element, Function, Graph, Operation, Result, Size, Uses, Value};
 use std::collections::{BTreeMap, HashMap};
@@ -59,8 +59,7 @@ fn projection(uses: &Uses, product: &Value) -> Option<Projection> {
 
 /// The one number, or the one for each column, that a constant repeats.
 fn column_constant(value: &Value) -> Option<&Value> {
-    let source = broadcast(value).unwrap_or(value);
-    (source.is_constant() && Some(&source.count()) == source.shape().last()).then_some(source)
+    constant(value).filter(|source| Some(&source.count()) == source.shape().last())
 }
 
 /// The value as `rest + bias`.

@@ -1,6 +1,6 @@
 //! Spells out the quantisations that are left, so that they fuse as any other arithmetic does.
 
-use super::matching::{before, binary, broadcast, number};
+use super::matching::{before, binary, broadcast, constant, number};
 use super::rewrite::{Rewriter, rewrite};
 use crate::graph::{
     Binary, Builder, Element, ElementType, Function, Graph, Operation, Result, Scalar, Tensor,
@@ -92,11 +92,6 @@ fn is_whole(value: &Value) -> bool {
     let value = binary(value, Binary::Subtract).map_or(value, |(codes, _)| codes);
     matches!(value.operation(), Operation::Elementwise(Function::Cast(_)))
         && value.operand(0).element().is_integer()
-}
-
-/// The constant that the value is, or repeats.
-fn constant(value: &Value) -> Option<&Value> {
-    Some(broadcast(value).unwrap_or(value)).filter(|source| source.is_constant())
 }
 
 /// What is quantised, less a Relu if the lowest code stands for zero anyway.

@@ -51,6 +51,10 @@ impl Bindings {
         })
     }
 
+    pub fn has(&self, buffer: &Buffer) -> bool {
+        self.buffers.iter().any(|other| other.id == buffer.id)
+    }
+
     pub fn load(&mut self, buffer: &Buffer, offset: Size) -> Scalar {
         Scalar::load(self.slot(buffer), buffer.element, vec![offset])
     }

@@ -42,7 +42,7 @@ fn adopt_last_fills(statements: &mut Statements, earlier: &mut Vec<Step>) {
     let is_written = |id| statements.results.iter().any(|(result, _)| result.id == id);
     let is_independent = |fill: &Fill| {
         let (definition, buffer) = (&fill.definition, fill.buffer());
-        statements.bindings.buffers.iter().all(|read| read.id != buffer.id)
+        !statements.bindings.has(buffer)
             && !definition.bindings.buffers.iter().chain([buffer]).any(|it| is_written(it.id))
     };
     if !Statement::has_loops(&statements.body)
@@ -64,5 +64,5 @@ fn small_fills_of(step: &mut Step) -> Option<&mut Vec<Fill>> {
 }
 
 fn reads(reader: &Fill, other: &Fill) -> bool {
-    reader.definition.bindings.buffers.iter().any(|buffer| buffer.id == other.buffer().id)
+    reader.definition.bindings.has(other.buffer())
 }

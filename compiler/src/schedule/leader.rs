@@ -92,5 +92,5 @@ fn append(steps: &[Step], attention: &Contraction) -> Option<usize> {
 fn is_read_by(statements: &Statements, reader: &Definition) -> bool {
     let results = statements.results.iter().map(|(buffer, _)| buffer);
     let mut written = results.chain(statements.fills.iter().map(|fill| fill.buffer()));
-    written.any(|buffer| reader.bindings.buffers.iter().any(|read| read.id == buffer.id))
+    written.any(|buffer| reader.bindings.has(buffer))
 }

@@ -28,10 +28,8 @@ impl Append {
                     && view.offset == fill.destination.offset_at(&at)
             })
         };
-        let is_elsewhere = |fill: &Fill| {
-            let mut read = operands[1..].iter().flat_map(|it| &it.definition.bindings.buffers);
-            read.any(|buffer| buffer.id == fill.buffer().id)
-        };
+        let is_elsewhere =
+            |fill: &Fill| operands[1..].iter().any(|it| it.definition.bindings.has(fill.buffer()));
         let suits = is_in_place
             && multiplier.element(0).is_half()
             && statements.fills.len() <= 1

@@ -106,8 +106,8 @@ fn unrounded_code(bindings: &Bindings, result: &Scalar) -> Option<Scalar> {
     if result.element().is_signed() && result.walk().iter().any(may_be_nan) {
         return None;
     }
-    // A zero point is added after rounding, which decides ties. A float32 of this size has no fraction.
-    let rounder = Scalar::float(ElementType::F32, f64::from(3 << 22));
+    // A zero point is added after rounding, which decides ties.
+    let rounder = Scalar::rounder();
     Some(match operands {
         [steps, zero] => (steps + &rounder) + (zero - &rounder),
         _ => operands[0].clone(),
